@@ -1,0 +1,13 @@
+//! The twins of the repository's kernels, one file for each group.
+
+use crate::twin::Twin;
+
+mod probes;
+mod saxpy;
+
+const GROUPS: &[&[Twin]] = &[probes::TWINS, saxpy::TWINS];
+
+/// Every twin.
+pub fn all() -> impl Iterator<Item = &'static Twin> {
+    GROUPS.iter().copied().flatten()
+}
