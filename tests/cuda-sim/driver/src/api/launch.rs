@@ -1,0 +1,126 @@
+//! Kernel launches.
+
+use cuda_sim::code::Code;
+use cuda_sim::twin::Dims;
+
+use super::device::{MAX_BLOCK, MAX_GRID};
+use crate::call::call;
+use crate::ffi::In;
+use crate::kernel::twin_of;
+use crate::ptx::Entry;
+use crate::state::{Function, Handle};
+use crate::violation::{require, violation};
+use crate::work::{Kernel, Work};
+
+/// The keys of the `extra` list.
+const END: u64 = 0;
+const BUFFER_POINTER: u64 = 1;
+const BUFFER_SIZE: u64 = 2;
+
+fn check_sizes(function: &Function, dims: Dims) {
+    for (what, sizes, limits) in [
+        ("grid", dims.grid, MAX_GRID),
+        ("block", dims.block, MAX_BLOCK),
+    ] {
+        require!(
+            sizes
+                .iter()
+                .zip(limits)
+                .all(|(size, limit)| (1..=limit).contains(size)),
+            "bad launch size: a {what} of {sizes:?} is empty or over {limits:?}"
+        );
+    }
+    let (threads, limit) = (
+        dims.block.iter().product::<u32>() as usize,
+        function.max_threads(),
+    );
+    require!(
+        threads <= limit,
+        "bad launch size: {threads} threads in a block is over {limit}"
+    );
+    let (shared, limit) = (dims.shared_bytes as usize, function.max_dynamic_shared);
+    require!(
+        shared <= limit,
+        "bad launch size: {shared} bytes of dynamic shared memory is over {limit}"
+    );
+}
+
+/// Copies the arguments, so that the caller may reuse its own once the call returns.
+fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8>> {
+    if extra.is_null() {
+        let read = |(index, (_, size))| params.get(index).to_vec(size);
+        return entry.layout().enumerate().map(read).collect();
+    }
+    require!(
+        params.is_null(),
+        "the arguments are given both as a list and as a buffer"
+    );
+    let (mut buffer, mut size) = (None, None);
+    for key in (0..).step_by(2) {
+        match extra.get(key).address() {
+            END => break,
+            BUFFER_POINTER => buffer = Some(extra.get(key + 1)),
+            BUFFER_SIZE => {
+                let value = extra.get(key + 1);
+                size = Some(usize::from_ne_bytes(std::array::from_fn(|byte| {
+                    value.get(byte)
+                })));
+            }
+            other => violation!("{other:#x} is not a launch option"),
+        }
+    }
+    let needed = entry.param_bytes();
+    let Some(buffer) = buffer.filter(|_| size == Some(needed)) else {
+        violation!(
+            "`{}` takes a buffer of {needed} bytes, but the size given is {size:?}",
+            entry.name
+        )
+    };
+    entry
+        .layout()
+        .map(|(offset, size)| buffer.skip(offset).to_vec(size))
+        .collect()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuLaunchKernel(
+    handle: Handle,
+    grid_x: u32,
+    grid_y: u32,
+    grid_z: u32,
+    block_x: u32,
+    block_y: u32,
+    block_z: u32,
+    shared_bytes: u32,
+    stream: Handle,
+    params: In<In<u8>>,
+    extra: In<In<u8>>,
+) -> Code {
+    call(c"cuLaunchKernel", |sim| {
+        sim.load_function(handle)?;
+        let index = sim.stream_with_room(stream)?;
+        let function = sim.function(handle);
+        let dims = Dims {
+            grid: [grid_x, grid_y, grid_z],
+            block: [block_x, block_y, block_z],
+            shared_bytes,
+        };
+        check_sizes(function, dims);
+        let (twin, module) = (twin_of(&function.entry), function.module);
+        let args = read_args(&function.entry, params, extra);
+        if !sim.is_capturing(index)? {
+            let origin = sim.next_origin(index, &format!("the kernel `{}`", twin.name));
+            sim.module(module).uses.include(origin.tick);
+            sim.submit(
+                origin,
+                Work::Kernel(Kernel {
+                    twin,
+                    module,
+                    dims,
+                    args,
+                }),
+            );
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,15 @@
+//! The exported functions of `cuda.h`, under their versioned names.
+//!
+//! An error that a correct program can meet is returned. One that only a bug can cause is a
+//! violation, also where the real driver would return it or let it pass.
+
+mod capture;
+mod context;
+mod device;
+mod event;
+mod function;
+mod launch;
+mod memory;
+mod module;
+mod stream;
+mod transfer;

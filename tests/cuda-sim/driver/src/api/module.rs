@@ -1,0 +1,268 @@
+//! Loading modules, and looking inside them.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+
+use cuda_sim::DriverVersion;
+use cuda_sim::code::{self, Code};
+use cuda_sim::image::{
+    CUBIN_PTX_OFFSET, CUBIN_START, ELF_MAGIC, FATBIN_HEADER_SIZE, FATBIN_MAGIC, FATBIN_MARK,
+};
+
+use super::device::{ARCHITECTURE, SHARED_BYTES};
+use crate::call::{call, call_since};
+use crate::clock::Clock;
+use crate::ffi::{In, Out};
+use crate::memory::Kind;
+use crate::ptx::{self, Ptx};
+use crate::state::{Function, Handle, Module, State};
+use crate::violation::require;
+
+/// Options that name a buffer. The option after each gives its size, and gets the length used.
+const INFO_LOG: u32 = 3;
+const ERROR_LOG: u32 = 5;
+
+/// Why an image does not load: the code, and the text of the error log.
+type Refusal = (Code, String);
+
+fn read_image(image: In<u8>, driver: DriverVersion) -> Result<Ptx, Refusal> {
+    if image.starts_with(&CUBIN_START) {
+        let ptx = ptx::parse(&image.skip(CUBIN_PTX_OFFSET).text())
+            .map_err(|problem| (code::INVALID_IMAGE, problem))?;
+        if ptx.target != ARCHITECTURE {
+            let log = format!("the cubin is for sm_{}, not sm_{ARCHITECTURE}", ptx.target);
+            return Err((code::NO_BINARY_FOR_GPU, log));
+        }
+        return Ok(ptx);
+    }
+    let is_fatbin = image.starts_with(&FATBIN_MAGIC);
+    if is_fatbin && image.skip(FATBIN_HEADER_SIZE).starts_with(&FATBIN_MARK) {
+        return compile(
+            &image.skip(FATBIN_HEADER_SIZE + FATBIN_MARK.len()).text(),
+            driver,
+        );
+    }
+    if is_fatbin || image.starts_with(&ELF_MAGIC) {
+        let log =
+            "the simulated driver loads only the binaries of its own NVRTC and of cuda_sim::image";
+        return Err((code::INVALID_IMAGE, log.to_owned()));
+    }
+    let text = image.text();
+    let is_binary =
+        |c: char| c == char::REPLACEMENT_CHARACTER || c.is_control() && !c.is_whitespace();
+    if text.is_empty() || text.contains(is_binary) {
+        return Err((
+            code::INVALID_IMAGE,
+            "the image is not a cubin, a fatbin or PTX".to_owned(),
+        ));
+    }
+    compile(&text, driver)
+}
+
+/// Accepts or refuses PTX as the driver's compiler would.
+fn compile(text: &str, driver: DriverVersion) -> Result<Ptx, Refusal> {
+    let fatal = |code, problem| {
+        (
+            code,
+            format!("ptxas application ptx input; fatal   : {problem}"),
+        )
+    };
+    let (major, minor) = driver.newest_ptx();
+    if let Some(found) = ptx::version(text).filter(|found| *found > (major, minor)) {
+        let problem = format!(
+            "Unsupported .version {}.{}; current version is '{major}.{minor}'",
+            found.0, found.1
+        );
+        return Err(fatal(code::UNSUPPORTED_PTX_VERSION, problem));
+    }
+    let ptx = ptx::parse(text).map_err(|problem| fatal(code::INVALID_PTX, problem))?;
+    let max_params = if driver.number() >= 12010 {
+        32_764
+    } else {
+        4096
+    };
+    let too_large =
+        |entry: &&ptx::Entry| entry.shared_bytes > SHARED_BYTES || entry.param_bytes() > max_params;
+    let problem = match ptx.entries.iter().find(too_large) {
+        _ if ptx.target > ARCHITECTURE => format!(
+            "the target sm_{} is newer than sm_{ARCHITECTURE}",
+            ptx.target
+        ),
+        Some(entry) => format!(
+            "'{}' has too much shared data or too many parameters",
+            entry.name
+        ),
+        None => return Ok(ptx),
+    };
+    Err(fatal(code::INVALID_PTX, problem))
+}
+
+fn write_log(kind: u32, text: &str, options: &[u32], values: &Out<usize>) {
+    let place = |wanted| options.iter().position(|option| *option == wanted);
+    match (place(kind), place(kind + 1)) {
+        (Some(buffer), Some(size)) => {
+            // The size is an `unsigned int` in the place of a pointer.
+            let capacity = values.get(size) as u32 as usize;
+            values.set_at(size, values.buffer_at(buffer).set_text(text, capacity));
+        }
+        (buffer, size) => require!(buffer == size, "a log needs both its buffer and its size"),
+    }
+}
+
+impl State {
+    fn load(&mut self, device: usize, ptx: Ptx) -> Result<Handle, Code> {
+        if ptx
+            .globals
+            .iter()
+            .any(|global| global.size as u64 > self.config.memory)
+        {
+            return Err(code::OUT_OF_MEMORY);
+        }
+        let module = self.new_handle();
+        let mut globals = BTreeMap::new();
+        for global in ptx.globals {
+            let block = self.memory.allocate(
+                Kind::Global,
+                device,
+                global.size,
+                self.tally.items,
+                &mut self.rng,
+            );
+            let (given, rest) = block
+                .bytes(0..global.size)
+                .split_at_mut(global.initial.len());
+            given.copy_from_slice(&global.initial);
+            rest.fill(0);
+            globals.insert(global.name, (block.address, global.size));
+        }
+        let mut functions = Vec::new();
+        for entry in ptx.entries {
+            let function = Function {
+                device,
+                module,
+                c_name: CString::new(entry.name.as_str()).expect("it comes from a C string"),
+                loaded: false,
+                max_dynamic_shared: SHARED_BYTES.saturating_sub(entry.shared_bytes),
+                carveout: -1,
+                entry,
+            };
+            let handle = self.new_handle();
+            self.functions.insert(handle, function);
+            functions.push(handle);
+        }
+        self.modules.insert(
+            module,
+            Module {
+                device,
+                functions,
+                globals,
+                uses: Clock::default(),
+            },
+        );
+        Ok(module)
+    }
+
+    /// A module of this thread's context, or the device's sticky error.
+    fn current_module(&mut self, handle: Handle) -> Result<&Module, Code> {
+        let device = self.module(handle).device;
+        self.owned_by_current("module", device)?;
+        Ok(self.module(handle))
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleLoadDataEx(
+    out: Out<Handle>,
+    image: In<u8>,
+    count: u32,
+    options: In<u32>,
+    values: Out<usize>,
+) -> Code {
+    call(c"cuModuleLoadDataEx", |sim| {
+        let device = sim.healthy_current()?;
+        sim.unsafe_during_capture()?;
+        let options = options.to_vec(count as usize);
+        let read = read_image(image, sim.config.driver);
+        write_log(INFO_LOG, "", &options, &values);
+        write_log(
+            ERROR_LOG,
+            read.as_ref().err().map_or("", |refusal| &refusal.1),
+            &options,
+            &values,
+        );
+        out.set(sim.load(device, read.map_err(|refusal| refusal.0)?)?);
+        sim.maybe_drain(device);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleUnload(handle: Handle) -> Code {
+    call(c"cuModuleUnload", |sim| {
+        sim.current_module(handle)?;
+        sim.unsafe_during_capture()?;
+        let module = sim.modules.remove(&handle).expect("it was just found");
+        sim.require_unused("the module", &module.uses);
+        sim.functions
+            .retain(|_, function| function.module != handle);
+        module
+            .globals
+            .values()
+            .for_each(|(address, _)| sim.free(*address));
+        sim.maybe_drain(module.device);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleGetFunction(out: Out<Handle>, module: Handle, name: In<u8>) -> Code {
+    call(c"cuModuleGetFunction", |sim| {
+        let (functions, name) = (sim.current_module(module)?.functions.clone(), name.text());
+        let found = functions
+            .into_iter()
+            .find(|handle| sim.functions[handle].entry.name == name);
+        let handle = found.ok_or(code::NOT_FOUND)?;
+        out.set(handle);
+        sim.load_function(handle)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleGetGlobal_v2(
+    address: Out<u64>,
+    size: Out<usize>,
+    module: Handle,
+    name: In<u8>,
+) -> Code {
+    call(c"cuModuleGetGlobal", |sim| {
+        require!(
+            !address.is_null() || !size.is_null(),
+            "both result pointers are null"
+        );
+        let global = sim
+            .current_module(module)?
+            .globals
+            .get(&name.text())
+            .ok_or(code::NOT_FOUND)?;
+        address.set_if_wanted(global.0);
+        size.set_if_wanted(global.1);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleGetFunctionCount(count: Out<u32>, module: Handle) -> Code {
+    call_since(12040, c"cuModuleGetFunctionCount", |sim| {
+        count.set(sim.current_module(module)?.functions.len() as u32);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuModuleEnumerateFunctions(out: Out<Handle>, most: u32, module: Handle) -> Code {
+    call_since(12040, c"cuModuleEnumerateFunctions", |sim| {
+        let functions = &sim.current_module(module)?.functions;
+        out.set_all(&functions[..functions.len().min(most as usize)]);
+        Ok(())
+    })
+}

@@ -1,0 +1,28 @@
+//! A strict simulated CUDA driver and NVRTC, written from `cuda.h` and `nvrtc.h`.
+//!
+//! It has no Rust API: tests load it as `libcuda.so` and steer it through the `cuda-sim` crate.
+//!
+//! The simulator has no thread of its own. All state is under one lock, and every call first runs
+//! the work that is due. A long kernel is a deadline on its stream; a call that has to wait sleeps
+//! until the nearest deadline, with the lock released.
+//!
+//! - `api`, `nvrtc` and `hooks` are the exported symbols; `call` is what each of them goes through.
+//! - `state` holds the resources, `schedule` decides when queued `work` runs.
+//! - `clock`, `history`, `memory` and `access` judge whether each access is ordered.
+
+mod access;
+mod api;
+mod call;
+mod clock;
+mod ffi;
+mod history;
+mod hooks;
+mod kernel;
+mod memory;
+mod nvrtc;
+mod pinned;
+mod ptx;
+mod schedule;
+mod state;
+mod violation;
+mod work;

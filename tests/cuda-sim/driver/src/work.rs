@@ -1,0 +1,144 @@
+//! The entries of a stream, and what running each one does.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use cuda_sim::code::Code;
+use cuda_sim::twin::{Dims, Launch, Twin};
+
+use crate::access::Accessor;
+use crate::clock::{Clock, Tick};
+use crate::state::{Handle, Record, State};
+
+/// Who makes an access, and what that is ordered after.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    pub(crate) tick: Tick,
+    /// Fixed at submission, which makes every verdict independent of the schedule.
+    pub(crate) clock: Clock,
+    pub(crate) device: usize,
+    pub(crate) items_before: u64,
+    pub(crate) label: Arc<str>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Item {
+    pub(crate) origin: Origin,
+    pub(crate) work: Work,
+    pub(crate) progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Progress {
+    Held,
+    Released(Instant),
+    Running { end: Instant, fault: Option<Code> },
+}
+
+#[derive(Debug)]
+pub(crate) enum Work {
+    Record(Arc<Record>),
+    Wait(Arc<Record>),
+    Copy {
+        to: u64,
+        from: u64,
+        len: usize,
+    },
+    /// From pageable memory, which the call has already read.
+    Upload {
+        to: u64,
+        bytes: Vec<u8>,
+    },
+    /// To pageable memory, which the call writes once this has run.
+    Download {
+        from: u64,
+        len: usize,
+        bytes: Arc<OnceLock<Vec<u8>>>,
+    },
+    Fill(Fill),
+    Kernel(Kernel),
+    /// Takes the place of the item at which the test wants a fault.
+    Fault(Code),
+}
+
+/// `rows` runs of `row_len` bytes, `pitch` bytes apart, each filled with `pattern`.
+#[derive(Debug)]
+pub(crate) struct Fill {
+    pub(crate) to: u64,
+    pub(crate) pattern: Vec<u8>,
+    pub(crate) row_len: usize,
+    pub(crate) rows: usize,
+    pub(crate) pitch: usize,
+}
+
+impl Fill {
+    /// From the first byte to the last, of a fill that has some.
+    pub(crate) fn span(&self) -> usize {
+        (self.rows - 1)
+            .saturating_mul(self.pitch)
+            .saturating_add(self.row_len)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub(crate) twin: &'static Twin,
+    pub(crate) module: Handle,
+    pub(crate) dims: Dims,
+    pub(crate) args: Vec<Vec<u8>>,
+}
+
+impl Kernel {
+    /// Every value in the arguments that could be a pointer.
+    pub(crate) fn possible_pointers(&self) -> impl Iterator<Item = u64> {
+        self.args
+            .iter()
+            .flat_map(|arg| arg.as_chunks().0)
+            .map(|word| u64::from_ne_bytes(*word))
+    }
+}
+
+impl State {
+    /// Applies the effects of `item`, and says when it ends if it starts at `start`.
+    pub(crate) fn run(&mut self, item: &Item, start: Instant) -> Progress {
+        let began = Instant::now();
+        let origin = &item.origin;
+        let (mut stated, mut fault) = (Duration::ZERO, None);
+        match &item.work {
+            Work::Record(record) => {
+                return Progress::Running {
+                    end: *record.time.get_or_init(|| start),
+                    fault,
+                };
+            }
+            Work::Wait(record) => {
+                let reached = record.time.get().copied().unwrap_or(began);
+                return Progress::Running {
+                    end: start.max(reached),
+                    fault,
+                };
+            }
+            Work::Copy { to, from, len } => self.copy(origin, *to, *from, *len),
+            Work::Upload { to, bytes } => self.write(origin, *to, bytes, origin.device),
+            Work::Download { from, len, bytes } => {
+                bytes.get_or_init(|| self.read(origin, *from, *len).to_vec());
+            }
+            Work::Fill(fill) => self.fill(origin, fill),
+            Work::Kernel(kernel) => {
+                let mut device = Accessor {
+                    state: self,
+                    origin,
+                    module: kernel.module,
+                };
+                let mut launch = Launch::new(kernel.dims, &kernel.args, &mut device);
+                fault = (kernel.twin.run)(&mut launch).err().map(|trap| trap.0);
+                stated = launch.duration();
+            }
+            Work::Fault(code) => fault = Some(*code),
+        }
+        Progress::Running {
+            end: start + stated.max(began.elapsed()),
+            fault,
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Drives the simulator through its C ABI, each case in a child process.
+//!
+//! Every check is provoked here, and has a legal neighbour that passes.
+
+#[macro_use]
+mod harness;
+
+mod capture;
+mod compiler;
+mod faults;
+mod gpu;
+mod handles;
+mod launches;
+mod lifetimes;
+mod modules;
+mod ordering;
+mod peers;
+mod scheduling;
+mod transfers;
