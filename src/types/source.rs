@@ -1,10 +1,54 @@
 //! CUDA C source, with everything that shapes how it compiles.
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
+/// Far more than a kernel file needs, and little enough that a runaway compile gets noticed.
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// Nothing here is checked or read from disk until a device compiles it.
 #[derive(Clone, Debug)]
 pub(crate) struct CudaSource {
     /// The file name that diagnostics show.
     pub(crate) name: String,
-    pub(crate) text: Arc<str>,
+    pub(crate) text: Text,
+    /// Template kernels to instantiate, as C++ spells them: `sgemm<32>`.
+    pub(crate) instances: Vec<String>,
+    /// Macros, as name and value.
+    pub(crate) defines: Vec<(String, String)>,
+    pub(crate) include_dirs: Vec<PathBuf>,
+    /// In-memory headers, as name and text.
+    pub(crate) headers: Vec<(String, Arc<str>)>,
+    pub(crate) fast_math: bool,
+    pub(crate) time_limit: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Text {
+    Inline(Arc<str>),
+    File(PathBuf),
+}
+
+impl CudaSource {
+    pub(crate) fn inline(text: impl Into<Arc<str>>) -> Self {
+        Self::new("kernel.cu".into(), Text::Inline(text.into()))
+    }
+
+    pub(crate) fn file(path: PathBuf) -> Self {
+        Self::new(path.display().to_string(), Text::File(path))
+    }
+
+    fn new(name: String, text: Text) -> Self {
+        Self {
+            name,
+            text,
+            instances: Vec::new(),
+            defines: Vec::new(),
+            include_dirs: Vec::new(),
+            headers: Vec::new(),
+            fast_math: false,
+            time_limit: DEFAULT_TIME_LIMIT,
+        }
+    }
 }

@@ -1,0 +1,112 @@
+//! Lets a process exit while other threads are compiling.
+//!
+//! `exit` leaves those threads running. Without this, a C++ compiler would outlive the process and
+//! leave its folder behind, and NVRTC would have its statics destroyed under it.
+
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use slab::Slab;
+
+/// Something to see to if the process exits now.
+#[derive(Debug)]
+pub(super) enum Chore {
+    KillGroup(libc::pid_t),
+    Remove(PathBuf),
+    /// Work that cannot be interrupted, and when to give up on it.
+    Await(Instant),
+}
+
+struct State {
+    chores: Slab<Chore>,
+    exiting: bool,
+}
+
+static STATE: Mutex<State> = Mutex::new(State {
+    chores: Slab::new(),
+    exiting: false,
+});
+static CHANGED: Condvar = Condvar::new();
+/// The process that installed the hook. A forked child inherits the hook, but not the work.
+static OWNER: OnceLock<u32> = OnceLock::new();
+
+/// Keeps a chore on the list.
+///
+/// Once the process is exiting, neither making nor dropping one returns: the thread would only go
+/// on to report a failure that nobody should see.
+#[derive(Debug)]
+pub(super) struct Listed(usize);
+
+pub(super) fn list(chore: Chore) -> Listed {
+    let mut state = lock();
+    if state.exiting {
+        chore.settle();
+        halt(state);
+    }
+    if OWNER.set(std::process::id()).is_ok() {
+        install_hook();
+    }
+    Listed(state.chores.insert(chore))
+}
+
+/// Hooks run last in, first out. Calling this again puts ours ahead of the destructors that a
+/// library has registered since.
+pub(super) fn install_hook() {
+    // SAFETY: `at_exit` is a plain function that does not unwind.
+    unsafe { libc::atexit(at_exit) };
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        let mut state = lock();
+        state.chores.remove(self.0);
+        CHANGED.notify_all();
+        if state.exiting {
+            halt(state);
+        }
+    }
+}
+
+impl Chore {
+    fn settle(&self) {
+        match self {
+            Self::KillGroup(group) => {
+                // SAFETY: `killpg` has no preconditions.
+                unsafe { libc::killpg(*group, libc::SIGKILL) };
+            }
+            // A file may be added between the emptying of the folder and its removal.
+            Self::Remove(folder) => _ = (0..3).find(|_| std::fs::remove_dir_all(folder).is_ok()),
+            Self::Await(_) => {}
+        }
+    }
+}
+
+fn lock() -> MutexGuard<'static, State> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn halt(state: MutexGuard<'_, State>) -> ! {
+    drop(state);
+    loop {
+        std::thread::park();
+    }
+}
+
+extern "C" fn at_exit() {
+    if OWNER.get() != Some(&std::process::id()) {
+        return;
+    }
+    let mut state = lock();
+    state.exiting = true;
+    let mut chores = Vec::from_iter(state.chores.iter().map(|(_, chore)| chore));
+    chores.sort_by_key(|chore| !matches!(chore, Chore::KillGroup(_)));
+    chores.into_iter().for_each(Chore::settle);
+    while let Some(patience) = (state.chores.iter()).find_map(|(_, chore)| match chore {
+        Chore::Await(deadline) => deadline.checked_duration_since(Instant::now()),
+        _ => None,
+    }) {
+        let waited = CHANGED.wait_timeout(state, patience);
+        state = waited.unwrap_or_else(PoisonError::into_inner).0;
+    }
+}

@@ -1,0 +1,231 @@
+//! CUDA C for the CPU, through the system's C++ compiler.
+//!
+//! [`pipeline`] makes a shared library of a source, and [`scheduler`] runs its kernels.
+
+mod abi;
+mod image;
+mod listing;
+mod object;
+mod pipeline;
+mod process;
+mod refusals;
+mod rewrite;
+mod scheduler;
+mod shared;
+mod stacks;
+#[cfg(test)]
+mod tests;
+mod toolchain;
+mod warp;
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+use self::image::Image;
+use self::process::Scratch;
+use self::scheduler::Entry;
+use self::stacks::Guarded;
+use self::toolchain::Toolchain;
+use super::cache::Cache;
+use super::library::loader_message;
+use super::unit::Unit;
+use crate::types::dims::LaunchShape;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::signature::KernelInfo;
+use crate::types::source::CudaSource;
+
+/// A loaded module, with variables of its own. Dropping it may block.
+#[derive(Debug)]
+pub(crate) struct Library {
+    kernels: Vec<KernelInfo>,
+    entries: Vec<Entry>,
+    globals: Vec<Global>,
+    prints: bool,
+    _code: libloading::Library,
+}
+
+#[derive(Debug)]
+struct Global {
+    name: String,
+    address: *mut u8,
+    size: usize,
+    /// A `const` variable may be in read-only memory, so callers get a copy, which they may write.
+    _copy: Option<Guarded>,
+}
+
+// SAFETY: the pointers are into memory that the library owns, and it only hands them out.
+unsafe impl Send for Library {}
+// SAFETY: as above.
+unsafe impl Sync for Library {}
+
+/// Compiles `source`, or finds it in the cache, and loads it. None of its code runs.
+pub(crate) fn build(source: &CudaSource) -> Result<Library> {
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        let message = "CUDA C runs on the CPU only on x86-64 and AArch64";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let unit = Unit::gather(source)?;
+    build_with(&unit, &Toolchain::find()?, Cache::open().as_ref())
+}
+
+fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> Result<Library> {
+    let cached = cache.zip(unit.key("host")).map(|(cache, mut key)| {
+        toolchain.add_to(key.add(TRANSLATOR.to_le_bytes()));
+        (cache, key)
+    });
+    // An entry from a machine that shares the cache may need libraries that this one lacks.
+    let hit = (cached.as_ref())
+        .and_then(|(cache, key)| Image::decode(cache.get(key)?))
+        .and_then(|image| Library::load(&image, cache).ok());
+    tracing::debug!(
+        source = unit.source.name,
+        cached = hit.is_some(),
+        "loading for the CPU"
+    );
+    if let Some(library) = hit {
+        return Ok(library);
+    }
+    let image = pipeline::compile(unit, toolchain, cache)?;
+    let library = Library::load(&image, cache).map_err(|cause| {
+        let message = format!("cannot load the compiled `{}`: {cause}", unit.source.name);
+        Error::new(ErrorKind::Unavailable, message)
+    })?;
+    if let Some((cache, key)) = cached {
+        cache.put(&key, &image.encode());
+    }
+    Ok(library)
+}
+
+/// A hash of the code that shapes an image. Builds from a repository change it without changing the
+/// crate's version.
+const TRANSLATOR: u64 = fnv(&[
+    include_bytes!("../declarations.rs"),
+    include_bytes!("image.rs"),
+    include_bytes!("listing.rs"),
+    include_bytes!("object.rs"),
+    include_bytes!("pipeline.rs"),
+    include_bytes!("refusals.rs"),
+    include_bytes!("rewrite.rs"),
+    include_bytes!("shared.rs"),
+]);
+
+const fn fnv(mut files: &[&[u8]]) -> u64 {
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
+    while let [file, later @ ..] = files {
+        let mut bytes = *file;
+        while let [byte, rest @ ..] = bytes {
+            hash = ((hash ^ *byte as u64) as u128 * 0x100_0000_01b3) as u64;
+            bytes = rest;
+        }
+        files = later;
+    }
+    hash
+}
+
+impl Library {
+    fn load(image: &Image, cache: Option<&Cache>) -> Result<Self, String> {
+        let code = open(&image.library, cache)?;
+        let address = |symbol: &str| {
+            // SAFETY: the symbol is only taken as an address.
+            let found = unsafe { code.get::<*mut c_void>(symbol) };
+            found
+                .map(|address| *address)
+                .map_err(|error| loader_message(&error))
+        };
+        // SAFETY: `include/host/se_fiber.h` defines it with this type, and `code` outlives the copy.
+        let resume = *unsafe { code.get::<abi::Resume>("stream_executor_resume") }
+            .map_err(|error| loader_message(&error))?;
+        let entries = image.kernels.iter().map(|kernel| {
+            let start = address(&kernel.entry)? as usize;
+            Ok(Entry { resume, start })
+        });
+        let globals = image.variables.iter().enumerate().map(|(nth, name)| {
+            let record = address(&format!("{}{nth}", rewrite::VARIABLE))?;
+            // SAFETY: the rewriter defines it with this type, as a constant that describes a variable.
+            unsafe { Global::new(name, &*record.cast()) }.map_err(|error| error.to_string())
+        });
+        Ok(Self {
+            kernels: image.kernels.iter().map(image::Kernel::describe).collect(),
+            entries: entries.collect::<Result<_, String>>()?,
+            globals: globals.collect::<Result<_, String>>()?,
+            prints: image.prints,
+            _code: code,
+        })
+    }
+
+    /// The kernels, in order of name.
+    pub(crate) fn kernels(&self) -> &[KernelInfo] {
+        &self.kernels
+    }
+
+    /// Runs the blocks with these linear indices (x fastest) on this thread. An error describes a
+    /// device fault.
+    ///
+    /// # Safety
+    /// `shape` must have been checked, and hold `blocks`. `params[i]` must point at a value, not
+    /// necessarily aligned, for the kernel's parameter `i`. The kernel must touch only memory that
+    /// it may.
+    pub(crate) unsafe fn run(
+        &self,
+        kernel: usize,
+        shape: &LaunchShape,
+        params: &[*const u8],
+        blocks: Range<u64>,
+    ) -> Result<(), String> {
+        // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
+        let result = unsafe { scheduler::run(self.entries[kernel], shape, params, blocks) };
+        if self.prints {
+            // SAFETY: null stands for every stream.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
+        }
+        result
+    }
+
+    /// The address and size of a `__device__` or `__constant__` variable, by its C++ name.
+    pub(crate) fn global(&self, name: &str) -> Option<(*mut u8, usize)> {
+        let mut globals = self.globals.iter();
+        let global = globals.find(|global| super::mangling::same_name(&global.name, name))?;
+        Some((global.address, global.size))
+    }
+}
+
+impl Global {
+    /// # Safety
+    /// `variable` must describe memory that can be read.
+    unsafe fn new(name: &str, variable: &abi::Variable) -> std::io::Result<Self> {
+        let abi::Variable { address, size, .. } = *variable;
+        let copy = variable.is_const.then(|| Guarded::new(size)).transpose()?;
+        if let Some(copy) = &copy {
+            // SAFETY: both hold `size` bytes, and the copy is new.
+            unsafe { copy.start().copy_from_nonoverlapping(address, size) };
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            address: copy.as_ref().map_or(address, Guarded::start),
+            size,
+            _copy: copy,
+        })
+    }
+}
+
+/// Loads a library from a file of its own: the loader would give two loads of one file the same
+/// variables.
+fn open(library: &[u8], cache: Option<&Cache>) -> Result<libloading::Library, String> {
+    let mut causes = Vec::new();
+    for scratch in Scratch::candidates(cache) {
+        let written =
+            scratch.and_then(|scratch| scratch.write("module.so", library).map(|()| scratch));
+        let opened = written
+            .map_err(|error| error.to_string())
+            .and_then(|scratch| {
+                // SAFETY: an image is made only of an object that runs no code as it loads or unloads.
+                unsafe { libloading::Library::new(scratch.path("module.so")) }
+                    .map_err(|error| loader_message(&error))
+            });
+        match opened {
+            Ok(code) => return Ok(code),
+            Err(cause) => causes.push(cause),
+        }
+    }
+    Err(causes.join("; "))
+}

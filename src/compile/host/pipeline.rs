@@ -1,0 +1,132 @@
+//! The steps from source to shared library: preprocess, rewrite, compile, inspect, link.
+
+use std::fmt::Write;
+use std::io;
+use std::process::Command;
+use std::time::Instant;
+
+use super::image::Image;
+use super::listing::Listing;
+use super::object::Object;
+use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
+use super::toolchain::{self, Toolchain};
+use super::{refusals, rewrite};
+use crate::compile::cache::Cache;
+use crate::compile::headers;
+use crate::compile::unit::{Unit, line_directive};
+use crate::types::error::{Error, ErrorKind, Result};
+
+pub(super) fn compile(
+    unit: &Unit<'_>,
+    toolchain: &Toolchain,
+    cache: Option<&Cache>,
+) -> Result<Image> {
+    let pipeline = Scratch::new(cache).map(|scratch| Pipeline {
+        unit,
+        toolchain,
+        scratch,
+        started: Instant::now(),
+    });
+    let result = pipeline
+        .map_err(Failure::Io)
+        .and_then(|pipeline| pipeline.run());
+    result.map_err(|failure| match failure {
+        Failure::Rejected(log) => unit.error(&log),
+        Failure::TimedOut => unit.timed_out(),
+        Failure::TooMuchOutput => unit.error(&format!(
+            "its macros expand to over {} MiB",
+            MAX_OUTPUT_BYTES >> 20
+        )),
+        Failure::NotStarted(error) => toolchain::unavailable(&format!(
+            "`{}` does not start ({error})",
+            toolchain.program().display()
+        )),
+        Failure::Io(error) => Error::new(
+            ErrorKind::Unavailable,
+            format!(
+                "compiling for the CPU needs a writable folder, which TMPDIR can name: {error}"
+            ),
+        ),
+    })
+}
+
+struct Pipeline<'a> {
+    unit: &'a Unit<'a>,
+    toolchain: &'a Toolchain,
+    scratch: Scratch,
+    started: Instant,
+}
+
+impl Pipeline<'_> {
+    fn run(&self) -> Result<Image, Failure> {
+        let preprocessed = self.preprocess()?;
+        let listing = Listing::new(&preprocessed);
+        let source =
+            rewrite::rewrite(&listing, &self.unit.source.instances).map_err(Failure::Rejected)?;
+        let explain = |failure| match failure {
+            Failure::Rejected(log) => Failure::Rejected(
+                (source.assembly.blamed_in(&listing, &log))
+                    .unwrap_or_else(|| refusals::explain(&listing, &log)),
+            ),
+            other => other,
+        };
+
+        self.scratch.write("module.ii", &source.text)?;
+        let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
+        (self.call(compiler.args(["-c", "module.ii", "-o", "module.o"]))).map_err(explain)?;
+
+        let object = Object::parse(&std::fs::read(self.scratch.path("module.o"))?)
+            .map_err(|error| Failure::NotStarted(io::Error::other(error)))?;
+        if object.runs_on_load {
+            return Err(Failure::Rejected(
+                "error: static constructors and destructors are not supported: a variable outside \
+                 a function needs a constant initializer, and no code may run as a module loads"
+                    .into(),
+            ));
+        }
+        let mut image = Image::describe(&source, &object).map_err(Failure::Rejected)?;
+
+        let mut linker = self.toolchain.linker();
+        (self.call(linker.args(["module.o", "-o", "module.so"]))).map_err(explain)?;
+        image.library = std::fs::read(self.scratch.path("module.so"))?;
+        Ok(image)
+    }
+
+    fn preprocess(&self) -> Result<String, Failure> {
+        let Unit { source, .. } = self.unit;
+        for (name, text) in headers::for_host(self.unit) {
+            self.scratch
+                .write(format!("builtin/{name}"), text.as_bytes())?;
+        }
+        for (name, text) in &self.unit.headers {
+            self.scratch
+                .write(format!("headers/{name}"), text.as_bytes())?;
+        }
+        // The source's last line may end in a backslash.
+        let mut main = line_directive(&source.name) + &self.unit.text + "\n";
+        for (nth, name) in source.instances.iter().enumerate() {
+            main += &line_directive(&format!("<instance {name}>"));
+            let _ = writeln!(
+                main,
+                "constexpr auto {} = &{name};",
+                rewrite::instance_alias(nth)
+            );
+        }
+        self.scratch.write("source/main.cc", main)?;
+
+        let mut compiler = self.toolchain.compiler(source.fast_math);
+        compiler.args(["-E", "source/main.cc", "-Iheaders", "-isystem", "builtin"]);
+        compiler.args(["-include", headers::START]);
+        compiler.args(&self.unit.defines);
+        for dir in &self.unit.unseen_dirs {
+            compiler.arg("-I").arg(dir);
+        }
+        let output = self.call(&mut compiler)?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    fn call(&self, command: &mut Command) -> Result<Vec<u8>, Failure> {
+        let left = (self.unit.source.time_limit).saturating_sub(self.started.elapsed());
+        self.scratch.run(command, left)
+    }
+}

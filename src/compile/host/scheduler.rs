@@ -1,0 +1,332 @@
+//! Runs blocks on the calling thread.
+//!
+//! One fiber *sweeps*: it runs thread after thread and block after block in a plain loop, which is
+//! all that a kernel without barriers ever needs. When a thread has to wait, the rest of its block
+//! get a fiber each. They run in *rounds*: each fiber switches straight to the next when it waits,
+//! and the last comes back here, where the next round's chain is linked.
+//!
+//! The module's code touches the [`Launch`] and the fibers only during a call of [`Resume`], and
+//! this file only between such calls. Both sides go through raw pointers.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char};
+use std::io;
+use std::ops::Range;
+use std::ptr;
+
+use super::abi::{Fault, Fiber, Launch, Resume, WARP_SIZE, Wait};
+use super::stacks::{Guarded, Loan};
+use super::warp::{NotInMask, Warp, lanes_of};
+use crate::types::dims::{LaunchLimits, LaunchShape};
+
+/// The code of one kernel.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    pub(super) resume: Resume,
+    /// Where a new fiber starts.
+    pub(super) start: usize,
+}
+
+/// What an OS thread keeps from one launch to the next.
+struct Workspace {
+    sweep_stack: Guarded,
+    /// It never moves, as modules keep its address in thread-local references.
+    dynamic_shared: Guarded,
+    fibers: Vec<Fiber>,
+    offers: Vec<u64>,
+    warps: Vec<Warp>,
+}
+
+thread_local! {
+    static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
+}
+
+/// # Safety
+/// As for [`Library::run`](super::Library::run); `entry` must be of a module that is loaded.
+pub(super) unsafe fn run(
+    entry: Entry,
+    shape: &LaunchShape,
+    params: &[*const u8],
+    blocks: Range<u64>,
+) -> Result<(), String> {
+    let ending = |_| "the thread that runs it is ending".to_owned();
+    let mut workspace = match WORKSPACE.try_with(Cell::take).map_err(ending)? {
+        Some(workspace) => workspace,
+        None => Workspace::new().map_err(no_memory)?,
+    };
+    let mut launch = Launch {
+        home: Fiber::IDLE,
+        params: params.as_ptr(),
+        dynamic_shared: workspace.dynamic_shared.start(),
+        offers: ptr::null_mut(),
+        blocks_left: 0,
+        fault: Fault {
+            what: ptr::null(),
+            expression: ptr::null(),
+            file: ptr::null(),
+            line: 0,
+            thread: [0; 3],
+        },
+        grid: shape.grid,
+        block: shape.block,
+        block_index: [0; 3],
+        sweeping: 0,
+        irregular: 0,
+        votes: [0; 2],
+        tally: [0; 2],
+    };
+    let mut run = Run {
+        entry,
+        launch: &raw mut launch,
+        workspace: &mut workspace,
+        loan: None,
+    };
+    let result = run.blocks(blocks);
+    drop(run);
+    WORKSPACE.set(Some(workspace));
+    result
+}
+
+fn no_memory(error: io::Error) -> String {
+    format!("no memory for the stacks of its threads: {error}")
+}
+
+impl Workspace {
+    #[cold]
+    fn new() -> io::Result<Box<Self>> {
+        Ok(Box::new(Self {
+            sweep_stack: Guarded::stack()?,
+            dynamic_shared: Guarded::new(LaunchLimits::SM_90.shared_bytes as usize)?,
+            fibers: Vec::new(),
+            offers: Vec::new(),
+            warps: Vec::new(),
+        }))
+    }
+}
+
+/// One call of [`run`], whose caller vouches for the kernel and its arguments.
+struct Run<'a> {
+    entry: Entry,
+    launch: *mut Launch,
+    workspace: &'a mut Workspace,
+    loan: Option<Loan>,
+}
+
+impl Run<'_> {
+    fn launch(&mut self) -> &mut Launch {
+        // SAFETY: it outlives `self`, and no fiber runs while `self` is borrowed.
+        unsafe { &mut *self.launch }
+    }
+
+    fn home(&self) -> *mut Fiber {
+        // It is the first field.
+        self.launch.cast()
+    }
+
+    fn blocks(&mut self, mut blocks: Range<u64>) -> Result<(), String> {
+        while !blocks.is_empty() {
+            let launch = self.launch();
+            launch.block_index = coordinates(blocks.start, launch.grid);
+            launch.blocks_left = blocks.end - blocks.start - 1;
+            launch.sweeping = 1;
+            let mut sweeper = Fiber {
+                stack_pointer: self.workspace.sweep_stack.entry_pointer(0),
+                resume_at: self.entry.start,
+                next: self.home(),
+                ..Fiber::IDLE
+            };
+            self.resume(&raw mut sweeper)?;
+            if sweeper.wait == Wait::DONE {
+                break;
+            }
+            blocks.start = blocks.end - self.launch().blocks_left;
+            self.finish_block(sweeper)?;
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, first: *mut Fiber) -> Result<(), String> {
+        // SAFETY: each fiber of the chain is new or waiting, on a stack of its own, and the chain
+        // leads home. The caller of `run` vouches for what the kernel does.
+        unsafe { (self.entry.resume)(self.launch, first) };
+        match self.launch().fault.what.is_null() {
+            true => Ok(()),
+            false => Err(self.fault()),
+        }
+    }
+
+    /// Runs the rest of a block, of which the threads before `waiter` have returned.
+    fn finish_block(&mut self, waiter: Fiber) -> Result<(), String> {
+        let mut chain = self.start_fibers(waiter)?;
+        let mut is_whole_block = false;
+        loop {
+            self.launch().irregular = 0;
+            self.resume(chain)?;
+            // If every live thread ran, and came to a barrier, the same chain serves again.
+            if !is_whole_block || self.launch().irregular != 0 {
+                (chain, is_whole_block) = self.link_next_round()?;
+                if chain == self.home() {
+                    return Ok(());
+                }
+            }
+            if is_whole_block {
+                let launch = self.launch();
+                launch.tally = std::mem::take(&mut launch.votes);
+            }
+        }
+    }
+
+    /// Gives each thread after `waiter` a fiber, and returns their chain.
+    fn start_fibers(&mut self, waiter: Fiber) -> Result<*mut Fiber, String> {
+        let [width, height, depth] = self.launch().block;
+        let count = (width * height * depth) as usize;
+        let [x, y, z] = waiter.thread;
+        let first = (x + width * (y + height * z)) as usize;
+        let home = self.home();
+        let loan = match &mut self.loan {
+            Some(loan) => loan,
+            none => none.insert(Loan::take(count - 1).map_err(no_memory)?),
+        };
+        let workspace = &mut *self.workspace;
+        workspace
+            .offers
+            .resize(count.next_multiple_of(WARP_SIZE), 0);
+        (workspace.warps).resize_with(count.div_ceil(WARP_SIZE), Warp::default);
+        workspace.warps.iter_mut().for_each(Warp::reset);
+        let fibers = &mut workspace.fibers;
+        fibers.clear();
+        fibers.reserve(count);
+        fibers.resize(first, Fiber::IDLE);
+        fibers.push(waiter);
+        let base = fibers.as_mut_ptr();
+        let link = |nth| {
+            if nth < count {
+                base.wrapping_add(nth)
+            } else {
+                home
+            }
+        };
+        let mut thread = waiter.thread;
+        for (nth, stack) in (first + 1..count).zip(&loan.stacks) {
+            thread = match thread {
+                [x, y, z] if x + 1 < width => [x + 1, y, z],
+                [_, y, z] if y + 1 < height => [0, y + 1, z],
+                [_, _, z] => [0, 0, z + 1],
+            };
+            fibers.push(Fiber {
+                stack_pointer: stack.entry_pointer(nth),
+                resume_at: self.entry.start,
+                next: link(nth + 1),
+                thread,
+                ..Fiber::IDLE
+            });
+        }
+        let offers = workspace.offers.as_mut_ptr();
+        let launch = self.launch();
+        launch.offers = offers;
+        launch.sweeping = 0;
+        Ok(link(first + 1))
+    }
+
+    /// The fibers that may go on, and whether they are passing a block barrier. The chain is empty
+    /// once all have returned.
+    fn link_next_round(&mut self) -> Result<(*mut Fiber, bool), String> {
+        let mut chain = self.home();
+        let Workspace {
+            fibers,
+            offers,
+            warps,
+            ..
+        } = &mut *self.workspace;
+        let (home, base) = (chain, fibers.as_mut_ptr());
+        for (nth, warp) in warps.iter_mut().enumerate().rev() {
+            let start = nth * WARP_SIZE;
+            let end = fibers.len().min(start + WARP_SIZE);
+            let lanes = &mut fibers[start..end];
+            let released = match warp.release(lanes, &mut offers[start..]) {
+                Ok(released) => released,
+                Err(NotInMask(lane)) => return Err(self.not_in_mask(start + lane)),
+            };
+            for lane in lanes_of(released.reverse_bits()).map(|bit| WARP_SIZE - 1 - bit) {
+                lanes[lane].next = std::mem::replace(&mut chain, base.wrapping_add(start + lane));
+            }
+        }
+        if chain != home {
+            return Ok((chain, false));
+        }
+        for (nth, fiber) in fibers.iter_mut().enumerate().rev() {
+            match fiber.wait {
+                Wait::DONE => {}
+                Wait::BLOCK => fiber.next = std::mem::replace(&mut chain, base.wrapping_add(nth)),
+                _ => return Err(self.deadlock()),
+            }
+        }
+        warps.iter_mut().for_each(Warp::reset);
+        Ok((chain, true))
+    }
+
+    fn whereabouts(&mut self, thread: [u32; 3]) -> String {
+        let ([bx, by, bz], [x, y, z]) = (self.launch().block_index, thread);
+        format!("block ({bx}, {by}, {bz}), thread ({x}, {y}, {z})")
+    }
+
+    #[cold]
+    fn fault(&mut self) -> String {
+        let text = |text: *const c_char| {
+            // SAFETY: a module's fault holds null or string literals, and it is still loaded.
+            (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
+        };
+        let fault = &self.launch().fault;
+        let what = text(fault.what).unwrap_or_default();
+        let what = match text(fault.expression) {
+            Some(expression) => format!("{what} `{expression}` failed"),
+            None => what.into_owned(),
+        };
+        let place = text(fault.file).map(|file| format!(" at {file}:{}", fault.line));
+        let thread = fault.thread;
+        let whereabouts = self.whereabouts(thread);
+        format!("{what}{} in {whereabouts}", place.unwrap_or_default())
+    }
+
+    #[cold]
+    fn not_in_mask(&mut self, nth: usize) -> String {
+        let Fiber { thread, mask, .. } = self.workspace.fibers[nth];
+        format!(
+            "{} is lane {}, which is not in the mask {mask:#010x} of its warp operation",
+            self.whereabouts(thread),
+            nth % WARP_SIZE
+        )
+    }
+
+    #[cold]
+    fn deadlock(&mut self) -> String {
+        let fibers = &self.workspace.fibers;
+        let nth = (fibers.iter().position(|fiber| fiber.wait == Wait::WARP)).unwrap_or(0);
+        let Fiber { thread, mask, .. } = fibers[nth];
+        let absent = lanes_of(mask).find_map(|lane| {
+            let other = fibers.get(nth / WARP_SIZE * WARP_SIZE + lane)?;
+            match other.wait {
+                Wait::BLOCK => Some(format!("lane {lane} waits at __syncthreads")),
+                Wait::WARP if other.mask != mask => Some(format!(
+                    "lane {lane} waits with the mask {:#010x}",
+                    other.mask
+                )),
+                _ => None,
+            }
+        });
+        format!(
+            "a barrier can never be met: {} waits for the lanes {mask:#010x} of its warp, but {}",
+            self.whereabouts(thread),
+            absent.as_deref().unwrap_or("they wait elsewhere")
+        )
+    }
+}
+
+/// The index of the `nth` block, with x running fastest.
+fn coordinates(nth: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    let (width, height) = (u64::from(width), u64::from(height));
+    if nth < width {
+        return [nth as u32, 0, 0];
+    }
+    [nth % width, nth / width % height, nth / width / height].map(|axis| axis as u32)
+}

@@ -1,0 +1,109 @@
+// Atomic functions. They are templates, so that a source's own overloads take precedence.
+#pragma once
+
+#include <se_sync.h>
+
+namespace stream_executor {
+
+template <class Value> using IfInteger = std::enable_if_t<std::is_integral_v<Value>, Value>;
+template <class Value> using IfFloat = std::enable_if_t<std::is_floating_point_v<Value>, Value>;
+template <class Value> using IfNumber = std::enable_if_t<std::is_arithmetic_v<Value>, Value>;
+
+// Replaces `*address` by `change(*address)`, and returns what it was.
+template <class Value, class Change> static Value update(Value* address, Change change) {
+    Value old;
+    __atomic_load(address, &old, __ATOMIC_RELAXED);
+    Value changed = change(old);
+    while (!__atomic_compare_exchange(address, &old, &changed, true, __ATOMIC_ACQ_REL,
+                                      __ATOMIC_RELAXED)) {
+        changed = change(old);
+    }
+    return old;
+}
+
+// An operation that changed nothing may be a poll, or an attempt at a lock.
+template <class Value> static Value polled(Value old, bool is_unchanged) {
+    if (is_unchanged) {
+        stall();
+    }
+    return old;
+}
+
+} // namespace stream_executor
+
+#define SE_ATOMIC(name, Kind)                                                                      \
+    template <class Value>                                                                         \
+    static stream_executor::Kind<Value> name(Value* address, stream_executor::Kind<Value> value)
+
+SE_ATOMIC(atomicAdd, IfInteger) {
+    return stream_executor::polled(__atomic_fetch_add(address, value, __ATOMIC_ACQ_REL),
+                                   value == 0);
+}
+SE_ATOMIC(atomicAdd, IfFloat) {
+    return stream_executor::update(address, [=](Value old) { return old + value; });
+}
+SE_ATOMIC(atomicSub, IfInteger) { return __atomic_fetch_sub(address, value, __ATOMIC_ACQ_REL); }
+SE_ATOMIC(atomicAnd, IfInteger) { return __atomic_fetch_and(address, value, __ATOMIC_ACQ_REL); }
+SE_ATOMIC(atomicXor, IfInteger) { return __atomic_fetch_xor(address, value, __ATOMIC_ACQ_REL); }
+SE_ATOMIC(atomicOr, IfInteger) {
+    const Value old = __atomic_fetch_or(address, value, __ATOMIC_ACQ_REL);
+    return stream_executor::polled(old, (old | value) == old);
+}
+SE_ATOMIC(atomicMin, IfInteger) {
+    return stream_executor::update(address, [=](Value old) { return value < old ? value : old; });
+}
+SE_ATOMIC(atomicMax, IfInteger) {
+    return stream_executor::update(address, [=](Value old) { return value > old ? value : old; });
+}
+SE_ATOMIC(atomicInc, IfInteger) {
+    return stream_executor::update(address, [=](Value old) { return old >= value ? 0 : old + 1; });
+}
+SE_ATOMIC(atomicDec, IfInteger) {
+    return stream_executor::update(
+        address, [=](Value old) { return old == 0 || old > value ? value : old - 1; });
+}
+SE_ATOMIC(atomicExch, IfNumber) {
+    Value old;
+    __atomic_exchange(address, &value, &old, __ATOMIC_ACQ_REL);
+    return stream_executor::polled(old, old == value);
+}
+#undef SE_ATOMIC
+
+template <class Value>
+static Value atomicCAS(Value* address, stream_executor::IfInteger<Value> expected,
+                       stream_executor::IfInteger<Value> value) {
+    __atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_ACQ_REL,
+                                __ATOMIC_ACQUIRE);
+    return stream_executor::polled(expected,
+                                   __atomic_load_n(address, __ATOMIC_RELAXED) == expected);
+}
+
+// On a GPU these add lane by lane too, not as one.
+template <class = void> static float2 atomicAdd(float2* address, float2 value) {
+    return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y)};
+}
+template <class = void> static float4 atomicAdd(float4* address, float4 value) {
+    return {atomicAdd(&address->x, value.x), atomicAdd(&address->y, value.y),
+            atomicAdd(&address->z, value.z), atomicAdd(&address->w, value.w)};
+}
+
+// Every atomic here has the widest scope.
+#define SE_SCOPES(name)                                                                            \
+    template <class... Operands> static auto name##_block(Operands... operands) {                  \
+        return name(operands...);                                                                  \
+    }                                                                                              \
+    template <class... Operands> static auto name##_system(Operands... operands) {                 \
+        return name(operands...);                                                                  \
+    }
+SE_SCOPES(atomicAdd)
+SE_SCOPES(atomicSub)
+SE_SCOPES(atomicAnd)
+SE_SCOPES(atomicOr)
+SE_SCOPES(atomicXor)
+SE_SCOPES(atomicMin)
+SE_SCOPES(atomicMax)
+SE_SCOPES(atomicInc)
+SE_SCOPES(atomicDec)
+SE_SCOPES(atomicExch)
+SE_SCOPES(atomicCAS)
+#undef SE_SCOPES

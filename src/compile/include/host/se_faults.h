@@ -1,0 +1,43 @@
+// Ends a launch from inside a kernel, and leaves the process alive.
+#pragma once
+
+#include <se_fiber.h>
+
+namespace stream_executor {
+
+// The strings must be literals, or null.
+[[noreturn, gnu::cold, gnu::noinline, maybe_unused]] static void
+fail(const char* what, const char* expression, const char* file, unsigned line) {
+    launch->fault = {what, expression, file, line, threadIdx};
+    switch_fiber(current, &launch->home);
+    __builtin_unreachable();
+}
+
+// How the record of each of the compiler's checks begins.
+struct CheckedPlace {
+    const char* file;
+    unsigned line;
+};
+
+[[noreturn]] static inline void fail_check(const char* what, const void* record) {
+    const auto* place = static_cast<const CheckedPlace*>(record);
+    fail(what, nullptr, place->file, place->line);
+}
+
+} // namespace stream_executor
+
+[[noreturn]] static inline void __trap(const char* file = __builtin_FILE(),
+                                       unsigned line = __builtin_LINE()) {
+    stream_executor::fail("`__trap()`", nullptr, file, line);
+}
+#define __builtin_trap() __trap()
+#define __brkpt() __trap()
+
+// The compiler calls these for `-fsanitize=integer-divide-by-zero,return`.
+extern "C" [[gnu::used]] inline void
+__ubsan_handle_divrem_overflow_abort(void* record, void* /*dividend*/, void* /*divisor*/) {
+    stream_executor::fail_check("integer division by zero", record);
+}
+extern "C" [[gnu::used]] inline void __ubsan_handle_missing_return(void* record) {
+    stream_executor::fail_check("a function ended without returning its value", record);
+}
