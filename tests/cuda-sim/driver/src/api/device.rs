@@ -54,6 +54,15 @@ extern "C" fn cuDriverGetVersion(version: Out<i32>) -> Code {
     })
 }
 
+/// The real NVRTC calls this without checking that it exists, and does without its cache if refused.
+#[unsafe(no_mangle)]
+extern "C" fn cuGetExportTable(table: Out<usize>, _id: usize) -> Code {
+    call_uninitialised(c"cuGetExportTable", |_| {
+        table.set(0);
+        Err(code::NOT_SUPPORTED)
+    })
+}
+
 fn give_description(text: Option<&'static str>, out: Out<*const u8>) -> Code {
     out.set(text.map_or(std::ptr::null(), str::as_ptr));
     text.map_or(code::INVALID_VALUE, |_| code::SUCCESS)

@@ -72,7 +72,7 @@ pub(super) fn compile(
     others: &[String],
 ) -> Recording {
     let library = open(path);
-    // With its cache on, NVRTC calls into the driver, and that is the simulator.
+    // With its cache on, NVRTC calls into the driver, which would upset the simulator's counts.
     let mut options = vec!["-arch=sm_90".to_owned()];
     if !others.iter().any(|option| option.ends_with("-no-cache")) {
         options.push("--no-cache".to_owned());

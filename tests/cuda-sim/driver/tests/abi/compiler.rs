@@ -181,3 +181,19 @@ fn parallel_processes_make_one_recording_that_replays() {
         assert_passed(replay.env_remove("CUDA_SIM_RECORD"));
     }
 }
+
+#[test]
+#[ignore = "needs CUDA_SIM_RECORD to name the real NVRTC"]
+fn the_real_compiler_works_beside_the_simulated_driver() {
+    if !ran_as_child(|| {
+        assert_eq!(compile(SAXPY, c"one.cu", &FOR_DEVICE).1, 0);
+        assert_eq!(control().calls("nvrtcCompileProgram"), 0);
+    }) {
+        let real = std::fs::canonicalize(std::env::var_os("CUDA_SIM_RECORD").unwrap()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        cuda_sim::install(&folder, cuda_sim::Nvrtc::Absent).unwrap();
+        std::os::unix::fs::symlink(&real, folder.path().join("libnvrtc.so")).unwrap();
+        let path = std::env::join_paths([folder.path(), real.parent().unwrap()]).unwrap();
+        assert_passed(child(&Config::default()).env("LD_LIBRARY_PATH", path));
+    }
+}
