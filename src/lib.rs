@@ -1,7 +1,70 @@
 //! Await GPU kernels from Tokio, and run the same CUDA C on the CPU.
+//!
+//! A [`Stream`] is an ordered async queue on a [`Device`]. Launches, copies, timers and host
+//! callbacks are queued at once and give a [`Completion`] to await, or to drop.
+//!
+//! ```
+//! use stream_executor::{Device, LaunchDims, ModuleSpec};
+//!
+//! const DOUBLE: &str = "__global__ void twice(int n, float* x) {
+//!     int i = blockIdx.x * blockDim.x + threadIdx.x;
+//!     if (i < n) x[i] *= 2;
+//! }";
+//!
+//! # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+//! let device = Device::open("auto").await?;
+//! let twice = device.load(ModuleSpec::cuda(DOUBLE)).await?.kernel("twice").await?;
+//! let x = device.alloc_from([1.0f32, 2.0, 3.0]).await?;
+//!
+//! let stream = device.stream();
+//! // SAFETY: the kernel touches the first 3 elements of `x`.
+//! unsafe { stream.launch(&twice, LaunchDims::for_len(3), (3, &x))? };
+//! assert_eq!(stream.download(&x)?.await?, [2.0, 4.0, 6.0]);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Open a device | [`Device::open`], or [`Platform`] with a [`DeviceConfig`] |
+//! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
+//! | Hold data | [`Buffer`] |
+//! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
+//! | Order and time it | [`Event`], [`Timer`] |
+//! | Handle failure | [`Error`], [`ErrorKind`] |
+//!
+//! No call blocks the caller's thread, and every handle works from any thread or runtime. The
+//! rules of ordering and failure are on [`Stream`].
+
+// Imports point down this list only.
+mod api;
+
+mod queue;
+
+mod memory;
+
+mod backend;
 
 mod compile;
+
+mod threads;
+
 mod types;
 
+pub use api::arg::{Arg, LaunchArgs, Null};
+pub use api::buffer::{Buffer, Element};
+pub use api::completion::Completion;
+pub use api::device::Device;
+pub use api::event::Event;
+pub use api::kernel::Kernel;
+pub use api::module::Module;
+pub use api::module_spec::ModuleSpec;
+pub use api::platform::Platform;
+pub use api::rust_kernel::RustKernel;
+pub use api::stream::Stream;
+pub use api::timer::Timer;
+pub use types::config::{DeviceConfig, Priority, QueueLimits, WaitPolicy};
+pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};
+pub use types::kind::PlatformKind;
+pub use types::stats::MemoryStats;

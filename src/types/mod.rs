@@ -1,6 +1,13 @@
 //! Plain values that all layers share.
 
+pub(crate) mod args;
+pub(crate) mod config;
+pub(crate) mod description;
 pub(crate) mod dims;
 pub(crate) mod error;
+pub(crate) mod form;
+pub(crate) mod kind;
+pub(crate) mod region;
 pub(crate) mod signature;
 pub(crate) mod source;
+pub(crate) mod stats;

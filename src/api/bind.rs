@@ -1,0 +1,186 @@
+//! Checking a launch's arguments against its kernel, and working out what it reads and writes.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::arg::{Arg, Value};
+use super::buffer::RawBuffer;
+use crate::backend::Function;
+use crate::queue::{DeviceCore, Place};
+use crate::types::args::ArgPack;
+use crate::types::error::{Error, Result};
+use crate::types::form::RustForm;
+use crate::types::region::{Access, Region};
+use crate::types::signature::{Param, ParamKind, Scalar};
+
+const POINTER_BYTES: usize = 8;
+
+pub(super) type Accesses<'a> = SmallVec<[(Place<'a>, Access); 8]>;
+
+/// Messages count arguments from 1.
+pub(super) fn bind<'a>(
+    function: &dyn Function,
+    device: &Arc<DeviceCore>,
+    args: &'a [Arg],
+) -> Result<(ArgPack, Accesses<'a>)> {
+    let params = function.info().params.as_deref();
+    if let Some(params) = params.filter(|params| params.len() != args.len()) {
+        let types: Vec<_> = params.iter().map(|param| param.spelling.as_str()).collect();
+        return Err(Error::invalid(format!(
+            "{} arguments were given, but the kernel takes {} ({})",
+            args.len(),
+            params.len(),
+            types.join(", ")
+        )));
+    }
+    let size = |arg: &Arg| match &arg.value {
+        Value::Bytes(bytes) => bytes.len(),
+        Value::Buffer(..) | Value::Null => POINTER_BYTES,
+    };
+    let (total, limit) = (
+        args.iter().map(size).sum::<usize>(),
+        device.backend.description().limits.param_bytes,
+    );
+    if total > limit {
+        return Err(Error::invalid(format!(
+            "{total} bytes of arguments are over the limit of {limit}"
+        )));
+    }
+
+    let (mut pack, mut accesses) = (ArgPack::default(), Accesses::new());
+    for (index, arg) in args.iter().enumerate() {
+        let (number, param) = (index + 1, params.map(|params| &params[index]));
+        if let Some(param) = param {
+            check(number, arg, param)?;
+        }
+        let mut uses = |buffer: &'a RawBuffer, access| {
+            accesses.push((buffer.place(), access));
+            buffer.check_on(device, format_args!("the buffer of argument {number}"))
+        };
+        arg.declared
+            .iter()
+            .try_for_each(|(buffer, access)| uses(buffer, *access))?;
+        match &arg.value {
+            Value::Bytes(bytes) => pack.push_value(bytes),
+            Value::Null => pack.push_buffer(Region::NULL),
+            Value::Buffer(buffer, stated) => {
+                pack.push_buffer(buffer.region);
+                uses(buffer, access(*stated, param.is_some_and(is_constant)))?;
+            }
+        }
+    }
+    if let Some(closure) = function.as_rust() {
+        check_slices(closure, args)?;
+    }
+    Ok((pack, accesses))
+}
+
+fn is_constant(param: &Param) -> bool {
+    matches!(param.kind, ParamKind::Pointer { constant: true, .. })
+}
+
+fn access(stated: Option<Access>, is_constant: bool) -> Access {
+    match (stated, is_constant) {
+        // The caller and the signature disagree, so assume the most of both.
+        (Some(Access::Overwrite), true) | (None, false) => Access::ReadWrite,
+        (Some(stated), _) => stated,
+        (None, true) => Access::Read,
+    }
+}
+
+fn check(number: usize, arg: &Arg, param: &Param) -> Result<()> {
+    let fits = match (&arg.value, param.kind) {
+        (Value::Bytes(bytes), ParamKind::Scalar(taken)) => {
+            // Signedness may differ. A type that is not a scalar may be a wrapper around one.
+            let same_class =
+                |given: Scalar| given == taken || !given.is_float() && !taken.is_float();
+            bytes.len() == taken.size() && arg.scalar.is_none_or(same_class)
+        }
+        (Value::Bytes(bytes), ParamKind::Aggregate { size } | ParamKind::Untyped { size }) => {
+            bytes.len() == size
+        }
+        // A bare address is taken for a pointer only when it says what it points to.
+        (Value::Bytes(bytes), ParamKind::Pointer { .. }) => {
+            bytes.len() == POINTER_BYTES
+                && !arg.declared.is_empty()
+                && arg.scalar != Some(Scalar::F64)
+        }
+        (
+            Value::Buffer(..),
+            ParamKind::Pointer {
+                pointee: Some(taken),
+                ..
+            },
+        ) => arg
+            .scalar
+            .is_none_or(|given| given == taken || given == Scalar::U8),
+        (Value::Buffer(..) | Value::Null, ParamKind::Pointer { .. }) => true,
+        (Value::Buffer(..) | Value::Null, ParamKind::Untyped { size }) => size == POINTER_BYTES,
+        (Value::Buffer(..) | Value::Null, ParamKind::Scalar(_) | ParamKind::Aggregate { .. }) => {
+            false
+        }
+    };
+    let spelling = &param.spelling;
+    if !fits {
+        let size = match param.kind {
+            ParamKind::Aggregate { size } | ParamKind::Untyped { size } => {
+                format!(" ({size} bytes)")
+            }
+            _ => String::new(),
+        };
+        return Err(Error::invalid(format!(
+            "argument {number} is {arg:?}, but the kernel takes {spelling}{size}"
+        )));
+    }
+    if let (Value::Buffer(buffer, _), ParamKind::Pointer { align, .. }) = (&arg.value, param.kind)
+        && !buffer.region.address().is_multiple_of(align as u64)
+    {
+        let offset = buffer.region.offset;
+        return Err(Error::invalid(format!(
+            "argument {number} starts at byte {offset} of its buffer, but {spelling} is aligned to {align}"
+        )));
+    }
+    Ok(())
+}
+
+/// What Rust's references need on top of what C's pointers do.
+fn check_slices(closure: &RustForm, args: &[Arg]) -> Result<()> {
+    let params = closure.info.params.as_deref().unwrap_or_default();
+    for (index, (arg, param)) in args.iter().zip(params).enumerate() {
+        let Some(element_size) = closure.element_sizes[index] else {
+            continue;
+        };
+        let refuse = |why: &str| {
+            Err(Error::invalid(format!(
+                "argument {} {why}, but the kernel takes {}",
+                index + 1,
+                param.spelling
+            )))
+        };
+        let (buffer, stated) = match &arg.value {
+            Value::Buffer(buffer, stated) => (buffer, *stated),
+            Value::Bytes(_) => return refuse("is not a buffer"),
+            Value::Null => continue,
+        };
+        if !buffer.region.len.is_multiple_of(element_size) {
+            return refuse(&format!(
+                "has {} bytes, which leaves part of an element",
+                buffer.region.len
+            ));
+        }
+        if is_constant(param) {
+            continue;
+        }
+        if stated == Some(Access::Read) {
+            return refuse("is marked as read only");
+        }
+        let overlaps =
+            |other: &Arg| matches!(&other.value, Value::Buffer(other, _) if other.overlaps(buffer));
+        if let Some(other) = (0..args.len()).find(|&other| other != index && overlaps(&args[other]))
+        {
+            return refuse(&format!("overlaps argument {}", other + 1));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! A family of devices.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+
+use super::device::Device;
+use crate::backend::{Backend, cuda, host};
+use crate::queue::{self, DeviceCore, Scope};
+use crate::threads::{self, lock};
+use crate::types::config::DeviceConfig;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::kind::PlatformKind;
+
+/// Far more than any machine has GPUs to stand in for.
+const MOST_HOST_DEVICES: usize = 256;
+
+/// The devices of one kind, and a way to shut down all work that was started through them.
+///
+/// ```
+/// use stream_executor::{Platform, PlatformKind};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let platform = match Platform::open(PlatformKind::Cuda).await {
+///     Ok(cuda) => cuda,
+///     Err(_) => Platform::host(2)?,
+/// };
+/// for ordinal in 0..platform.device_count() {
+///     println!("{}", platform.device(ordinal).await?.description());
+/// }
+/// platform.shutdown().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Platform(Arc<Inner>);
+
+struct Inner {
+    kind: PlatformKind,
+    /// Whether its devices are the process's real ones, which all who open them share.
+    is_shared: bool,
+    devices: Box<[OnceLock<Arc<DeviceCore>>]>,
+    scope: Arc<Scope>,
+}
+
+impl Platform {
+    /// Loads the driver of a platform. Its devices are shared with all others who open them in this
+    /// process; [`Host`](PlatformKind::Host) has one.
+    ///
+    /// # Errors
+    /// [`Unavailable`](ErrorKind::Unavailable) if the machine has no such driver or no such device.
+    pub async fn open(kind: PlatformKind) -> Result<Self> {
+        threads::start()?;
+        let count = match kind {
+            PlatformKind::Cuda => threads::call(cuda::device_count).await,
+            PlatformKind::Host => Ok(1),
+            _ => Err(Error::new(
+                ErrorKind::Unavailable,
+                "this version has no backend for it",
+            )),
+        };
+        let count = count.map_err(|error| error.during(format!("opening {kind}")))?;
+        Ok(Self::new(kind, count, true))
+    }
+
+    /// A fresh platform of `devices` CPU devices, isolated from every other.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
+    pub fn host(devices: usize) -> Result<Self> {
+        if !(1..=MOST_HOST_DEVICES).contains(&devices) {
+            return Err(Error::invalid(format!(
+                "opening Host: {devices} devices were asked for, but it has from 1 to {MOST_HOST_DEVICES}"
+            )));
+        }
+        threads::start()?;
+        Ok(Self::new(PlatformKind::Host, devices, false))
+    }
+
+    fn new(kind: PlatformKind, count: usize, is_shared: bool) -> Self {
+        let devices = (0..count).map(|_| OnceLock::new()).collect();
+        Self(Arc::new(Inner {
+            kind,
+            is_shared,
+            devices,
+            scope: Arc::default(),
+        }))
+    }
+
+    /// Which platform this is.
+    pub fn kind(&self) -> PlatformKind {
+        self.0.kind
+    }
+
+    /// How many devices it has: at least one.
+    #[doc(alias = "VisibleDeviceCount")]
+    pub fn device_count(&self) -> usize {
+        self.0.devices.len()
+    }
+
+    /// Opens a device, by its ordinal or with a [`DeviceConfig`].
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) for an ordinal or a setting out of range,
+    /// [`DeviceLost`](ErrorKind::DeviceLost) if the device has faulted, and
+    /// [`Shutdown`](ErrorKind::Shutdown) after [`shutdown`](Self::shutdown).
+    #[doc(alias = "ExecutorForDevice", alias = "GetExecutor")]
+    pub async fn device(&self, config: impl Into<DeviceConfig>) -> Result<Device> {
+        let config = config.into();
+        let (kind, ordinal) = (self.kind(), config.ordinal);
+        let opened = async {
+            config.check()?;
+            self.core(ordinal).await
+        };
+        let core = opened
+            .await
+            .map_err(|error| error.during(format!("opening {kind} device {ordinal}")))?;
+        core.configure(&config);
+        Ok(Device::new(core, self.0.scope.clone()))
+    }
+
+    async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
+        let Inner {
+            kind, is_shared, ..
+        } = *self.0;
+        self.0.scope.check()?;
+        let Some(cell) = self.0.devices.get(ordinal) else {
+            let last = self.device_count() - 1;
+            return Err(Error::invalid(format!(
+                "there is no such device; the ordinals are 0 to {last}"
+            )));
+        };
+        let core = match cell.get() {
+            Some(core) => core,
+            None => {
+                let open = if is_shared { open_shared } else { open_fresh };
+                let core = threads::call(move || open(kind, ordinal)).await?;
+                cell.get_or_init(|| core)
+            }
+        };
+        core.check()?;
+        Ok(core.clone())
+    }
+
+    /// Refuses new work on every handle that came from this platform, then waits until each
+    /// operation that they queued has resolved. Other openings of the same devices go on.
+    ///
+    /// New work is refused from this call on, polled or not. An operation's failure is reported by
+    /// its own future, not here.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
+    pub fn shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        queue::drain(&self.0.scope, false)
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but first [cancels](crate::Stream::cancel) every stream,
+    /// so that it waits only for work that has started.
+    pub fn force_shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        queue::drain(&self.0.scope, true)
+    }
+}
+
+fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
+    let backend: Arc<dyn Backend> = match kind {
+        PlatformKind::Cuda => Arc::new(cuda::CudaDevice::open(ordinal)?),
+        _ => Arc::new(host::HostDevice::open(ordinal)),
+    };
+    Ok(DeviceCore::new(backend))
+}
+
+/// The device that others have open, unless it is lost. A lost Host device is thus replaced, while
+/// a GPU's driver gives the fault again.
+fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
+    type Cell = Arc<Mutex<Weak<DeviceCore>>>;
+    static OPEN: LazyLock<Mutex<HashMap<(PlatformKind, usize), Cell>>> =
+        LazyLock::new(Mutex::default);
+    let cell = lock(&OPEN).entry((kind, ordinal)).or_default().clone();
+    let mut shared = lock(&cell);
+    if let Some(core) = shared.upgrade().filter(|core| core.check().is_ok()) {
+        return Ok(core);
+    }
+    let core = open_fresh(kind, ordinal)?;
+    *shared = Arc::downgrade(&core);
+    Ok(core)
+}
+
+impl fmt::Debug for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Platform")
+            .field("kind", &self.kind())
+            .field("devices", &self.device_count())
+            .finish()
+    }
+}

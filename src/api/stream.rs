@@ -1,0 +1,219 @@
+//! An ordered async queue: launches, events, timers and control.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::arg::{Arg, LaunchArgs};
+use super::bind::bind;
+use super::completion::Completion;
+use super::device::Device;
+use super::event::Event;
+use super::kernel::Kernel;
+use super::timer::Timer;
+use crate::queue::{self, Op, Place, Refusal, Slot, StreamCore, TimerCell, Work};
+use crate::types::dims::LaunchDims;
+use crate::types::error::{Error, Result};
+use crate::types::region::Access;
+
+/// An ordered queue of work on one device. A clone is the same queue.
+///
+/// Each call checks its arguments, queues the work and returns. Work runs in call order, awaited or
+/// not, and the queue keeps what it needs alive, so any handle or future may be dropped at any time.
+///
+/// # Order between streams
+/// Two operations on overlapping bytes run in call order unless both only read, whatever their
+/// streams and devices. Other work may overlap; an [`Event`] orders it.
+///
+/// # Failure
+/// An operation that fails, such as a callback that panics, fails its stream for good: all later
+/// work is skipped, and gets the same error. So does a stream that waits for an event behind it.
+/// Other streams go on; take a new one.
+///
+/// Bytes that failed work should have written are *poisoned*: an operation that reads them fails,
+/// until a fill, an upload or a copy overwrites them. A device fault fails the whole device.
+///
+/// # Errors
+/// A call that is refused returns `Err` at once, and leaves the stream and all data as they were:
+/// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for its arguments;
+/// - [`QueueFull`](crate::ErrorKind::QueueFull) at a [hard limit](crate::QueueLimits);
+/// - [`Shutdown`](crate::ErrorKind::Shutdown) once its platform is shut down;
+/// - the first cause, if the stream is already known to have failed.
+#[derive(Clone)]
+pub struct Stream(pub(super) Arc<StreamCore>);
+
+impl Stream {
+    pub(super) fn new(core: StreamCore) -> Self {
+        Self(Arc::new(core))
+    }
+
+    /// The device that it runs on.
+    #[doc(alias = "parent")]
+    pub fn device(&self) -> Device {
+        Device::new(self.0.device.clone(), self.0.scope.clone())
+    }
+
+    /// Queues a run of `kernel`.
+    ///
+    /// `args` is a tuple, or a `Vec<`[`Arg`]`>`. As far as the kernel's form tells, the
+    /// call checks their count, their sizes, float against integer against pointer, and that a
+    /// pointer to a scalar gets a buffer of that very type (or of `u8`). Mind Rust's defaults: a bare
+    /// `1` is `i32`, and `1.0` is `f64`.
+    ///
+    /// A buffer counts as read if its parameter is `const T*`, and else as read and written, unless
+    /// it is given [`as_read`](crate::Buffer::as_read) or [`as_write`](crate::Buffer::as_write).
+    ///
+    /// # Safety
+    /// With these dimensions and arguments the kernel has no undefined behaviour. In particular:
+    /// - it touches only the buffers given or declared, within their bounds, its own shared and
+    ///   local memory, and its module's variables;
+    /// - it writes no buffer that counts as read;
+    /// - its threads do not race, with each other or, on a module's variables, with other launches;
+    /// - where the signature is not known, `args` match it.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). The message names the value and the limit.
+    #[doc(alias = "ThenLaunch")]
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        dims: impl Into<LaunchDims>,
+        args: impl LaunchArgs,
+    ) -> Result<Completion<()>> {
+        let dims = dims.into();
+        args.with_args(|args| self.launch_checked(kernel, dims, args))
+    }
+
+    fn launch_checked(
+        &self,
+        kernel: &Kernel,
+        dims: LaunchDims,
+        args: &[Arg],
+    ) -> Result<Completion<()>> {
+        let action = fmt::from_fn(|f| write!(f, "launch of `{}`", kernel.name()));
+        let refuse = |error| self.refuse(&action, error);
+        let device = &self.0.device;
+        if !Arc::ptr_eq(&kernel.device, device) {
+            let other = kernel.device.name_beside(device);
+            return Err(refuse(Error::invalid(format!(
+                "the kernel was loaded on {other}"
+            ))));
+        }
+        let shape = dims.check(&kernel.limits).map_err(refuse)?;
+        let (args, accesses) = bind(&*kernel.function, device, args).map_err(refuse)?;
+        let (work, accesses) = match shape {
+            Some(shape) => (
+                Work::Launch {
+                    function: kernel.function.clone(),
+                    shape,
+                    args,
+                },
+                &accesses[..],
+            ),
+            None => (Work::Nothing, &[][..]),
+        };
+        self.submit(&action, work, accesses, Slot::new(Some(())))
+    }
+
+    /// An event for all that is queued now. On a stream that has failed, the event is failed.
+    ///
+    /// # Errors
+    /// [`Shutdown`](crate::ErrorKind::Shutdown) once the platform is shut down.
+    #[doc(alias = "ThenRecordEvent", alias = "RecordEvent")]
+    pub fn record(&self) -> Result<Event> {
+        self.0
+            .scope
+            .check()
+            .map_err(|error| self.refuse("record", error))?;
+        Ok(Event::new(self.0.record()))
+    }
+
+    /// Holds later work until `event`, of any device or platform. If the event fails, so does this
+    /// stream.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors).
+    #[doc(alias = "ThenWaitFor", alias = "WaitFor")]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        let queued = self
+            .0
+            .submit_unanswered(Op::new(Work::Nothing), Some(event.edge.clone()));
+        queued.map_err(|refusal| self.explain("wait", refusal))
+    }
+
+    /// Queues a reading of the device's clock, to measure from.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors).
+    #[doc(alias = "ThenStartTimer")]
+    pub fn start_timer(&self) -> Result<Timer> {
+        let start = Arc::new(TimerCell::new());
+        let queued = self
+            .0
+            .submit_unanswered(Op::new(Work::StartTimer(start.clone())), None);
+        queued.map_err(|refusal| self.explain("timer", refusal))?;
+        Ok(Timer {
+            stream: self.clone(),
+            start,
+        })
+    }
+
+    /// Resolves when all that is queued now has, and fails if the stream has by then. No limit
+    /// refuses it.
+    #[must_use = "it does nothing unless it is awaited"]
+    #[doc(alias = "BlockHostUntilDone")]
+    pub fn synchronize(&self) -> Completion<()> {
+        Completion(queue::observe(&self.0.record()))
+    }
+
+    /// Waits while the stream or its device is at a [soft limit](crate::QueueLimits). Tasks pass in
+    /// the order in which they began to wait. Await it before queueing, for backpressure.
+    ///
+    /// # Errors
+    /// The stream's failure, or [`Shutdown`](crate::ErrorKind::Shutdown), as soon as either happens.
+    ///
+    /// # Cancel safety
+    /// Dropping the future gives up its place in line.
+    pub async fn ready(&self) -> Result<()> {
+        self.0.ready().await
+    }
+
+    /// Fails the stream with [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// Work that the device has not been given is skipped, and a running async callback is aborted.
+    /// Work that has started, a running host callback included, keeps its real outcome.
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+
+    /// Queues `work`, whose arguments have been checked.
+    pub(super) fn submit<T: Send + 'static>(
+        &self,
+        action: impl fmt::Display,
+        work: Work,
+        accesses: &[(Place<'_>, Access)],
+        slot: Arc<Slot<T>>,
+    ) -> Result<Completion<T>> {
+        let queued = self.0.submit(Op::new(work), accesses, slot);
+        queued
+            .map(Completion)
+            .map_err(|refusal| self.explain(action, refusal))
+    }
+
+    /// Says in `error` which call it refuses.
+    pub(super) fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
+        error.during(format!("{action} on {}", self.0.device))
+    }
+
+    fn explain(&self, action: impl fmt::Display, refusal: Refusal) -> Error {
+        match refusal {
+            Refusal::Failed(cause) => cause,
+            Refusal::Closed(error) => self.refuse(action, error),
+        }
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream(on {})", self.0.device)
+    }
+}

@@ -1,0 +1,175 @@
+//! A stream's transfers and fills.
+
+use std::convert::identity;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::buffer::{Buffer, Element};
+use super::completion::Completion;
+use super::host_data::{Lent, Transfer};
+use super::stream::Stream;
+use crate::queue::{Slot, Work};
+use crate::types::error::{Error, Result};
+use crate::types::region::Access;
+
+impl Stream {
+    /// Queues a copy of `data` to `dst`, and hands `data` back for reuse when it is done.
+    ///
+    /// `data` is read on a worker when the stream gets to it, and dropped if the upload fails.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). The lengths must be equal, and `dst` on this device.
+    #[doc(alias = "ThenMemcpyH2D")]
+    pub fn upload<T: Element, H>(&self, dst: &Buffer<T>, data: H) -> Result<Completion<H>>
+    where
+        H: AsRef<[T]> + Send + 'static,
+    {
+        self.upload_lent(dst, Lent::source(data), identity)
+    }
+
+    /// Queues a copy of `src` to a new vector.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). `src` must be on this device.
+    #[doc(alias = "ThenMemcpyD2H")]
+    pub fn download<T: Element>(&self, src: &Buffer<T>) -> Result<Completion<Vec<T>>> {
+        let len = src.len();
+        let lent = Lent::spare(len).map_err(|error| self.refuse("download", error))?;
+        self.download_lent(src, lent, move |mut vector: Vec<T>| {
+            // SAFETY: this runs only once the download has filled the room for `len` elements.
+            unsafe { vector.set_len(len) };
+            vector
+        })
+    }
+
+    /// Queues a copy of `src` into `data`, and hands `data` back when it is done.
+    ///
+    /// `data` is dropped if the download fails.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). The lengths must be equal, and `src` on this device.
+    pub fn download_into<T: Element, H>(&self, src: &Buffer<T>, data: H) -> Result<Completion<H>>
+    where
+        H: AsMut<[T]> + Send + 'static,
+    {
+        self.download_lent(src, Lent::destination(data), identity)
+    }
+
+    /// Queues a copy from `src` to `dst`, which may be on any two devices of any platforms.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). The lengths must be equal, and the two must not overlap.
+    #[doc(alias = "ThenMemcpyD2D")]
+    pub fn copy_to<T: Element>(&self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<Completion<()>> {
+        same_len(src.len(), dst.len()).map_err(|error| self.refuse("copy", error))?;
+        let (from, to) = (&src.raw, &dst.raw);
+        if from.overlaps(to) {
+            let (src, dst) = (from.region.range(), to.region.range());
+            let message =
+                format!("the source (bytes {src:?}) and the destination (bytes {dst:?}) overlap");
+            return Err(self.refuse("copy", Error::invalid(message)));
+        }
+        from.device().check().and(to.device().check())?;
+        let (src, dst) = (from.region, to.region);
+        let is_local = [from, to]
+            .iter()
+            .all(|side| Arc::ptr_eq(side.device(), &self.0.device));
+        let work = if is_local {
+            Work::Copy { src, dst }
+        } else {
+            Work::Transit { src, dst }
+        };
+        let accesses = [
+            (from.place(), Access::Read),
+            (to.place(), Access::Overwrite),
+        ];
+        self.submit("copy", work, &accesses, Slot::new(Some(())))
+    }
+
+    /// Queues the writing of `value` to every element of `dst`.
+    ///
+    /// # Errors
+    /// As for [any operation](Self#errors). `dst` must be on this device.
+    #[doc(alias = "ThenMemset32", alias = "ThenMemZero")]
+    pub fn fill<T: Element>(&self, dst: &Buffer<T>, value: T) -> Result<Completion<()>> {
+        dst.raw
+            .check_on(&self.0.device, "the buffer")
+            .map_err(|error| self.refuse("fill", error))?;
+        // Devices fill fastest with patterns of 1, 2 or 4 bytes, of which many values are repeats.
+        let bytes = bytemuck::bytes_of(&value);
+        let repeats = |&period: &usize| {
+            bytes.len().is_multiple_of(period) && bytes[period..] == bytes[..bytes.len() - period]
+        };
+        let period = [1, 2, 4].into_iter().find(repeats).unwrap_or(bytes.len());
+        let work = Work::Fill {
+            pattern: SmallVec::from_slice(&bytes[..period]),
+            dst: dst.raw.region,
+        };
+        self.submit(
+            "fill",
+            work,
+            &[(dst.raw.place(), Access::Overwrite)],
+            Slot::new(Some(())),
+        )
+    }
+
+    /// An upload whose future gives `finish` of the data's owner.
+    pub(super) fn upload_lent<T: Element, H: Send + 'static, R: Send + 'static>(
+        &self,
+        dst: &Buffer<T>,
+        lent: Lent<H>,
+        finish: impl FnOnce(H) -> R + Send + 'static,
+    ) -> Result<Completion<R>> {
+        let checked = same_len(lent.len::<T>(), dst.len())
+            .and(dst.raw.check_on(&self.0.device, "the buffer"));
+        checked.map_err(|error| self.refuse("upload", error))?;
+        let slot = Slot::new(None);
+        let src = Box::new(Transfer {
+            lent,
+            slot: slot.clone(),
+            finish,
+        });
+        let work = Work::Upload {
+            src,
+            dst: dst.raw.region,
+        };
+        self.submit(
+            "upload",
+            work,
+            &[(dst.raw.place(), Access::Overwrite)],
+            slot,
+        )
+    }
+
+    fn download_lent<T: Element, H: Send + 'static>(
+        &self,
+        src: &Buffer<T>,
+        lent: Lent<H>,
+        finish: impl FnOnce(H) -> H + Send + 'static,
+    ) -> Result<Completion<H>> {
+        let checked = same_len(src.len(), lent.len::<T>())
+            .and(src.raw.check_on(&self.0.device, "the buffer"));
+        checked.map_err(|error| self.refuse("download", error))?;
+        let slot = Slot::new(None);
+        let dst = Box::new(Transfer {
+            lent,
+            slot: slot.clone(),
+            finish,
+        });
+        let work = Work::Download {
+            src: src.raw.region,
+            dst,
+        };
+        self.submit("download", work, &[(src.raw.place(), Access::Read)], slot)
+    }
+}
+
+fn same_len(src: usize, dst: usize) -> Result<()> {
+    if src == dst {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "the source has {src} elements, but the destination has {dst}"
+    )))
+}

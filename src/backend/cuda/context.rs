@@ -1,0 +1,135 @@
+//! A GPU's primary context, with the streams and events that are made in it.
+//!
+//! All of them last as long as the process. Releasing the context would reset it under other
+//! libraries' feet if we held the last reference, and destroying streams has crashed drivers when
+//! it raced other calls. Idle streams and events are reused instead.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
+
+use super::driver::{Driver, Failure, cu};
+use crate::threads::{self, lock};
+
+/// A driver handle, which the driver lets any thread use.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shared<T>(pub(super) T);
+
+// SAFETY: the handles are opaque, and the driver API is thread-safe for all that we wrap.
+unsafe impl<T> Send for Shared<*mut T> {}
+// SAFETY: likewise.
+unsafe impl<T> Sync for Shared<*mut T> {}
+
+/// `CU_STREAM_NON_BLOCKING`: no implicit order with the legacy default stream.
+const NON_BLOCKING: u32 = 1;
+/// `CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING`: cheap to record, and waits sleep.
+const MARK_FLAGS: u32 = 1 | 2;
+
+pub(super) struct Context {
+    pub(super) driver: &'static Driver,
+    pub(super) device: CUdevice,
+    pub(super) raw: Shared<CUcontext>,
+    /// Idle streams: normal, then urgent.
+    streams: [Mutex<Vec<Shared<CUstream>>>; 2],
+    /// Idle events: untimed, then timed.
+    events: [Mutex<Vec<Shared<CUevent>>>; 2],
+}
+
+thread_local! {
+    /// The context that we last made current here, and the epoch at which we did.
+    static BOUND: Cell<Option<(CUcontext, u64)>> = const { Cell::new(None) };
+}
+
+impl Context {
+    pub(super) fn of(driver: &'static Driver, ordinal: usize) -> Result<&'static Self, Failure> {
+        static CONTEXTS: Mutex<BTreeMap<usize, &'static Context>> = Mutex::new(BTreeMap::new());
+        if let Some(context) = lock(&CONTEXTS).get(&ordinal) {
+            return Ok(context);
+        }
+        // Retaining takes long, so GPUs do it side by side. A race only retains once too often.
+        let (mut device, mut raw) = (0, null_mut());
+        // SAFETY: the pointers are to live values.
+        unsafe {
+            cu!(cuDeviceGet(&mut device, ordinal as i32))?;
+            cu!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
+        }
+        let (streams, events) = Default::default();
+        let context = Self {
+            driver,
+            device,
+            raw: Shared(raw),
+            streams,
+            events,
+        };
+        Ok(lock(&CONTEXTS)
+            .entry(ordinal)
+            .or_insert_with(|| Box::leak(Box::new(context))))
+    }
+
+    /// Makes the context current on this worker.
+    pub(super) fn bind(&self) -> Result<(), Failure> {
+        let wanted = (self.raw.0, threads::epoch());
+        let bound = BOUND.get();
+        if bound == Some(wanted) {
+            return Ok(());
+        }
+        // SAFETY: the context is retained, and the mode is a live value.
+        unsafe {
+            if bound.is_none() {
+                // Otherwise our queries would break a graph capture on any thread of the process.
+                let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+                cu!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
+            }
+            cu!(cuCtxSetCurrent(self.raw.0))?;
+        }
+        BOUND.set(Some(wanted));
+        Ok(())
+    }
+
+    /// An idle stream. The context is current.
+    pub(super) fn take_stream(&self, urgent: bool) -> Result<Shared<CUstream>, Failure> {
+        if let Some(stream) = lock(&self.streams[usize::from(urgent)]).pop() {
+            return Ok(stream);
+        }
+        let (mut stream, mut least, mut priority) = (null_mut(), 0, 0);
+        // SAFETY: the pointers are to live values.
+        unsafe {
+            if urgent {
+                cu!(cuCtxGetStreamPriorityRange(&mut least, &mut priority))?;
+            }
+            cu!(cuStreamCreateWithPriority(
+                &mut stream,
+                NON_BLOCKING,
+                priority
+            ))?;
+        }
+        Ok(Shared(stream))
+    }
+
+    pub(super) fn return_stream(&self, stream: Shared<CUstream>, urgent: bool) {
+        lock(&self.streams[usize::from(urgent)]).push(stream);
+    }
+
+    /// An event that nobody waits for. The context is current.
+    pub(super) fn take_event(&self, timed: bool) -> Result<Shared<CUevent>, Failure> {
+        if let Some(event) = lock(&self.events[usize::from(timed)]).pop() {
+            return Ok(event);
+        }
+        let mut event = null_mut();
+        // SAFETY: the pointer is to a live value.
+        unsafe {
+            cu!(cuEventCreate(
+                &mut event,
+                if timed { 0 } else { MARK_FLAGS }
+            ))?
+        };
+        Ok(Shared(event))
+    }
+
+    pub(super) fn return_event(&self, event: Shared<CUevent>, timed: bool) {
+        lock(&self.events[usize::from(timed)]).push(event);
+    }
+}

@@ -1,0 +1,309 @@
+//! The checked layer over cudarc's FFI: finding the driver, calling it, and reading its errors.
+//!
+//! cudarc panics on a missing library or symbol, so nothing is called before [`Driver::get`] has
+//! found every symbol in [`REQUIRED`]. Calls that only some drivers have are resolved here by hand.
+
+use std::ffi::{CStr, c_char, c_uint};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{self, CUevent, CUfunction, CUmodule, CUresult};
+use libloading::Library;
+
+use crate::compile::library;
+use crate::types::error::{Error, ErrorKind, Result};
+
+const OLDEST_VERSION: u32 = 12_000;
+
+/// Every symbol that is reached through cudarc. A test holds the list to the sources.
+const REQUIRED: &[&str] = &[
+    "cuCtxGetStreamPriorityRange",
+    "cuCtxSetCurrent",
+    "cuDeviceGet",
+    "cuDeviceGetAttribute",
+    "cuDeviceGetCount",
+    "cuDeviceGetName",
+    "cuDeviceGetPCIBusId",
+    "cuDevicePrimaryCtxRetain",
+    "cuDriverGetVersion",
+    "cuEventCreate",
+    "cuEventQuery",
+    "cuEventRecord",
+    "cuEventSynchronize",
+    "cuFuncGetAttribute",
+    "cuFuncSetAttribute",
+    "cuGetErrorName",
+    "cuGetErrorString",
+    "cuInit",
+    "cuLaunchKernel",
+    "cuMemAlloc_v2",
+    "cuMemFreeHost",
+    "cuMemFree_v2",
+    "cuMemGetInfo_v2",
+    "cuMemHostAlloc",
+    "cuMemcpyDtoDAsync_v2",
+    "cuMemcpyDtoHAsync_v2",
+    "cuMemcpyHtoDAsync_v2",
+    "cuMemsetD16Async",
+    "cuMemsetD32Async",
+    "cuMemsetD8Async",
+    "cuModuleGetFunction",
+    "cuModuleLoadDataEx",
+    "cuModuleUnload",
+    "cuStreamCreateWithPriority",
+    "cuStreamQuery",
+    "cuStreamSynchronize",
+    "cuStreamWaitEvent",
+    "cuThreadExchangeStreamCaptureMode",
+];
+
+/// Calls one of cudarc's driver functions, and checks its result.
+macro_rules! cu {
+    ($function:ident($($arg:expr),* $(,)?)) => {
+        $crate::backend::cuda::driver::guarded(stringify!($function), || {
+            cudarc::driver::sys::$function($($arg),*)
+        })
+    };
+}
+pub(super) use cu;
+
+pub(super) struct Driver {
+    /// 13000 for CUDA 13.0.
+    version: u32,
+    pub(super) device_count: usize,
+    pub(super) elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
+    /// From CUDA 12.4 on.
+    pub(super) reflection: Option<Reflection>,
+}
+
+/// The calls that list the kernels of a binary image, and their parameters.
+pub(super) struct Reflection {
+    pub(super) count: unsafe extern "C" fn(*mut c_uint, CUmodule) -> CUresult,
+    pub(super) enumerate: unsafe extern "C" fn(*mut CUfunction, c_uint, CUmodule) -> CUresult,
+    pub(super) name: unsafe extern "C" fn(*mut *const c_char, CUfunction) -> CUresult,
+    pub(super) param: unsafe extern "C" fn(CUfunction, usize, *mut usize, *mut usize) -> CUresult,
+}
+
+impl Driver {
+    /// Loads and initialises the driver. Only success is remembered.
+    pub(super) fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Driver> = OnceLock::new();
+        if let Some(driver) = DRIVER.get() {
+            return Ok(driver);
+        }
+        let driver = Self::load().map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
+        Ok(DRIVER.get_or_init(|| {
+            // SAFETY: the handler is a plain function that lives as long as the process. Handlers
+            // run last first, so ours runs before those that `cuInit` registered.
+            unsafe { libc::atexit(stop_calls) };
+            driver
+        }))
+    }
+
+    pub(super) fn version(&self) -> (u32, u32) {
+        (self.version / 1000, self.version % 1000 / 10)
+    }
+
+    fn load() -> Result<Self, String> {
+        let library = library::open(&["cuda", "nvcuda"]).map_err(|why| {
+            format!("no NVIDIA driver: install one, of CUDA 12.0 or later ({why})")
+        })?;
+        let missing =
+            |name| format!("the NVIDIA driver lacks `{name}`: install one of CUDA 12.0 or later");
+        // SAFETY: the address is only tested, never called.
+        let lacks = |name: &&&str| unsafe { find::<usize>(library, name) }.is_none();
+        if let Some(name) = REQUIRED.iter().find(lacks) {
+            return Err(missing(*name));
+        }
+        let (mut version, mut count) = (0, 0);
+        // SAFETY: the symbols exist, and the pointers are to live integers.
+        unsafe {
+            cu!(cuDriverGetVersion(&mut version)).map_err(|error| error.to_string())?;
+            if version < OLDEST_VERSION as i32 {
+                let (major, minor) = (version / 1000, version % 1000 / 10);
+                return Err(format!(
+                    "the NVIDIA driver is of CUDA {major}.{minor}, but 12.0 or later is needed"
+                ));
+            }
+            cu!(cuInit(0))
+                .and_then(|()| cu!(cuDeviceGetCount(&mut count)))
+                .map_err(|error| error.to_string())?;
+        }
+        if count <= 0 {
+            return Err("the NVIDIA driver finds no GPU".to_owned());
+        }
+        let timing = if version >= 12_080 {
+            "cuEventElapsedTime_v2"
+        } else {
+            "cuEventElapsedTime"
+        };
+        // SAFETY: each field's type is its function's prototype in `cuda.h`.
+        let (elapsed_time, reflection) = unsafe {
+            let reflection = || {
+                Some(Reflection {
+                    count: find(library, "cuModuleGetFunctionCount")?,
+                    enumerate: find(library, "cuModuleEnumerateFunctions")?,
+                    name: find(library, "cuFuncGetName")?,
+                    param: find(library, "cuFuncGetParamInfo")?,
+                })
+            };
+            (
+                find(library, timing),
+                (version >= 12_040).then(reflection).flatten(),
+            )
+        };
+        Ok(Self {
+            version: version as u32,
+            device_count: count as usize,
+            elapsed_time: elapsed_time.ok_or_else(|| missing(timing))?,
+            reflection,
+        })
+    }
+}
+
+/// # Safety
+/// `T` is the symbol's type.
+unsafe fn find<T: Copy>(library: &'static Library, name: &str) -> Option<T> {
+    // SAFETY: the caller's promise; and the library is never unloaded.
+    unsafe { library.get::<T>(name.as_bytes()) }
+        .ok()
+        .map(|symbol| *symbol)
+}
+
+/// A driver call that did not succeed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Failure {
+    call: &'static str,
+    result: CUresult,
+}
+
+pub(super) mod code {
+    pub(in crate::backend::cuda) const INVALID_VALUE: u32 = 1;
+    pub(in crate::backend::cuda) const NOT_FOUND: u32 = 500;
+    pub(in crate::backend::cuda) const NOT_READY: u32 = 600;
+}
+
+impl Failure {
+    pub(super) fn code(self) -> u32 {
+        self.result as u32
+    }
+
+    /// By number, because cudarc's names for them depend on the CUDA version that it was built for.
+    pub(super) fn kind(self) -> ErrorKind {
+        match self.code() {
+            2 => ErrorKind::OutOfMemory,
+            // The sticky errors; an uncorrectable ECC or link error; a context that another library
+            // has destroyed; and the unknown.
+            226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911 | 214 | 220 | 709 | 999 => {
+                ErrorKind::DeviceLost
+            }
+            // An image or PTX that does not load.
+            200 | 218 | 222 | 300..=303 => ErrorKind::Compile,
+            // No code for this GPU, no link to that peer, or no such feature.
+            209 | 217 | 711 | 801 => ErrorKind::Unsupported,
+            // A bad value, name or launch size.
+            1 | 500 | 701 => ErrorKind::InvalidArgument,
+            _ => ErrorKind::Unavailable,
+        }
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} gave CUDA error {}", self.call, self.code())?;
+        let (mut name, mut text) = (std::ptr::null(), std::ptr::null());
+        // SAFETY: a failure comes from a loaded driver, which gives static strings or null.
+        unsafe {
+            let _ = cu!(cuGetErrorName(self.result, &mut name));
+            let _ = cu!(cuGetErrorString(self.result, &mut text));
+            for part in [name, text].into_iter().filter(|part| !part.is_null()) {
+                write!(f, ", {}", CStr::from_ptr(part).to_string_lossy())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind(), failure.to_string())
+    }
+}
+
+static CALLS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Makes a driver call, unless the process is exiting: calls after `main` are undefined, so the
+/// thread then sleeps until the process ends.
+pub(super) fn guarded(name: &'static str, call: impl FnOnce() -> CUresult) -> Result<(), Failure> {
+    CALLS_UNDER_WAY.fetch_add(1, SeqCst);
+    let result = (!EXITING.load(SeqCst)).then(call);
+    CALLS_UNDER_WAY.fetch_sub(1, SeqCst);
+    checked(name, result)
+}
+
+/// Sleeps until `event` is reached. An exit does not wait for this call, which may never return.
+///
+/// # Safety
+/// `event` is a live event.
+pub(super) unsafe fn sleep_on(event: CUevent) -> Result<(), Failure> {
+    // SAFETY: the caller's promise.
+    let result = (!EXITING.load(SeqCst)).then(|| unsafe { sys::cuEventSynchronize(event) });
+    checked("cuEventSynchronize", result)
+}
+
+fn checked(call: &'static str, result: Option<CUresult>) -> Result<(), Failure> {
+    match result {
+        Some(CUresult::CUDA_SUCCESS) => Ok(()),
+        Some(result) if !EXITING.load(SeqCst) => Err(Failure { call, result }),
+        _ => loop {
+            std::thread::park();
+        },
+    }
+}
+
+/// Lets the calls under way end before the driver tears itself down. One that is stuck behind a
+/// long kernel is not worth holding the exit for.
+extern "C" fn stop_calls() {
+    EXITING.store(true, SeqCst);
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while CALLS_UNDER_WAY.load(SeqCst) > 0 && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn every_symbol_that_is_called_is_probed_first() {
+        let mut called = BTreeSet::new();
+        for file in
+            std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/backend/cuda")).unwrap()
+        {
+            let source: String = std::fs::read_to_string(file.unwrap().path())
+                .unwrap()
+                .split_whitespace()
+                .collect();
+            for call in ["cu!(cu", "sys::cu"]
+                .into_iter()
+                .flat_map(|start| source.split(start).skip(1))
+            {
+                let name: String = call
+                    .chars()
+                    .take_while(|c| c.is_alphanumeric() || *c == '_')
+                    .collect();
+                called.extend((!name.is_empty()).then(|| format!("cu{name}")));
+            }
+        }
+        assert_eq!(
+            called,
+            super::REQUIRED
+                .iter()
+                .map(|name| name.to_string())
+                .collect()
+        );
+    }
+}

@@ -1,0 +1,101 @@
+//! Recorded events, as marks and as timer readings.
+
+use std::time::Duration;
+
+use cudarc::driver::sys::{CUevent, CUstream};
+
+use super::context::{Context, Shared};
+use super::driver::{self, Failure, code, cu};
+use crate::backend::{Mark, Stamp, own};
+use crate::threads::spin::{self, Permit, WORKER_SPIN};
+use crate::types::config::WaitPolicy;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// An event that has been recorded, once. An unrecorded one would count as complete.
+pub(super) struct Event {
+    context: &'static Context,
+    pub(super) raw: Shared<CUevent>,
+    timed: bool,
+}
+
+/// Whatever keeps us from learning that work has finished is as bad as a fault.
+pub(super) fn fatal(failure: Failure) -> Error {
+    Error::new(ErrorKind::DeviceLost, failure.to_string())
+}
+
+impl Event {
+    /// # Safety
+    /// `stream` is a live stream of `context`, which is current.
+    pub(super) unsafe fn record(
+        context: &'static Context,
+        stream: CUstream,
+        timed: bool,
+    ) -> Result<Self, Failure> {
+        let event = Self {
+            context,
+            raw: context.take_event(timed)?,
+            timed,
+        };
+        // SAFETY: the caller's promise; and the event is ours alone.
+        unsafe { cu!(cuEventRecord(event.raw.0, stream))? };
+        Ok(event)
+    }
+
+    /// Waits in the midst of a command: polls for as long as `policy` allows, then sleeps.
+    pub(super) fn finish(&self, policy: WaitPolicy) -> Result<()> {
+        let limit = match policy {
+            WaitPolicy::Adaptive => Some(WORKER_SPIN),
+            WaitPolicy::Spin => Some(Duration::MAX),
+            WaitPolicy::Sleep => None,
+        };
+        let mut polled = Ok(false);
+        if let Some((limit, _permit)) = limit.zip(Permit::take()) {
+            spin::until(limit, || {
+                polled = self.poll();
+                !matches!(polled, Ok(false))
+            });
+        }
+        if polled? { Ok(()) } else { self.wait() }
+    }
+}
+
+impl Mark for Event {
+    fn poll(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as the process.
+        let query = |()| unsafe { cu!(cuEventQuery(self.raw.0)) };
+        match self.context.bind().and_then(query) {
+            Ok(()) => Ok(true),
+            Err(failure) if failure.code() == code::NOT_READY => Ok(false),
+            Err(failure) => Err(fatal(failure)),
+        }
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event lives as long as the process.
+        self.context
+            .bind()
+            .and_then(|()| unsafe { driver::sleep_on(self.raw.0) })
+            .map_err(fatal)
+    }
+}
+
+impl Stamp for Event {
+    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+        let (start, elapsed_time) = (own::<Self>(start), self.context.driver.elapsed_time);
+        let mut milliseconds = 0.0;
+        self.context.bind()?;
+        // SAFETY: both events live as long as the process, and the pointer is to a live value.
+        driver::guarded("cuEventElapsedTime", || unsafe {
+            elapsed_time(&mut milliseconds, start.raw.0, self.raw.0)
+        })?;
+        // Two readings within the clock's resolution can come out the wrong way round.
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // A stream that was told to wait for it keeps the recording that it was given.
+        self.context.return_event(self.raw, self.timed);
+    }
+}

@@ -1,0 +1,200 @@
+//! A lane as a CUDA stream.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUstream;
+
+use super::context::{Context, Shared};
+use super::driver::cu;
+use super::event::{Event, fatal};
+use super::module::CudaFunction;
+use super::staging::{Channel, Staging};
+use crate::backend::{Command, Lane, Mark, Stamp, own};
+use crate::threads;
+use crate::types::config::{Priority, WaitPolicy};
+use crate::types::error::{ErrorKind, Result};
+use crate::types::region::Region;
+
+/// A fill with no memset of its width uploads about this much, then doubles it on the device.
+const FILL_SEED: usize = 64 << 10;
+
+pub(super) struct CudaLane {
+    context: &'static Context,
+    /// A stream's priority is fixed, so there is one for each: normal, then urgent.
+    streams: [Option<Shared<CUstream>>; 2],
+    urgent: bool,
+    policy: WaitPolicy,
+    staging: Staging,
+    /// Whether all that was submitted is known to have finished.
+    is_idle: bool,
+}
+
+impl CudaLane {
+    pub(super) fn new(context: &'static Context) -> Self {
+        let (streams, policy, staging) = Default::default();
+        Self {
+            context,
+            streams,
+            urgent: false,
+            policy,
+            staging,
+            is_idle: true,
+        }
+    }
+
+    /// Binds the context, and gives the stream to queue something on.
+    fn channel(&mut self) -> Result<Channel> {
+        self.context.bind()?;
+        let stream = match &mut self.streams[usize::from(self.urgent)] {
+            Some(stream) => stream.0,
+            none => none.insert(self.context.take_stream(self.urgent)?).0,
+        };
+        self.is_idle = false;
+        Ok(Channel {
+            context: self.context,
+            stream,
+            policy: self.policy,
+        })
+    }
+
+    /// # Safety
+    /// As for [`Lane::submit`].
+    unsafe fn fill(&mut self, on: Channel, pattern: &[u8], dst: Region) -> Result<()> {
+        let (address, count) = (dst.address(), dst.len / pattern.len());
+        let is_aligned = address.is_multiple_of(pattern.len() as u64);
+        // SAFETY: the caller's promise; every write below is within `dst`.
+        unsafe {
+            match *pattern {
+                [byte] => cu!(cuMemsetD8Async(address, byte, count, on.stream))?,
+                [a, b] if is_aligned => cu!(cuMemsetD16Async(
+                    address,
+                    u16::from_ne_bytes([a, b]),
+                    count,
+                    on.stream
+                ))?,
+                [a, b, c, d] if is_aligned => {
+                    cu!(cuMemsetD32Async(
+                        address,
+                        u32::from_ne_bytes([a, b, c, d]),
+                        count,
+                        on.stream
+                    ))?;
+                }
+                _ => {
+                    let seed = pattern.repeat(FILL_SEED.div_ceil(pattern.len()).min(count));
+                    self.staging.upload(on, &seed, dst.part(0, seed.len()))?;
+                    let mut filled = seed.len();
+                    while filled < dst.len {
+                        let next = dst.part(filled, filled);
+                        cu!(cuMemcpyDtoDAsync_v2(
+                            next.address(),
+                            address,
+                            next.len,
+                            on.stream
+                        ))?;
+                        filled += next.len;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Lane for CudaLane {
+    fn prepare(&mut self, priority: Priority, policy: WaitPolicy) {
+        (self.urgent, self.policy, self.is_idle) = (priority == Priority::High, policy, true);
+    }
+
+    unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
+        let on = self.channel()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match command {
+                Command::Launch {
+                    function,
+                    shape,
+                    args,
+                } => own::<CudaFunction>(function).launch(on.stream, shape, args)?,
+                Command::Upload { src, dst } => self.staging.upload(on, src, dst)?,
+                Command::Download { src, dst } => {
+                    self.staging.download(on, src, dst)?;
+                    self.is_idle = true;
+                }
+                Command::Copy { src, dst } => cu!(cuMemcpyDtoDAsync_v2(
+                    dst.address(),
+                    src.address(),
+                    dst.len,
+                    on.stream
+                ))?,
+                Command::Fill { pattern, dst } => self.fill(on, pattern, dst)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+        if self.is_idle {
+            return Ok(None);
+        }
+        let on = self.channel()?;
+        // SAFETY: a channel's stream is live, and its context current.
+        match unsafe { Event::record(self.context, on.stream, false) } {
+            Ok(event) => Ok(Some(Arc::new(event))),
+            Err(failure) if failure.kind() == ErrorKind::DeviceLost => Err(failure.into()),
+            // Short of an event, there is still a way to learn that the work has finished.
+            Err(_) => {
+                // SAFETY: as above.
+                unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)?;
+                Ok(None)
+            }
+        }
+    }
+
+    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+        let on = self.channel()?;
+        // SAFETY: a channel's stream is live, and its context current.
+        Ok(Box::new(unsafe {
+            Event::record(self.context, on.stream, true)?
+        }))
+    }
+
+    fn wait(&mut self, mark: &dyn Mark) -> Result<()> {
+        let queued = self.channel().and_then(|on| {
+            // SAFETY: both handles are live, and the event has been recorded.
+            unsafe { cu!(cuStreamWaitEvent(on.stream, own::<Event>(mark).raw.0, 0)) }
+                .map_err(Into::into)
+        });
+        match queued {
+            Err(error) if error.kind() != ErrorKind::DeviceLost => mark.wait(),
+            queued => queued,
+        }
+    }
+}
+
+impl Drop for CudaLane {
+    fn drop(&mut self) {
+        let (context, streams, staging) = (
+            self.context,
+            self.streams,
+            std::mem::take(&mut self.staging),
+        );
+        if streams.iter().all(Option::is_none) {
+            return;
+        }
+        threads::spawn(move || {
+            for (stream, urgent) in streams.into_iter().zip([false, true]) {
+                let Some(stream) = stream else { continue };
+                // SAFETY: the stream lives as long as the process.
+                let query = |()| unsafe { cu!(cuStreamQuery(stream.0)) };
+                if context.bind().and_then(query).is_err() {
+                    // After a fault, the driver may still touch the stream and the staging.
+                    return;
+                }
+                context.return_stream(stream, urgent);
+            }
+            // SAFETY: the streams that used it are idle.
+            unsafe { staging.free(context) };
+        });
+    }
+}

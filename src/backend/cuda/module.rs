@@ -1,0 +1,231 @@
+//! Loaded modules and their kernels.
+
+use std::ffi::{CStr, CString};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::sys::CUfunction_attribute::{
+    self, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+};
+use cudarc::driver::sys::{CUfunction, CUmodule, CUstream};
+
+use super::context::{Context, Shared};
+use super::driver::{Failure, Reflection, code, cu, guarded};
+use crate::backend::{Function, Program, find_kernel, no_such_kernel};
+use crate::compile::mangling;
+use crate::threads::DropOnWorker;
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::Result;
+use crate::types::signature::KernelInfo;
+
+/// The shared memory that a block may have without its kernel opting in to more.
+const PLAIN_SHARED_BYTES: u32 = 48 << 10;
+
+/// A module in the driver. Dropping it unloads it, which may block.
+pub(super) struct Loaded {
+    pub(super) context: &'static Context,
+    pub(super) raw: Shared<CUmodule>,
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: each launch keeps its module until it retires. After a fault the call only fails.
+        let _ = self
+            .context
+            .bind()
+            .and_then(|()| unsafe { cu!(cuModuleUnload(self.raw.0)) });
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub(super) kernels: Vec<KernelInfo>,
+    /// Each variable's C++ name and symbol.
+    pub(super) globals: Vec<(String, String)>,
+}
+
+pub(super) struct CudaModule {
+    loaded: DropOnWorker<Loaded>,
+    contents: Contents,
+    /// The device's limit on a block's shared memory.
+    most_shared_bytes: u32,
+}
+
+impl CudaModule {
+    /// With no `contents`, asks the driver for them, if it is new enough to tell.
+    pub(super) fn new(
+        loaded: Loaded,
+        contents: Option<Contents>,
+        most_shared_bytes: u32,
+    ) -> Result<Self> {
+        let contents = match (contents, &loaded.context.driver.reflection) {
+            (Some(contents), _) => contents,
+            (None, Some(reflection)) => Contents {
+                kernels: list_kernels(&loaded, reflection)?,
+                globals: Vec::new(),
+            },
+            (None, None) => Contents::default(),
+        };
+        Ok(Self {
+            loaded: DropOnWorker::new(loaded),
+            contents,
+            most_shared_bytes,
+        })
+    }
+}
+
+fn list_kernels(module: &Loaded, reflection: &Reflection) -> Result<Vec<KernelInfo>, Failure> {
+    let mut count = 0;
+    // SAFETY: the module is loaded, the list has room for `count`, and names live with the module.
+    unsafe {
+        guarded("cuModuleGetFunctionCount", || {
+            (reflection.count)(&mut count, module.raw.0)
+        })?;
+        let mut functions = vec![null_mut(); count as usize];
+        if count > 0 {
+            guarded("cuModuleEnumerateFunctions", || {
+                (reflection.enumerate)(functions.as_mut_ptr(), count, module.raw.0)
+            })?;
+        }
+        let describe = |function| {
+            let mut name = std::ptr::null();
+            guarded("cuFuncGetName", || (reflection.name)(&mut name, function))?;
+            Ok(mangling::describe(
+                &CStr::from_ptr(name).to_string_lossy(),
+                None,
+            ))
+        };
+        functions.into_iter().map(describe).collect()
+    }
+}
+
+/// The driver has no count of parameters: it refuses the index after the last.
+fn param_sizes(function: CUfunction, reflection: &Reflection) -> Result<Vec<usize>, Failure> {
+    let mut sizes = Vec::new();
+    loop {
+        let (mut offset, mut size) = (0, 0);
+        // SAFETY: the function is loaded, and the pointers are to live values.
+        match guarded("cuFuncGetParamInfo", || unsafe {
+            (reflection.param)(function, sizes.len(), &mut offset, &mut size)
+        }) {
+            Ok(()) => sizes.push(size),
+            Err(failure) if failure.code() == code::INVALID_VALUE => return Ok(sizes),
+            Err(failure) => return Err(failure),
+        }
+    }
+}
+
+impl Program for CudaModule {
+    fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
+        let (context, kernels) = (self.loaded.context, &self.contents.kernels);
+        let missing = || no_such_kernel(kernels.iter());
+        // A driver that cannot list a binary image still finds a kernel by its symbol.
+        let mut info = match find_kernel(kernels, name)? {
+            Some(index) => kernels[index].clone(),
+            None => mangling::describe(name, None),
+        };
+        let symbol = CString::new(info.symbol.as_str()).map_err(|_| missing())?;
+        let mut raw = null_mut();
+        context.bind()?;
+        // SAFETY: the module is loaded, and the name ends in a NUL.
+        match unsafe {
+            cu!(cuModuleGetFunction(
+                &mut raw,
+                self.loaded.raw.0,
+                symbol.as_ptr()
+            ))
+        } {
+            Err(failure) if failure.code() == code::NOT_FOUND => return Err(missing()),
+            found => found?,
+        }
+        if let (None, Some(reflection)) = (&info.params, &context.driver.reflection) {
+            info = mangling::describe(&info.symbol, Some(&param_sizes(raw, reflection)?));
+        }
+        let attribute = |which: CUfunction_attribute| {
+            let mut value = 0;
+            // SAFETY: the function is loaded, and the pointer is to a live value.
+            unsafe { cu!(cuFuncGetAttribute(&mut value, which, raw)) }.map(|()| Some(value as u32))
+        };
+        info.static_shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        info.max_threads = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+        Ok(Arc::new(CudaFunction {
+            module: self,
+            raw: Shared(raw),
+            info,
+            has_opted_in: AtomicBool::new(false),
+        }))
+    }
+}
+
+pub(super) struct CudaFunction {
+    module: Arc<CudaModule>,
+    raw: Shared<CUfunction>,
+    info: KernelInfo,
+    has_opted_in: AtomicBool,
+}
+
+impl Function for CudaFunction {
+    fn info(&self) -> &KernelInfo {
+        &self.info
+    }
+}
+
+impl CudaFunction {
+    /// # Safety
+    /// As for [`Lane::submit`](crate::backend::Lane::submit), with the stream's context current.
+    pub(super) unsafe fn launch(
+        &self,
+        stream: CUstream,
+        shape: LaunchShape,
+        args: &ArgPack,
+    ) -> Result<(), Failure> {
+        self.allow_shared(shape.shared_bytes)?;
+        let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
+        let mut pointers = args.pointers();
+        let params = if pointers.is_empty() {
+            null_mut()
+        } else {
+            pointers.as_mut_ptr().cast()
+        };
+        // SAFETY: the caller's promise. The driver only reads the parameters, and before it returns.
+        unsafe {
+            cu!(cuLaunchKernel(
+                self.raw.0,
+                gx,
+                gy,
+                gz,
+                bx,
+                by,
+                bz,
+                shape.shared_bytes,
+                stream,
+                params,
+                null_mut()
+            ))
+        }
+    }
+
+    /// Opts in to all the shared memory there is, once a launch needs more than the default. Asking
+    /// for all of it means that no other thread can lower the setting under a launch.
+    fn allow_shared(&self, dynamic_bytes: u32) -> Result<(), Failure> {
+        let static_bytes = self.info.static_shared_bytes.unwrap_or(0);
+        if static_bytes + dynamic_bytes > PLAIN_SHARED_BYTES
+            && !self.has_opted_in.load(Ordering::Acquire)
+        {
+            let most = (self.module.most_shared_bytes - static_bytes) as i32;
+            // SAFETY: the function is loaded.
+            unsafe {
+                cu!(cuFuncSetAttribute(
+                    self.raw.0,
+                    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    most
+                ))?
+            };
+            self.has_opted_in.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,131 @@
+//! Transfers between pageable memory and a GPU, through pinned memory that belongs to one lane.
+//!
+//! The memory has two halves, each handed out from front to back. A half is used again only after
+//! the event behind its last copy, so the host fills or empties one while the GPU works on the
+//! other. No lane ever waits for another's staging.
+
+use std::mem::MaybeUninit;
+use std::ptr::copy_nonoverlapping;
+
+use cudarc::driver::sys::CUstream;
+
+use super::context::Context;
+use super::driver::cu;
+use super::event::Event;
+use super::heap::PinnedHeap;
+use crate::backend::Heap;
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+use crate::types::region::{BLOCK_ALIGN, Block, Region};
+
+/// About 100 µs on the bus, which hides the calls around it, and still fits a CPU's cache.
+const HALF: usize = 2 << 20;
+
+/// The stream that a transfer is queued on, with its context current.
+#[derive(Clone, Copy)]
+pub(super) struct Channel {
+    pub(super) context: &'static Context,
+    pub(super) stream: CUstream,
+    pub(super) policy: WaitPolicy,
+}
+
+/// It changes streams only while its lane is drained.
+#[derive(Default)]
+pub(super) struct Staging {
+    memory: Option<Block>,
+    half: usize,
+    used: usize,
+    /// Behind the last copy that uses the other half.
+    other_is_free: Option<Event>,
+}
+
+impl Staging {
+    /// # Safety
+    /// `dst` is as long as `src`, and may be written until the stream has passed this point.
+    pub(super) unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
+        let mut done = 0;
+        while done < src.len() {
+            let (piece, len) = self.take(on, src.len() - done)?;
+            // SAFETY: the piece is ours and idle, and both ranges are within their memory.
+            unsafe {
+                copy_nonoverlapping(src[done..].as_ptr(), piece, len);
+                cu!(cuMemcpyHtoDAsync_v2(
+                    dst.part(done, len).address(),
+                    piece.cast(),
+                    len,
+                    on.stream
+                ))?;
+            }
+            done += len;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `src` is as long as `dst`, and may be read until the stream has passed this point.
+    pub(super) unsafe fn download(
+        &mut self,
+        on: Channel,
+        src: Region,
+        dst: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        let mut asked = 0;
+        let mut arriving = None;
+        while asked < src.len || arriving.is_some() {
+            let mut next = None;
+            if asked < src.len {
+                let (piece, len) = self.take(on, src.len - asked)?;
+                // SAFETY: the piece is ours and idle, and the stream is live.
+                let arrived = unsafe {
+                    cu!(cuMemcpyDtoHAsync_v2(
+                        piece.cast(),
+                        src.part(asked, len).address(),
+                        len,
+                        on.stream
+                    ))?;
+                    Event::record(on.context, on.stream, false)?
+                };
+                next = Some((arrived, piece, asked..asked + len));
+                asked += len;
+            }
+            if let Some((arrived, piece, range)) = std::mem::replace(&mut arriving, next) {
+                arrived.finish(on.policy)?;
+                let dst = &mut dst[range];
+                // SAFETY: the piece has arrived. The one after it is in the other half, because
+                // every piece but the last ends its half.
+                unsafe { copy_nonoverlapping(piece, dst.as_mut_ptr().cast(), dst.len()) };
+            }
+        }
+        Ok(())
+    }
+
+    /// An idle piece of up to `wanted` bytes.
+    fn take(&mut self, on: Channel, wanted: usize) -> Result<(*mut u8, usize)> {
+        let memory = match self.memory {
+            Some(memory) => memory,
+            None => *self
+                .memory
+                .insert(PinnedHeap(on.context).allocate(2 * HALF)?),
+        };
+        if self.used == HALF {
+            // SAFETY: a channel's stream is live, and its context current.
+            let behind = unsafe { Event::record(on.context, on.stream, false)? };
+            if let Some(event) = &self.other_is_free {
+                event.finish(on.policy)?;
+            }
+            (self.half, self.used, self.other_is_free) = (1 - self.half, 0, Some(behind));
+        }
+        let (start, len) = (self.half * HALF + self.used, wanted.min(HALF - self.used));
+        self.used += len.next_multiple_of(BLOCK_ALIGN);
+        Ok(((memory as usize + start) as *mut u8, len))
+    }
+
+    /// # Safety
+    /// Every copy through this staging has finished.
+    pub(super) unsafe fn free(self, context: &'static Context) {
+        if let Some(memory) = self.memory {
+            // SAFETY: the caller's promise; and `take` allocated it so.
+            unsafe { PinnedHeap(context).free(memory, 2 * HALF) };
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Commands on host memory.
+
+use std::ptr::copy_nonoverlapping;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::program::HostFunction;
+use crate::backend::{Command, Lane, Mark, Stamp, own};
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// A fill copies from its own start in pieces of about this size, which stay in the cache.
+const FILL_PIECE: usize = 16 << 10;
+
+pub(super) struct HostLane;
+
+fn pointer(region: Region) -> *mut u8 {
+    region.address() as *mut u8
+}
+
+impl Lane for HostLane {
+    unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
+        // SAFETY: the caller promises live regions of matching lengths that nothing else touches.
+        // The API refuses a copy that overlaps itself.
+        unsafe {
+            match command {
+                Command::Launch {
+                    function,
+                    shape,
+                    args,
+                } => own::<HostFunction>(function).run(shape, args)?,
+                Command::Upload { src, dst } => {
+                    copy_nonoverlapping(src.as_ptr(), pointer(dst), dst.len)
+                }
+                Command::Download { src, dst } => {
+                    copy_nonoverlapping(pointer(src), dst.as_mut_ptr().cast(), src.len)
+                }
+                Command::Copy { src, dst } => {
+                    copy_nonoverlapping(pointer(src), pointer(dst), dst.len)
+                }
+                Command::Fill {
+                    pattern: &[byte],
+                    dst,
+                } => pointer(dst).write_bytes(byte, dst.len),
+                Command::Fill { pattern, dst } => {
+                    let start = pointer(dst);
+                    copy_nonoverlapping(pattern.as_ptr(), start, pattern.len());
+                    let (mut filled, mut piece) = (pattern.len(), pattern.len());
+                    while filled < dst.len {
+                        copy_nonoverlapping(start, start.add(filled), piece.min(dst.len - filled));
+                        filled += piece;
+                        if piece < FILL_PIECE {
+                            piece = filled;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+        Ok(None)
+    }
+
+    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+        Ok(Box::new(Instant::now()))
+    }
+}
+
+impl Stamp for Instant {
+    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+        Ok(self.duration_since(*own::<Self>(start)))
+    }
+}

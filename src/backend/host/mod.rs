@@ -1,0 +1,96 @@
+//! The CPU as a device. A lane runs each command on the worker that submits it.
+
+mod lane;
+mod machine_facts;
+mod program;
+
+use std::alloc::Layout;
+use std::sync::Arc;
+
+use super::{Backend, Heap, Lane, Program};
+use crate::threads::spin::cores;
+use crate::types::description::DeviceDescription;
+use crate::types::dims::LaunchLimits;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::form::Form;
+use crate::types::kind::PlatformKind;
+use crate::types::region::{BLOCK_ALIGN, Block};
+
+pub(crate) struct HostDevice {
+    description: DeviceDescription,
+}
+
+impl HostDevice {
+    /// Blocks, to read the system's description of itself.
+    pub(crate) fn open(ordinal: usize) -> Self {
+        let (name, vendor) = machine_facts::processor();
+        let description = DeviceDescription {
+            kind: PlatformKind::Host,
+            ordinal,
+            name,
+            vendor,
+            driver_version: None,
+            compute_capability: None,
+            compute_units: cores(),
+            memory_bytes: machine_facts::memory_bytes(),
+            limits: LaunchLimits::SM_90,
+            pci_bus_id: None,
+            numa_node: None,
+        };
+        Self { description }
+    }
+}
+
+impl Backend for HostDevice {
+    fn description(&self) -> &DeviceDescription {
+        &self.description
+    }
+
+    fn heap(&self) -> Arc<dyn Heap> {
+        Arc::new(SystemHeap)
+    }
+
+    fn is_host_memory(&self) -> bool {
+        true
+    }
+
+    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(program::HostProgram::load(forms)?))
+    }
+
+    fn lane(&self) -> Box<dyn Lane> {
+        Box::new(lane::HostLane)
+    }
+}
+
+/// Ordinary memory, from the global allocator.
+pub(crate) struct SystemHeap;
+
+impl Heap for SystemHeap {
+    fn allocate(&self, bytes: usize) -> Result<Block> {
+        let layout = Layout::from_size_align(bytes, BLOCK_ALIGN).ok();
+        // SAFETY: a heap is never asked for 0 bytes.
+        let block = layout.map(|layout| unsafe { std::alloc::alloc(layout) } as Block);
+        block.filter(|&block| block != 0).ok_or_else(|| {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the system has no {bytes} bytes to give"),
+            )
+        })
+    }
+
+    unsafe fn free(&self, block: Block, bytes: usize) {
+        // SAFETY: `allocate` made the block with this layout, which it found valid.
+        unsafe {
+            std::alloc::dealloc(
+                block as *mut u8,
+                Layout::from_size_align_unchecked(bytes, BLOCK_ALIGN),
+            );
+        }
+    }
+
+    /// Enough to spare a typical loop its page faults, and little of what the process shares.
+    fn cache_limit(&self) -> usize {
+        512 << 20
+    }
+}

@@ -1,0 +1,172 @@
+//! Kernels on the CPU: Rust closures, and CUDA C with its blocks spread over the cores.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use crate::backend::{Function, Program, find_kernel, no_such_kernel};
+use crate::compile::host::{self, Library};
+use crate::threads::spin::cores;
+use crate::threads::{self, DropOnWorker, foreign};
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::form::{Form, RustForm};
+use crate::types::signature::KernelInfo;
+
+/// A launch shorter than this is over before another core could wake and join it.
+const SHORT_LAUNCH: Duration = Duration::from_micros(40);
+
+/// Each core's share of a grid is cut into this many pieces, to even out unequal blocks.
+const PIECES_PER_CORE: u64 = 8;
+
+type SharedLibrary = Arc<DropOnWorker<Library>>;
+
+pub(super) struct HostProgram {
+    closures: Vec<Arc<RustForm>>,
+    /// The compiled source, if there is source. An error says why there is no compiler.
+    library: Option<Result<SharedLibrary>>,
+}
+
+impl HostProgram {
+    pub(super) fn load(forms: &[Form]) -> Result<Self> {
+        let (mut closures, mut source) = (Vec::new(), None);
+        for form in forms {
+            match form {
+                Form::Rust(closure) => closures.push(closure.clone()),
+                Form::Cuda(text) => source = source.or(Some(text)),
+                _ => {}
+            }
+        }
+        let library = source.map(|source| Ok(Arc::new(DropOnWorker::new(host::build(source)?))));
+        match library {
+            None if closures.is_empty() => Err(Form::none_runs(forms, "CUDA C or Rust kernels")),
+            Some(Err::<_, Error>(error))
+                if closures.is_empty() || error.kind() != ErrorKind::Unavailable =>
+            {
+                Err(error)
+            }
+            library => Ok(Self { closures, library }),
+        }
+    }
+}
+
+impl Program for HostProgram {
+    fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
+        if let Some(closure) = self
+            .closures
+            .iter()
+            .find(|closure| closure.info.name == name)
+        {
+            return Ok(Arc::new(HostFunction::Rust(closure.clone())));
+        }
+        let library = self.library.clone().transpose()?;
+        let compiled = library
+            .as_ref()
+            .map_or(&[][..], |library| library.kernels());
+        match find_kernel(compiled, name)?.zip(library.clone()) {
+            Some((index, library)) => {
+                let was_short = AtomicBool::new(false);
+                Ok(Arc::new(HostFunction::Compiled(Compiled {
+                    library,
+                    index,
+                    was_short,
+                })))
+            }
+            None => Err(no_such_kernel(
+                self.closures.iter().map(|c| &c.info).chain(compiled),
+            )),
+        }
+    }
+}
+
+pub(super) enum HostFunction {
+    Rust(Arc<RustForm>),
+    Compiled(Compiled),
+}
+
+impl Function for HostFunction {
+    fn info(&self) -> &KernelInfo {
+        match self {
+            Self::Rust(closure) => &closure.info,
+            Self::Compiled(kernel) => &kernel.library.kernels()[kernel.index],
+        }
+    }
+
+    fn as_rust(&self) -> Option<&RustForm> {
+        match self {
+            Self::Rust(closure) => Some(closure),
+            Self::Compiled(_) => None,
+        }
+    }
+}
+
+impl HostFunction {
+    /// # Safety
+    /// As for [`Lane::submit`](crate::backend::Lane::submit).
+    pub(super) unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
+        let outcome = match self {
+            // SAFETY: the launch was checked against the closure's slices, and the queue keeps
+            // other operations off them.
+            Self::Rust(closure) => foreign(|| unsafe { closure.body.run(shape, args) })
+                .map_err(|panic| format!("it panicked: {panic}")),
+            // SAFETY: the caller's promise.
+            Self::Compiled(kernel) => unsafe { kernel.run(shape, args) },
+        };
+        outcome.map_err(|fault| {
+            Error::new(
+                ErrorKind::DeviceLost,
+                format!("kernel `{}`: {fault}", self.info().name),
+            )
+        })
+    }
+}
+
+pub(super) struct Compiled {
+    library: SharedLibrary,
+    index: usize,
+    /// Whether the last launch was short, so that the next begins on one core.
+    was_short: AtomicBool,
+}
+
+impl Compiled {
+    /// # Safety
+    /// As for [`Lane::submit`](crate::backend::Lane::submit).
+    unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
+        let run_blocks = |blocks: Range<u64>| {
+            // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
+            unsafe {
+                self.library
+                    .run(self.index, &shape, &args.pointers(), blocks)
+            }
+        };
+        let (total, cores) = (shape.block_count(), cores() as u64);
+        if total == 1 || cores == 1 {
+            return run_blocks(0..total);
+        }
+
+        let piece = total.div_ceil(cores * PIECES_PER_CORE);
+        let (next, fault) = (AtomicU64::new(0), OnceLock::new());
+        let run_piece = || {
+            let first = next.fetch_add(piece, Relaxed);
+            let is_due = first < total && fault.get().is_none();
+            if is_due && let Err(cause) = run_blocks(first..total.min(first + piece)) {
+                let _ = fault.set(cause);
+            }
+            is_due
+        };
+        let start = Instant::now();
+        let mut is_alone = self.was_short.load(Relaxed);
+        while is_alone && run_piece() {
+            is_alone = start.elapsed() < SHORT_LAUNCH;
+        }
+        if !is_alone {
+            let helpers = cores.min(total.div_ceil(piece)) - 1;
+            threads::share(helpers as usize, &|| while run_piece() {});
+            self.was_short
+                .store(start.elapsed() < SHORT_LAUNCH, Relaxed);
+        }
+        fault.into_inner().map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,195 @@
+//! What a platform must provide: allocate, load, and lanes that submit, mark and poll.
+//!
+//! Backends check nothing that a caller can foresee, and keep nothing alive: the layers above do.
+//! Unless it says otherwise, every method may block and is called only on a worker. Dropping a
+//! backend's object never blocks. An error of kind `DeviceLost` loses the device; any other fails
+//! only the call.
+
+pub(crate) mod cuda;
+pub(crate) mod host;
+
+use std::any::Any;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::types::args::ArgPack;
+use crate::types::config::{Priority, WaitPolicy};
+use crate::types::description::DeviceDescription;
+use crate::types::dims::LaunchShape;
+use crate::types::error::{Error, Result};
+use crate::types::form::{Form, RustForm};
+use crate::types::region::{Block, Region};
+use crate::types::signature::KernelInfo;
+
+/// One device.
+pub(crate) trait Backend: Any + Send + Sync {
+    /// Does not block.
+    fn description(&self) -> &DeviceDescription;
+
+    /// The device's memory. Does not block.
+    fn heap(&self) -> Arc<dyn Heap>;
+
+    /// Whether a region's address is an ordinary host pointer. Does not block.
+    fn is_host_memory(&self) -> bool;
+
+    /// Loads the best of `forms` that the device can run.
+    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>>;
+
+    /// A new lane. Does not block: a lane gets its driver objects when it is first used.
+    fn lane(&self) -> Box<dyn Lane>;
+}
+
+/// A source of memory blocks, aligned to [`BLOCK_ALIGN`](crate::types::region::BLOCK_ALIGN).
+pub(crate) trait Heap: Send + Sync {
+    /// A block of `bytes`, which is not 0, with unspecified contents.
+    fn allocate(&self, bytes: usize) -> Result<Block>;
+
+    /// # Safety
+    /// `block` came from this heap's `allocate(bytes)`, and nothing uses it any more.
+    unsafe fn free(&self, block: Block, bytes: usize);
+
+    /// The most freed memory worth keeping for reuse. Does not block.
+    fn cache_limit(&self) -> usize;
+}
+
+/// A loaded module.
+pub(crate) trait Program: Send + Sync {
+    /// The kernel of that name, which keeps the module loaded.
+    fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>>;
+}
+
+/// A kernel of a loaded module.
+pub(crate) trait Function: Any + Send + Sync {
+    /// Does not block.
+    fn info(&self) -> &KernelInfo;
+
+    /// The closure, if the kernel is one. Does not block.
+    fn as_rust(&self) -> Option<&RustForm> {
+        None
+    }
+}
+
+/// One piece of work for a lane. No region is empty.
+pub(crate) enum Command<'a> {
+    Launch {
+        function: &'a dyn Function,
+        shape: LaunchShape,
+        args: &'a ArgPack,
+    },
+    /// `src` has been read when `submit` returns.
+    Upload {
+        src: &'a [u8],
+        dst: Region,
+    },
+    /// `dst` has been filled when `submit` returns.
+    Download {
+        src: Region,
+        dst: &'a mut [MaybeUninit<u8>],
+    },
+    Copy {
+        src: Region,
+        dst: Region,
+    },
+    Fill {
+        pattern: &'a [u8],
+        dst: Region,
+    },
+}
+
+/// A native in-order queue. Whatever it is given finishes with no further action from the host.
+pub(crate) trait Lane: Send {
+    /// Readies an idle lane for the stream that has it next. Does not block.
+    fn prepare(&mut self, _priority: Priority, _policy: WaitPolicy) {}
+
+    /// Queues `command`, or runs it. After an error, part of it may still be queued.
+    ///
+    /// # Safety
+    /// The command's function and regions are this device's, its lengths and arguments match, and
+    /// a launch keeps the promises of `Stream::launch`. Its function and memory stay alive, and
+    /// free of conflicting accesses, until a later mark of this lane is reached.
+    unsafe fn submit(&mut self, command: Command<'_>) -> Result<()>;
+
+    /// A mark behind everything submitted so far, or `None` if all of that has finished.
+    /// Every error is fatal.
+    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>>;
+
+    /// Reads the device's clock, behind everything submitted so far.
+    fn stamp(&mut self) -> Result<Box<dyn Stamp>>;
+
+    /// Makes later commands run after `mark`, which is from a lane of the same device.
+    /// Every error is fatal.
+    fn wait(&mut self, mark: &dyn Mark) -> Result<()> {
+        mark.wait()
+    }
+}
+
+/// A point in a lane. Every error is fatal.
+pub(crate) trait Mark: Any + Send + Sync {
+    /// Whether the lane has reached it.
+    fn poll(&self) -> Result<bool>;
+
+    /// Sleeps until the lane has reached it.
+    fn wait(&self) -> Result<()>;
+}
+
+/// A reading of a device's clock.
+pub(crate) trait Stamp: Any + Send + Sync {
+    /// The time since `start`, a stamp of the same device. Both have been passed by a mark.
+    /// Every error is fatal.
+    fn since(&self, start: &dyn Stamp) -> Result<Duration>;
+}
+
+/// Gets back the concrete type of an object that the same backend made.
+fn own<T: Any>(object: &dyn Any) -> &T {
+    object
+        .downcast_ref()
+        .expect("the API refuses objects of another device")
+}
+
+/// Finds the kernel that a user means by `name`: its C++ name, its symbol, or its name without
+/// namespaces. `None` if there is none; an error if there are several.
+fn find_kernel(kernels: &[KernelInfo], name: &str) -> Result<Option<usize>> {
+    use crate::compile::mangling::same_name;
+
+    let unqualified = |kernel: &KernelInfo| {
+        let scopes = kernel
+            .name
+            .split('<')
+            .next()
+            .and_then(|plain| plain.rfind("::"));
+        scopes.is_some_and(|at| same_name(&kernel.name[at + 2..], name))
+    };
+    let tests: [&dyn Fn(&KernelInfo) -> bool; 3] = [
+        &|kernel| kernel.symbol == name,
+        &|kernel| same_name(&kernel.name, name),
+        &unqualified,
+    ];
+    for test in tests {
+        let found: Vec<usize> = (0..kernels.len()).filter(|&i| test(&kernels[i])).collect();
+        match found[..] {
+            [] => {}
+            [one] => return Ok(Some(one)),
+            _ => {
+                let both = |&i: &usize| format!("`{}` (`{}`)", kernels[i].name, kernels[i].symbol);
+                let all = found.iter().map(both).collect::<Vec<_>>().join(", ");
+                return Err(Error::invalid(format!(
+                    "the name fits several kernels; give a full name or a symbol: {all}"
+                )));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The error for a kernel that is not among `kernels`.
+fn no_such_kernel<'a>(kernels: impl Iterator<Item = &'a KernelInfo>) -> Error {
+    let names: Vec<String> = kernels.map(|kernel| format!("`{}`", kernel.name)).collect();
+    Error::invalid(match names.len() {
+        0 => "the module has no kernel of that name".to_owned(),
+        _ => format!(
+            "the module has no kernel of that name; it has {}",
+            names.join(", ")
+        ),
+    })
+}

@@ -1,0 +1,205 @@
+//! A caching allocator. Taking and returning a cached block makes no driver call.
+//!
+//! A lease is dropped only after all work on it has retired, so a cached block is idle and any
+//! stream may have it next.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::Notify;
+
+use super::ledger::{Ledger, block_size};
+use crate::backend::Heap;
+use crate::threads::{self, lock};
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::region::Block;
+use crate::types::stats::MemoryStats;
+
+pub(crate) struct Pool {
+    heap: Arc<dyn Heap>,
+    ledger: Mutex<Ledger>,
+    /// Held while blocks go back to the heap, so that a trim also waits for frees under way.
+    freeing: Mutex<()>,
+    released: Notify,
+}
+
+impl Pool {
+    pub(crate) fn new(heap: Arc<dyn Heap>, limit: usize) -> Arc<Self> {
+        let (ledger, freeing) = Default::default();
+        let pool = Self {
+            heap,
+            ledger,
+            freeing,
+            released: Notify::new(),
+        };
+        pool.set_limit(limit);
+        Arc::new(pool)
+    }
+
+    pub(crate) fn set_limit(&self, limit: usize) {
+        lock(&self.ledger).stats.limit = limit;
+    }
+
+    pub(crate) fn stats(&self) -> MemoryStats {
+        lock(&self.ledger).stats
+    }
+
+    /// Leases `bytes`, which is not 0, with unspecified contents.
+    ///
+    /// Short of memory and `patient`, it waits for the leases that are [leaving](Lease::leave)
+    /// now, and for no later ones.
+    pub(crate) async fn allocate(self: &Arc<Self>, bytes: usize, patient: bool) -> Result<Lease> {
+        let horizon = if patient {
+            lock(&self.ledger).horizon()
+        } else {
+            0
+        };
+        let leaving = || lock(&self.ledger).leaving_before(horizon);
+        let mut retried = false;
+        loop {
+            let released = self.released.notified();
+            let Some(lease) = self.reserve(bytes, horizon)? else {
+                released.await;
+                continue;
+            };
+            if lease.block.is_some() {
+                return Ok(lease);
+            }
+            let may_retry = !retried && leaving() > 0;
+            match threads::call(move || lease.obtain_block()).await {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && may_retry => retried = true,
+                result => return result,
+            }
+            loop {
+                let released = self.released.notified();
+                if leaving() == 0 {
+                    break;
+                }
+                released.await;
+            }
+        }
+    }
+
+    /// Counts `bytes` against the limit, and takes a cached block if there is one.
+    /// `None` means that there will be room once the leases before `horizon` have left.
+    fn reserve(self: &Arc<Self>, bytes: usize, horizon: u64) -> Result<Option<Lease>> {
+        let mut ledger = lock(&self.ledger);
+        if let Some(size) = block_size(bytes)
+            && ledger.reserve(bytes)
+        {
+            let block = ledger.take_cached(size);
+            if block.is_some() {
+                ledger.note_peak();
+            }
+            let (ticket, abandoned) = Default::default();
+            return Ok(Some(Lease {
+                pool: self.clone(),
+                block,
+                size,
+                bytes,
+                ticket,
+                abandoned,
+            }));
+        }
+        let MemoryStats { in_use, limit, .. } = ledger.stats;
+        let leaving = ledger.leaving_before(horizon);
+        if leaving > 0 && bytes <= limit.saturating_sub(in_use - leaving) {
+            return Ok(None);
+        }
+        let message =
+            format!("{bytes} bytes on top of {in_use} in use are over the limit of {limit}");
+        Err(Error::new(ErrorKind::OutOfMemory, message))
+    }
+
+    /// Gives cached blocks back to the heap until `keep` bytes at most are left. Blocks.
+    pub(crate) fn trim(&self, keep: usize) {
+        let _freeing = lock(&self.freeing);
+        let evict = || lock(&self.ledger).evict(keep);
+        while let Some((block, size)) = evict() {
+            // SAFETY: a cached block came from this heap with this size, and has no lease.
+            unsafe { self.heap.free(block, size) };
+        }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let mut ledger = std::mem::take(&mut *lock(&self.ledger));
+        let heap = self.heap.clone();
+        threads::spawn(move || {
+            while let Some((block, size)) = ledger.evict(0) {
+                // SAFETY: as in `trim`.
+                unsafe { heap.free(block, size) };
+            }
+        });
+    }
+}
+
+/// The use of one block. Dropping it never blocks.
+pub(crate) struct Lease {
+    pool: Arc<Pool>,
+    /// `None` only while the pool is obtaining it.
+    block: Option<Block>,
+    size: usize,
+    bytes: usize,
+    ticket: OnceLock<u64>,
+    abandoned: AtomicBool,
+}
+
+impl Lease {
+    pub(crate) fn block(&self) -> Block {
+        self.block.unwrap_or_default()
+    }
+
+    /// Says that only queued work holds the lease now, so that allocations may wait for it.
+    pub(crate) fn leave(&self) {
+        self.ticket
+            .get_or_init(|| lock(&self.pool.ledger).announce_leaving(self.bytes));
+    }
+
+    /// Leaks the block, because a faulted driver might still touch it.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, Relaxed);
+    }
+
+    fn obtain_block(mut self) -> Result<Self> {
+        let pool = &self.pool;
+        let MemoryStats {
+            in_use,
+            limit,
+            cached,
+            ..
+        } = pool.stats();
+        // The cache counts against the limit too, but gives way.
+        if cached > limit.saturating_sub(in_use) {
+            pool.trim(limit.saturating_sub(in_use));
+        }
+        self.block = Some(pool.heap.allocate(self.size).or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            pool.trim(0);
+            pool.heap.allocate(self.size)
+        })?);
+        lock(&pool.ledger).note_peak();
+        Ok(self)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let keep = self.pool.heap.cache_limit();
+        let mut ledger = lock(&self.pool.ledger);
+        ledger.release(self.bytes, self.ticket.get().copied());
+        if let Some(block) = self.block.filter(|_| !*self.abandoned.get_mut()) {
+            ledger.cache(block, self.size);
+        }
+        let overfull = ledger.stats.cached > keep;
+        drop(ledger);
+        self.pool.released.notify_waiters();
+        if overfull {
+            let pool = self.pool.clone();
+            threads::spawn(move || pool.trim(keep));
+        }
+    }
+}

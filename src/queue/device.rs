@@ -1,0 +1,140 @@
+//! A device as the queue sees it.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::SetOnce;
+
+use super::machine::DeviceKey;
+use super::pump::with_machine;
+use crate::backend::{Backend, Lane};
+use crate::memory::Pool;
+use crate::threads;
+use crate::types::config::DeviceConfig;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// What all the handles, streams and buffers of one device share.
+pub(crate) struct DeviceCore {
+    pub(super) key: DeviceKey,
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) pool: Arc<Pool>,
+    label: String,
+    lost: SetOnce<Error>,
+    /// For this device's side of the copies that other devices' streams run.
+    pub(super) guest_lane: Mutex<Box<dyn Lane>>,
+}
+
+impl DeviceCore {
+    pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        let description = backend.description();
+        Arc::new(Self {
+            key: with_machine(|machine, _| machine.add_device()),
+            pool: Pool::new(backend.heap(), description.memory_bytes),
+            label: description.label(),
+            lost: SetOnce::new(),
+            guest_lane: Mutex::new(backend.lane()),
+            backend,
+        })
+    }
+
+    /// Applies the settings that `config` gives, which has been checked.
+    pub(crate) fn configure(&self, config: &DeviceConfig) {
+        if let Some(limit) = config.memory_limit {
+            self.pool
+                .set_limit(limit.min(self.backend.description().memory_bytes));
+        }
+        with_machine(|machine, effects| machine.configure(self.key, config, effects));
+    }
+
+    /// Fails with the fault, if the device has had one.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    pub(crate) async fn lost(&self) -> Error {
+        self.lost.wait().await.clone()
+    }
+
+    /// Takes an error from the backend during `action`, and gives the one to report. A fatal error
+    /// loses the device, and is reported as the device's first fault.
+    pub(crate) fn failed(&self, action: impl fmt::Display, error: Error) -> Error {
+        if error.kind() != ErrorKind::DeviceLost {
+            return error.during(format!("{action} on {self}"));
+        }
+        self.lose(error)
+    }
+
+    /// Fails the whole device, and gives its first fault.
+    pub(super) fn lose(&self, error: Error) -> Error {
+        // The call that notices a fault is rarely the one that caused it, so it is not named.
+        let fault = Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"));
+        if self.lost.set(fault.clone()).is_ok() {
+            tracing::error!(device = %self, %fault, "device lost");
+        }
+        let fault = self.lost.get().cloned().unwrap_or(fault);
+        with_machine(|machine, effects| machine.lose(self.key, &fault, effects));
+        fault
+    }
+
+    /// Runs a backend call on a worker, unless the device is lost.
+    pub(crate) async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        action: impl fmt::Display + Send + 'static,
+        call: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.check()?;
+        let device = self.clone();
+        threads::call(move || call(&device).map_err(|error| device.failed(action, error))).await
+    }
+
+    /// Its name, for a message about `other`. Devices of two Host platforms have the same name.
+    pub(crate) fn name_beside(&self, other: &Self) -> String {
+        match self.label == other.label {
+            true => format!("the {self} of another platform"),
+            false => self.label.clone(),
+        }
+    }
+
+    pub(super) fn cancelled(&self) -> Error {
+        Error::new(
+            ErrorKind::Cancelled,
+            format!("the stream on {self} was cancelled"),
+        )
+    }
+}
+
+impl fmt::Display for DeviceCore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.label)
+    }
+}
+
+impl Drop for DeviceCore {
+    fn drop(&mut self) {
+        drop(with_machine(|machine, _| machine.remove_device(self.key)));
+    }
+}
+
+/// The handles that descend from one `Platform`, which are shut down together.
+#[derive(Debug, Default)]
+pub(crate) struct Scope {
+    /// Set under the machine's lock, so that no operation is admitted after the drain has begun.
+    closed: AtomicBool,
+}
+
+impl Scope {
+    pub(super) fn close(&self) {
+        self.closed.store(true, Relaxed);
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.closed.load(Relaxed) {
+            true => Err(Error::new(
+                ErrorKind::Shutdown,
+                "the platform has been shut down",
+            )),
+            false => Ok(()),
+        }
+    }
+}

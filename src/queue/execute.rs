@@ -1,0 +1,160 @@
+//! A worker's part outside the lock: handing operations to a lane, and settling retired ones.
+
+use std::mem::MaybeUninit;
+
+use super::device::DeviceCore;
+use super::machine::{Batch, Handover, Retired};
+use super::op::{Op, Work};
+use super::progress::Progress;
+use super::transit;
+use crate::backend::{Command, Lane};
+use crate::threads::foreign;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// Hands `ops` to the batch's lane, as far as the first failure. Also gives the number of
+/// operations that an older mark was seen to cover.
+pub(super) fn submit(
+    batch: Batch,
+    ops: &mut [Op],
+    stream: &Progress,
+    device: &DeviceCore,
+) -> (Handover, Option<u64>) {
+    let Batch {
+        mut lane,
+        waits,
+        needs_mark,
+        oldest,
+        ..
+    } = batch;
+    let mut handover = Handover::default();
+    // The errors of waits and marks are fatal, so they reach every stream through the device.
+    let fatal = |error| drop(device.lose(error));
+    let _ = waits
+        .iter()
+        .try_for_each(|mark| lane.wait(&**mark))
+        .map_err(fatal);
+    for op in ops {
+        if stream.has_failed() || handover.error.is_some() {
+            break;
+        }
+        handover.begun += 1;
+        handover.error = begin(op, &mut *lane, device).err();
+    }
+    let mut reached = None;
+    if needs_mark || handover.error.is_some() {
+        handover.mark = lane.mark().map_err(fatal).ok();
+        reached = oldest.filter(|(_, mark)| mark.poll().map_err(fatal) == Ok(true));
+    }
+    handover.lane = Some(lane);
+    (handover, reached.map(|(count, _)| count))
+}
+
+fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
+    let timer = |error| device.failed("timer", error);
+    let (action, command) = match &mut op.work {
+        Work::Nothing | Work::Callback(_) | Work::AsyncCallback { .. } => return Ok(()),
+        Work::Upload { dst, .. }
+        | Work::Copy { dst, .. }
+        | Work::Transit { dst, .. }
+        | Work::Fill { dst, .. }
+            if dst.len == 0 =>
+        {
+            return Ok(());
+        }
+        Work::Download { src, .. } if src.len == 0 => return Ok(()),
+        Work::StartTimer(cell) => {
+            return lane.stamp().map(|now| drop(cell.set(now))).map_err(timer);
+        }
+        Work::StopTimer { end, .. } => {
+            return lane.stamp().map(|now| *end = Some(now)).map_err(timer);
+        }
+        Work::Transit { src, dst } => {
+            let (from, to) = (&*op.holds[0].device, &*op.holds[1].device);
+            // SAFETY: the operation holds both regions, of equal length, and the machine has
+            // cleared its accesses.
+            return unsafe { transit::copy((device, lane), (from, *src), (to, *dst)) };
+        }
+        Work::Launch {
+            function,
+            shape,
+            args,
+        } => {
+            let command = Command::Launch {
+                function: &**function,
+                shape: *shape,
+                args,
+            };
+            // SAFETY: as for the other commands below; the caller of `launch` vouches for the rest.
+            return unsafe { lane.submit(command) }.map_err(|error| {
+                device.failed(format_args!("launch of `{}`", function.info().name), error)
+            });
+        }
+        Work::Upload { src, dst } => {
+            // SAFETY: the operation owns these bytes, and nothing else can reach them.
+            let src = unsafe { &*src.bytes() };
+            ("upload", Command::Upload { src, dst: *dst })
+        }
+        Work::Download { src, dst } => {
+            // SAFETY: likewise; and a destination's bytes are writable.
+            let dst = unsafe { &mut *(dst.bytes() as *mut [MaybeUninit<u8>]) };
+            ("download", Command::Download { src: *src, dst })
+        }
+        Work::Copy { src, dst } => (
+            "copy",
+            Command::Copy {
+                src: *src,
+                dst: *dst,
+            },
+        ),
+        Work::Fill { pattern, dst } => ("fill", Command::Fill { pattern, dst: *dst }),
+    };
+    // SAFETY: the API has checked devices and lengths. The operation keeps its memory until a mark
+    // behind it is reached, and the machine orders it against every conflicting access.
+    unsafe { lane.submit(command) }.map_err(|error| device.failed(action, error))
+}
+
+/// Lets go of what retired operations hold, then resolves their futures, in order.
+pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCore) {
+    let first = stream.retired() - retired.ops.len() as u64;
+    for (count, op) in (first + 1..).zip(retired.ops.drain(..)) {
+        let Op {
+            work, holds, reply, ..
+        } = op;
+        drop(holds);
+        let failure = stream.failure_within(count);
+        let outcome = match foreign(|| conclude(work, failure.is_none(), device)) {
+            Ok(concluded) => concluded,
+            Err(panic) => Err(Error::new(
+                ErrorKind::Callback,
+                format!("a destructor panicked: {panic}"),
+            )),
+        };
+        if let Some(reply) = reply {
+            let _ = foreign(move || reply.resolve(failure.map_or(outcome, Err)));
+        }
+    }
+    for (inherits, reply) in retired.observers.drain(..) {
+        let _ = foreign(move || reply.resolve(stream.failure_within(inherits).map_or(Ok(()), Err)));
+    }
+}
+
+/// Drops `work`, after giving its value to its future if it has `succeeded`.
+fn conclude(work: Work, succeeded: bool, device: &DeviceCore) -> Result<()> {
+    match work {
+        Work::Upload { src: data, .. } | Work::Download { dst: data, .. } if succeeded => {
+            // SAFETY: a download that succeeds has filled its destination.
+            unsafe { data.deliver() }
+        }
+        Work::StopTimer {
+            timer,
+            end: Some(end),
+            slot,
+        } if succeeded => {
+            if let Some(start) = timer.get() {
+                slot.put(end.since(&**start).map_err(|error| device.lose(error))?);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,263 @@
+//! The scheduler: a state machine over every stream and device of the process.
+//!
+//! It makes no driver call, reads no clock and runs no user code. What must happen next it returns
+//! as a [`Step`], or adds to [`Effects`], for the caller to do once the lock is released. One lock
+//! covers it all, so that an operation gets its number and its edges at one instant, and edges
+//! point only backwards, across devices too.
+//!
+//! Three roles act on a stream, and each is held by one worker at most:
+//! - the *turn* hands operations over, and retires them unless there is a sleeper;
+//! - the *sleeper* waits in the driver for the stream's marks, and retires what they cover;
+//! - the *sweeper* resolves the futures of operations that have failed but cannot retire yet.
+
+mod admit;
+mod failure;
+mod lanes;
+mod ready;
+mod retire;
+mod step;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use futures::future::AbortHandle;
+use slab::Slab;
+use smallvec::SmallVec;
+
+pub(crate) use admit::Refusal;
+pub(super) use ready::Line;
+pub(super) use retire::{Retired, Sleep};
+pub(super) use step::{Batch, Handover, Step};
+
+use super::device::{DeviceCore, Scope};
+use super::gate::Gate;
+use super::op::Op;
+use super::progress::{Progress, StreamKey};
+use super::slot::Reply;
+use crate::backend::Mark;
+use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, WaitPolicy};
+use crate::types::error::Error;
+use lanes::{LaneHold, Lanes};
+
+pub(super) type DeviceKey = usize;
+
+pub(super) struct Machine {
+    streams: Slab<Stream>,
+    devices: Slab<Device>,
+}
+
+/// What to do after the lock is released.
+#[derive(Default)]
+pub(super) struct Effects {
+    /// Streams whose turn a worker must take.
+    pub(super) turns: SmallVec<[StreamKey; 2]>,
+    /// Streams that need a sweeper.
+    pub(super) sweeps: Vec<StreamKey>,
+    pub(super) wakers: Vec<Waker>,
+    pub(super) aborts: Vec<AbortHandle>,
+    /// Values whose destructors take the lock, or are a user's.
+    pub(super) garbage: Vec<Box<dyn Send>>,
+}
+
+#[derive(Default)]
+pub(super) struct Device {
+    load: Load,
+    limits: QueueLimits,
+    policy: WaitPolicy,
+    gate: Gate,
+    lanes: Lanes,
+    lost: Option<Error>,
+}
+
+/// Operations move from `pending`, through the turn's hands, to `flight`:
+/// `retired <= marked <= retired + flight.len() <= taken <= taken + pending.len()`.
+struct Stream {
+    progress: Arc<Progress>,
+    device: Arc<DeviceCore>,
+    scope: Arc<Scope>,
+    priority: Priority,
+    load: Load,
+    gate: Gate,
+
+    pending: VecDeque<Op>,
+    /// The number of the first pending operation.
+    taken: u64,
+    flight: VecDeque<Op>,
+    /// Each mark with the number of operations that it covers. `None` is reached as soon as the
+    /// marks before it are.
+    marks: VecDeque<(u64, Option<Arc<dyn Mark>>)>,
+    /// The number of operations that some mark covers or has covered.
+    marked: u64,
+    /// Someone waits for an operation that has been taken and has no mark yet.
+    mark_due: bool,
+    lane: LaneHold,
+
+    /// Stalled streams, each with the number of this one's operations that it waits for.
+    dependents: BinaryHeap<Reverse<(u64, StreamKey)>>,
+    /// Futures of events, by the number of operations that they cover.
+    observers: BTreeMap<u64, Observers>,
+    /// Ends the async callback that is running.
+    abort: Option<AbortHandle>,
+
+    has_turn: bool,
+    has_sleeper: bool,
+    has_sweeper: bool,
+    /// The sweeper has dealt with the failed operations below this number.
+    swept: u64,
+    /// Operations have retired whose futures are not resolved yet.
+    settling: bool,
+    /// Every handle has been dropped.
+    orphaned: bool,
+}
+
+/// Each reply with the `inherits` of its edge.
+type Observers = Vec<(u64, Arc<dyn Reply>)>;
+
+impl Stream {
+    fn admitted(&self) -> u64 {
+        self.taken + self.pending.len() as u64
+    }
+
+    /// The number of operations that have been handed over.
+    fn submitted(&self) -> u64 {
+        self.progress.retired() + self.flight.len() as u64
+    }
+
+    /// Whether all that was handed over has retired, and the turn may retire what comes next.
+    fn is_drained(&self) -> bool {
+        self.flight.is_empty() && !self.has_sleeper
+    }
+
+    /// Gets a worker to look at the stream.
+    fn wake(&mut self, effects: &mut Effects) {
+        if std::mem::replace(&mut self.has_turn, true) {
+            self.progress.signal();
+        } else {
+            effects.turns.push(self.progress.key);
+        }
+    }
+
+    /// Notes that someone waits for the first `count` operations, so that they get a mark.
+    fn want(&mut self, count: u64) {
+        if count > self.taken {
+            self.pending[(count - 1 - self.taken) as usize].wanted = true;
+        } else if count > self.marked {
+            // The turn is not given up while an operation lacks a mark.
+            self.mark_due = true;
+            self.progress.signal();
+        }
+    }
+}
+
+impl Machine {
+    pub(super) const fn new() -> Self {
+        Self {
+            streams: Slab::new(),
+            devices: Slab::new(),
+        }
+    }
+
+    pub(super) fn add_device(&mut self) -> DeviceKey {
+        self.devices.insert(Device::default())
+    }
+
+    /// Called once the device has no streams.
+    pub(super) fn remove_device(&mut self, device: DeviceKey) -> Device {
+        self.devices.remove(device)
+    }
+
+    pub(super) fn configure(
+        &mut self,
+        key: DeviceKey,
+        config: &DeviceConfig,
+        effects: &mut Effects,
+    ) {
+        let device = &mut self.devices[key];
+        device.policy = config.wait_policy.unwrap_or(device.policy);
+        if let Some(limits) = config.queue_limits {
+            device.limits = limits;
+            self.wake_lines(|stream| stream.device.key == key, effects);
+        }
+        if let Some(lanes) = config.lanes {
+            self.devices[key].lanes.limit = lanes;
+            self.grant_lanes(key, effects);
+        }
+    }
+
+    pub(super) fn add_stream(
+        &mut self,
+        device: Arc<DeviceCore>,
+        scope: Arc<Scope>,
+        priority: Priority,
+    ) -> Arc<Progress> {
+        let entry = self.streams.vacant_entry();
+        let progress = Arc::new(Progress::new(entry.key()));
+        if let Some(fault) = &self.devices[device.key].lost {
+            progress.fail(0, fault.clone());
+        }
+        entry.insert(Stream {
+            progress: progress.clone(),
+            device,
+            scope,
+            priority,
+            load: Load::default(),
+            gate: Gate::default(),
+            pending: VecDeque::new(),
+            taken: 0,
+            flight: VecDeque::new(),
+            marks: VecDeque::new(),
+            marked: 0,
+            mark_due: false,
+            lane: LaneHold::default(),
+            dependents: BinaryHeap::new(),
+            observers: BTreeMap::new(),
+            abort: None,
+            has_turn: false,
+            has_sleeper: false,
+            has_sweeper: false,
+            swept: 0,
+            settling: false,
+            orphaned: false,
+        });
+        progress
+    }
+
+    /// The last handle of the stream is gone. Its work goes on.
+    pub(super) fn orphan(&mut self, key: StreamKey, effects: &mut Effects) {
+        self.streams[key].orphaned = true;
+        self.remove_if_done(key, effects);
+    }
+
+    /// What a worker needs of a stream in which it has a role.
+    pub(super) fn context(&self, key: StreamKey) -> (Arc<Progress>, Arc<DeviceCore>, WaitPolicy) {
+        let stream = &self.streams[key];
+        (
+            stream.progress.clone(),
+            stream.device.clone(),
+            self.devices[stream.device.key].policy,
+        )
+    }
+
+    fn remove_if_done(&mut self, key: StreamKey, effects: &mut Effects) {
+        let stream = &self.streams[key];
+        let in_use = stream.has_turn || stream.has_sleeper || stream.has_sweeper;
+        if stream.orphaned && !in_use && !stream.lane.is_in_line && stream.load.operations == 0 {
+            effects.garbage.push(Box::new(self.streams.remove(key)));
+        }
+    }
+
+    /// Wakes the streams that wait for `count` operations of `key` or fewer.
+    fn wake_dependents(&mut self, key: StreamKey, count: u64, effects: &mut Effects) {
+        while let Some(&Reverse((needed, dependent))) = self.streams[key].dependents.peek()
+            && needed <= count
+        {
+            self.streams[key].dependents.pop();
+            // The entry may be stale, and its key even reused. A needless turn does no harm.
+            if let Some(dependent) = self.streams.get_mut(dependent) {
+                dependent.wake(effects);
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Retiring operations, which lets go of their memory and of all that waits for them.
+
+use std::sync::Arc;
+
+use super::{Effects, Machine, Observers};
+use crate::backend::Mark;
+use crate::queue::op::Op;
+use crate::queue::progress::StreamKey;
+
+/// A queue that a flood has grown beyond this gives its memory back once it is empty.
+const KEPT_CAPACITY: usize = 4096;
+
+/// What a worker must settle, in this order, before it next acts on the stream.
+#[derive(Default)]
+pub(in crate::queue) struct Retired {
+    /// Consecutive operations, which end at the stream's retired count.
+    pub(in crate::queue) ops: Vec<Op>,
+    pub(in crate::queue) observers: Observers,
+}
+
+impl Retired {
+    pub(in crate::queue) fn is_empty(&self) -> bool {
+        self.ops.is_empty() && self.observers.is_empty()
+    }
+}
+
+impl Machine {
+    /// The mark that covers `count` operations has been reached.
+    pub(in crate::queue) fn reached(&mut self, key: StreamKey, count: u64) {
+        let marks = self.streams[key].marks.iter_mut();
+        marks
+            .take_while(|(covered, _)| *covered <= count)
+            .for_each(|(_, mark)| *mark = None);
+    }
+
+    /// The sleeper's step.
+    pub(in crate::queue) fn sleep_step(
+        &mut self,
+        key: StreamKey,
+        out: &mut Retired,
+        effects: &mut Effects,
+    ) -> Sleep {
+        self.retire_finished(key, out, effects);
+        let stream = &mut self.streams[key];
+        if let Some((count, Some(mark))) = stream.marks.front().cloned() {
+            // The stream may have stalled for room in its lane.
+            if !out.ops.is_empty() && !stream.pending.is_empty() {
+                stream.wake(effects);
+            }
+            return Sleep::On(count, mark);
+        }
+        if !out.is_empty() {
+            return Sleep::Settle;
+        }
+        stream.has_sleeper = false;
+        stream.progress.signal();
+        if std::mem::replace(&mut stream.has_turn, true) {
+            Sleep::Leave
+        } else {
+            Sleep::TakeTurn
+        }
+    }
+
+    /// Retires what the reached marks cover. The caller has settled all that it retired before.
+    pub(super) fn retire_finished(
+        &mut self,
+        key: StreamKey,
+        out: &mut Retired,
+        effects: &mut Effects,
+    ) {
+        let stream = &mut self.streams[key];
+        stream.settling = false;
+        let before = stream.progress.retired();
+        let mut count = before;
+        while let Some((covered, _)) = stream.marks.pop_front_if(|(_, mark)| mark.is_none()) {
+            count = covered;
+        }
+        if self.devices[stream.device.key].lost.is_some() {
+            // No further mark will be reached, so the driver may still touch this memory.
+            let unfinished = stream.flight.range((count - before) as usize..);
+            let leases = unfinished
+                .flat_map(|op| &op.holds)
+                .flat_map(|storage| &storage.lease);
+            leases.for_each(|lease| lease.abandon());
+            stream.marks.clear();
+            count = stream.submitted();
+            stream.marked = count;
+        }
+        out.ops
+            .extend(stream.flight.drain(..(count - before) as usize));
+        self.publish(key, count, out, effects);
+    }
+
+    /// Publishes that `count` operations have retired, the newest of which are last in `out`.
+    pub(super) fn publish(
+        &mut self,
+        key: StreamKey,
+        count: u64,
+        out: &mut Retired,
+        effects: &mut Effects,
+    ) {
+        let newly = (count - self.streams[key].progress.retired()) as usize;
+        self.release_observers(key, count, out);
+        if newly == 0 {
+            return;
+        }
+        let stream = &mut self.streams[key];
+        let bytes: usize = out.ops[out.ops.len() - newly..]
+            .iter()
+            .map(|op| op.bytes)
+            .sum();
+        for load in [&mut stream.load, &mut self.devices[stream.device.key].load] {
+            load.operations -= newly;
+            load.bytes -= bytes;
+        }
+        stream.progress.set_retired(count);
+        stream.settling = true;
+        if stream.pending.is_empty() && stream.pending.capacity() > KEPT_CAPACITY {
+            effects
+                .garbage
+                .push(Box::new(std::mem::take(&mut stream.pending)));
+        }
+        self.wake_dependents(key, count, effects);
+        self.offer_room(key, effects);
+    }
+
+    /// Hands out the observers of `count` operations or fewer, unless a sweeper may still hold the
+    /// reply to one of those operations.
+    pub(super) fn release_observers(&mut self, key: StreamKey, count: u64, out: &mut Retired) {
+        let stream = &mut self.streams[key];
+        while let Some(entry) = stream.observers.first_entry()
+            && *entry.key() <= count
+            && !(stream.has_sweeper && *entry.key() > stream.progress.failed_from())
+        {
+            out.observers.append(&mut entry.remove());
+        }
+    }
+}
+
+/// What a sleeper does next, after it has settled what it was given.
+pub(in crate::queue) enum Sleep {
+    /// Wait for this mark, which covers this many operations.
+    On(u64, Arc<dyn Mark>),
+    /// Step again.
+    Settle,
+    TakeTurn,
+    Leave,
+}

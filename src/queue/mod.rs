@@ -1,0 +1,30 @@
+//! Ordering, hazards, failure and completion, for every platform.
+//!
+//! The operations of a stream are numbered from 0. One is *admitted* when it has its number and its
+//! edges, *resolved* when its future has the answer, and *retired* when it and all that it depends
+//! on have stopped touching memory. A stream's operations retire in order.
+//!
+//! [`machine`] decides, with no I/O and no clock. [`pump`] carries its decisions out on workers.
+
+mod callback;
+mod device;
+mod execute;
+mod gate;
+mod hazards;
+mod machine;
+mod op;
+mod progress;
+mod pump;
+mod slot;
+mod storage;
+mod stream;
+mod transit;
+
+pub(crate) use callback::in_callback;
+pub(crate) use device::{DeviceCore, Scope};
+pub(crate) use machine::Refusal;
+pub(crate) use op::{HostData, Op, TimerCell, Work};
+pub(crate) use progress::Edge;
+pub(crate) use slot::{Slot, Waiter};
+pub(crate) use storage::{Place, Storage};
+pub(crate) use stream::{StreamCore, drain, observe};

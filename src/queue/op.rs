@@ -1,0 +1,130 @@
+//! An operation, with everything that must stay alive until it retires.
+
+use std::sync::{Arc, OnceLock};
+
+use futures::future::BoxFuture;
+use smallvec::SmallVec;
+use tokio::runtime::Handle;
+
+use super::hazards::Edges;
+use super::slot::{Reply, Slot};
+use super::storage::Storage;
+use crate::backend::{Function, Stamp};
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+pub(crate) struct Op {
+    pub(super) work: Work,
+    /// What it waits for in other streams. Edges are removed as they are met.
+    pub(super) edges: Edges,
+    /// Its memory, in the order in which the accesses were declared.
+    pub(super) holds: SmallVec<[Arc<Storage>; 4]>,
+    /// Taken when the operation is resolved.
+    pub(super) reply: Option<Arc<dyn Reply>>,
+    /// The host memory that it holds.
+    pub(super) bytes: usize,
+    /// Whether an event or another stream waits for this very operation.
+    pub(super) wanted: bool,
+}
+
+pub(crate) enum Work {
+    /// Only a place in the order: a wait, or a command on no bytes.
+    Nothing,
+    Launch {
+        function: Arc<dyn Function>,
+        shape: LaunchShape,
+        args: ArgPack,
+    },
+    Upload {
+        src: Box<dyn HostData>,
+        dst: Region,
+    },
+    Download {
+        src: Region,
+        dst: Box<dyn HostData>,
+    },
+    /// A copy within the stream's device.
+    Copy {
+        src: Region,
+        dst: Region,
+    },
+    /// A copy that involves another device. The source is held first.
+    Transit {
+        src: Region,
+        dst: Region,
+    },
+    Fill {
+        pattern: SmallVec<[u8; 16]>,
+        dst: Region,
+    },
+    StartTimer(Arc<TimerCell>),
+    StopTimer {
+        timer: Arc<TimerCell>,
+        end: Option<Box<dyn Stamp>>,
+        slot: Arc<Slot<std::time::Duration>>,
+    },
+    Callback(Box<dyn FnOnce() -> Result<()> + Send>),
+    /// With no runtime, the future runs on a worker.
+    AsyncCallback {
+        future: BoxFuture<'static, Result<()>>,
+        runtime: Option<Handle>,
+    },
+}
+
+/// Where a timer's first reading goes.
+pub(crate) type TimerCell = OnceLock<Box<dyn Stamp>>;
+
+/// Host memory that a transfer owns, and hands back when it has succeeded.
+pub(crate) trait HostData: Send {
+    /// The same bytes each time, which do not move. They are writable if they are a destination.
+    fn bytes(&self) -> *mut [u8];
+
+    /// Gives the memory to the transfer's future.
+    ///
+    /// # Safety
+    /// If the bytes are a destination, all of them have been written.
+    unsafe fn deliver(self: Box<Self>);
+}
+
+impl Op {
+    pub(crate) fn new(work: Work) -> Self {
+        let bytes = match &work {
+            Work::Upload { src: data, .. } | Work::Download { dst: data, .. } => data.bytes().len(),
+            _ => 0,
+        };
+        Self {
+            work,
+            edges: Edges::new(),
+            holds: SmallVec::new(),
+            reply: None,
+            bytes,
+            wanted: false,
+        }
+    }
+
+    /// Whether anyone waits for this operation in particular, so that it needs a mark of its own.
+    pub(super) fn needs_mark(&self) -> bool {
+        self.wanted || self.reply.as_ref().is_some_and(|reply| reply.is_awaited())
+    }
+
+    pub(super) fn is_callback(&self) -> bool {
+        matches!(self.work, Work::Callback(_) | Work::AsyncCallback { .. })
+    }
+
+    /// Whether it runs outside its lane's order, and so must wait until all before it has retired.
+    pub(super) fn runs_on_host(&self) -> bool {
+        self.is_callback() || matches!(self.work, Work::Transit { .. })
+    }
+
+    /// Whether handing it over may keep the worker for long, so that it must not share a batch.
+    pub(super) fn keeps_worker(&self) -> bool {
+        match &self.work {
+            Work::Launch { function, .. } => function.as_rust().is_some(),
+            Work::Fill { pattern, .. } => !matches!(pattern.len(), 1 | 2 | 4),
+            Work::Upload { .. } | Work::Download { .. } => true,
+            _ => self.runs_on_host(),
+        }
+    }
+}

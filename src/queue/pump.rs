@@ -1,0 +1,249 @@
+//! Drives the machine: takes its lock, and has workers carry out what it decides.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures::future::AbortRegistration;
+
+use super::callback::{self, Task};
+use super::device::DeviceCore;
+use super::execute;
+use super::machine::{Effects, Handover, Machine, Retired, Sleep, Step};
+use super::op::{Op, Work};
+use super::progress::{Progress, StreamKey};
+use crate::backend::Mark;
+use crate::threads::spin::{self, Backoff, Permit, WORKER_SPIN};
+use crate::threads::{self, Job, Worker, foreign, lock};
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+
+/// How long unmarked work waits for more to share its mark: about the time of one CUDA launch.
+const MARK_DELAY: Duration = Duration::from_micros(3);
+
+static MACHINE: Mutex<Machine> = Mutex::new(Machine::new());
+
+/// Runs `change` under the machine's lock, and its effects after.
+pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) -> T) -> T {
+    let mut effects = Effects::default();
+    let result = change(&mut lock(&MACHINE), &mut effects);
+    for key in effects.turns {
+        threads::push(Job::Keyed(turn, key));
+    }
+    for key in effects.sweeps {
+        threads::push(Job::Keyed(sweep, key));
+    }
+    // A panic in foreign code must not end the turn that happens to be here.
+    for waker in effects.wakers {
+        let _ = foreign(|| waker.wake());
+    }
+    for handle in effects.aborts {
+        let _ = foreign(|| handle.abort());
+    }
+    for value in effects.garbage {
+        let _ = foreign(|| drop(value));
+    }
+    result
+}
+
+fn turn(worker: &mut Worker, key: StreamKey) {
+    Pump::new(key).run(worker, Role::Turn);
+}
+
+fn sleeper(worker: &mut Worker, key: StreamKey) {
+    Pump::new(key).run(worker, Role::Sleeper);
+}
+
+fn sweep(_: &mut Worker, key: StreamKey) {
+    while let Some((replies, cause)) = with_machine(|machine, effects| machine.sweep(key, effects))
+    {
+        for reply in replies {
+            let _ = foreign(|| reply.resolve(Err(cause.clone())));
+            let _ = foreign(|| drop(reply));
+        }
+    }
+}
+
+enum Role {
+    Turn,
+    Sleeper,
+}
+
+/// One worker's dealings with one stream.
+struct Pump {
+    stream: Arc<Progress>,
+    device: Arc<DeviceCore>,
+    policy: WaitPolicy,
+    /// The operations that the worker is running.
+    hand: Vec<Op>,
+    retired: Retired,
+    /// What to tell the machine at the next step.
+    handover: Option<Handover>,
+    reached: Option<u64>,
+}
+
+impl Pump {
+    fn new(key: StreamKey) -> Self {
+        let (stream, device, policy) = with_machine(|machine, _| machine.context(key));
+        let (hand, retired) = Default::default();
+        Self {
+            stream,
+            device,
+            policy,
+            hand,
+            retired,
+            handover: None,
+            reached: None,
+        }
+    }
+
+    fn run(mut self, worker: &mut Worker, first: Role) {
+        let mut role = Some(first);
+        while let Some(current) = role {
+            role = match current {
+                Role::Turn => self.take_turn(worker),
+                Role::Sleeper => self.sleep(),
+            };
+        }
+    }
+
+    /// Tells the machine what has happened since the last step, and decides the next.
+    fn report<T>(&mut self, decide: impl FnOnce(&mut Machine, &mut Self, &mut Effects) -> T) -> T {
+        let key = self.stream.key;
+        with_machine(|machine, effects| {
+            if let Some(handover) = self.handover.take() {
+                machine.hand_in(key, &mut self.hand, handover, effects);
+            }
+            if let Some(count) = self.reached.take() {
+                machine.reached(key, count);
+            }
+            decide(machine, self, effects)
+        })
+    }
+
+    fn settle(&mut self) {
+        execute::settle(&mut self.retired, &self.stream, &self.device);
+    }
+
+    fn take_turn(&mut self, worker: &mut Worker) -> Option<Role> {
+        let key = self.stream.key;
+        let may_spin = self.policy != WaitPolicy::Sleep;
+        let (mut patient, mut unmarked) = (may_spin, false);
+        let mut polling = Backoff::new();
+        loop {
+            let (step, signals) = self.report(|machine, pump, effects| {
+                let step = machine.step(key, patient, (&mut pump.hand, &mut pump.retired), effects);
+                (step, pump.stream.signals())
+            });
+            if !matches!(step, Step::Linger | Step::Leave) || !self.retired.is_empty() {
+                worker.resume();
+            }
+            self.settle();
+            let signalled = || self.stream.signals() != signals;
+            patient = match step {
+                Step::Submit(batch) => {
+                    if batch.needs_sleeper {
+                        threads::push(Job::Keyed(sleeper, key));
+                    }
+                    unmarked = !batch.needs_mark;
+                    let (handover, reached) =
+                        execute::submit(batch, &mut self.hand, &self.stream, &self.device);
+                    (self.handover, self.reached) = (Some(handover), reached);
+                    may_spin
+                }
+                Step::Call(number, abort) => {
+                    self.handover = Some(self.call(number, abort)?);
+                    may_spin
+                }
+                Step::Poll(count, mark) => {
+                    let is_reached = self.poll(&*mark, &mut polling, signalled);
+                    let patient = is_reached || signalled();
+                    self.reached = is_reached.then_some(count);
+                    patient
+                }
+                Step::Linger => {
+                    worker.linger(if unmarked { MARK_DELAY } else { WORKER_SPIN }, signalled)
+                }
+                Step::Settle => patient,
+                Step::Sleep => return Some(Role::Sleeper),
+                Step::Leave => return None,
+            };
+        }
+    }
+
+    /// Polls `mark` for as long as the policy allows, and says whether it is reached.
+    fn poll(&self, mark: &dyn Mark, backoff: &mut Backoff, signalled: impl Fn() -> bool) -> bool {
+        let Some(_permit) = Permit::take() else {
+            return false;
+        };
+        let limit = match self.policy {
+            WaitPolicy::Spin => Duration::MAX,
+            _ if backoff.attempt() => WORKER_SPIN,
+            _ => return false,
+        };
+        let mut polled = Ok(false);
+        if spin::until(limit, || {
+            polled = mark.poll();
+            !matches!(polled, Ok(false)) || signalled()
+        }) {
+            backoff.paid_off();
+        }
+        // A fault signals the stream.
+        polled
+            .map_err(|error| self.device.lose(error))
+            .unwrap_or(false)
+    }
+
+    fn sleep(&mut self) -> Option<Role> {
+        let key = self.stream.key;
+        loop {
+            let next = self.report(|machine, pump, effects| {
+                machine.sleep_step(key, &mut pump.retired, effects)
+            });
+            self.settle();
+            match next {
+                Sleep::On(count, mark) => {
+                    let waited = mark.wait().map_err(|error| self.device.lose(error));
+                    self.reached = waited.is_ok().then_some(count);
+                }
+                Sleep::Settle => {}
+                Sleep::TakeTurn => return Some(Role::Turn),
+                Sleep::Leave => return None,
+            }
+        }
+    }
+
+    /// Runs the callback in hand. An async one takes the turn along to its runtime, and gives
+    /// `None`.
+    fn call(&mut self, number: u64, abort: Option<AbortRegistration>) -> Option<Handover> {
+        let finished = |outcome: Result<()>| Handover {
+            lane: None,
+            begun: 1,
+            error: outcome.err(),
+            mark: Some(None),
+        };
+        if self.stream.has_failed() {
+            return Some(Handover::default());
+        }
+        let key = self.stream.key;
+        match (
+            std::mem::replace(&mut self.hand[0].work, Work::Nothing),
+            abort,
+        ) {
+            (Work::Callback(code), _) => Some(finished(
+                callback::run((key, number), &self.device, code).flatten(),
+            )),
+            (Work::AsyncCallback { future, runtime }, Some(abort)) => {
+                let mut hand = std::mem::take(&mut self.hand);
+                let report = move |outcome| {
+                    with_machine(|machine, effects| {
+                        machine.hand_in(key, &mut hand, finished(outcome), effects);
+                        effects.turns.push(key);
+                    });
+                };
+                Task::new(future, abort, (key, number), self.device.clone(), report).spawn(runtime);
+                None
+            }
+            _ => unreachable!("only callbacks are called"),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Where an operation's answer meets its future.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::callback;
+use super::progress::StreamKey;
+use crate::threads::lock;
+use crate::threads::spin::{self, Backoff};
+use crate::types::error::{Error, Result};
+
+/// The longest spin within one `poll`.
+const POLL_SPIN: Duration = Duration::from_micros(3);
+
+/// How long a future wakes itself before it leaves that to a worker: about the cost of a wake-up
+/// from sleep.
+const EAGER_FOR: Duration = Duration::from_micros(20);
+
+/// After this many waits in a row that ended within one `poll`, a future yields first, so that a
+/// loop of quick operations does not keep other tasks from running.
+const MOST_WITHOUT_YIELD: u32 = 16;
+
+thread_local! {
+    /// How spinning has fared on this thread. It affects speed only.
+    static BACKOFF: Cell<Backoff> = const { Cell::new(Backoff::new()) };
+    static WITHOUT_YIELD: Cell<u32> = const { Cell::new(0) };
+}
+
+/// The queue's side of a [`Slot`].
+pub(super) trait Reply: Send + Sync {
+    /// Whether the future still exists.
+    fn is_awaited(&self) -> bool;
+
+    /// Answers the future, and wakes it. On success, the value has been [put](Slot::put).
+    fn resolve(&self, outcome: Result<()>);
+}
+
+pub(crate) struct Slot<T> {
+    /// Set once `inner` has the outcome, to spin on.
+    resolved: AtomicBool,
+    abandoned: AtomicBool,
+    inner: Mutex<Inner<T>>,
+}
+
+struct Inner<T> {
+    value: Option<T>,
+    outcome: Option<Result<()>>,
+    waker: Option<Waker>,
+}
+
+impl<T> Slot<T> {
+    /// A slot whose value, if it is not given here, is [put](Self::put) later.
+    pub(crate) fn new(value: Option<T>) -> Arc<Self> {
+        let (resolved, abandoned) = Default::default();
+        let inner = Mutex::new(Inner {
+            value,
+            outcome: None,
+            waker: None,
+        });
+        Arc::new(Self {
+            resolved,
+            abandoned,
+            inner,
+        })
+    }
+
+    /// Stores the value that the future gives if the operation succeeds.
+    pub(crate) fn put(&self, value: T) {
+        lock(&self.inner).value = Some(value);
+    }
+
+    fn is_resolved(&self) -> bool {
+        self.resolved.load(Ordering::Acquire)
+    }
+
+    /// Takes the answer, or else leaves `waker` for when it comes.
+    fn take_or_register(&self, waker: &Waker) -> Poll<Result<T>> {
+        // Cloning and dropping a waker run foreign code, which stays outside the lock.
+        let mut spare = (!self.is_resolved()).then(|| waker.clone());
+        let mut inner = lock(&self.inner);
+        match inner.outcome.clone() {
+            Some(Ok(())) => Poll::Ready(inner.value.take().ok_or_else(|| {
+                Error::invalid("a future was polled again after it had given its result")
+            })),
+            Some(Err(error)) => Poll::Ready(Err(error)),
+            None => {
+                std::mem::swap(&mut inner.waker, &mut spare);
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl<T: Send> Reply for Slot<T> {
+    fn is_awaited(&self) -> bool {
+        !self.abandoned.load(Ordering::Relaxed)
+    }
+
+    fn resolve(&self, outcome: Result<()>) {
+        let mut inner = lock(&self.inner);
+        inner.outcome = Some(outcome);
+        let waker = inner.waker.take();
+        drop(inner);
+        self.resolved.store(true, Ordering::Release);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+}
+
+/// The future's side of a [`Slot`].
+pub(crate) struct Waiter<T> {
+    slot: Arc<Slot<T>>,
+    /// It waits for the first `count` operations of `stream`.
+    stream: StreamKey,
+    count: u64,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Unpolled,
+    EagerUntil(Instant),
+    Asleep,
+}
+
+impl<T> Waiter<T> {
+    pub(super) fn new(slot: Arc<Slot<T>>, stream: StreamKey, count: u64, may_spin: bool) -> Self {
+        let phase = if may_spin {
+            Phase::Unpolled
+        } else {
+            Phase::Asleep
+        };
+        Self {
+            slot,
+            stream,
+            count,
+            phase,
+        }
+    }
+
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        if !self.slot.is_resolved() {
+            if callback::is_behind_current(self.stream, self.count) {
+                return Poll::Ready(Err(callback::own_stream_error()));
+            }
+            if self.spin().is_pending() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        }
+        let answer = self.slot.take_or_register(cx.waker());
+        if answer.is_ready() && matches!(self.phase, Phase::EagerUntil(_)) {
+            BACKOFF.set(Backoff::new());
+        }
+        answer
+    }
+
+    /// Spins while that is worth it. `Pending` asks to be polled again at once.
+    fn spin(&mut self) -> Poll<()> {
+        let deadline = match self.phase {
+            Phase::Asleep => return Poll::Ready(()),
+            Phase::EagerUntil(deadline) => deadline,
+            Phase::Unpolled => {
+                let mut backoff = BACKOFF.get();
+                let attempt = spin::cores() > 1 && backoff.attempt();
+                BACKOFF.set(backoff);
+                if !attempt {
+                    self.phase = Phase::Asleep;
+                    return Poll::Ready(());
+                }
+                Instant::now() + EAGER_FOR
+            }
+        };
+        self.phase = Phase::EagerUntil(deadline);
+        let streak = WITHOUT_YIELD.replace(0);
+        if streak < MOST_WITHOUT_YIELD && spin::until(POLL_SPIN, || self.slot.is_resolved()) {
+            WITHOUT_YIELD.set(streak + 1);
+        } else if Instant::now() < deadline {
+            return Poll::Pending;
+        } else {
+            self.phase = Phase::Asleep;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl<T> Drop for Waiter<T> {
+    fn drop(&mut self) {
+        if !self.slot.is_resolved() {
+            self.slot.abandoned.store(true, Ordering::Relaxed);
+            // A waker keeps its task allocated, and the operation may stay queued for long.
+            let waker = lock(&self.slot.inner).waker.take();
+            drop(waker);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The queue's front: what the API calls to queue work and to wait for it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use super::callback;
+use super::device::{DeviceCore, Scope};
+use super::machine::{Line, Refusal};
+use super::op::Op;
+use super::progress::{Edge, Progress, StreamKey};
+use super::pump::with_machine;
+use super::slot::{Reply, Slot, Waiter};
+use super::storage::Place;
+use crate::types::config::Priority;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::region::Access;
+
+/// What the handles of one stream share. Dropping it leaves queued work to run.
+pub(crate) struct StreamCore {
+    progress: Arc<Progress>,
+    pub(crate) device: Arc<DeviceCore>,
+    pub(crate) scope: Arc<Scope>,
+    /// Whether it does the library's own work, which no queue limit refuses.
+    is_internal: bool,
+}
+
+impl StreamCore {
+    pub(crate) fn new(device: Arc<DeviceCore>, scope: Arc<Scope>, priority: Priority) -> Self {
+        let progress =
+            with_machine(|machine, _| machine.add_stream(device.clone(), scope.clone(), priority));
+        Self {
+            progress,
+            device,
+            scope,
+            is_internal: false,
+        }
+    }
+
+    /// A stream for the library's own work.
+    pub(crate) fn internal(device: Arc<DeviceCore>, scope: Arc<Scope>) -> Self {
+        let mut stream = Self::new(device, scope, Priority::Normal);
+        stream.is_internal = true;
+        stream
+    }
+
+    /// Queues `op`, which makes `accesses`, and whose answer goes to `slot`.
+    pub(crate) fn submit<T: Send + 'static>(
+        &self,
+        mut op: Op,
+        accesses: &[(Place<'_>, Access)],
+        slot: Arc<Slot<T>>,
+    ) -> Result<Waiter<T>, Refusal> {
+        op.reply = Some(slot.clone());
+        op.holds
+            .extend(accesses.iter().map(|(place, _)| place.storage.clone()));
+        let (count, may_spin) = self.admit(op, accesses)?;
+        Ok(Waiter::new(slot, self.progress.key, count, may_spin))
+    }
+
+    /// Queues `op`, which has no future, behind `after`.
+    pub(crate) fn submit_unanswered(&self, mut op: Op, after: Option<Edge>) -> Result<(), Refusal> {
+        op.edges.extend(after);
+        self.admit(op, &[]).map(drop)
+    }
+
+    fn admit(&self, op: Op, accesses: &[(Place<'_>, Access)]) -> Result<(u64, bool), Refusal> {
+        let key = self.progress.key;
+        with_machine(
+            |machine, effects| match machine.check_admission(key, &op, self.is_internal) {
+                Ok(()) => Ok(machine.admit(key, op, accesses, effects)),
+                Err(refusal) => {
+                    effects.garbage.push(Box::new(op));
+                    Err(refusal)
+                }
+            },
+        )
+    }
+
+    /// An edge to all that is queued now.
+    pub(crate) fn record(&self) -> Edge {
+        with_machine(|machine, _| machine.record(self.progress.key))
+    }
+
+    pub(crate) fn cancel(&self) {
+        let cause = self.device.cancelled();
+        with_machine(|machine, effects| machine.cancel(self.progress.key, cause, effects));
+    }
+
+    /// Waits for room in the stream, and then in its device.
+    pub(crate) async fn ready(&self) -> Result<()> {
+        let key = self.progress.key;
+        for line in [Line::Stream, Line::Device] {
+            let mut place = PlaceInLine {
+                line: (key, line),
+                ticket: None,
+            };
+            poll_fn(|cx| {
+                let (line, ticket) = (place.line, &mut place.ticket);
+                let passed = with_machine(|machine, effects| {
+                    machine.poll_line(line, ticket, cx.waker(), effects)
+                });
+                if passed.is_pending() && callback::current_stream() == Some(key) {
+                    return Err(callback::own_stream_error()).into();
+                }
+                passed
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for StreamCore {
+    fn drop(&mut self) {
+        with_machine(|machine, effects| machine.orphan(self.progress.key, effects));
+    }
+}
+
+struct PlaceInLine {
+    line: (StreamKey, Line),
+    ticket: Option<u64>,
+}
+
+impl Drop for PlaceInLine {
+    fn drop(&mut self) {
+        if self.ticket.is_some() {
+            with_machine(|machine, effects| {
+                machine.leave_line(self.line, &mut self.ticket, effects)
+            });
+        }
+    }
+}
+
+/// Resolves once every operation of `edge` has, with the first failure among them.
+pub(crate) fn observe(edge: &Edge) -> Waiter<()> {
+    let slot = Slot::new(Some(()));
+    let may_spin = with_machine(|machine, effects| machine.observe(edge, slot.clone(), effects));
+    if may_spin.is_none() {
+        slot.resolve(edge.failure().map_or(Ok(()), Err));
+    }
+    Waiter::new(slot, edge.stream.key, edge.count, may_spin == Some(true))
+}
+
+/// Refuses new work in `scope`, and gives a future that waits for what it has queued. With `force`,
+/// first cancels what has not started.
+pub(crate) fn drain(scope: &Arc<Scope>, force: bool) -> impl Future<Output = Result<()>> + use<> {
+    let edges: Vec<Edge> = with_machine(|machine, effects| {
+        let streams = machine.close(scope, effects);
+        let edges = streams.iter().map(|&key| machine.record(key)).collect();
+        if force {
+            let cause = Error::new(ErrorKind::Cancelled, "cancelled by a forced shutdown");
+            streams
+                .into_iter()
+                .for_each(|key| machine.cancel(key, cause.clone(), effects));
+        }
+        edges
+    });
+    async move {
+        let is_own = |edge: &Edge| {
+            !edge.is_retired() && callback::is_behind_current(edge.stream.key, edge.count)
+        };
+        if edges.iter().any(is_own) {
+            return Err(callback::own_stream_error());
+        }
+        for edge in edges {
+            // A stream's failure is for its own futures to report.
+            let mut waiter = observe(&edge);
+            let _ = poll_fn(|cx| waiter.poll(cx)).await;
+        }
+        Ok(())
+    }
+}

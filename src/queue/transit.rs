@@ -1,0 +1,93 @@
+//! Copies that involve a device other than the stream's own.
+//!
+//! The worker sees such a copy through to its end, so that a fault on either side is known before
+//! anything builds on the result.
+
+use std::mem::MaybeUninit;
+use std::slice;
+
+use super::device::DeviceCore;
+use crate::backend::{Command, Lane};
+use crate::threads::lock;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// The piece in which bytes pass through the host. An upload returns once it is staged, so one
+/// piece is going to its destination while the next is coming from the source.
+const PIECE: usize = 2 << 20;
+
+type Side<'a> = (&'a DeviceCore, Region);
+
+/// The stream's own device and lane.
+type Home<'a> = (&'a DeviceCore, &'a mut dyn Lane);
+
+/// Copies `src` to `dst`, and returns when neither device touches them any more.
+///
+/// # Safety
+/// The regions are their devices', of one length that is not 0, and stay alive and free of
+/// conflicting accesses for the whole call.
+pub(super) unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
+    // SAFETY: the caller's promise, which lasts until both sides have been drained below.
+    let sent = unsafe { send(&mut home, src, dst) };
+    for device in [src.0, dst.0] {
+        let mark = on_lane(&mut home, device, |lane| lane.mark());
+        if let Err(error) = mark.and_then(|mark| mark.map_or(Ok(()), |mark| mark.wait())) {
+            device.lose(error);
+        }
+    }
+    sent.and(src.0.check()).and(dst.0.check())
+}
+
+/// # Safety
+/// As for [`copy`], until the lanes of both sides have been drained.
+unsafe fn send(home: &mut Home<'_>, (from, src): Side<'_>, (to, dst): Side<'_>) -> Result<()> {
+    from.check().and(to.check())?;
+    let mut submit = |device, command| {
+        // SAFETY: each command below goes to the device of its region, with matching lengths.
+        on_lane(home, device, |lane| unsafe { lane.submit(command) })
+    };
+    if std::ptr::eq(from, to) {
+        return submit(to, Command::Copy { src, dst });
+    }
+    if from.backend.is_host_memory() {
+        // SAFETY: the region is host memory that nothing writes meanwhile.
+        let src = unsafe { slice::from_raw_parts(src.address() as *const u8, src.len) };
+        return submit(to, Command::Upload { src, dst });
+    }
+    if to.backend.is_host_memory() {
+        // SAFETY: the region is host memory that nothing else touches meanwhile.
+        let dst =
+            unsafe { slice::from_raw_parts_mut(dst.address() as *mut MaybeUninit<u8>, dst.len) };
+        return submit(from, Command::Download { src, dst });
+    }
+    let mut bounce = Box::new_uninit_slice(PIECE.min(src.len));
+    for start in (0..src.len).step_by(PIECE) {
+        let (src, dst) = (src.part(start, PIECE), dst.part(start, PIECE));
+        let piece = &mut bounce[..src.len];
+        // SAFETY: as for `submit` above.
+        on_lane(home, from, |lane| unsafe {
+            lane.submit(Command::Download { src, dst: piece })
+        })?;
+        // SAFETY: likewise; and the download has filled the piece.
+        on_lane(home, to, |lane| unsafe {
+            lane.submit(Command::Upload {
+                src: piece.assume_init_ref(),
+                dst,
+            })
+        })?;
+    }
+    Ok(())
+}
+
+/// Runs `action` on the stream's lane if `device` is its own, and else on the device's guest lane.
+fn on_lane<T>(
+    home: &mut Home<'_>,
+    device: &DeviceCore,
+    action: impl FnOnce(&mut dyn Lane) -> Result<T>,
+) -> Result<T> {
+    let result = match std::ptr::eq(home.0, device) {
+        true => action(home.1),
+        false => action(&mut **lock(&device.guest_lane)),
+    };
+    result.map_err(|error| device.failed("copy", error))
+}

@@ -1,0 +1,68 @@
+//! Spreading one piece of work over several workers.
+//!
+//! A helper may use the borrowed closure only between joining and leaving, both under the lock of
+//! `Team::state`. The caller closes the team, and waits for those inside, before the borrow ends.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use super::{lock, spawn};
+
+type Work = &'static (dyn Fn() + Sync);
+
+struct Team {
+    /// The work, until the team closes, and the helpers that are running it.
+    state: Mutex<(Option<Work>, usize)>,
+    emptied: Condvar,
+}
+
+/// Runs `work` here and on up to `helpers` other workers, and returns when all calls have.
+///
+/// `work` should take pieces from a shared supply until none is left. A helper that has not begun
+/// by then is not waited for, so one stream's kernel never waits for a thread that another's holds.
+pub(crate) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
+    if helpers == 0 {
+        return work();
+    }
+    // SAFETY: `Closing` takes the reference back, and waits for every helper that copied it,
+    // before this function returns or unwinds.
+    let erased = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), Work>(work) };
+    let team = Arc::new(Team {
+        state: Mutex::new((Some(erased), 0)),
+        emptied: Condvar::new(),
+    });
+    let _closing = Closing(&team);
+    for _ in 0..helpers {
+        let team = team.clone();
+        spawn(move || help(&team));
+    }
+    work();
+}
+
+fn help(team: &Team) {
+    let mut state = lock(&team.state);
+    let Some(work) = state.0 else { return };
+    state.1 += 1;
+    drop(state);
+    let _leaving = Leaving(team);
+    work();
+}
+
+struct Leaving<'a>(&'a Team);
+
+impl Drop for Leaving<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.state).1 -= 1;
+        self.0.emptied.notify_one();
+    }
+}
+
+struct Closing<'a>(&'a Team);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.0 = None;
+        let emptied = self.0.emptied.wait_while(state, |state| state.1 > 0);
+        drop(emptied.unwrap_or_else(PoisonError::into_inner));
+    }
+}

@@ -1,0 +1,68 @@
+//! The checked arguments of one launch, packed so that a typical launch needs no allocation.
+
+use smallvec::SmallVec;
+
+use super::region::Region;
+
+/// Marks a buffer in `ArgPack::sizes`. No value is this large: parameters total under 32 KiB.
+const BUFFER: u16 = u16::MAX;
+
+#[derive(Debug, Default)]
+pub(crate) struct ArgPack {
+    /// Each argument starts on a word. A buffer takes three: address, offset and length.
+    words: SmallVec<[u64; 8]>,
+    sizes: SmallVec<[u16; 8]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PackedArg<'a> {
+    /// The parameter as a C kernel receives it. For a buffer, that is its address.
+    pub(crate) bytes: &'a [u8],
+    pub(crate) buffer: Option<Region>,
+}
+
+impl ArgPack {
+    /// Appends a value, which the caller has checked against the device's parameter limit.
+    pub(crate) fn push_value(&mut self, bytes: &[u8]) {
+        let start = self.words.len();
+        self.words.resize(start + bytes.len().div_ceil(8), 0);
+        bytemuck::cast_slice_mut(&mut self.words[start..])[..bytes.len()].copy_from_slice(bytes);
+        self.sizes.push(bytes.len() as u16);
+    }
+
+    pub(crate) fn push_buffer(&mut self, region: Region) {
+        self.words
+            .extend_from_slice(&[region.address(), region.offset as u64, region.len as u64]);
+        self.sizes.push(BUFFER);
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = PackedArg<'_>> {
+        let mut rest = &self.words[..];
+        self.sizes.iter().map(move |&size| {
+            let (words, buffer);
+            if size == BUFFER {
+                (words, rest) = rest.split_at(3);
+                let (offset, len) = (words[1] as usize, words[2] as usize);
+                buffer = Some(Region {
+                    block: words[0] - words[1],
+                    offset,
+                    len,
+                });
+                return PackedArg {
+                    bytes: bytemuck::bytes_of(&words[0]),
+                    buffer,
+                };
+            }
+            (words, rest) = rest.split_at(usize::from(size).div_ceil(8));
+            PackedArg {
+                bytes: &bytemuck::cast_slice(words)[..size.into()],
+                buffer: None,
+            }
+        })
+    }
+
+    /// A pointer to each parameter's value: the `kernelParams` of `cuLaunchKernel`.
+    pub(crate) fn pointers(&self) -> SmallVec<[*const u8; 16]> {
+        self.iter().map(|arg| arg.bytes.as_ptr()).collect()
+    }
+}

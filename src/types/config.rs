@@ -1,0 +1,211 @@
+//! The settings of a device.
+
+use super::error::{Error, Result};
+
+/// Which device of a platform to open, and with what settings.
+///
+/// Settings belong to the device: one that is given here takes effect for every handle of that
+/// device, and one that is left out stays as it is. A plain ordinal converts to a config.
+///
+/// ```
+/// use stream_executor::{DeviceConfig, Platform, QueueLimits};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let config = DeviceConfig::new(0)
+///     .memory_limit(1 << 30)
+///     .queue_limits(QueueLimits::default().stream_operations(64));
+/// let device = Platform::host(1)?.device(config).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[doc(alias = "StreamExecutorConfig")]
+pub struct DeviceConfig {
+    pub(crate) ordinal: usize,
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) lanes: Option<usize>,
+    pub(crate) queue_limits: Option<QueueLimits>,
+    pub(crate) wait_policy: Option<WaitPolicy>,
+}
+
+impl DeviceConfig {
+    /// The device with this index on its platform.
+    pub fn new(ordinal: usize) -> Self {
+        Self {
+            ordinal,
+            ..Self::default()
+        }
+    }
+
+    /// The most bytes that buffers may take. The default is all of the device's memory.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// How many streams the device runs at once, from 1 to 128; any more take turns.
+    ///
+    /// The default is 8, the number of hardware queues that CUDA uses by default.
+    pub fn lanes(mut self, lanes: usize) -> Self {
+        self.lanes = Some(lanes);
+        self
+    }
+
+    /// How much work may be queued.
+    pub fn queue_limits(mut self, limits: QueueLimits) -> Self {
+        self.queue_limits = Some(limits);
+        self
+    }
+
+    /// How to trade CPU time for latency while waiting for the device.
+    pub fn wait_policy(mut self, policy: WaitPolicy) -> Self {
+        self.wait_policy = Some(policy);
+        self
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(lanes @ (0 | 129..)) = self.lanes {
+            return Err(Error::invalid(format!(
+                "lanes is {lanes}, but must be from 1 to 128"
+            )));
+        }
+        let Some(QueueLimits {
+            stream,
+            device,
+            hard,
+        }) = self.queue_limits
+        else {
+            return Ok(());
+        };
+        for (name, load) in [("stream", stream), ("device", device), ("hard", hard)] {
+            for (unit, value) in [("operations", load.operations), ("bytes", load.bytes)] {
+                if value == 0 {
+                    let message = format!("the limit {name}_{unit} is 0, but must be at least 1");
+                    return Err(Error::invalid(message));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<usize> for DeviceConfig {
+    fn from(ordinal: usize) -> Self {
+        Self::new(ordinal)
+    }
+}
+
+/// How threads wait for a device's work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitPolicy {
+    /// Spin for some microseconds while that has been paying off, then sleep.
+    #[default]
+    Adaptive,
+    /// Poll the driver for as long as work is in flight. It costs a core, and saves the wake-up
+    /// after a long kernel. At most half the cores spin; other waits sleep.
+    Spin,
+    /// Sleep at once.
+    Sleep,
+}
+
+/// How urgent a stream's work is. It is a hint, and changes no result.
+///
+/// A more urgent stream gets a lane sooner when lanes run out. On CUDA, `High` also has the GPU
+/// schedule its blocks first; the GPU has no level below `Normal`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "StreamPriority")]
+pub enum Priority {
+    /// Background work.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Work that someone is waiting for.
+    High,
+}
+
+/// An amount of queued work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Load {
+    pub(crate) operations: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Load {
+    pub(crate) fn is_under(self, limit: Self) -> bool {
+        self.operations < limit.operations && self.bytes < limit.bytes
+    }
+}
+
+/// Bounds on unfinished work: its operations, and the host memory that its transfers hold.
+///
+/// At a soft limit, [`Stream::ready`](crate::Stream::ready) waits. At a hard limit, calls fail with
+/// [`QueueFull`](crate::ErrorKind::QueueFull).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct QueueLimits {
+    pub(crate) stream: Load,
+    pub(crate) device: Load,
+    pub(crate) hard: Load,
+}
+
+impl Default for QueueLimits {
+    fn default() -> Self {
+        Self {
+            stream: Load {
+                operations: 1 << 10,
+                bytes: 256 << 20,
+            },
+            device: Load {
+                operations: 1 << 16,
+                bytes: 1 << 30,
+            },
+            hard: Load {
+                operations: 1 << 20,
+                bytes: 16 << 30,
+            },
+        }
+    }
+}
+
+impl QueueLimits {
+    /// The soft limit on one stream's operations. The default is 1,024.
+    pub fn stream_operations(mut self, operations: usize) -> Self {
+        self.stream.operations = operations;
+        self
+    }
+
+    /// The soft limit on one stream's bytes. The default is 256 MiB.
+    pub fn stream_bytes(mut self, bytes: usize) -> Self {
+        self.stream.bytes = bytes;
+        self
+    }
+
+    /// The soft limit on the device's operations. The default is 65,536.
+    pub fn device_operations(mut self, operations: usize) -> Self {
+        self.device.operations = operations;
+        self
+    }
+
+    /// The soft limit on the device's bytes. The default is 1 GiB.
+    pub fn device_bytes(mut self, bytes: usize) -> Self {
+        self.device.bytes = bytes;
+        self
+    }
+
+    /// The hard limit on the device's operations. The default is 1,048,576.
+    pub fn hard_operations(mut self, operations: usize) -> Self {
+        self.hard.operations = operations;
+        self
+    }
+
+    /// The hard limit on the device's bytes. The default is 16 GiB.
+    ///
+    /// A single larger transfer is accepted while no other is queued.
+    pub fn hard_bytes(mut self, bytes: usize) -> Self {
+        self.hard.bytes = bytes;
+        self
+    }
+}

@@ -1,0 +1,58 @@
+//! Bytes of device memory, and how an operation uses them.
+
+use std::ops::Range;
+
+/// Every block of memory starts at a multiple of this, as `cuMemAlloc` promises.
+pub(crate) const BLOCK_ALIGN: usize = 256;
+
+/// A backend's name for a block of memory: its address, on platforms that have addresses.
+pub(crate) type Block = u64;
+
+/// A run of bytes within a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub(crate) block: Block,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl Region {
+    /// No bytes, at the null address.
+    pub(crate) const NULL: Self = Self {
+        block: 0,
+        offset: 0,
+        len: 0,
+    };
+
+    pub(crate) fn address(self) -> u64 {
+        self.block + self.offset as u64
+    }
+
+    /// Its place within the block.
+    pub(crate) fn range(self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    /// The `len` bytes from `start` on, or as many of them as there are.
+    pub(crate) fn part(self, start: usize, len: usize) -> Self {
+        Self {
+            block: self.block,
+            offset: self.offset + start,
+            len: len.min(self.len - start),
+        }
+    }
+
+    /// Whether two regions of one device share a byte.
+    pub(crate) fn overlaps(self, other: Self) -> bool {
+        let (a, b) = (self.range(), other.range());
+        self.block == other.block && a.start.max(b.start) < a.end.min(b.end)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Every byte is written and none is read first, so the old contents do not matter.
+    Overwrite,
+    ReadWrite,
+}
