@@ -1,0 +1,73 @@
+//! Timing several ways of doing one thing, in interleaved rounds, beside a baseline.
+
+use std::time::{Duration, Instant};
+
+/// Short rounds, and many, so that a slow spell of the machine hits every contender alike.
+pub(crate) const ROUNDS: usize = 30;
+
+/// The times of one contender.
+pub(crate) struct Samples {
+    name: String,
+    all: Vec<Duration>,
+    round_medians: Vec<Duration>,
+}
+
+impl Samples {
+    pub(crate) fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            all: Vec::new(),
+            round_medians: Vec::new(),
+        }
+    }
+
+    /// Times `count` runs of `work`, after a tenth as many to warm up.
+    pub(crate) async fn round<E>(
+        &mut self,
+        count: usize,
+        mut work: impl AsyncFnMut() -> Result<(), E>,
+    ) -> Result<(), E> {
+        for _ in 0..count.div_ceil(10) {
+            work().await?;
+        }
+        let mut times = Vec::with_capacity(count);
+        for _ in 0..count {
+            let start = Instant::now();
+            work().await?;
+            times.push(start.elapsed());
+        }
+        self.round_medians.push(quantile(&times, 0.5));
+        self.all.extend(times);
+        Ok(())
+    }
+}
+
+fn quantile(times: &[Duration], share: f64) -> Duration {
+    let mut sorted = times.to_vec();
+    sorted.sort_unstable();
+    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+}
+
+/// Prints a table in which each row's speed is a ratio to the first's.
+pub(crate) fn report(title: &str, rows: &[Samples]) {
+    let micros = |times: &[Duration], share| quantile(times, share).as_secs_f64() * 1e6;
+    println!("\n{title}");
+    println!(
+        "{:<44}{:>12}{:>12}{:>22}{:>10}",
+        "", "median µs", "p99 µs", "round medians µs", "speed"
+    );
+    for row in rows {
+        let median = micros(&row.all, 0.5);
+        let spread = format!(
+            "{:.2} to {:.2}",
+            micros(&row.round_medians, 0.0),
+            micros(&row.round_medians, 1.0)
+        );
+        let speed = micros(&rows[0].all, 0.5) / median;
+        println!(
+            "{:<44}{median:>12.2}{:>12.2}{spread:>22}{speed:>9.1}x",
+            row.name,
+            micros(&row.all, 0.99)
+        );
+    }
+}
