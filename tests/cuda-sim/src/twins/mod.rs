@@ -2,10 +2,17 @@
 
 use crate::twin::Twin;
 
+mod conformance;
+mod filter;
 mod probes;
 mod saxpy;
 
-const GROUPS: &[&[Twin]] = &[probes::TWINS, saxpy::TWINS];
+const GROUPS: &[&[Twin]] = &[
+    conformance::TWINS,
+    filter::TWINS,
+    probes::TWINS,
+    saxpy::TWINS,
+];
 
 /// Every twin.
 pub fn all() -> impl Iterator<Item = &'static Twin> {

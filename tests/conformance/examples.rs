@@ -1,0 +1,204 @@
+//! The examples, run as a user runs them.
+
+use std::fs;
+use std::io::Cursor;
+use std::process::{Command, Output};
+
+use image::codecs::jpeg::JpegEncoder;
+use image::{GrayImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, LumaA, Rgb, Rgba, imageops};
+
+use crate::harness::programs::{build_examples, example};
+use crate::harness::{Context, Outcome, cases};
+use crate::support::assert_same;
+
+cases![
+    quickstart_prints_its_result.prepare(build_examples),
+    edges_equals_the_reference_at_any_size.prepare(build_examples),
+    edges_reads_every_colour_type.prepare(build_examples),
+    edges_turns_a_jpeg_upright_whatever_it_is_called.prepare(build_examples),
+    edges_makes_its_own_picture.prepare(build_examples),
+    edges_explains_what_is_wrong.prepare(build_examples),
+];
+
+fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
+    let mut command = Command::new(example(name));
+    Ok(command.args(arguments).current_dir(cx.scratch()).output()?)
+}
+
+/// Runs an example that must succeed quietly, and gives what it printed.
+fn succeed(cx: Context, name: &str, arguments: &[&str]) -> Outcome<String> {
+    let output = run(cx, name, arguments)?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && stderr.is_empty(),
+        "{}: {stderr}",
+        output.status
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn quickstart_prints_its_result(cx: Context) -> Outcome {
+    let printed = succeed(cx, "quickstart", &[])?;
+    assert!(
+        printed.starts_with("kernel done\ny[0] = 5 after "),
+        "{printed}"
+    );
+    Ok(())
+}
+
+/// The filter by its definition: the whole picture at once, with no tiles.
+fn reference(picture: &GrayImage) -> Vec<u8> {
+    const BINOMIAL: [i32; 5] = [1, 4, 6, 4, 1];
+    let (width, height) = (picture.width() as i32, picture.height() as i32);
+    let grid = |margin: i32| {
+        (-margin..height + margin).flat_map(move |y| (-margin..width + margin).map(move |x| (x, y)))
+    };
+    let pixels = picture.as_raw();
+    let pixel =
+        |x: i32, y: i32| pixels[(y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize];
+
+    let blurred = Vec::from_iter(grid(1).map(|(x, y)| {
+        let mut sum = 128;
+        for (dy, row_weight) in (-2..).zip(BINOMIAL) {
+            for (dx, weight) in (-2..).zip(BINOMIAL) {
+                sum += row_weight * weight * i32::from(pixel(x + dx, y + dy));
+            }
+        }
+        sum / 256
+    }));
+    let at = |x: i32, y: i32| blurred[((y + 1) * (width + 2) + x + 1) as usize];
+    Vec::from_iter(grid(0).map(|(x, y)| {
+        let (mut across, mut down) = (0, 0);
+        for (offset, weight) in [(-1, 1), (0, 2), (1, 1)] {
+            across += weight * (at(x + 1, y + offset) - at(x - 1, y + offset));
+            down += weight * (at(x + offset, y + 1) - at(x + offset, y - 1));
+        }
+        let (across, down) = (across.abs(), down.abs());
+        (across.max(down) + across.min(down) * 3 / 8).min(255) as u8
+    }))
+}
+
+/// Noise over blocks: gradients of every strength, up to saturation.
+fn noise(cx: Context, width: u32, height: u32) -> GrayImage {
+    let mut rng = fastrand::Rng::with_seed(cx.seed);
+    GrayImage::from_fn(width, height, |x, y| {
+        Luma([rng.u8(..80) + 175 * ((x / 9 + y / 7) % 2) as u8])
+    })
+}
+
+/// Filters the file `input`, which must be seen as `picture`.
+fn assert_filters(cx: Context, input: &str, picture: &GrayImage) -> Outcome {
+    println!("filtering {input}");
+    let printed = succeed(cx, "edges", &[input, "out put.png"])?;
+    for word in [
+        cx.target.device_name(),
+        "upload",
+        "blur",
+        "sobel",
+        "download",
+    ] {
+        assert!(printed.contains(word), "no `{word}` in: {printed}");
+    }
+    let edges = image::open(cx.scratch().join("out put.png"))?.into_luma8();
+    assert_eq!(edges.dimensions(), picture.dimensions());
+    assert_same(edges.as_raw(), &reference(picture));
+    Ok(())
+}
+
+fn edges_equals_the_reference_at_any_size(cx: Context) -> Outcome {
+    // The last three span several tiles, some of them narrower than the kernels' reach.
+    for (width, height) in [(1, 1), (2, 3), (33, 9), (1, 2600), (5122, 2), (1025, 514)] {
+        let (picture, name) = (noise(cx, width, height), format!("{width}x{height}.png"));
+        picture.save(cx.scratch().join(&name))?;
+        assert_filters(cx, &name, &picture)?;
+    }
+    Ok(())
+}
+
+fn edges_reads_every_colour_type(cx: Context) -> Outcome {
+    let picture = noise(cx, 40, 30);
+    let grey = |x, y| picture.get_pixel(x, y)[0];
+    let deep = |x, y| u16::from(grey(x, y)) * 257;
+    let path = |name| cx.scratch().join(name);
+    ImageBuffer::from_fn(40, 30, |x, y| Rgb([grey(x, y); 3])).save(path("rgb.png"))?;
+    ImageBuffer::from_fn(40, 30, |x, y| Luma([deep(x, y)])).save(path("grey16.png"))?;
+    // On white, black ink of this opacity gives the same grey.
+    ImageBuffer::from_fn(40, 30, |x, y| LumaA([0, !grey(x, y)])).save(path("alpha.png"))?;
+    ImageBuffer::from_fn(40, 30, |x, y| Rgba([0, 0, 0, !deep(x, y)])).save(path("rgba16.png"))?;
+    for name in ["rgb.png", "grey16.png", "alpha.png", "rgba16.png"] {
+        assert_filters(cx, name, &picture)?;
+    }
+    Ok(())
+}
+
+fn edges_turns_a_jpeg_upright_whatever_it_is_called(cx: Context) -> Outcome {
+    // A TIFF header and one entry: orientation 6, a quarter turn clockwise.
+    let exif = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0";
+    let mut jpeg = Vec::new();
+    let mut encoder = JpegEncoder::new(&mut jpeg);
+    encoder.set_exif_metadata(exif.to_vec())?;
+    noise(cx, 40, 24).write_with_encoder(encoder)?;
+    let upright = imageops::rotate90(&image::load_from_memory(&jpeg)?.into_luma8());
+    for name in ["photo.jpg", "misnamed.png", "no-extension"] {
+        fs::write(cx.scratch().join(name), &jpeg)?;
+        assert_filters(cx, name, &upright)?;
+    }
+
+    succeed(cx, "edges", &["photo.jpg", "out.JPG"])?;
+    let written = fs::read(cx.scratch().join("out.JPG"))?;
+    assert_eq!(image::guess_format(&written)?, ImageFormat::Jpeg);
+    Ok(())
+}
+
+fn edges_makes_its_own_picture(cx: Context) -> Outcome {
+    succeed(cx, "edges", &[])?;
+    let edges = image::open(cx.scratch().join("edges.png"))?.into_luma8();
+    assert_eq!(edges.dimensions(), (1920, 1080));
+    assert!(edges.contains(&0) && edges.contains(&255));
+    Ok(())
+}
+
+fn edges_explains_what_is_wrong(cx: Context) -> Outcome {
+    let mut png = Cursor::new(Vec::new());
+    noise(cx, 64, 64).write_to(&mut png, ImageFormat::Png)?;
+    let png = png.into_inner();
+    let files = [
+        ("good.png", &png[..]),
+        ("cut.png", &png[..png.len() / 2]),
+        ("empty.png", b""),
+        ("text.jpg", b"not a picture"),
+    ];
+    for (name, bytes) in files {
+        fs::write(cx.scratch().join(name), bytes)?;
+    }
+    noise(cx, 70_000, 1).save(cx.scratch().join("wide.png"))?;
+
+    let mistakes: [(&[&str], &str); 11] = [
+        (&["absent.png"], "cannot read absent.png"),
+        (&["cut.png"], "cannot read cut.png"),
+        (&["empty.png"], "not a PNG or JPEG"),
+        (&["text.jpg"], "not a PNG or JPEG"),
+        (&["good.png", "out.gif"], "must end in .png or .jpg"),
+        (
+            &["good.png", "absent/out.png"],
+            "cannot write absent/out.png",
+        ),
+        (&["wide.png", "out.jpg"], "cannot write out.jpg"),
+        (&["good.png", "out.png", "extra"], "usage"),
+        (&["--fast"], "usage"),
+        (&["--device"], "needs a name"),
+        (&["--device", "tpu", "good.png"], "tpu"),
+    ];
+    for (arguments, explanation) in mistakes {
+        let output = run(cx, "edges", arguments)?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{arguments:?}: {stderr}");
+        assert!(stderr.contains(explanation), "{arguments:?}: {stderr}");
+    }
+    assert_eq!(
+        fs::read_dir(cx.scratch())?.count(),
+        files.len() + 1,
+        "a failed run left a file"
+    );
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! What a body knows about the process it runs in.
+
+use std::path::PathBuf;
+
+use stream_executor::{Device, DeviceConfig, Platform, Result};
+use tokio::runtime::{Builder, Runtime};
+
+use super::sim;
+use super::target::Target;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Context {
+    pub(crate) target: Target,
+    /// Counts the processes of one case on one target, from 0.
+    pub(crate) round: usize,
+    /// Seeds the simulated driver and any random choices. Its parity picks the runtime.
+    pub(crate) seed: u64,
+}
+
+impl Context {
+    pub(crate) async fn device(self) -> Result<Device> {
+        Device::open(self.target.device_name()).await
+    }
+
+    pub(crate) async fn platform(self) -> Result<Platform> {
+        Platform::open(self.target.kind()).await
+    }
+
+    pub(crate) async fn configured(self, config: DeviceConfig) -> Result<Device> {
+        self.platform().await?.device(config).await
+    }
+
+    /// A new runtime of this process's flavour.
+    pub(crate) fn runtime(self) -> Runtime {
+        if self.is_multi_thread() {
+            self.multi_thread_runtime()
+        } else {
+            self.current_thread_runtime()
+        }
+    }
+
+    pub(crate) fn current_thread_runtime(self) -> Runtime {
+        self.build(&mut Builder::new_current_thread())
+    }
+
+    pub(crate) fn multi_thread_runtime(self) -> Runtime {
+        self.build(Builder::new_multi_thread().worker_threads(4))
+    }
+
+    /// On the simulated driver, makes any driver call from this thread end the process.
+    pub(crate) fn forbid_driver_calls(self) {
+        if self.target == Target::Sim {
+            sim::control().mark_runtime_thread();
+        }
+    }
+
+    /// An empty folder that is removed after the process ends.
+    pub(crate) fn scratch(self) -> PathBuf {
+        std::env::var_os(super::process::SCRATCH)
+            .expect("the harness sets a scratch folder")
+            .into()
+    }
+
+    pub(super) fn is_multi_thread(self) -> bool {
+        self.seed % 2 == 1
+    }
+
+    fn build(self, builder: &mut Builder) -> Runtime {
+        builder
+            .enable_time()
+            .on_thread_start(move || self.forbid_driver_calls())
+            .build()
+            .expect("a runtime can be built")
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs each case on each target, every time in a process of its own.
+//!
+//! Devices are shared within a process, faults are sticky, and the library path picks the driver,
+//! so no two bodies can share one. The binary starts itself again with [`CHILD`] naming one body.
+
+mod case;
+mod context;
+mod machine;
+mod process;
+pub(crate) mod programs;
+pub(crate) mod sim;
+mod target;
+
+use std::collections::BTreeMap;
+use std::env;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+pub(crate) use case::{Case, Outcome, cases};
+pub(crate) use context::Context;
+pub(crate) use machine::Need;
+pub(crate) use process::Environment;
+pub(crate) use target::Target;
+
+/// Set in a child to "TARGET ROUND SEED CASE".
+const CHILD: &str = "STREAM_EXECUTOR_CHILD";
+const REQUIRE: &str = "STREAM_EXECUTOR_REQUIRE";
+const FIRST_SEED: &str = "STREAM_EXECUTOR_SEED";
+const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
+
+/// The start of the message of a panic that a body causes on purpose.
+pub(crate) const ON_PURPOSE: &str = "on purpose";
+
+pub(crate) fn main(cases: Vec<Case>) -> ExitCode {
+    let outcome = match env::var(CHILD) {
+        Ok(order) => run_child(&cases, &order),
+        Err(_) => run_parent(cases),
+    };
+    outcome.unwrap_or_else(|failure| {
+        eprintln!("error: {}", failure.0);
+        ExitCode::FAILURE
+    })
+}
+
+fn run_child(cases: &[Case], order: &str) -> Outcome<ExitCode> {
+    let [target, round, seed, name] = order.split(' ').collect::<Vec<_>>()[..] else {
+        return Err(format!("{CHILD} is malformed: {order}").into());
+    };
+    let cx = Context {
+        target: Target::named(target).ok_or("no such target")?,
+        round: round.parse()?,
+        seed: seed.parse()?,
+    };
+    let case = cases.iter().find(|case| case.name == name);
+
+    // Any other panic ends the process, as under `panic = "abort"`, so that neither a library
+    // thread nor a `catch_unwind` can hide it.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let message = panic.payload_as_str().unwrap_or(ON_PURPOSE);
+        if !message.starts_with(ON_PURPOSE) {
+            report(panic);
+            std::process::abort();
+        }
+    }));
+    cx.forbid_driver_calls();
+    (case.ok_or("no such case")?.body)(cx)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
+    let arguments = Arguments::from_args();
+    check_requirements(&env::var(REQUIRE).unwrap_or_default())?;
+    let seeds = Seeds {
+        first: number_from(FIRST_SEED)?,
+        count: number_from(SEED_COUNT)?.unwrap_or(2).max(1) as usize,
+    };
+
+    let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
+    let mut trials = Vec::new();
+    let mut absences = BTreeMap::new();
+    for target in Target::ALL {
+        let absence = first_unmet(target.needs());
+        absences.extend(absence.clone().map(|reason| (target.name(), reason)));
+        for case in &cases {
+            let skip = absence.clone().or_else(|| reason_to_skip(case, target));
+            let name = format!("{}::{}", target.name(), case.name);
+            let case = Arc::clone(case);
+            trials.push(Trial::ignorable_test(name, move || match skip {
+                Some(reason) => Ok(Completion::ignored_with(reason)),
+                None => run_case(&case, target, seeds).map(|()| Completion::Completed),
+            }));
+        }
+    }
+
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    if !arguments.list {
+        for (target, reason) in absences {
+            println!("skipped every test on {target}: {reason}");
+        }
+    }
+    Ok(conclusion.exit_code())
+}
+
+/// Fails unless everything in the comma-separated `names` is present.
+fn check_requirements(names: &str) -> Outcome {
+    for name in names.split(',').map(str::trim) {
+        let needs = match (name, Target::named(name)) {
+            (_, Some(target)) => target.needs(),
+            ("nvrtc", _) => &[Need::Nvrtc],
+            ("", _) => &[],
+            _ => {
+                let known = Target::ALL.map(Target::name).join(", ");
+                let problem =
+                    format!("{REQUIRE} names `{name}`, which is not one of {known}, nvrtc");
+                return Err(case::Failure(problem));
+            }
+        };
+        if let Some(reason) = first_unmet(needs) {
+            return Err(case::Failure(format!(
+                "{REQUIRE} makes {name} mandatory, but {reason}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn number_from(variable: &str) -> Outcome<Option<u64>> {
+    let Ok(text) = env::var(variable) else {
+        return Ok(None);
+    };
+    let number = text.parse();
+    number
+        .map(Some)
+        .map_err(|_| case::Failure(format!("{variable} is `{text}`, not a whole number")))
+}
+
+fn first_unmet(needs: &[Need]) -> Option<String> {
+    needs.iter().find_map(|need| need.check().err())
+}
+
+fn reason_to_skip(case: &Case, target: Target) -> Option<String> {
+    let exclusion = case.exclusions.iter().find(|(on, _)| *on == target);
+    exclusion
+        .map(|(_, reason)| reason.to_string())
+        .or_else(|| first_unmet(&case.needs))
+}
+
+#[derive(Clone, Copy)]
+struct Seeds {
+    first: Option<u64>,
+    count: usize,
+}
+
+fn run_case(case: &Case, target: Target, seeds: Seeds) -> Result<(), Failed> {
+    // A start that depends on the name makes the suite as a whole cover many seeds, and the same
+    // ones in every run.
+    let by_name = || {
+        let bytes = case.name.bytes();
+        bytes.fold(0, |sum, byte| (sum * 31 + u64::from(byte)) % 1_000_003)
+    };
+    let first = seeds.first.unwrap_or_else(by_name);
+    for round in 0..seeds.count.max(case.rounds.unwrap_or(0)) {
+        let seed = first.wrapping_add(round as u64);
+        let cx = Context {
+            target,
+            round,
+            seed,
+        };
+        let order = format!("{} {round} {seed} {}", target.name(), case.name);
+        process::run(cx, (CHILD, &order), case.prepare).map_err(|failure| {
+            let runtime = if cx.is_multi_thread() {
+                "multi-thread"
+            } else {
+                "current-thread"
+            };
+            format!(
+                "round {round}, seed {seed}, {runtime} runtime \
+                 (to repeat: {FIRST_SEED}={first} {SEED_COUNT}={})\n{}",
+                round + 1,
+                failure.0
+            )
+        })?;
+    }
+    Ok(())
+}

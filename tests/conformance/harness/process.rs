@@ -1,0 +1,111 @@
+//! Starts one child, and judges how it ends.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use super::case::{Failure, Outcome};
+use super::context::Context;
+use super::target::Target;
+use super::{programs, sim};
+
+pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
+
+/// The slowest body takes a tenth of this in a debug build on two busy cores.
+const WATCHDOG: Duration = Duration::from_secs(240);
+
+/// The surroundings of a child that is about to start.
+pub(crate) struct Environment {
+    command: Command,
+    /// The folders of `LD_LIBRARY_PATH`.
+    pub(crate) library_path: Vec<PathBuf>,
+    /// What the body gets from [`Context::scratch`].
+    pub(crate) scratch: PathBuf,
+}
+
+impl Environment {
+    pub(crate) fn set(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.command.env(name, value);
+    }
+
+    pub(crate) fn remove(&mut self, name: &str) {
+        self.command.env_remove(name);
+    }
+}
+
+/// Runs this binary with the variable `order` set. It must exit with 0 and leave stderr empty.
+pub(super) fn run(
+    cx: Context,
+    order: (&str, &str),
+    prepare: fn(&mut Environment) -> Outcome,
+) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut environment = Environment {
+        command: Command::new(env::current_exe()?),
+        library_path: env::split_paths(&inherited).collect(),
+        scratch: folder.path().join("scratch"),
+    };
+    environment.library_path.retain(|entry| entry.is_dir());
+    fs::create_dir(&environment.scratch)?;
+    environment.set(order.0, order.1);
+    environment.set(SCRATCH, environment.scratch.clone());
+    // The simulated NVRTC's images must never reach a GPU, nor hide a missing recording.
+    let cache = match cx.target {
+        Target::Sim => folder.path().join("cache"),
+        Target::Host | Target::Cuda => programs::root().join("kernel-cache"),
+    };
+    environment.set("STREAM_EXECUTOR_CACHE_DIR", cache);
+    match cx.target {
+        // With no GPU in sight, "auto" means Host on every machine.
+        Target::Host => environment.set("CUDA_VISIBLE_DEVICES", ""),
+        Target::Sim => sim::select(&mut environment, cx.seed)?,
+        Target::Cuda => {}
+    }
+    prepare(&mut environment)?;
+
+    // Files, unlike pipes, cannot fill up and stall the child.
+    let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.path().join(name));
+    let mut child = environment
+        .command
+        .env(
+            "LD_LIBRARY_PATH",
+            env::join_paths(environment.library_path)?,
+        )
+        .stdin(Stdio::null())
+        .stdout(File::create(&stdout)?)
+        .stderr(File::create(&stderr)?)
+        .spawn()?;
+    let status = wait_or_kill(&mut child)?;
+
+    let stderr = read(&stderr)?;
+    let problem = match status {
+        None => format!("hung: still running after {WATCHDOG:?}"),
+        Some(status) if !status.success() => format!("ended with {status}"),
+        Some(_) if !stderr.is_empty() => "wrote to stderr".to_owned(),
+        Some(_) => return Ok(()),
+    };
+    Err(Failure(format!("{problem}\n{}{stderr}", read(&stdout)?)))
+}
+
+fn wait_or_kill(child: &mut Child) -> io::Result<Option<ExitStatus>> {
+    let start = Instant::now();
+    while start.elapsed() < WATCHDOG {
+        if let Some(status) = child.try_wait()? {
+            return Ok(Some(status));
+        }
+        let pause = start.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(100)));
+    }
+    child.kill()?;
+    child.wait()?;
+    Ok(None)
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+}

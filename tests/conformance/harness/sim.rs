@@ -1,0 +1,49 @@
+//! Puts a child on the simulated driver, and lets a body steer it.
+
+use cuda_sim::{Config, Control, DriverVersion, Nvrtc};
+use libloading::Library;
+
+use super::case::Outcome;
+use super::process::Environment;
+use super::programs;
+
+/// The simulator of this process, in a body that runs only on it.
+pub(crate) fn control() -> Control {
+    Control::attach().expect("the process runs on the simulated driver")
+}
+
+/// Leaves the child with the simulated driver and with no NVRTC at all.
+pub(crate) fn remove_nvrtc(environment: &mut Environment) -> Outcome {
+    let driver_only = cuda_sim::install(environment.scratch.join("driver"), Nvrtc::Absent)?;
+    environment.library_path = vec![driver_only.folder().to_owned()];
+    for toolkit in ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_SIM_RECORD"] {
+        environment.remove(toolkit);
+    }
+    Ok(())
+}
+
+pub(super) fn find() -> Result<(), String> {
+    install().map(drop).map_err(|error| error.to_string())
+}
+
+pub(super) fn select(environment: &mut Environment, seed: u64) -> Outcome {
+    environment
+        .library_path
+        .insert(0, install()?.folder().to_owned());
+    // Neighbouring seeds mostly differ in driver, and each driver meets each runtime.
+    let drivers = [DriverVersion::V13_0, DriverVersion::V12_0];
+    let driver = drivers[((seed ^ seed >> 2) & 1) as usize];
+    for (name, value) in Config::new(seed).driver(driver).to_env() {
+        environment.set(name, value);
+    }
+    Ok(())
+}
+
+fn install() -> std::io::Result<cuda_sim::Installation> {
+    cuda_sim::install(programs::root().join("simulated-driver"), Nvrtc::Simulated)
+}
+
+pub(super) fn is_simulated(library: &Library) -> bool {
+    // SAFETY: the address is not used.
+    unsafe { library.get::<*const ()>("cudaSimHooks") }.is_ok()
+}

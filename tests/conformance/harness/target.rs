@@ -1,0 +1,58 @@
+//! The platforms that bodies run on.
+
+use stream_executor::PlatformKind;
+
+use super::machine::Need;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    Host,
+    /// The CUDA backend on the simulated driver.
+    Sim,
+    /// The CUDA backend on NVIDIA's driver and a GPU.
+    Cuda,
+}
+
+impl Target {
+    pub(crate) const ALL: [Self; 3] = [Self::Host, Self::Sim, Self::Cuda];
+
+    /// The targets that go through the CUDA backend.
+    pub(crate) const CUDA_BACKEND: [Self; 2] = [Self::Sim, Self::Cuda];
+
+    /// The spelling in test names and in `STREAM_EXECUTOR_REQUIRE`.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Sim => "sim",
+            Self::Cuda => "cuda",
+        }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|target| target.name() == name)
+    }
+
+    pub(crate) fn kind(self) -> PlatformKind {
+        match self {
+            Self::Host => PlatformKind::Host,
+            Self::Sim | Self::Cuda => PlatformKind::Cuda,
+        }
+    }
+
+    /// The name that opens the target's first device, and that the device prints as.
+    pub(crate) fn device_name(self) -> &'static str {
+        match self {
+            Self::Host => "host:0",
+            Self::Sim | Self::Cuda => "cuda:0",
+        }
+    }
+
+    /// What the machine must have for the target to count as present.
+    pub(super) fn needs(self) -> &'static [Need] {
+        match self {
+            Self::Host => &[Need::Compiler],
+            Self::Sim => &[Need::Simulator],
+            Self::Cuda => &[Need::Gpu, Need::Nvrtc],
+        }
+    }
+}

@@ -1,0 +1,4 @@
+// Shares its name with a kernel of plain.cu.
+__global__ void advance(unsigned* counter) {
+    *counter += 1;
+}

@@ -1,0 +1,21 @@
+//! The conformance suite: the contract of every platform, with one body for all of them.
+//!
+//! `docs/testing.md` says how to run it and how to add to it.
+
+mod examples;
+mod harness;
+mod kernels;
+mod operations;
+mod property;
+mod rules;
+mod support;
+
+fn main() -> std::process::ExitCode {
+    let groups = [
+        operations::cases(),
+        rules::cases(),
+        property::cases(),
+        examples::cases(),
+    ];
+    harness::main(groups.into_iter().flatten().collect())
+}

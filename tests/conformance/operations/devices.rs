@@ -1,0 +1,82 @@
+//! Opening platforms and devices.
+
+use stream_executor::{Device, DeviceConfig, ErrorKind, Platform, PlatformKind};
+
+use crate::harness::{Context, Outcome, Target, cases};
+use crate::support::{assert_error, read};
+
+cases![
+    device_says_what_it_is,
+    every_name_of_a_device_opens_the_same_one,
+    settings_belong_to_the_device,
+    each_host_platform_is_fresh_and_isolated.only(&[Target::Host], "it is about Host itself"),
+];
+
+async fn device_says_what_it_is(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    assert_eq!(device.kind(), cx.target.kind());
+    assert_eq!(device.to_string(), cx.target.device_name());
+    assert!(format!("{device:?}").contains(cx.target.device_name()));
+    assert!(!device.description().name().is_empty());
+    assert!(!device.is_lost());
+    Ok(())
+}
+
+async fn every_name_of_a_device_opens_the_same_one(cx: Context) -> Outcome {
+    let data = cx
+        .platform()
+        .await?
+        .device(0)
+        .await?
+        .alloc_from([1u32])
+        .await?;
+    let names: &[&str] = match cx.target {
+        Target::Host => &["auto", "host", "host:0"],
+        Target::Sim | Target::Cuda => &["auto", "gpu", "cuda", "cuda:0", "/device:GPU:0"],
+    };
+    for name in names {
+        assert_eq!(
+            read(&Device::open(name).await?, &data).await?,
+            [1],
+            "{name}"
+        );
+    }
+    Ok(())
+}
+
+async fn settings_belong_to_the_device(cx: Context) -> Outcome {
+    let earlier = cx.device().await?;
+    let _configured = cx
+        .configured(DeviceConfig::new(0).memory_limit(1 << 20))
+        .await?;
+    for device in [earlier, cx.device().await?] {
+        assert_error(
+            device.alloc::<u8>(2 << 20).await,
+            ErrorKind::OutOfMemory,
+            &["1048576"],
+        );
+    }
+    Ok(())
+}
+
+async fn each_host_platform_is_fresh_and_isolated(cx: Context) -> Outcome {
+    let (platform, another) = (Platform::host(3)?, Platform::host(3)?);
+    assert_eq!(platform.device_count(), 3);
+    let last = platform.device(2).await?;
+    assert_eq!(
+        (last.kind(), last.to_string()),
+        (PlatformKind::Host, "host:2".into())
+    );
+
+    let data = platform.device(0).await?.alloc_from([1u32]).await?;
+    assert_eq!(read(&platform.device(0).await?, &data).await?, [1]);
+    for stranger in [last, another.device(0).await?, cx.device().await?] {
+        assert_eq!(stranger.memory_stats().in_use(), 0);
+        assert_error(
+            read(&stranger, &data).await,
+            ErrorKind::InvalidArgument,
+            &[],
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! What each call does with good input, and how it refuses bad input.
+
+mod bad_launches;
+mod bad_requests;
+mod buffers;
+mod devices;
+mod launches;
+mod modules;
+mod rust_kernels;
+mod timers;
+mod transfers;
+
+pub(crate) fn cases() -> Vec<crate::harness::Case> {
+    let modules = [
+        devices::cases(),
+        buffers::cases(),
+        transfers::cases(),
+        modules::cases(),
+        launches::cases(),
+        rust_kernels::cases(),
+        timers::cases(),
+        bad_launches::cases(),
+        bad_requests::cases(),
+    ];
+    modules.into_iter().flatten().collect()
+}

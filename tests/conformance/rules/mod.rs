@@ -1,0 +1,38 @@
+//! The library's guarantees, one module for each.
+
+mod blocking;
+mod callbacks;
+mod cancellation;
+mod conflicts;
+mod exit;
+mod failure;
+mod faults;
+mod growth;
+mod limits;
+mod missing;
+mod ordering;
+mod ownership;
+mod poison;
+mod shutdown;
+mod threads;
+
+pub(crate) fn cases() -> Vec<crate::harness::Case> {
+    let modules = [
+        ordering::cases(),
+        blocking::cases(),
+        ownership::cases(),
+        conflicts::cases(),
+        failure::cases(),
+        poison::cases(),
+        cancellation::cases(),
+        faults::cases(),
+        callbacks::cases(),
+        limits::cases(),
+        growth::cases(),
+        threads::cases(),
+        shutdown::cases(),
+        exit::cases(),
+        missing::cases(),
+    ];
+    modules.into_iter().flatten().collect()
+}
