@@ -25,11 +25,12 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Open a device | [`Device::open`], or [`Platform`] with a [`DeviceConfig`] |
+//! | Open a device | [`Device::open`], or [`Platform`] with a [`DeviceConfig`], or the [`Registry`] |
 //! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
-//! | Hold data | [`Buffer`] |
+//! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
 //! | Order and time it | [`Event`], [`Timer`] |
+//! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Handle failure | [`Error`], [`ErrorKind`] |
 //!
 //! No call blocks the caller's thread, and every handle works from any thread or runtime. The
@@ -50,21 +51,27 @@ mod threads;
 
 mod types;
 
+pub use api::allocator::{Allocation, Allocator, AllocatorAttributes};
 pub use api::arg::{Arg, LaunchArgs, Null};
 pub use api::buffer::{Buffer, Element};
 pub use api::completion::Completion;
 pub use api::device::Device;
 pub use api::event::Event;
+pub use api::host_buffer::HostBuffer;
 pub use api::kernel::Kernel;
 pub use api::module::Module;
 pub use api::module_spec::ModuleSpec;
 pub use api::platform::Platform;
+pub use api::pool::{DevicePool, PoolLease};
+pub use api::registry::{DeviceFactory, Listing, Registry};
 pub use api::rust_kernel::RustKernel;
 pub use api::stream::Stream;
 pub use api::timer::Timer;
-pub use types::config::{DeviceConfig, Priority, QueueLimits, WaitPolicy};
+pub use types::config::{DeviceConfig, Priority, QueueLimits, StreamConfig, WaitPolicy};
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};
+pub use types::hints::{BankConfig, CacheConfig};
 pub use types::kind::PlatformKind;
+pub use types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 pub use types::stats::MemoryStats;

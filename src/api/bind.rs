@@ -56,7 +56,14 @@ pub(super) fn bind<'a>(
         }
         let mut uses = |buffer: &'a RawBuffer, access| {
             accesses.push((buffer.place(), access));
-            buffer.check_on(device, format_args!("the buffer of argument {number}"))
+            let owner = buffer.device();
+            if device.reaches(owner) {
+                return owner.check();
+            }
+            Err(Error::invalid(format!(
+                "the buffer of argument {number} is on {}, to which this device has no peer access; bring it over with `copy_to`",
+                owner.name_beside(device)
+            )))
         };
         arg.declared
             .iter()

@@ -49,12 +49,7 @@ struct Owner(Arc<Storage>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if let Some(lease) = self
-            .0
-            .lease
-            .as_ref()
-            .filter(|_| Arc::strong_count(&self.0) > 1)
-        {
+        if let Some(lease) = self.0.lease().filter(|_| Arc::strong_count(&self.0) > 1) {
             lease.leave();
         }
     }
@@ -73,17 +68,17 @@ impl RawBuffer {
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.owner, &other.owner) && self.region.overlaps(other.region)
+        Arc::ptr_eq(&self.owner.0, &other.owner.0) && self.region.overlaps(other.region)
     }
 
-    /// Fails unless the buffer, which is the call's `role`, is on `device`.
-    pub(super) fn check_on(&self, device: &Arc<DeviceCore>, role: impl fmt::Display) -> Result<()> {
+    /// Fails unless the buffer is on `device`.
+    pub(super) fn check_on(&self, device: &Arc<DeviceCore>) -> Result<()> {
         if Arc::ptr_eq(self.device(), device) {
             return Ok(());
         }
         let other = self.device().name_beside(device);
         Err(Error::invalid(format!(
-            "{role} is on {other}; bring it over with `copy_to`"
+            "the buffer is on {other}; bring it over with `copy_to`"
         )))
     }
 }
@@ -112,14 +107,8 @@ pub(super) fn byte_len<T>(len: usize) -> Result<usize> {
 }
 
 impl<T: Element> Buffer<T> {
-    /// All of `storage`, which has room for `len` elements.
-    pub(super) fn new(storage: Arc<Storage>, len: usize) -> Self {
-        let block = storage.lease.as_ref().map_or(0, |lease| lease.block());
-        let region = Region {
-            block,
-            offset: 0,
-            len: len * size_of::<T>(),
-        };
+    /// A region of `storage` that is aligned for `T`, and a whole number of them long.
+    pub(super) fn new(storage: Arc<Storage>, region: Region) -> Self {
         Self {
             raw: RawBuffer {
                 owner: Arc::new(Owner(storage)),

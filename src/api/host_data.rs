@@ -51,6 +51,10 @@ impl<H> Lent<H> {
         lent
     }
 
+    pub(super) fn bytes(&self) -> *mut [u8] {
+        self.bytes
+    }
+
     /// The number of elements, of the type that it was asked for.
     pub(super) fn len<T>(&self) -> usize {
         self.bytes.len().checked_div(size_of::<T>()).unwrap_or(0)

@@ -1,17 +1,24 @@
 //! The public types. They check what callers give, and pass it to the queue.
 
+pub(crate) mod allocator;
 pub(crate) mod arg;
 mod bind;
 pub(crate) mod buffer;
 pub(crate) mod completion;
+mod current;
 pub(crate) mod device;
+mod device_memory;
 mod device_name;
 pub(crate) mod event;
+pub(crate) mod host_buffer;
 mod host_data;
 pub(crate) mod kernel;
 pub(crate) mod module;
 pub(crate) mod module_spec;
 pub(crate) mod platform;
+mod platform_peers;
+pub(crate) mod pool;
+pub(crate) mod registry;
 pub(crate) mod rust_kernel;
 pub(crate) mod stream;
 mod stream_callbacks;

@@ -118,11 +118,11 @@ impl Platform {
         Ok(Device::new(core, self.0.scope.clone()))
     }
 
-    async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
+    pub(super) async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
         let Inner {
             kind, is_shared, ..
         } = *self.0;
-        self.0.scope.check()?;
+        self.check_open()?;
         let Some(cell) = self.0.devices.get(ordinal) else {
             let last = self.device_count() - 1;
             return Err(Error::invalid(format!(
@@ -139,6 +139,10 @@ impl Platform {
         };
         core.check()?;
         Ok(core.clone())
+    }
+
+    pub(super) fn check_open(&self) -> Result<()> {
+        self.0.scope.check()
     }
 
     /// Refuses new work on every handle that came from this platform, then waits until each

@@ -11,6 +11,7 @@ use super::event::Event;
 use super::kernel::Kernel;
 use super::timer::Timer;
 use crate::queue::{self, Op, Place, Refusal, Slot, StreamCore, TimerCell, Work};
+use crate::types::config::Priority;
 use crate::types::dims::LaunchDims;
 use crate::types::error::{Error, Result};
 use crate::types::region::Access;
@@ -52,6 +53,16 @@ impl Stream {
         Device::new(self.0.device.clone(), self.0.scope.clone())
     }
 
+    /// The priority that it was made with.
+    pub fn priority(&self) -> Priority {
+        self.0.config.priority
+    }
+
+    /// The label that it was made with.
+    pub fn label(&self) -> Option<&str> {
+        self.0.config.label.as_deref()
+    }
+
     /// Queues a run of `kernel`.
     ///
     /// `args` is a tuple, or a `Vec<`[`Arg`]`>`. As far as the kernel's form tells, the
@@ -60,7 +71,8 @@ impl Stream {
     /// `1` is `i32`, and `1.0` is `f64`.
     ///
     /// A buffer counts as read if its parameter is `const T*`, and else as read and written, unless
-    /// it is given [`as_read`](crate::Buffer::as_read) or [`as_write`](crate::Buffer::as_write).
+    /// it is given [`as_read`](crate::Buffer::as_read) or [`as_write`](crate::Buffer::as_write). It may
+    /// be another device's once [peer access](crate::Platform::enable_peer_access) is enabled.
     ///
     /// # Safety
     /// With these dimensions and arguments the kernel has no undefined behaviour. In particular:
@@ -99,7 +111,13 @@ impl Stream {
             ))));
         }
         let shape = dims.check(&kernel.limits).map_err(refuse)?;
-        let (args, accesses) = bind(&*kernel.function, device, args).map_err(refuse)?;
+        let (args, mut accesses) = bind(&*kernel.function, device, args).map_err(refuse)?;
+        accesses.extend(
+            kernel
+                .variables
+                .as_ref()
+                .map(|variables| (Place::all_variables(variables), Access::Read)),
+        );
         let (work, accesses) = match shape {
             Some(shape) => (
                 Work::Launch {
@@ -111,7 +129,7 @@ impl Stream {
             ),
             None => (Work::Nothing, &[][..]),
         };
-        self.submit(&action, work, accesses, Slot::new(Some(())))
+        self.submit(&action, Op::new(work), accesses, Slot::new(Some(())))
     }
 
     /// An event for all that is queued now. On a stream that has failed, the event is failed.
@@ -185,15 +203,15 @@ impl Stream {
         self.0.cancel();
     }
 
-    /// Queues `work`, whose arguments have been checked.
+    /// Queues `op`, whose arguments have been checked.
     pub(super) fn submit<T: Send + 'static>(
         &self,
         action: impl fmt::Display,
-        work: Work,
+        op: Op,
         accesses: &[(Place<'_>, Access)],
         slot: Arc<Slot<T>>,
     ) -> Result<Completion<T>> {
-        let queued = self.0.submit(Op::new(work), accesses, slot);
+        let queued = self.0.submit(op, accesses, slot);
         queued
             .map(Completion)
             .map_err(|refusal| self.explain(action, refusal))
@@ -201,7 +219,10 @@ impl Stream {
 
     /// Says in `error` which call it refuses.
     pub(super) fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
-        error.during(format!("{action} on {}", self.0.device))
+        error.during(match self.label() {
+            None => format!("{action} on {}", self.0.device),
+            Some(label) => format!("{action} on {}, stream {label:?}", self.0.device),
+        })
     }
 
     fn explain(&self, action: impl fmt::Display, refusal: Refusal) -> Error {
@@ -214,6 +235,9 @@ impl Stream {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Stream(on {})", self.0.device)
+        match self.label() {
+            None => write!(f, "Stream(on {})", self.0.device),
+            Some(label) => write!(f, "Stream({label:?} on {})", self.0.device),
+        }
     }
 }

@@ -5,7 +5,7 @@ use tokio::runtime::Handle;
 
 use super::completion::Completion;
 use super::stream::Stream;
-use crate::queue::{Slot, Work};
+use crate::queue::{Op, Slot, Work};
 use crate::types::error::Result;
 
 impl Stream {
@@ -52,7 +52,7 @@ impl Stream {
         let slot = Slot::new(None);
         let answer = slot.clone();
         let work = Work::Callback(Box::new(move || callback().map(|value| answer.put(value))));
-        self.submit("callback", work, &[], slot)
+        self.submit("callback", Op::new(work), &[], slot)
     }
 
     /// Queues `callback` behind the work already in this stream, and then its future, as a task of
@@ -105,6 +105,6 @@ impl Stream {
             future,
             runtime: Handle::try_current().ok(),
         };
-        self.submit("callback", work, &[], slot)
+        self.submit("callback", Op::new(work), &[], slot)
     }
 }

@@ -9,7 +9,7 @@ use super::buffer::{Buffer, Element};
 use super::completion::Completion;
 use super::host_data::{Lent, Transfer};
 use super::stream::Stream;
-use crate::queue::{Slot, Work};
+use crate::queue::{Op, Pinned, Slot, Work};
 use crate::types::error::{Error, Result};
 use crate::types::region::Access;
 
@@ -17,6 +17,7 @@ impl Stream {
     /// Queues a copy of `data` to `dst`, and hands `data` back for reuse when it is done.
     ///
     /// `data` is read on a worker when the stream gets to it, and dropped if the upload fails.
+    /// A pinned [`HostBuffer`](crate::HostBuffer) is read by the GPU itself, with no staging copy.
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and `dst` on this device.
@@ -45,7 +46,8 @@ impl Stream {
 
     /// Queues a copy of `src` into `data`, and hands `data` back when it is done.
     ///
-    /// `data` is dropped if the download fails.
+    /// `data` is dropped if the download fails. A pinned [`HostBuffer`](crate::HostBuffer) is written
+    /// by the GPU itself, with no staging copy.
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and `src` on this device.
@@ -57,6 +59,9 @@ impl Stream {
     }
 
     /// Queues a copy from `src` to `dst`, which may be on any two devices of any platforms.
+    ///
+    /// It goes directly where [peer access](crate::Platform::enable_peer_access) is enabled, and else
+    /// through the host.
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and the two must not overlap.
@@ -84,7 +89,7 @@ impl Stream {
             (from.place(), Access::Read),
             (to.place(), Access::Overwrite),
         ];
-        self.submit("copy", work, &accesses, Slot::new(Some(())))
+        self.submit("copy", Op::new(work), &accesses, Slot::new(Some(())))
     }
 
     /// Queues the writing of `value` to every element of `dst`.
@@ -94,7 +99,7 @@ impl Stream {
     #[doc(alias = "ThenMemset32", alias = "ThenMemZero")]
     pub fn fill<T: Element>(&self, dst: &Buffer<T>, value: T) -> Result<Completion<()>> {
         dst.raw
-            .check_on(&self.0.device, "the buffer")
+            .check_on(&self.0.device)
             .map_err(|error| self.refuse("fill", error))?;
         // Devices fill fastest with patterns of 1, 2 or 4 bytes, of which many values are repeats.
         let bytes = bytemuck::bytes_of(&value);
@@ -108,7 +113,7 @@ impl Stream {
         };
         self.submit(
             "fill",
-            work,
+            Op::new(work),
             &[(dst.raw.place(), Access::Overwrite)],
             Slot::new(Some(())),
         )
@@ -121,10 +126,10 @@ impl Stream {
         lent: Lent<H>,
         finish: impl FnOnce(H) -> R + Send + 'static,
     ) -> Result<Completion<R>> {
-        let checked = same_len(lent.len::<T>(), dst.len())
-            .and(dst.raw.check_on(&self.0.device, "the buffer"));
+        let checked = same_len(lent.len::<T>(), dst.len()).and(dst.raw.check_on(&self.0.device));
         checked.map_err(|error| self.refuse("upload", error))?;
         let slot = Slot::new(None);
+        let pin = Pinned::find(lent.bytes(), &self.0.device);
         let src = Box::new(Transfer {
             lent,
             slot: slot.clone(),
@@ -133,10 +138,11 @@ impl Stream {
         let work = Work::Upload {
             src,
             dst: dst.raw.region,
+            pinned: pin.is_some(),
         };
         self.submit(
             "upload",
-            work,
+            Op::new(work).holding(pin),
             &[(dst.raw.place(), Access::Overwrite)],
             slot,
         )
@@ -148,10 +154,10 @@ impl Stream {
         lent: Lent<H>,
         finish: impl FnOnce(H) -> H + Send + 'static,
     ) -> Result<Completion<H>> {
-        let checked = same_len(src.len(), lent.len::<T>())
-            .and(src.raw.check_on(&self.0.device, "the buffer"));
+        let checked = same_len(src.len(), lent.len::<T>()).and(src.raw.check_on(&self.0.device));
         checked.map_err(|error| self.refuse("download", error))?;
         let slot = Slot::new(None);
+        let pin = Pinned::find(lent.bytes(), &self.0.device);
         let dst = Box::new(Transfer {
             lent,
             slot: slot.clone(),
@@ -160,8 +166,14 @@ impl Stream {
         let work = Work::Download {
             src: src.raw.region,
             dst,
+            pinned: pin.is_some(),
         };
-        self.submit("download", work, &[(src.raw.place(), Access::Read)], slot)
+        self.submit(
+            "download",
+            Op::new(work).holding(pin),
+            &[(src.raw.place(), Access::Read)],
+            slot,
+        )
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::completion::Completion;
 use super::stream::Stream;
-use crate::queue::{Slot, TimerCell, Work};
+use crate::queue::{Op, Slot, TimerCell, Work};
 use crate::types::error::Result;
 
 /// A reading of the device's clock, taken when its stream gets to it.
@@ -44,7 +44,7 @@ impl Timer {
             end: None,
             slot: slot.clone(),
         };
-        self.stream.submit("timer", work, &[], slot)
+        self.stream.submit("timer", Op::new(work), &[], slot)
     }
 }
 

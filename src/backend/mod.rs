@@ -19,6 +19,7 @@ use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, Result};
 use crate::types::form::{Form, RustForm};
+use crate::types::hints::{BankConfig, CacheConfig};
 use crate::types::region::{Block, Region};
 use crate::types::signature::KernelInfo;
 
@@ -30,6 +31,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// The device's memory. Does not block.
     fn heap(&self) -> Arc<dyn Heap>;
 
+    /// Host memory that the device can copy to and from directly, if it has a use for any.
+    /// Does not block.
+    fn pinned_heap(&self) -> Option<Arc<dyn Heap>> {
+        None
+    }
+
     /// Whether a region's address is an ordinary host pointer. Does not block.
     fn is_host_memory(&self) -> bool;
 
@@ -38,6 +45,20 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// A new lane. Does not block: a lane gets its driver objects when it is first used.
     fn lane(&self) -> Box<dyn Lane>;
+
+    /// Whether it could be given access to the memory of `peer`, another device of its platform.
+    fn can_access(&self, peer: &dyn Backend) -> Result<bool>;
+
+    /// Gives or takes away such access; doing either twice is no error. With it, this device's
+    /// copies and launches take the peer's regions like its own.
+    fn set_peer_access(&self, _peer: &dyn Backend, _enabled: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Passes on the hint, if the device takes it.
+    fn set_bank_config(&self, _config: BankConfig) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A source of memory blocks, aligned to [`BLOCK_ALIGN`](crate::types::region::BLOCK_ALIGN).
@@ -57,12 +78,38 @@ pub(crate) trait Heap: Send + Sync {
 pub(crate) trait Program: Send + Sync {
     /// The kernel of that name, which keeps the module loaded.
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>>;
+
+    /// Whether [`variable`](Self::variable) might find any. Does not block.
+    fn has_variables(&self) -> bool {
+        false
+    }
+
+    /// The address and size of the variable of that name, which is writable while the module is
+    /// loaded.
+    fn variable(&self, _name: &str) -> Result<Option<(u64, usize)>> {
+        Ok(None)
+    }
 }
 
 /// A kernel of a loaded module.
 pub(crate) trait Function: Any + Send + Sync {
     /// Does not block.
     fn info(&self) -> &KernelInfo;
+
+    /// Registers for each thread, where known. Does not block.
+    fn registers(&self) -> Option<u32> {
+        None
+    }
+
+    /// Passes on the hint, if the device takes it.
+    fn set_cache_config(&self, _config: CacheConfig) -> Result<()> {
+        Ok(())
+    }
+
+    /// The block size that occupies the device best, where it can tell.
+    fn best_block_size(&self, _shared_bytes: u32) -> Result<Option<u32>> {
+        Ok(None)
+    }
 
     /// The closure, if the kernel is one. Does not block.
     fn as_rust(&self) -> Option<&RustForm> {
@@ -87,6 +134,16 @@ pub(crate) enum Command<'a> {
         src: Region,
         dst: &'a mut [MaybeUninit<u8>],
     },
+    /// `src` is from a pinned heap of this platform, and is in use like a region.
+    PinnedUpload {
+        src: *const u8,
+        dst: Region,
+    },
+    /// `dst` is from a pinned heap of this platform, and is in use like a region.
+    PinnedDownload {
+        src: Region,
+        dst: *mut u8,
+    },
     Copy {
         src: Region,
         dst: Region,
@@ -105,9 +162,10 @@ pub(crate) trait Lane: Send {
     /// Queues `command`, or runs it. After an error, part of it may still be queued.
     ///
     /// # Safety
-    /// The command's function and regions are this device's, its lengths and arguments match, and
-    /// a launch keeps the promises of `Stream::launch`. Its function and memory stay alive, and
-    /// free of conflicting accesses, until a later mark of this lane is reached.
+    /// The command's function is this device's, and its regions are this device's or those of a
+    /// peer that it has access to. Its lengths and arguments match, and a launch keeps the promises
+    /// of `Stream::launch`. Its function and memory stay alive, and free of conflicting accesses,
+    /// until a later mark of this lane is reached.
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()>;
 
     /// A mark behind everything submitted so far, or `None` if all of that has finished.

@@ -111,8 +111,18 @@ impl Pool {
         Err(Error::new(ErrorKind::OutOfMemory, message))
     }
 
+    /// Gives every cached block back to the heap.
+    pub(crate) async fn empty_cache(self: &Arc<Self>) -> Result<()> {
+        let pool = self.clone();
+        threads::call(move || {
+            pool.trim(0);
+            Ok(())
+        })
+        .await
+    }
+
     /// Gives cached blocks back to the heap until `keep` bytes at most are left. Blocks.
-    pub(crate) fn trim(&self, keep: usize) {
+    fn trim(&self, keep: usize) {
         let _freeing = lock(&self.freeing);
         let evict = || lock(&self.ledger).evict(keep);
         while let Some((block, size)) = evict() {

@@ -7,18 +7,24 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::SetOnce;
 
 use super::machine::DeviceKey;
+use super::peers::Links;
 use super::pump::with_machine;
-use crate::backend::{Backend, Lane};
+use crate::backend::{Backend, Lane, host};
 use crate::memory::Pool;
-use crate::threads;
+use crate::threads::{self, Hint};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::hints::BankConfig;
 
 /// What all the handles, streams and buffers of one device share.
 pub(crate) struct DeviceCore {
     pub(super) key: DeviceKey,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) pool: Arc<Pool>,
+    pub(crate) pinned_pool: Arc<Pool>,
+    pub(crate) host_pool: Arc<Pool>,
+    pub(crate) bank_config: Hint<BankConfig>,
+    pub(super) links: Links,
     label: String,
     lost: SetOnce<Error>,
     /// For this device's side of the copies that other devices' streams run.
@@ -26,11 +32,22 @@ pub(crate) struct DeviceCore {
 }
 
 impl DeviceCore {
+    /// Blocks.
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        let host_bytes = host::machine_facts::memory_bytes();
         let description = backend.description();
         Arc::new(Self {
             key: with_machine(|machine, _| machine.add_device()),
             pool: Pool::new(backend.heap(), description.memory_bytes),
+            pinned_pool: Pool::new(
+                backend
+                    .pinned_heap()
+                    .unwrap_or_else(|| Arc::new(host::SystemHeap)),
+                host_bytes,
+            ),
+            host_pool: Pool::new(Arc::new(host::SystemHeap), host_bytes),
+            bank_config: Hint::default(),
+            links: Links::default(),
             label: description.label(),
             lost: SetOnce::new(),
             guest_lane: Mutex::new(backend.lane()),

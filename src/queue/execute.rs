@@ -72,7 +72,11 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
             let (from, to) = (&*op.holds[0].device, &*op.holds[1].device);
             // SAFETY: the operation holds both regions, of equal length, and the machine has
             // cleared its accesses.
-            return unsafe { transit::copy((device, lane), (from, *src), (to, *dst)) };
+            let copied = unsafe { transit::copy((device, lane), (from, *src), (to, *dst)) };
+            if from.check().and(to.check()).is_err() {
+                op.holds.iter().for_each(|storage| storage.abandon());
+            }
+            return copied;
         }
         Work::Launch {
             function,
@@ -89,12 +93,34 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
                 device.failed(format_args!("launch of `{}`", function.info().name), error)
             });
         }
-        Work::Upload { src, dst } => {
+        Work::Upload {
+            src,
+            dst,
+            pinned: true,
+        } => (
+            "upload",
+            Command::PinnedUpload {
+                src: src.bytes().cast(),
+                dst: *dst,
+            },
+        ),
+        Work::Download {
+            src,
+            dst,
+            pinned: true,
+        } => (
+            "download",
+            Command::PinnedDownload {
+                src: *src,
+                dst: dst.bytes().cast(),
+            },
+        ),
+        Work::Upload { src, dst, .. } => {
             // SAFETY: the operation owns these bytes, and nothing else can reach them.
             let src = unsafe { &*src.bytes() };
             ("upload", Command::Upload { src, dst: *dst })
         }
-        Work::Download { src, dst } => {
+        Work::Download { src, dst, .. } => {
             // SAFETY: likewise; and a destination's bytes are writable.
             let dst = unsafe { &mut *(dst.bytes() as *mut [MaybeUninit<u8>]) };
             ("download", Command::Download { src: *src, dst })

@@ -111,7 +111,7 @@ impl Span {
         // A stream's own order covers its earlier operations, and their failures.
         let others = |edge: &&Edge| !edge.is_on(by.stream) && !edge.is_spent();
         if let Some(writer) = self.writer.as_ref().filter(others) {
-            let reads = access != Access::Overwrite;
+            let reads = matches!(access, Access::Read | Access::ReadWrite);
             add_edge(
                 edges,
                 if reads {
@@ -131,7 +131,11 @@ impl Span {
 
     fn record(&mut self, access: Access, by: Newcomer<'_>) {
         let reads = access == Access::Read;
-        let inherits = if reads { 0 } else { by.count };
+        let inherits = if reads || access == Access::Fence {
+            0
+        } else {
+            by.count
+        };
         if !reads {
             self.readers.clear();
         }

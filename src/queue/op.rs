@@ -37,13 +37,16 @@ pub(crate) enum Work {
         shape: LaunchShape,
         args: ArgPack,
     },
+    /// With `pinned`, the host memory is held too, and the device reads it directly.
     Upload {
         src: Box<dyn HostData>,
         dst: Region,
+        pinned: bool,
     },
     Download {
         src: Region,
         dst: Box<dyn HostData>,
+        pinned: bool,
     },
     /// A copy within the stream's device.
     Copy {
@@ -104,6 +107,12 @@ impl Op {
         }
     }
 
+    /// Keeps `storage` until the operation retires, with no claim on its bytes.
+    pub(crate) fn holding(mut self, storage: Option<Arc<Storage>>) -> Self {
+        self.holds.extend(storage);
+        self
+    }
+
     /// Whether anyone waits for this operation in particular, so that it needs a mark of its own.
     pub(super) fn needs_mark(&self) -> bool {
         self.wanted || self.reply.as_ref().is_some_and(|reply| reply.is_awaited())
@@ -123,7 +132,7 @@ impl Op {
         match &self.work {
             Work::Launch { function, .. } => function.as_rust().is_some(),
             Work::Fill { pattern, .. } => !matches!(pattern.len(), 1 | 2 | 4),
-            Work::Upload { .. } | Work::Download { .. } => true,
+            Work::Upload { pinned, .. } | Work::Download { pinned, .. } => !pinned,
             _ => self.runs_on_host(),
         }
     }

@@ -11,7 +11,7 @@ use super::progress::{Edge, Progress, StreamKey};
 use super::pump::with_machine;
 use super::slot::{Reply, Slot, Waiter};
 use super::storage::Place;
-use crate::types::config::Priority;
+use crate::types::config::StreamConfig;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
 
@@ -20,25 +20,28 @@ pub(crate) struct StreamCore {
     progress: Arc<Progress>,
     pub(crate) device: Arc<DeviceCore>,
     pub(crate) scope: Arc<Scope>,
+    pub(crate) config: StreamConfig,
     /// Whether it does the library's own work, which no queue limit refuses.
     is_internal: bool,
 }
 
 impl StreamCore {
-    pub(crate) fn new(device: Arc<DeviceCore>, scope: Arc<Scope>, priority: Priority) -> Self {
-        let progress =
-            with_machine(|machine, _| machine.add_stream(device.clone(), scope.clone(), priority));
+    pub(crate) fn new(device: Arc<DeviceCore>, scope: Arc<Scope>, config: StreamConfig) -> Self {
+        let progress = with_machine(|machine, _| {
+            machine.add_stream(device.clone(), scope.clone(), config.priority)
+        });
         Self {
             progress,
             device,
             scope,
+            config,
             is_internal: false,
         }
     }
 
     /// A stream for the library's own work.
     pub(crate) fn internal(device: Arc<DeviceCore>, scope: Arc<Scope>) -> Self {
-        let mut stream = Self::new(device, scope, Priority::Normal);
+        let mut stream = Self::new(device, scope, StreamConfig::new());
         stream.is_internal = true;
         stream
     }

@@ -1,13 +1,15 @@
 //! Copies that involve a device other than the stream's own.
 //!
 //! The worker sees such a copy through to its end, so that a fault on either side is known before
-//! anything builds on the result.
+//! anything builds on the result. It goes directly where peer access is enabled, and else through
+//! the host.
 
 use std::mem::MaybeUninit;
 use std::slice;
+use std::sync::Arc;
 
 use super::device::DeviceCore;
-use crate::backend::{Command, Lane};
+use crate::backend::{Command, Lane, Mark};
 use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -29,25 +31,44 @@ type Home<'a> = (&'a DeviceCore, &'a mut dyn Lane);
 pub(super) unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
     // SAFETY: the caller's promise, which lasts until both sides have been drained below.
     let sent = unsafe { send(&mut home, src, dst) };
-    for device in [src.0, dst.0] {
+    let drained = [src.0, dst.0].map(|device| {
         let mark = on_lane(&mut home, device, |lane| lane.mark());
-        if let Err(error) = mark.and_then(|mark| mark.map_or(Ok(()), |mark| mark.wait())) {
-            device.lose(error);
-        }
-    }
-    sent.and(src.0.check()).and(dst.0.check())
+        finish(device, mark)
+    });
+    drained
+        .into_iter()
+        .fold(sent, Result::and)
+        .and(src.0.check())
+}
+
+/// Waits for a lane's new mark, and checks that its device is not lost.
+pub(super) fn finish(device: &DeviceCore, mark: Result<Option<Arc<dyn Mark>>>) -> Result<()> {
+    let waited = mark.and_then(|mark| mark.map_or(Ok(()), |mark| mark.wait()));
+    waited
+        .map_err(|error| device.lose(error))
+        .and(device.check())
 }
 
 /// # Safety
 /// As for [`copy`], until the lanes of both sides have been drained.
 unsafe fn send(home: &mut Home<'_>, (from, src): Side<'_>, (to, dst): Side<'_>) -> Result<()> {
     from.check().and(to.check())?;
+    // Either side can copy directly if it reaches the other; the stream's own lane is the better.
+    let sides = if std::ptr::eq(home.0, to) {
+        [(to, from), (from, to)]
+    } else {
+        [(from, to), (to, from)]
+    };
+    let direct = sides
+        .into_iter()
+        .find(|(one, other)| one.reaches(other))
+        .map(|(one, _)| one);
     let mut submit = |device, command| {
-        // SAFETY: each command below goes to the device of its region, with matching lengths.
+        // SAFETY: each command below goes to a device that reaches its regions, with matching lengths.
         on_lane(home, device, |lane| unsafe { lane.submit(command) })
     };
-    if std::ptr::eq(from, to) {
-        return submit(to, Command::Copy { src, dst });
+    if let Some(device) = direct {
+        return submit(device, Command::Copy { src, dst });
     }
     if from.backend.is_host_memory() {
         // SAFETY: the region is host memory that nothing writes meanwhile.

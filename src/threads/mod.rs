@@ -1,6 +1,7 @@
 //! The worker threads, on which everything that may block is done.
 
 mod foreign;
+mod hint;
 mod parallel;
 mod pool;
 pub(crate) mod spin;
@@ -9,6 +10,7 @@ use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use foreign::{epoch, foreign};
+pub(crate) use hint::Hint;
 pub(crate) use parallel::share;
 pub(crate) use pool::{Job, Worker, push, start};
 

@@ -126,6 +126,45 @@ pub enum Priority {
     High,
 }
 
+/// The priority and the label of a new stream.
+///
+/// ```
+/// use stream_executor::{Device, Priority, StreamConfig};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let device = Device::open("host").await?;
+/// let decode = device.stream_with(StreamConfig::new().priority(Priority::High).label("decode"));
+/// assert_eq!(decode.label(), Some("decode"));
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StreamConfig {
+    pub(crate) priority: Priority,
+    pub(crate) label: Option<String>,
+}
+
+impl StreamConfig {
+    /// Normal priority, and no label.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How urgent the stream's work is.
+    #[doc(alias = "SetPriority")]
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// A name for the stream, which the errors of its calls give.
+    #[doc(alias = "SetName")]
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = Some(label.into());
+        self
+    }
+}
+
 /// An amount of queued work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Load {

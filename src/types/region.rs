@@ -55,4 +55,6 @@ pub(crate) enum Access {
     /// Every byte is written and none is read first, so the old contents do not matter.
     Overwrite,
     ReadWrite,
+    /// Ordered like a write, but nothing is read or written, so no failure passes through it.
+    Fence,
 }

@@ -18,8 +18,11 @@ const OLDEST_VERSION: u32 = 12_000;
 
 /// Every symbol that is reached through cudarc. A test holds the list to the sources.
 const REQUIRED: &[&str] = &[
+    "cuCtxDisablePeerAccess",
+    "cuCtxEnablePeerAccess",
     "cuCtxGetStreamPriorityRange",
     "cuCtxSetCurrent",
+    "cuDeviceCanAccessPeer",
     "cuDeviceGet",
     "cuDeviceGetAttribute",
     "cuDeviceGetCount",
@@ -33,6 +36,7 @@ const REQUIRED: &[&str] = &[
     "cuEventSynchronize",
     "cuFuncGetAttribute",
     "cuFuncSetAttribute",
+    "cuFuncSetCacheConfig",
     "cuGetErrorName",
     "cuGetErrorString",
     "cuInit",
@@ -49,8 +53,10 @@ const REQUIRED: &[&str] = &[
     "cuMemsetD32Async",
     "cuMemsetD8Async",
     "cuModuleGetFunction",
+    "cuModuleGetGlobal_v2",
     "cuModuleLoadDataEx",
     "cuModuleUnload",
+    "cuOccupancyMaxPotentialBlockSize",
     "cuStreamCreateWithPriority",
     "cuStreamQuery",
     "cuStreamSynchronize",
@@ -73,6 +79,8 @@ pub(super) struct Driver {
     version: u32,
     pub(super) device_count: usize,
     pub(super) elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
+    /// Deprecated, so a later driver may drop it.
+    pub(super) set_bank_config: Option<unsafe extern "C" fn(c_uint) -> CUresult>,
     /// From CUDA 12.4 on.
     pub(super) reflection: Option<Reflection>,
 }
@@ -139,7 +147,7 @@ impl Driver {
             "cuEventElapsedTime"
         };
         // SAFETY: each field's type is its function's prototype in `cuda.h`.
-        let (elapsed_time, reflection) = unsafe {
+        let (elapsed_time, set_bank_config, reflection) = unsafe {
             let reflection = || {
                 Some(Reflection {
                     count: find(library, "cuModuleGetFunctionCount")?,
@@ -150,6 +158,7 @@ impl Driver {
             };
             (
                 find(library, timing),
+                find(library, "cuCtxSetSharedMemConfig"),
                 (version >= 12_040).then(reflection).flatten(),
             )
         };
@@ -157,6 +166,7 @@ impl Driver {
             version: version as u32,
             device_count: count as usize,
             elapsed_time: elapsed_time.ok_or_else(|| missing(timing))?,
+            set_bank_config,
             reflection,
         })
     }
@@ -182,6 +192,8 @@ pub(super) mod code {
     pub(in crate::backend::cuda) const INVALID_VALUE: u32 = 1;
     pub(in crate::backend::cuda) const NOT_FOUND: u32 = 500;
     pub(in crate::backend::cuda) const NOT_READY: u32 = 600;
+    pub(in crate::backend::cuda) const PEER_ALREADY_ENABLED: u32 = 704;
+    pub(in crate::backend::cuda) const PEER_NOT_ENABLED: u32 = 705;
 }
 
 impl Failure {

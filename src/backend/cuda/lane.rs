@@ -121,6 +121,18 @@ impl Lane for CudaLane {
                     self.staging.download(on, src, dst)?;
                     self.is_idle = true;
                 }
+                Command::PinnedUpload { src, dst } => cu!(cuMemcpyHtoDAsync_v2(
+                    dst.address(),
+                    src.cast(),
+                    dst.len,
+                    on.stream
+                ))?,
+                Command::PinnedDownload { src, dst } => cu!(cuMemcpyDtoHAsync_v2(
+                    dst.cast(),
+                    src.address(),
+                    src.len,
+                    on.stream
+                ))?,
                 Command::Copy { src, dst } => cu!(cuMemcpyDtoDAsync_v2(
                     dst.address(),
                     src.address(),

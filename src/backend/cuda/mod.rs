@@ -13,11 +13,12 @@ mod staging;
 use std::sync::Arc;
 
 use self::context::Context;
-use self::driver::Driver;
-use super::{Backend, Heap, Lane, Program};
+use self::driver::{Driver, code, cu, guarded};
+use super::{Backend, Heap, Lane, Program, own};
 use crate::types::description::DeviceDescription;
 use crate::types::error::Result;
 use crate::types::form::Form;
+use crate::types::hints::BankConfig;
 
 /// The number of GPUs, which is not 0. Blocks.
 pub(crate) fn device_count() -> Result<usize> {
@@ -49,6 +50,10 @@ impl Backend for CudaDevice {
         Arc::new(heap::DeviceHeap(self.context))
     }
 
+    fn pinned_heap(&self) -> Option<Arc<dyn Heap>> {
+        Some(Arc::new(heap::PinnedHeap(self.context)))
+    }
+
     fn is_host_memory(&self) -> bool {
         false
     }
@@ -63,5 +68,50 @@ impl Backend for CudaDevice {
 
     fn lane(&self) -> Box<dyn Lane> {
         Box::new(lane::CudaLane::new(self.context))
+    }
+
+    fn can_access(&self, peer: &dyn Backend) -> Result<bool> {
+        let (mut can, peer) = (0, own::<Self>(peer).context);
+        // SAFETY: the pointer is to a live value.
+        unsafe {
+            cu!(cuDeviceCanAccessPeer(
+                &mut can,
+                self.context.device,
+                peer.device
+            ))?
+        };
+        Ok(can != 0)
+    }
+
+    fn set_peer_access(&self, peer: &dyn Backend, enabled: bool) -> Result<()> {
+        let peer = own::<Self>(peer).context.raw.0;
+        self.context.bind()?;
+        // SAFETY: both contexts are retained.
+        let changed = unsafe {
+            match enabled {
+                true => cu!(cuCtxEnablePeerAccess(peer, 0)),
+                false => cu!(cuCtxDisablePeerAccess(peer)),
+            }
+        };
+        changed.or_else(|failure| match failure.code() {
+            code::PEER_ALREADY_ENABLED | code::PEER_NOT_ENABLED => Ok(()),
+            _ => Err(failure.into()),
+        })
+    }
+
+    fn set_bank_config(&self, config: BankConfig) -> Result<()> {
+        let Some(set) = self.context.driver.set_bank_config else {
+            return Ok(());
+        };
+        let config = match config {
+            BankConfig::Default => 0,
+            BankConfig::FourBytes => 1,
+            BankConfig::EightBytes => 2,
+        };
+        self.context.bind()?;
+        // SAFETY: it takes a plain `CUsharedconfig`.
+        Ok(guarded("cuCtxSetSharedMemConfig", || unsafe {
+            set(config)
+        })?)
     }
 }

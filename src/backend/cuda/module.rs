@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::CUfunction_attribute::{
     self, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-    CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+    CU_FUNC_ATTRIBUTE_NUM_REGS, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
-use cudarc::driver::sys::{CUfunction, CUmodule, CUstream};
+use cudarc::driver::sys::{CUfunc_cache, CUfunction, CUmodule, CUstream};
 
 use super::context::{Context, Shared};
 use super::driver::{Failure, Reflection, code, cu, guarded};
@@ -19,6 +19,7 @@ use crate::threads::DropOnWorker;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
+use crate::types::hints::CacheConfig;
 use crate::types::signature::KernelInfo;
 
 /// The shared memory that a block may have without its kernel opting in to more.
@@ -50,6 +51,8 @@ pub(super) struct Contents {
 pub(super) struct CudaModule {
     loaded: DropOnWorker<Loaded>,
     contents: Contents,
+    /// Whether the image is binary, so that it may have variables that `contents` lacks.
+    is_binary: bool,
     /// The device's limit on a block's shared memory.
     most_shared_bytes: u32,
 }
@@ -61,6 +64,7 @@ impl CudaModule {
         contents: Option<Contents>,
         most_shared_bytes: u32,
     ) -> Result<Self> {
+        let is_binary = contents.is_none();
         let contents = match (contents, &loaded.context.driver.reflection) {
             (Some(contents), _) => contents,
             (None, Some(reflection)) => Contents {
@@ -72,6 +76,7 @@ impl CudaModule {
         Ok(Self {
             loaded: DropOnWorker::new(loaded),
             contents,
+            is_binary,
             most_shared_bytes,
         })
     }
@@ -119,6 +124,36 @@ fn param_sizes(function: CUfunction, reflection: &Reflection) -> Result<Vec<usiz
 }
 
 impl Program for CudaModule {
+    fn has_variables(&self) -> bool {
+        self.is_binary || !self.contents.globals.is_empty()
+    }
+
+    fn variable(&self, name: &str) -> Result<Option<(u64, usize)>> {
+        let mut listed = self.contents.globals.iter();
+        let listed = listed.find(|(cpp, symbol)| symbol == name || mangling::same_name(cpp, name));
+        let symbol = listed
+            .map(|(_, symbol)| symbol.as_str())
+            .or(self.is_binary.then_some(name));
+        let Some(symbol) = symbol.and_then(|symbol| CString::new(symbol).ok()) else {
+            return Ok(None);
+        };
+        let (mut address, mut size) = (0, 0);
+        self.loaded.context.bind()?;
+        // SAFETY: the module is loaded, the name ends in a NUL, and the pointers are to live values.
+        match unsafe {
+            cu!(cuModuleGetGlobal_v2(
+                &mut address,
+                &mut size,
+                self.loaded.raw.0,
+                symbol.as_ptr()
+            ))
+        } {
+            Ok(()) => Ok(Some((address, size))),
+            Err(failure) if failure.code() == code::NOT_FOUND => Ok(None),
+            Err(failure) => Err(failure.into()),
+        }
+    }
+
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
         let (context, kernels) = (self.loaded.context, &self.contents.kernels);
         let missing = || no_such_kernel(kernels.iter());
@@ -155,6 +190,7 @@ impl Program for CudaModule {
             module: self,
             raw: Shared(raw),
             info,
+            registers: attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
             has_opted_in: AtomicBool::new(false),
         }))
     }
@@ -164,12 +200,47 @@ pub(super) struct CudaFunction {
     module: Arc<CudaModule>,
     raw: Shared<CUfunction>,
     info: KernelInfo,
+    registers: Option<u32>,
     has_opted_in: AtomicBool,
 }
 
 impl Function for CudaFunction {
     fn info(&self) -> &KernelInfo {
         &self.info
+    }
+
+    fn registers(&self) -> Option<u32> {
+        self.registers
+    }
+
+    fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
+        let config = match config {
+            CacheConfig::NoPreference => CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE,
+            CacheConfig::PreferShared => CUfunc_cache::CU_FUNC_CACHE_PREFER_SHARED,
+            CacheConfig::PreferL1 => CUfunc_cache::CU_FUNC_CACHE_PREFER_L1,
+            CacheConfig::PreferEqual => CUfunc_cache::CU_FUNC_CACHE_PREFER_EQUAL,
+        };
+        self.module.loaded.context.bind()?;
+        // SAFETY: the function is loaded.
+        unsafe { cu!(cuFuncSetCacheConfig(self.raw.0, config)) }.map_err(Into::into)
+    }
+
+    fn best_block_size(&self, shared_bytes: u32) -> Result<Option<u32>> {
+        let (mut grid, mut block) = (0, 0);
+        self.module.loaded.context.bind()?;
+        self.allow_shared(shared_bytes)?;
+        // SAFETY: the function is loaded, and the pointers are to live values.
+        unsafe {
+            cu!(cuOccupancyMaxPotentialBlockSize(
+                &mut grid,
+                &mut block,
+                self.raw.0,
+                None,
+                shared_bytes as usize,
+                0
+            ))?
+        };
+        Ok((block > 0).then_some(block as u32))
     }
 }
 

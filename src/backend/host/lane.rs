@@ -35,6 +35,12 @@ impl Lane for HostLane {
                 Command::Download { src, dst } => {
                     copy_nonoverlapping(pointer(src), dst.as_mut_ptr().cast(), src.len)
                 }
+                Command::PinnedUpload { src, dst } => {
+                    copy_nonoverlapping(src, pointer(dst), dst.len)
+                }
+                Command::PinnedDownload { src, dst } => {
+                    copy_nonoverlapping(pointer(src), dst, src.len)
+                }
                 Command::Copy { src, dst } => {
                     copy_nonoverlapping(pointer(src), pointer(dst), dst.len)
                 }

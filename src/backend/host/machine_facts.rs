@@ -19,7 +19,7 @@ pub(super) fn processor() -> (String, String) {
 
 /// Physical memory, or the container's share of it. An allocation beyond this would be granted and
 /// then end the process when it is touched, so it is the default memory limit.
-pub(super) fn memory_bytes() -> usize {
+pub(crate) fn memory_bytes() -> usize {
     // SAFETY: `sysconf` only reads system values.
     let sizes =
         [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });

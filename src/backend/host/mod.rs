@@ -1,7 +1,7 @@
 //! The CPU as a device. A lane runs each command on the worker that submits it.
 
 mod lane;
-mod machine_facts;
+pub(crate) mod machine_facts;
 mod program;
 
 use std::alloc::Layout;
@@ -60,6 +60,10 @@ impl Backend for HostDevice {
 
     fn lane(&self) -> Box<dyn Lane> {
         Box::new(lane::HostLane)
+    }
+
+    fn can_access(&self, _: &dyn Backend) -> Result<bool> {
+        Ok(true)
     }
 }
 

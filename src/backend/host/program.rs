@@ -53,6 +53,19 @@ impl HostProgram {
 }
 
 impl Program for HostProgram {
+    fn has_variables(&self) -> bool {
+        matches!(&self.library, Some(Ok(library)) if library.has_globals())
+    }
+
+    fn variable(&self, name: &str) -> Result<Option<(u64, usize)>> {
+        let found = self
+            .library
+            .clone()
+            .transpose()?
+            .and_then(|library| library.global(name));
+        Ok(found.map(|(address, size)| (address as u64, size)))
+    }
+
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
         if let Some(closure) = self
             .closures

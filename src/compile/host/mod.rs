@@ -181,6 +181,10 @@ impl Library {
         result
     }
 
+    pub(crate) fn has_globals(&self) -> bool {
+        !self.globals.is_empty()
+    }
+
     /// The address and size of a `__device__` or `__constant__` variable, by its C++ name.
     pub(crate) fn global(&self, name: &str) -> Option<(*mut u8, usize)> {
         let mut globals = self.globals.iter();

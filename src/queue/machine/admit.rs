@@ -77,6 +77,9 @@ impl Machine {
                 if (access == Access::Overwrite) == overwrites {
                     let mut hazards = lock(&place.storage.hazards);
                     hazards.access(place.region.range(), access, newcomer, &mut op.edges);
+                    if let Some(fence) = place.fence(access) {
+                        hazards.access(fence, Access::Fence, newcomer, &mut op.edges);
+                    }
                 }
             }
         }

@@ -78,10 +78,9 @@ impl Machine {
         if self.devices[stream.device.key].lost.is_some() {
             // No further mark will be reached, so the driver may still touch this memory.
             let unfinished = stream.flight.range((count - before) as usize..);
-            let leases = unfinished
+            unfinished
                 .flat_map(|op| &op.holds)
-                .flat_map(|storage| &storage.lease);
-            leases.for_each(|lease| lease.abandon());
+                .for_each(|storage| storage.abandon());
             stream.marks.clear();
             count = stream.submitted();
             stream.marked = count;

@@ -1,0 +1,179 @@
+//! Peer access: enabling a link, proving that it carries data, and remembering the answer.
+//!
+//! A driver's word is not enough, since an IOMMU can drop peer writes with no error. Nothing uses a
+//! link until a pattern has crossed it in both directions.
+
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::Mutex as AsyncMutex;
+
+use super::device::DeviceCore;
+use super::transit;
+use crate::backend::Command;
+use crate::memory::Lease;
+use crate::threads::{self, lock};
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::peers::PeerStatus;
+use crate::types::region::Region;
+
+/// Several pages, and yet nothing beside any memory limit.
+const PATTERN_BYTES: usize = 16 << 10;
+
+/// A device's links to its peers.
+#[derive(Default)]
+pub(super) struct Links(Mutex<Vec<Link>>);
+
+struct Link {
+    /// Being weak, it also keeps the address from being given to another device.
+    peer: Weak<DeviceCore>,
+    is_enabled: bool,
+    /// The lasting answer, once there is one. Locked for the whole of an attempt.
+    verdict: Arc<AsyncMutex<Option<PeerStatus>>>,
+}
+
+impl Links {
+    fn with<T>(&self, peer: &Arc<DeviceCore>, action: impl FnOnce(&mut Link) -> T) -> T {
+        let mut links = lock(&self.0);
+        links.retain(|link| link.peer.strong_count() > 0);
+        let known = links
+            .iter()
+            .position(|link| link.peer.as_ptr() == Arc::as_ptr(peer));
+        let index = known.unwrap_or_else(|| {
+            links.push(Link {
+                peer: Arc::downgrade(peer),
+                is_enabled: false,
+                verdict: Arc::default(),
+            });
+            links.len() - 1
+        });
+        action(&mut links[index])
+    }
+}
+
+impl DeviceCore {
+    /// Whether this device's copies and kernels may use the memory of `other`.
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        let is_link = |link: &Link| link.is_enabled && std::ptr::eq(link.peer.as_ptr(), other);
+        std::ptr::eq(self, other) || lock(&self.links.0).iter().any(is_link)
+    }
+
+    /// Gives this device access to `peer`, another device of its platform. Only a failure that may
+    /// pass, such as a lack of memory, is tried again by a later call.
+    pub(crate) async fn enable_access(self: Arc<Self>, peer: Arc<Self>) -> Result<PeerStatus> {
+        let mut verdict = self
+            .links
+            .with(&peer, |link| link.verdict.clone())
+            .lock_owned()
+            .await;
+        self.check().and(peer.check())?;
+        if let Some(status) = &*verdict {
+            return Ok(status.clone());
+        }
+        let other = peer.clone();
+        let asking = move |device: &Self| device.backend.can_access(&*other.backend);
+        if !self.call("peer query", asking).await? {
+            return Ok(verdict.insert(PeerStatus::Unsupported).clone());
+        }
+        let lease = async |device: &Self| {
+            let lease = device.pool.allocate(PATTERN_BYTES, false).await;
+            lease.map_err(|error| device.failed("peer check", error))
+        };
+        let leases = [lease(&self).await?, lease(&peer).await?];
+        // The worker owns the lock, so an attempt ends properly even if this future is dropped.
+        threads::call(move || {
+            let status = self.try_link(&peer, &leases)?;
+            self.links
+                .with(&peer, |link| link.is_enabled = status.is_enabled());
+            Ok(verdict.insert(status).clone())
+        })
+        .await
+    }
+
+    /// Blocks. `leases` are this device's, then the peer's.
+    fn try_link(&self, peer: &Self, leases: &[Lease; 2]) -> Result<PeerStatus> {
+        let set_access = |enabled| {
+            let changed = self.backend.set_peer_access(&*peer.backend, enabled);
+            changed.map_err(|error| self.failed(format_args!("access to {peer}"), error))
+        };
+        set_access(true)?;
+        let [near, far] = leases.each_ref().map(|lease| Region {
+            block: lease.block(),
+            offset: 0,
+            len: PATTERN_BYTES,
+        });
+        let (near, far) = ((self, near), (peer, far));
+        // SAFETY: each region is leased from its device for this alone, and access is enabled.
+        let carried = unsafe {
+            self.carries(near, far, 0)
+                .and_then(|ok| Ok(ok && self.carries(far, near, 1)?))
+        };
+        if self.check().and(peer.check()).is_err() {
+            leases.iter().for_each(Lease::abandon);
+        }
+        if carried? {
+            return Ok(PeerStatus::Enabled);
+        }
+        // The driver would otherwise go on using the link for other libraries' copies.
+        set_access(false)?;
+        let message = format!("the link from {self} to {peer} corrupts data, so it is not used");
+        tracing::warn!("{message}");
+        Ok(PeerStatus::Failed(Error::new(
+            ErrorKind::Unsupported,
+            message,
+        )))
+    }
+
+    /// Whether a pattern arrives intact when this device copies it from `src` to `dst`.
+    ///
+    /// # Safety
+    /// Each region is its device's, [`PATTERN_BYTES`] long and used by nothing else, and this device
+    /// has access to both.
+    unsafe fn carries(
+        &self,
+        (from, src): (&Self, Region),
+        (to, dst): (&Self, Region),
+        salt: usize,
+    ) -> Result<bool> {
+        // 251 is prime, so no page of the pattern equals another.
+        let pattern: Vec<u8> = (0..PATTERN_BYTES)
+            .map(|at| ((at + salt) % 251) as u8)
+            .collect();
+        let opposite: Vec<u8> = pattern.iter().map(|byte| !byte).collect();
+        let mut arrived = vec![MaybeUninit::new(0); PATTERN_BYTES];
+        for (device, command) in [
+            (
+                from,
+                Command::Upload {
+                    src: &pattern,
+                    dst: src,
+                },
+            ),
+            (
+                to,
+                Command::Upload {
+                    src: &opposite,
+                    dst,
+                },
+            ),
+            (self, Command::Copy { src, dst }),
+            (
+                to,
+                Command::Download {
+                    src: dst,
+                    dst: &mut arrived,
+                },
+            ),
+        ] {
+            let mut lane = lock(&device.guest_lane);
+            // SAFETY: the caller's promise; and each command has finished before the next begins.
+            let submitted = unsafe { lane.submit(command) };
+            let mark = lane.mark();
+            drop(lane);
+            let submitted = submitted.map_err(|error| device.failed("peer check", error));
+            submitted.and(transit::finish(device, mark))?;
+        }
+        // SAFETY: the bytes were initialised when they were made, and again by the download.
+        Ok(unsafe { arrived.assume_init_ref() } == pattern)
+    }
+}
