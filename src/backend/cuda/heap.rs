@@ -4,9 +4,9 @@
 //! stream-ordered ones, those need no stream and are covered by ordinary peer access.
 
 use super::context::Context;
-use super::driver::cu;
+use super::driver::{Failure, cu};
 use crate::backend::Heap;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::region::Block;
 
 /// `CU_MEMHOSTALLOC_PORTABLE`: pinned for every GPU. Write-combining is left off, since it makes
@@ -20,7 +20,7 @@ impl Heap for DeviceHeap {
         let mut block = 0;
         self.0.bind()?;
         // SAFETY: the pointer is to a live value.
-        unsafe { cu!(cuMemAlloc_v2(&mut block, bytes))? };
+        unsafe { cu!(cuMemAlloc_v2(&mut block, bytes)) }.map_err(|cause| refusal(cause, bytes))?;
         Ok(block)
     }
 
@@ -45,7 +45,8 @@ impl Heap for PinnedHeap {
         let mut block = std::ptr::null_mut();
         self.0.bind()?;
         // SAFETY: the pointer is to a live value.
-        unsafe { cu!(cuMemHostAlloc(&mut block, bytes, PORTABLE))? };
+        unsafe { cu!(cuMemHostAlloc(&mut block, bytes, PORTABLE)) }
+            .map_err(|cause| refusal(cause, bytes))?;
         Ok(block as Block)
     }
 
@@ -61,4 +62,8 @@ impl Heap for PinnedHeap {
     fn cache_limit(&self) -> usize {
         1 << 30
     }
+}
+
+fn refusal(cause: Failure, bytes: usize) -> Error {
+    Error::from(cause).during(format!("asking for {bytes} bytes"))
 }
