@@ -53,6 +53,7 @@ pub(super) fn run(
     environment.library_path.retain(|entry| entry.is_dir());
     fs::create_dir(&environment.scratch)?;
     environment.set(order.0, order.1);
+    environment.remove("STREAM_EXECUTOR_DEVICE");
     environment.set(SCRATCH, environment.scratch.clone());
     // The simulated NVRTC's images must never reach a GPU, nor hide a missing recording.
     let cache = match cx.target {

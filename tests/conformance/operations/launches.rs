@@ -145,7 +145,7 @@ async fn arguments_can_be_a_vector(cx: Context) -> Outcome {
         device.alloc_from([1u32, 1]).await?,
     );
     let stream = device.stream();
-    let args: Vec<Arg> = vec![Arg::new(2u32), from.as_read().into(), (&to).into()];
+    let args: Vec<Arg> = vec![Arg::new(2u32), from.as_read(), (&to).into()];
     // SAFETY: `blend` touches two elements of each buffer, and `nothing` none.
     unsafe {
         stream.launch(&blend, (1, 2), args)?;

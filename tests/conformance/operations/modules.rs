@@ -108,12 +108,9 @@ async fn forms_that_the_device_cannot_run_are_passed_over(cx: Context) -> Outcom
     assert_advances(&device, ModuleSpec::ptx(future_ptx()).with(plain_spec())).await?;
     if cx.target == Target::Sim {
         let image = cuda_sim::image::cubin(&ADVANCE_PTX.replace("sm_75", "sm_80"));
-        // SAFETY: the image is whole. It is for another architecture.
-        assert_advances(
-            &device,
-            unsafe { ModuleSpec::cubin(image) }.with(plain_spec()),
-        )
-        .await?;
+        // SAFETY: the image is a whole cubin.
+        let other_architecture = unsafe { ModuleSpec::cubin(image) };
+        assert_advances(&device, other_architecture.with(plain_spec())).await?;
     }
     Ok(())
 }

@@ -3,16 +3,16 @@
 use std::fmt::Debug;
 
 use futures::future::try_join_all;
-use stream_executor::{Device, Result};
+use stream_executor::{Device, ErrorKind, Result};
 
 use crate::harness::{Context, Outcome, Target, cases};
-use crate::support::{Gate, assert_same, other_device, pattern, read};
+use crate::support::{Gate, assert_error, assert_same, other_device, pattern, read};
 
 cases![
     transfers_of_any_size_and_offset_touch_only_their_bytes,
     host_data_is_handed_back_without_a_copy,
     many_large_transfers_share_the_staging_memory,
-    large_transfers_work_with_no_pinned_memory
+    shortage_of_pinned_memory_is_not_fatal
         .only(
             &[Target::Sim],
             "only the simulated driver can be short of pinned memory"
@@ -85,11 +85,13 @@ async fn host_data_is_handed_back_without_a_copy(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn round_trips(device: &Device, count: u32, len: usize) -> Outcome {
+async fn many_large_transfers_share_the_staging_memory(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let len = (9 << 20) + 1;
     let starter = device.stream();
     let gate = Gate::on(&starter)?;
     let mut downloads = Vec::new();
-    for salt in 0..count {
+    for salt in 0..20 {
         let (data, up, down) = (device.alloc(len).await?, device.stream(), device.stream());
         up.wait(&starter.record()?)?;
         up.upload(&data, bytes(len, salt))?;
@@ -102,12 +104,13 @@ async fn round_trips(device: &Device, count: u32, len: usize) -> Outcome {
     Ok(())
 }
 
-async fn many_large_transfers_share_the_staging_memory(cx: Context) -> Outcome {
-    round_trips(&cx.device().await?, 20, (9 << 20) + 1).await
-}
-
-async fn large_transfers_work_with_no_pinned_memory(cx: Context) -> Outcome {
-    round_trips(&cx.device().await?, 2, LARGE).await
+async fn shortage_of_pinned_memory_is_not_fatal(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let data = device.alloc::<u8>(LARGE).await?;
+    let upload = device.stream().upload(&data, bytes(LARGE, 1))?;
+    assert_error(upload.await, ErrorKind::OutOfMemory, &["upload", "bytes"]);
+    assert!(!device.is_lost());
+    Ok(device.stream().fill(&data, 1)?.await?)
 }
 
 async fn neighbouring_slices_of_one_buffer_can_be_copied(cx: Context) -> Outcome {

@@ -16,7 +16,7 @@ cases![
     long_lived_buffer_forgets_its_past_readers,
     idle_and_gated_streams_hold_no_threads,
     threads_of_a_burst_go_away,
-    dropping_every_handle_releases_the_driver.only(
+    dropping_every_handle_frees_memory_and_modules.only(
         &[Target::Sim],
         "only the simulated driver counts its objects"
     ),
@@ -140,8 +140,12 @@ async fn threads_of_a_burst_go_away(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn dropping_every_handle_releases_the_driver(cx: Context) -> Outcome {
-    for _ in 0..3 {
+async fn dropping_every_handle_frees_memory_and_modules(cx: Context) -> Outcome {
+    let held = || {
+        let live = sim::control().live();
+        [live.device_bytes, live.pinned_bytes, live.modules]
+    };
+    for _ in 0..30 {
         let device = cx.device().await?;
         let (steps, data) = (
             Steps::load(&device).await?,
@@ -152,11 +156,16 @@ async fn dropping_every_handle_releases_the_driver(cx: Context) -> Outcome {
         steps.advance(&stream, &data, 1)?;
         timer.stop()?.await?;
         stream.download(&data)?;
-        assert_ne!(sim::control().live(), cuda_sim::Live::default());
+        assert!(!held().contains(&0));
 
-        drop((device, steps, data, stream));
-        let released = || sim::control().live() == cuda_sim::Live::default();
-        eventually("the driver holds nothing", released).await;
+        drop((device, steps, data, stream, timer));
+        eventually("the driver holds nothing", || held() == [0; 3]).await;
     }
+    // The context, its streams and its events last as long as the process, and are used again.
+    let live = sim::control().live();
+    assert!(
+        live.context_retains == 1 && live.streams <= 8 && live.events < 30,
+        "{live:?}"
+    );
     Ok(())
 }

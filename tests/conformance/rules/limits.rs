@@ -12,7 +12,7 @@ cases![
     ready_waits_at_the_devices_operation_limit,
     ready_waits_at_the_devices_byte_limit,
     ready_is_first_come_first_served,
-    dropped_ready_does_not_hold_up_the_line,
+    dropped_or_forgotten_ready_does_not_hold_up_the_line,
     full_stream_does_not_hold_up_the_ready_of_another,
     ready_fails_when_its_stream_does,
     default_soft_limit_is_about_a_thousand_operations,
@@ -115,15 +115,17 @@ async fn ready_is_first_come_first_served(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn dropped_ready_does_not_hold_up_the_line(cx: Context) -> Outcome {
+async fn dropped_or_forgotten_ready_does_not_hold_up_the_line(cx: Context) -> Outcome {
     let limits = QueueLimits::default().stream_operations(1);
     let stream = limited(cx, limits.device_operations(1)).await?.stream();
     let gate = Gate::on(&stream)?;
-    let [mut early, mut woken, mut last] = [(); 3].map(|()| Box::pin(stream.ready()));
-    for ready in [&mut early, &mut woken, &mut last] {
+    let [mut early, mut woken, mut forgotten, mut last] =
+        [(); 4].map(|()| Box::pin(stream.ready()));
+    for ready in [&mut early, &mut woken, &mut forgotten, &mut last] {
         assert_pending(ready);
     }
     drop(early);
+    std::mem::forget(forgotten);
     gate.open().await?;
     settle().await;
     drop(woken);
