@@ -1,6 +1,9 @@
 //! A device's allocations.
 
+use std::pin::pin;
 use std::sync::Arc;
+
+use futures::future::{Either, select};
 
 use super::allocator::{Allocator, AllocatorAttributes};
 use super::buffer::{Buffer, Element, byte_len};
@@ -102,12 +105,14 @@ impl Device {
         let len = byte_len::<T>(len).map_err(failed)?;
         let lease = match len {
             0 => None,
-            // The work that a callback would wait for may be behind that callback.
-            _ => Some(
-                pool.allocate(len, !queue::in_callback())
-                    .await
-                    .map_err(failed)?,
-            ),
+            _ => {
+                // The work that a callback would wait for may be behind that callback.
+                let lease = pin!(pool.allocate(len, !queue::in_callback()));
+                match select(lease, pin!(self.lost())).await {
+                    Either::Left((lease, _)) => Some(lease.map_err(failed)?),
+                    Either::Right((fault, _)) => return Err(fault),
+                }
+            }
         };
         let block = lease.as_ref().map_or(0, |lease| lease.block());
         Ok((
