@@ -5,8 +5,9 @@ use std::fmt::Debug;
 use std::marker::PhantomPinned;
 
 use stream_executor::{
-    Buffer, Completion, Device, DeviceConfig, Error, Event, Kernel, LaunchDims, Module, ModuleSpec,
-    Platform, PlatformKind, Result, Stream, Timer,
+    Allocator, Buffer, Completion, Device, DeviceConfig, DeviceFactory, DevicePool, Error, Event,
+    HostBuffer, Kernel, LaunchDims, Module, ModuleSpec, Platform, PlatformKind, PoolLease,
+    Registry, Result, Stream, Timer,
 };
 
 fn handle<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
@@ -28,6 +29,11 @@ fn handles_are_clone_send_and_sync() {
     handle::<DeviceConfig>();
     handle::<LaunchDims>();
     handle::<Error>();
+    handle::<DevicePool>();
+    handle::<PoolLease>();
+    handle::<Allocator>();
+    handle::<DeviceFactory>();
+    movable::<HostBuffer<f32>>();
     movable::<Timer>();
     standard_error::<Error>();
 }
@@ -54,6 +60,20 @@ fn futures_of_async_methods_are_send() {
         sendable(device.alloc_from(NotSync(Cell::new(0))));
         sendable(module.kernel(""));
         sendable(stream.ready());
+        sendable(platform.peer_access_map());
+        sendable(platform.enable_peer_access());
+        sendable(device.alloc_pinned::<u8>(1));
+        sendable(device.scope(async {}));
+        sendable(module.symbol::<u8>(""));
+        sendable(Registry::global().list());
+    };
+    let _ = |pool: DevicePool, kernel: Kernel| {
+        sendable(kernel.best_block_size(0));
+        sendable(async move {
+            let inputs = futures::stream::iter([1]);
+            let results = pool.map(inputs, 1, |_, input| async move { Ok(input) })?;
+            futures::TryStreamExt::try_collect::<Vec<_>>(results).await
+        });
     };
 }
 

@@ -4,20 +4,25 @@
 //! the copies of one overlap the kernels of another.
 
 pub(crate) mod picture;
+pub(crate) mod tile;
 
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use image::GrayImage;
 use stream_executor::{Buffer, Completion, Device, Kernel, ModuleSpec, Result, Stream};
+use tile::Tile;
 
-/// Half a million pixels fill any GPU, and a photograph still makes enough tiles to overlap.
-const TILE: (usize, usize) = (1024, 512);
 /// One tile for each stage: upload, blur, Sobel and download.
 pub(crate) const STREAMS: usize = 4;
 /// How far each kernel looks from a pixel.
-const BLUR_REACH: usize = 2;
-const SOBEL_REACH: usize = 1;
+pub(crate) const BLUR_REACH: usize = 2;
+pub(crate) const SOBEL_REACH: usize = 1;
+
+/// The module of the kernels `blur` and `sobel`.
+pub(crate) fn spec() -> ModuleSpec {
+    ModuleSpec::cuda(include_str!("kernels.cu")).named("kernels.cu")
+}
 
 /// The kernels, loaded on one device.
 #[derive(Clone, Debug)]
@@ -37,8 +42,7 @@ pub(crate) struct Timings {
 
 impl Filter {
     pub(crate) async fn load(device: &Device) -> Result<Self> {
-        let spec = ModuleSpec::cuda(include_str!("kernels.cu")).named("kernels.cu");
-        let module = device.load(spec).await?;
+        let module = device.load(spec()).await?;
         Ok(Self {
             device: device.clone(),
             blur: module.kernel("blur").await?,
@@ -105,7 +109,7 @@ fn timed<T>(
 ///
 /// # Safety
 /// `to` holds `width` by `height` pixels, and `from` the kernel's reach more on every side.
-unsafe fn launch(
+pub(crate) unsafe fn launch(
     stream: &Stream,
     kernel: &Kernel,
     (width, height): (usize, usize),
@@ -115,56 +119,4 @@ unsafe fn launch(
     let dims = ((width.div_ceil(32), height.div_ceil(8)), (32, 8));
     // SAFETY: the caller vouches for the sizes.
     unsafe { stream.launch(kernel, dims, (width as i32, height as i32, from, to)) }
-}
-
-/// A rectangle of a picture.
-#[derive(Clone, Copy, Debug)]
-struct Tile {
-    left: usize,
-    top: usize,
-    width: usize,
-    height: usize,
-}
-
-impl Tile {
-    fn cover(picture: &GrayImage) -> Vec<Self> {
-        let (width, height) = (picture.width() as usize, picture.height() as usize);
-        let row = |top| {
-            (0..width).step_by(TILE.0).map(move |left| Self {
-                left,
-                top,
-                width: TILE.0.min(width - left),
-                height: TILE.1.min(height - top),
-            })
-        };
-        (0..height).step_by(TILE.1).flat_map(row).collect()
-    }
-
-    fn size_with(self, margin: usize) -> (usize, usize) {
-        (self.width + 2 * margin, self.height + 2 * margin)
-    }
-
-    /// The tile's pixels, with `margin` more on every side.
-    fn cut(self, picture: &GrayImage, margin: usize) -> Vec<u8> {
-        let (stride, last_row) = (picture.width() as usize, picture.height() as usize - 1);
-        let (width, height) = self.size_with(margin);
-        let inside = self.left.saturating_sub(margin)..stride.min(self.left + self.width + margin);
-        let mut pixels = Vec::with_capacity(width * height);
-        for y in 0..height {
-            let source = (self.top + y).saturating_sub(margin).min(last_row);
-            let row = &picture.as_raw()[source * stride..][..stride];
-            pixels.resize(y * width + margin.saturating_sub(self.left), row[0]);
-            pixels.extend_from_slice(&row[inside.clone()]);
-            pixels.resize((y + 1) * width, row[stride - 1]);
-        }
-        pixels
-    }
-
-    fn paste(self, pixels: &[u8], picture: &mut GrayImage) {
-        let stride = picture.width() as usize;
-        let rows = picture.chunks_mut(stride).skip(self.top);
-        for (row, source) in rows.zip(pixels.chunks(self.width)) {
-            row[self.left..][..self.width].copy_from_slice(source);
-        }
-    }
 }

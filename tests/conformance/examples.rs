@@ -20,13 +20,13 @@ cases![
     edges_explains_what_is_wrong.prepare(build_examples),
 ];
 
-fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
+pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
     let mut command = Command::new(example(name));
     Ok(command.args(arguments).current_dir(cx.scratch()).output()?)
 }
 
 /// Runs an example that must succeed quietly, and gives what it printed.
-fn succeed(cx: Context, name: &str, arguments: &[&str]) -> Outcome<String> {
+pub(crate) fn succeed(cx: Context, name: &str, arguments: &[&str]) -> Outcome<String> {
     let output = run(cx, name, arguments)?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(
@@ -47,7 +47,7 @@ fn quickstart_prints_its_result(cx: Context) -> Outcome {
 }
 
 /// The filter by its definition: the whole picture at once, with no tiles.
-fn reference(picture: &GrayImage) -> Vec<u8> {
+pub(crate) fn reference(picture: &GrayImage) -> Vec<u8> {
     const BINOMIAL: [i32; 5] = [1, 4, 6, 4, 1];
     let (width, height) = (picture.width() as i32, picture.height() as i32);
     let grid = |margin: i32| {

@@ -5,6 +5,7 @@
 mod examples;
 mod harness;
 mod kernels;
+mod model;
 mod operations;
 mod property;
 mod rules;
@@ -14,6 +15,7 @@ fn main() -> std::process::ExitCode {
     let groups = [
         operations::cases(),
         rules::cases(),
+        model::cases(),
         property::cases(),
         examples::cases(),
     ];

@@ -38,7 +38,7 @@ pub(crate) struct Case {
     pub(super) name: String,
     pub(super) body: Box<dyn Fn(Context) -> Outcome + Send + Sync>,
     pub(super) exclusions: Vec<(Target, &'static str)>,
-    pub(super) needs: Vec<Need>,
+    pub(super) needs: Vec<(Target, Need)>,
     pub(super) prepare: fn(&mut Environment) -> Outcome,
     pub(super) rounds: Option<usize>,
 }
@@ -72,7 +72,13 @@ impl Case {
 
     /// Reports the case as skipped on a machine that does not meet `need`.
     pub(crate) fn needs(mut self, need: Need) -> Self {
-        self.needs.push(need);
+        self.needs.extend(Target::ALL.map(|target| (target, need)));
+        self
+    }
+
+    /// Like [`Self::needs`], for one target alone.
+    pub(crate) fn needs_on(mut self, target: Target, need: Need) -> Self {
+        self.needs.push((target, need));
         self
     }
 

@@ -19,6 +19,7 @@ pub(crate) enum Need {
     Simulator,
     /// NVIDIA's driver, with a device.
     Gpu,
+    TwoGpus,
     /// NVIDIA's NVRTC.
     Nvrtc,
     /// No CUDA driver on the library path.
@@ -31,11 +32,15 @@ impl Need {
     /// Gives the reason if the need is not met.
     pub(super) fn check(self) -> Result<(), String> {
         static COMPILER: LazyLock<Result<(), String>> = LazyLock::new(find_compiler);
-        static GPU: LazyLock<Result<(), String>> = LazyLock::new(find_gpu);
+        static GPUS: LazyLock<Result<c_int, String>> = LazyLock::new(count_gpus);
         match self {
             Self::Compiler => COMPILER.clone(),
             Self::Simulator => sim::find(),
-            Self::Gpu => GPU.clone(),
+            Self::Gpu => GPUS.clone().map(drop),
+            Self::TwoGpus => match GPUS.clone()? {
+                1 => Err("there is only one GPU".to_owned()),
+                _ => Ok(()),
+            },
             Self::Nvrtc => open_real(&NVRTC_NAMES).map(drop),
             Self::NoDriver => match open(&DRIVER_NAMES) {
                 Some(_) => Err("this machine has a CUDA driver".to_owned()),
@@ -57,7 +62,7 @@ fn find_compiler() -> Result<(), String> {
         .map_err(|_| format!("there is no C++ compiler (`{compiler}`)"))
 }
 
-fn find_gpu() -> Result<(), String> {
+fn count_gpus() -> Result<c_int, String> {
     let driver = open_real(&DRIVER_NAMES)?;
     let mut count = 0;
     // SAFETY: these are the signatures in `cuda.h`, and the library is never unloaded.
@@ -73,7 +78,7 @@ fn find_gpu() -> Result<(), String> {
         }
     };
     if status == 0 && count > 0 {
-        Ok(())
+        Ok(count)
     } else {
         Err(format!("the CUDA driver has no device (status {status})"))
     }

@@ -142,10 +142,11 @@ fn first_unmet(needs: &[Need]) -> Option<String> {
 }
 
 fn reason_to_skip(case: &Case, target: Target) -> Option<String> {
+    let mut needs = case.needs.iter().filter(|(on, _)| *on == target);
     let exclusion = case.exclusions.iter().find(|(on, _)| *on == target);
     exclusion
         .map(|(_, reason)| reason.to_string())
-        .or_else(|| first_unmet(&case.needs))
+        .or_else(|| needs.find_map(|(_, need)| need.check().err()))
 }
 
 #[derive(Clone, Copy)]

@@ -132,9 +132,9 @@ async fn empty_buffers_work_everywhere(cx: Context) -> Outcome {
         stream.fill(&empty, 9)?.await?;
         stream.copy_to(&empty, &empty)?.await?;
         steps.advance(&stream, &empty, 9)?.await?;
-        assert_eq!(stream.upload(&empty, Vec::new())?.await?, []);
-        assert_eq!(stream.download_into(&empty, Vec::new())?.await?, []);
-        assert_eq!(stream.download(&empty)?.await?, []);
+        assert!(stream.upload(&empty, Vec::new())?.await?.is_empty());
+        assert!(stream.download_into(&empty, Vec::new())?.await?.is_empty());
+        assert!(stream.download(&empty)?.await?.is_empty());
     }
     assert_eq!(stream.download(&full)?.await?, [1, 2]);
     Ok(())

@@ -283,7 +283,7 @@ async fn events_order_work_across_platforms(cx: Context) -> Outcome {
         next.wait(&this.record()?)?;
     }
     settle().await;
-    assert_eq!(journal.entries(), []);
+    assert!(journal.entries().is_empty());
     gate.open();
     streams[0].synchronize().await?;
     assert_eq!(journal.entries(), Vec::from_iter(0..40));

@@ -124,7 +124,7 @@ async fn poison_covers_exactly_the_bytes_of_the_write(cx: Context) -> Outcome {
         [Some(7), None, None, Some(7)]
     );
     assert_eq!(read(&device, &bytes.slice(4..7)?).await?, [7, 0, 0]);
-    assert_eq!(read(&device, &bytes.slice(8..8)?).await?, []);
+    assert!(read(&device, &bytes.slice(8..8)?).await?.is_empty());
     Ok(())
 }
 

@@ -6,12 +6,14 @@ mod conformance;
 mod filter;
 mod probes;
 mod saxpy;
+mod variables;
 
 const GROUPS: &[&[Twin]] = &[
     conformance::TWINS,
     filter::TWINS,
     probes::TWINS,
     saxpy::TWINS,
+    variables::TWINS,
 ];
 
 /// Every twin.

@@ -1,0 +1,136 @@
+//! The examples that use several devices, run as a user runs them.
+
+use std::fs;
+
+use image::{GrayImage, Luma};
+use serde_json::Value;
+
+use super::simulate;
+use crate::examples::{reference, run, succeed};
+use crate::harness::programs::build_examples;
+use crate::harness::{Context, Environment, Outcome, Target, cases};
+use crate::support::assert_same;
+
+cases![
+    devices_prints_tables_and_json.prepare(two_devices),
+    pipeline_filters_a_folder_and_skips_what_it_cannot_read
+        .prepare(two_devices)
+        .rounds(3),
+    pipeline_explains_what_is_wrong.prepare(build_examples),
+];
+
+/// On the simulated driver, the first reaches the second, and the second reaches none.
+fn two_devices(environment: &mut Environment) -> Outcome {
+    simulate(environment, "yy,ny")?;
+    build_examples(environment)
+}
+
+fn devices_prints_tables_and_json(cx: Context) -> Outcome {
+    let first = cx.target.device_name();
+    if cx.round % 2 == 1 {
+        let tables = succeed(cx, "devices", &["--host", "2"])?;
+        let rows = |name| tables.lines().filter(|line| line.starts_with(name)).count();
+        // One row in the table of devices, and one in its platform's matrix.
+        assert_eq!((rows(first), rows("host:1")), (2, 2), "{tables}");
+        assert!(
+            tables.contains(" enabled") && tables.contains("opencl+altera is absent: "),
+            "{tables}"
+        );
+        return Ok(());
+    }
+    let platforms: Vec<Value> =
+        serde_json::from_str(&succeed(cx, "devices", &["--json", "--host", "2"])?)?;
+    let ours = platforms
+        .iter()
+        .find(|platform| platform["devices"][0]["device"] == first)
+        .ok_or("not listed")?;
+    let (devices, links) = (
+        ours["devices"].as_array().ok_or("no devices")?,
+        ours["links"].as_array().ok_or("no links")?,
+    );
+    assert_eq!(links.len(), devices.len().pow(2));
+    let speeds = links
+        .iter()
+        .map(|link| &link["copy_gb_per_s"])
+        .chain(devices.iter().map(|device| &device["upload_gb_per_s"]));
+    assert!(speeds.map(Value::as_f64).all(|speed| speed > Some(0.0)));
+    if cx.target == Target::Sim {
+        let access = Vec::from_iter(links.iter().map(|link| &link["access"]));
+        assert_eq!(access, ["local", "enabled", "unsupported", "local"]);
+    }
+    Ok(())
+}
+
+fn pipeline_filters_a_folder_and_skips_what_it_cannot_read(cx: Context) -> Outcome {
+    let (input, output) = (
+        cx.scratch().join("my photos"),
+        cx.scratch().join("out/edges"),
+    );
+    fs::create_dir_all(input.join("a folder"))?;
+    let pictures = [("a.png", 1, 1), ("b c.png", 1100, 530), ("d.png", 40, 30)].map(
+        |(name, width, height)| {
+            (
+                name,
+                GrayImage::from_fn(width, height, |x, y| Luma([((x * x + 7 * y) % 251) as u8])),
+            )
+        },
+    );
+    for (name, picture) in &pictures {
+        picture.save(input.join(name))?;
+    }
+    fs::write(input.join("notes.txt"), "not a picture")?;
+    fs::write(input.join("cut.png"), &fs::read(input.join("d.png"))?[..50])?;
+
+    let count = (cx.round % 3 + 1).to_string();
+    let devices = if cx.target == Target::Host {
+        &["--host", &count][..]
+    } else {
+        &[]
+    };
+    let ran = run(
+        cx,
+        "pipeline",
+        &[devices, &["my photos", "out/edges"]].concat(),
+    )?;
+    let (stdout, stderr) = (
+        String::from_utf8(ran.stdout)?,
+        String::from_utf8(ran.stderr)?,
+    );
+    assert!(
+        ran.status.success() && stdout.contains("3 written to out/edges, 2 skipped"),
+        "{stdout}{stderr}"
+    );
+    assert!(
+        stderr.lines().count() == 2 && stderr.contains("notes.txt") && stderr.contains("cut.png"),
+        "{stderr}"
+    );
+    if cx.target == Target::Sim {
+        assert!(
+            stdout.contains("blur on cuda:0; edges on cuda:1"),
+            "{stdout}"
+        );
+    }
+    assert_eq!(fs::read_dir(&output)?.count(), pictures.len());
+    for (name, picture) in &pictures {
+        let edges = image::open(output.join(format!("{name}.edges.png")))?.into_luma8();
+        assert_same(edges.as_raw(), &reference(picture));
+    }
+    Ok(())
+}
+
+fn pipeline_explains_what_is_wrong(cx: Context) -> Outcome {
+    for (arguments, words) in [
+        (&["nowhere", "out"][..], "cannot list nowhere"),
+        (&["only one"], "usage"),
+        (&["--host", "0", ".", "out"], "0 devices"),
+        (&["--host", "many", ".", "out"], "needs a number"),
+    ] {
+        let ran = run(cx, "pipeline", arguments)?;
+        let stderr = String::from_utf8(ran.stderr)?;
+        assert!(
+            ran.status.code() == Some(1) && stderr.contains(words),
+            "{stderr}"
+        );
+    }
+    Ok(())
+}
