@@ -86,7 +86,7 @@ impl Cache {
             .ok()
     }
 
-    fn at(folder: &Path) -> io::Result<Self> {
+    pub(super) fn at(folder: &Path) -> io::Result<Self> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)

@@ -145,7 +145,7 @@ fn declaration(
 ) -> usize {
     let (form, start) = match [0, 1, 2].map(|ahead| code.text(start + ahead)) {
         ["template", "<", ">"] => (Form::Specialization, start + 3),
-        ["template", "<", _] => (Form::Template, after_angles(code, start + 1)),
+        ["template", "<", _] => (Form::Template, after_angles(code, start + 1, code.len())),
         ["template", ..] => (Form::Instantiation, start + 1),
         _ => (Form::Plain, start),
     };
@@ -198,9 +198,9 @@ fn declaration(
 }
 
 /// The index past the `>` that closes the `<` at `open`, or of whatever shows that none will.
-fn after_angles(code: &Code<'_>, open: usize) -> usize {
+fn after_angles(code: &Code<'_>, open: usize, end: usize) -> usize {
     let mut depth = 0usize;
-    for index in code.outer(open, code.len()) {
+    for index in code.outer(open, end) {
         match code.text(index) {
             "<" if opens_angle(code, index) => depth += 1,
             ">" if depth <= 1 => return index + 1,
@@ -209,7 +209,7 @@ fn after_angles(code: &Code<'_>, open: usize) -> usize {
             _ => {}
         }
     }
-    code.len()
+    end
 }
 
 /// Whether the `<` at `index` can open template arguments: it follows a name, and is no `<<`.
@@ -242,7 +242,7 @@ fn function_name(code: &Code<'_>, start: usize, end: usize) -> Option<Range<usiz
     while index < end {
         index = match code.text(index) {
             "(" if name.is_some() => return Some(name?..index),
-            "<" => after_angles(code, index).max(index + 1),
+            "<" => after_angles(code, index, end).max(index + 1),
             "::" => index + 1,
             word if code.is_word(index) && !ATTRIBUTES.contains(&word) && word != "void" => {
                 name = name.filter(|_| code.before(index) == "::").or(Some(index));
@@ -291,7 +291,7 @@ pub(super) fn variable_name(code: &Code<'_>, declarator: Range<usize>) -> Option
         let mut next = code.closer(index) + 1;
         match code.text(index) {
             "=" | ";" => break,
-            "<" => next = after_angles(code, index).max(next),
+            "<" => next = after_angles(code, index, declarator.end).max(next),
             "(" if ATTRIBUTES.contains(&code.before(index)) => {}
             // A pointer to a function or to an array: `(*name)`.
             "(" if code.text(index + 1) == "*" => {

@@ -23,34 +23,84 @@ macro_rules! headers {
     };
 }
 
+/// For both targets. On a GPU, NVIDIA's own header of the same name is preferred.
 const COMMON: &[Header] = headers!("common":
+    "cooperative_groups.h",
+    "cuda_bf16.h",
+    "cuda_fp16.h",
+    "math_constants.h",
+    "se_collectives.h" | "cooperative_groups/memcpy_async.h" | "cooperative_groups/reduce.h"
+        | "cooperative_groups/scan.h",
     "se_legacy_warp.h",
-    "se_runtime_api.h",
+    "se_rounding.h",
     "se_signature.h",
+    "se_small_float.h",
+    "se_small_float_math.h",
+    "stream_executor.h",
 );
 
 const HOST: &[Header] = headers!("host":
     "assert.h" | "cassert",
+    "iostream",
+    "mma.h",
     "se_atomics.h",
     "se_conversions.h",
     "se_entry.h",
     "se_faults.h",
     "se_fiber.h",
     "se_intrinsics.h",
+    "se_lockstep.h",
     "se_math.h",
     "se_prelude.h",
+    "se_runtime_api.h",
     "se_sync.h",
     "se_vectors.h",
 );
 
+/// NVRTC has no standard headers at all. Those that only host code can use get a stand-in too.
 const NVRTC: &[Header] = headers!("nvrtc":
-    "assert.h" | "cassert",
-    "se_integers.h" | "stdint.h" | "cstdint" | "inttypes.h" | "cinttypes",
+    "algorithm" | "utility",
+    "limits",
+    "se_c_library.h" | "assert.h" | "cassert" | "cfloat" | "chrono" | "climits" | "cmath"
+        | "cstddef" | "cstdio" | "cstdlib" | "cstring" | "ctime" | "float.h" | "fstream"
+        | "initializer_list" | "iomanip" | "iostream" | "limits.h" | "math.h" | "memory.h" | "new"
+        | "random" | "sstream" | "stdbool.h" | "stddef.h" | "stdexcept" | "stdio.h" | "stdlib.h"
+        | "string" | "string.h" | "sys/time.h" | "sys/types.h" | "time.h" | "unistd.h" | "vector",
+    "se_constants.h",
+    "se_integers.h" | "cinttypes" | "cstdint" | "inttypes.h" | "stdint.h",
     "se_prelude.h",
+    "type_traits",
 );
 
-/// Headers of the toolkit that hold nothing for a kernel beyond what is built in.
-const NEEDLESS: &[&str] = &["cuda.h", "cuda_runtime.h"];
+/// Headers of the toolkit that hold nothing for a kernel beyond what is built in. They are empty.
+const NEEDLESS: &[&str] = &[
+    "builtin_types.h",
+    "cublas.h",
+    "cublasLt.h",
+    "cublas_v2.h",
+    "cuda.h",
+    "cuda_device_runtime_api.h",
+    "cuda_profiler_api.h",
+    "cuda_runtime.h",
+    "cuda_runtime_api.h",
+    "device_atomic_functions.h",
+    "device_functions.h",
+    "device_launch_parameters.h",
+    "device_types.h",
+    "driver_types.h",
+    "host_defines.h",
+    "math_functions.h",
+    "sm_20_atomic_functions.h",
+    "sm_20_intrinsics.h",
+    "sm_30_intrinsics.h",
+    "sm_32_atomic_functions.h",
+    "sm_32_intrinsics.h",
+    "sm_35_intrinsics.h",
+    "sm_60_atomic_functions.h",
+    "sm_61_intrinsics.h",
+    "vector_functions.h",
+    "vector_types.h",
+];
 
 /// The integer types that a source may declare for itself, since NVRTC has no `<stdint.h>`.
 pub(super) const INTEGER_TYPES: &[&str] = &[
@@ -73,7 +123,7 @@ pub(super) const INTEGER_TYPES: &[&str] = &[
 
 /// Whether `name` is a header of the CUDA toolkit that we stand in for.
 pub(super) fn is_cuda_header(name: &str) -> bool {
-    NEEDLESS.contains(&name) || COMMON.iter().any(|&(ours, _)| ours == name)
+    name == "mma.h" || NEEDLESS.contains(&name) || COMMON.iter().any(|&(ours, _)| ours == name)
 }
 
 /// A hash of all our headers.
@@ -89,7 +139,11 @@ pub(super) fn fingerprint() -> [u8; 32] {
 }
 
 pub(super) fn for_host(unit: &Unit<'_>) -> impl Iterator<Item = (&'static str, Cow<'static, str>)> {
-    all(HOST, start(unit, &["se_prelude.h"]))
+    // What `assert` means depends on whether the user's macros include NDEBUG.
+    all(
+        HOST,
+        start(unit, &["se_prelude.h"], "#include <assert.h>\n"),
+    )
 }
 
 /// Without those that `is_installed`, or that the user has one of the same name for.
@@ -98,8 +152,8 @@ pub(super) fn for_nvrtc(
     is_installed: impl Fn(&str) -> bool,
 ) -> Vec<(String, String)> {
     let start = match declares_integer_types(unit) {
-        true => start(unit, &["se_prelude.h"]),
-        false => start(unit, &["se_prelude.h", "se_integers.h"]),
+        true => start(unit, &["se_prelude.h"], ""),
+        false => start(unit, &["se_prelude.h", "se_integers.h"], ""),
     };
     let is_replaced = |name: &str| {
         unit.headers.iter().any(|(theirs, _)| theirs == name)
@@ -115,23 +169,20 @@ fn all(
     target: &'static [Header],
     start: String,
 ) -> impl Iterator<Item = (&'static str, Cow<'static, str>)> {
-    let needless = NEEDLESS
-        .iter()
-        .map(|&name| (name, "#include <se_runtime_api.h>\n"));
+    let needless = NEEDLESS.iter().map(|&name| (name, "\n"));
     (COMMON.iter().chain(target).copied().chain(needless))
         .map(|(name, text)| (name, Cow::Borrowed(text)))
         .chain([(START, Cow::Owned(start))])
 }
 
-/// Includes `preludes`, and only then gives the user's macros their names.
-fn start(unit: &Unit<'_>, preludes: &[&str]) -> String {
+/// Includes `preludes`, and only then gives the user's macros their names. `last` follows.
+fn start(unit: &Unit<'_>, preludes: &[&str], last: &str) -> String {
     let mut text = String::from_iter(preludes.iter().map(|name| format!("#include <{name}>\n")));
     for (name, _) in &unit.source.defines {
         let name = name.split('(').next().unwrap_or(name);
         let _ = writeln!(text, "#undef {name}\n#define {name} {DEFINE_PREFIX}{name}");
     }
-    // What `assert` means depends on one of those macros.
-    text + "#include <assert.h>\n"
+    text + last
 }
 
 fn declares_integer_types(unit: &Unit<'_>) -> bool {
@@ -139,7 +190,7 @@ fn declares_integer_types(unit: &Unit<'_>) -> bool {
         let mut previous = "";
         lexer::tokens(text).any(|token| {
             let name = std::mem::replace(&mut previous, token.text);
-            matches!(token.text, ";" | "=") && name.ends_with("_t") && INTEGER_TYPES.contains(&name)
+            matches!(token.text, ";" | "=") && INTEGER_TYPES.contains(&name)
         })
     })
 }

@@ -17,5 +17,7 @@ mod lexer;
 pub(crate) mod library;
 pub(crate) mod mangling;
 pub(crate) mod nvrtc;
+#[cfg(test)]
+mod properties;
 pub(crate) mod ptx;
 mod unit;

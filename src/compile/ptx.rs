@@ -39,9 +39,10 @@ pub(crate) fn globals(ptx: &str) -> Vec<(String, String)> {
             in_variable = false;
         } else if in_variable && code.is_word(index) && code.before(index) != "." {
             in_variable = false;
-            // The compiler's own strings, and the statics of functions, have no name in C++.
-            if !text.contains('$') && !text.starts_with("_ZZ") && !text.starts_with("__unnamed_") {
-                globals.push((mangling::variable_name(text), text.to_owned()));
+            // The compiler's own strings and tables, and the statics of functions, are not the user's.
+            let name = mangling::variable_name(text);
+            if !text.contains('$') && !text.starts_with("_ZZ") && !name.starts_with("__") {
+                globals.push((name, text.to_owned()));
             }
         }
     }

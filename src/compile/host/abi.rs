@@ -1,6 +1,6 @@
 //! The memory that a compiled module shares with the scheduler.
 //!
-//! Each type here mirrors one in `include/host/se_fiber.h`, where the sizes are asserted too.
+//! Each type here mirrors one in `include/host/`, where the sizes are asserted too.
 
 use std::ffi::c_char;
 use std::ptr;
@@ -19,7 +19,7 @@ impl Wait {
     pub(super) const BLOCK: Self = Self(1);
     /// The lanes in `mask`, to swap `value` with them.
     pub(super) const WARP: Self = Self(2);
-    /// Whichever lanes come to the same place, which is in `value`.
+    /// Whichever lanes come to the same place: its innermost [`Scope`].
     pub(super) const CONVERGE: Self = Self(3);
     /// Only its next turn: it is spinning on memory.
     pub(super) const TURN: Self = Self(4);
@@ -54,6 +54,15 @@ impl Fiber {
     };
 }
 
+/// Where a thread is in one function or loop that it has entered. It lives on the thread's stack.
+#[derive(Debug)]
+#[repr(C)]
+pub(super) struct Scope {
+    pub(super) outer: *const Scope,
+    /// It only grows as the thread runs on.
+    pub(super) progress: u64,
+}
+
 /// Why a thread stopped the launch.
 #[derive(Debug)]
 #[repr(C)]
@@ -77,6 +86,8 @@ pub(super) struct Launch {
     pub(super) dynamic_shared: *mut u8,
     /// For each thread, the value that it last offered to its warp.
     pub(super) offers: *mut u64,
+    /// For each thread, its innermost scope, or null.
+    pub(super) scopes: *mut *const Scope,
     /// The blocks still to start after this one.
     pub(super) blocks_left: u64,
     pub(super) fault: Fault,

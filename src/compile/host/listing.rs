@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use crate::compile::lexer::{self, Code, Kind};
 
+/// The folder in which the compiler finds our headers.
+pub(super) const OUR_HEADERS: &str = "stream_executor_include";
+
 pub(super) struct Listing<'a> {
     text: &'a str,
     /// The tokens that are not from system headers, or from ours.
@@ -18,7 +21,7 @@ pub(super) struct Listing<'a> {
 impl<'a> Listing<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         let (mut tokens, mut markers, mut dropped) = (Vec::new(), Vec::new(), Vec::new());
-        // For each open include, whether it is a system header.
+        // For each open include, whether it is a system header or one of ours.
         let mut includes = Vec::new();
         let mut lexer = lexer::tokens(text);
         while let Some(token) = lexer.next() {
@@ -31,7 +34,9 @@ impl<'a> Listing<'a> {
                 ["pragma", "unroll" | "nounroll", ..] => dropped.push(token.start..token.end()),
                 [line, file, ref flags @ ..] if file.starts_with('"') => {
                     match flags {
-                        ["1", rest @ ..] => includes.push(rest.contains(&"3")),
+                        ["1", rest @ ..] => {
+                            includes.push(rest.contains(&"3") || file.contains(OUR_HEADERS))
+                        }
                         ["2", ..] => _ = includes.pop(),
                         _ => {}
                     }
@@ -99,15 +104,15 @@ impl Edits {
         self.0.entry(index).or_default().instead = Some(text.into());
     }
 
-    /// Removes tokens, and whatever has been put around them.
     pub(super) fn remove(&mut self, range: Range<usize>) {
-        for index in range {
-            let blank = Edit {
-                instead: Some(" ".into()),
-                ..Edit::default()
-            };
-            self.0.insert(index, blank);
-        }
+        range.for_each(|index| self.replace(index, " "));
+    }
+
+    /// Puts text around `range`, outside whatever has been put around it so far.
+    pub(super) fn enclose(&mut self, range: Range<usize>, before: &str, after: &str) {
+        let first = self.0.entry(range.start).or_default();
+        first.before.insert_str(0, before);
+        self.append(range.end.saturating_sub(1), after);
     }
 
     pub(super) fn prepend(&mut self, index: usize, text: &str) {

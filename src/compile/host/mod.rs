@@ -5,6 +5,7 @@
 mod abi;
 mod image;
 mod listing;
+mod lockstep;
 mod object;
 mod pipeline;
 mod process;
@@ -14,7 +15,7 @@ mod scheduler;
 mod shared;
 mod stacks;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod toolchain;
 mod warp;
 
@@ -102,6 +103,7 @@ const TRANSLATOR: u64 = fnv(&[
     include_bytes!("../declarations.rs"),
     include_bytes!("image.rs"),
     include_bytes!("listing.rs"),
+    include_bytes!("lockstep.rs"),
     include_bytes!("object.rs"),
     include_bytes!("pipeline.rs"),
     include_bytes!("refusals.rs"),

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use super::image::Image;
-use super::listing::Listing;
+use super::listing::{Listing, OUR_HEADERS};
 use super::object::Object;
 use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
@@ -96,7 +96,7 @@ impl Pipeline<'_> {
         let Unit { source, .. } = self.unit;
         for (name, text) in headers::for_host(self.unit) {
             self.scratch
-                .write(format!("builtin/{name}"), text.as_bytes())?;
+                .write(format!("{OUR_HEADERS}/{name}"), text.as_bytes())?;
         }
         for (name, text) in &self.unit.headers {
             self.scratch
@@ -115,9 +115,10 @@ impl Pipeline<'_> {
         self.scratch.write("source/main.cc", main)?;
 
         let mut compiler = self.toolchain.compiler(source.fast_math);
-        compiler.args(["-E", "source/main.cc", "-Iheaders", "-isystem", "builtin"]);
+        compiler.args(["-E", "source/main.cc", "-Iheaders", "-I", OUR_HEADERS]);
         compiler.args(["-include", headers::START]);
         compiler.args(&self.unit.defines);
+        compiler.args(source.fast_math.then_some("-D__USE_FAST_MATH__"));
         for dir in &self.unit.unseen_dirs {
             compiler.arg("-I").arg(dir);
         }

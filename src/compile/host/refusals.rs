@@ -78,8 +78,8 @@ impl Assembly {
                 }
                 let end = code.closer(open) + 1;
                 // An empty one only holds back the optimiser.
-                let is_empty =
-                    code.text(open + 1) == "\"\"" && matches!(code.text(open + 2), ":" | ")");
+                let is_empty = code.text(open + 1) == "\"\""
+                    && matches!(code.text(open + 2), ":" | "::" | ")");
                 edits.remove(index..end);
                 let call = format!("::{MARKER}{}_()", statements.len());
                 edits.replace(

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use super::listing::{Edits, Listing};
 use super::refusals::{self, Assembly};
-use super::shared;
+use super::{lockstep, shared};
 use crate::compile::declarations::{self, Declarations, Form, Kernel};
 use crate::compile::headers::INTEGER_TYPES;
 use crate::compile::lexer::Code;
@@ -56,6 +56,7 @@ pub(super) fn rewrite(listing: &Listing<'_>, instances: &[String]) -> Result<Rew
     own_integer_types(code, &found, &mut edits);
     shared::rewrite(code, &found, &mut edits);
     let assembly = Assembly::take_out(listing, &mut edits);
+    lockstep::rewrite(code, &mut edits);
 
     let asked = instances.iter().enumerate();
     let mut kernels =

@@ -14,9 +14,9 @@ use std::io;
 use std::ops::Range;
 use std::ptr;
 
-use super::abi::{Fault, Fiber, Launch, Resume, WARP_SIZE, Wait};
+use super::abi::{Fault, Fiber, Launch, Resume, Scope, WARP_SIZE, Wait};
 use super::stacks::{Guarded, Loan};
-use super::warp::{NotInMask, Warp, lanes_of};
+use super::warp::{NotInMask, Place, Warp, lanes_of};
 use crate::types::dims::{LaunchLimits, LaunchShape};
 
 /// The code of one kernel.
@@ -35,6 +35,8 @@ struct Workspace {
     fibers: Vec<Fiber>,
     offers: Vec<u64>,
     warps: Vec<Warp>,
+    /// All null between blocks.
+    scopes: Vec<*const Scope>,
 }
 
 thread_local! {
@@ -59,6 +61,7 @@ pub(super) unsafe fn run(
         params: params.as_ptr(),
         dynamic_shared: workspace.dynamic_shared.start(),
         offers: ptr::null_mut(),
+        scopes: workspace.scopes.as_mut_ptr(),
         blocks_left: 0,
         fault: Fault {
             what: ptr::null(),
@@ -83,6 +86,9 @@ pub(super) unsafe fn run(
     };
     let result = run.blocks(blocks);
     drop(run);
+    if result.is_err() {
+        workspace.scopes.fill(ptr::null());
+    }
     WORKSPACE.set(Some(workspace));
     result
 }
@@ -100,6 +106,7 @@ impl Workspace {
             fibers: Vec::new(),
             offers: Vec::new(),
             warps: Vec::new(),
+            scopes: vec![ptr::null(); LaunchLimits::SM_90.threads_per_block as usize],
         }))
     }
 }
@@ -191,8 +198,10 @@ impl Run<'_> {
         workspace
             .offers
             .resize(count.next_multiple_of(WARP_SIZE), 0);
-        (workspace.warps).resize_with(count.div_ceil(WARP_SIZE), Warp::default);
-        workspace.warps.iter_mut().for_each(Warp::reset);
+        workspace.warps.clear();
+        workspace
+            .warps
+            .resize(count.div_ceil(WARP_SIZE), Warp::default());
         let fibers = &mut workspace.fibers;
         fibers.clear();
         fibers.reserve(count);
@@ -236,6 +245,7 @@ impl Run<'_> {
             fibers,
             offers,
             warps,
+            scopes,
             ..
         } = &mut *self.workspace;
         let (home, base) = (chain, fibers.as_mut_ptr());
@@ -243,7 +253,9 @@ impl Run<'_> {
             let start = nth * WARP_SIZE;
             let end = fibers.len().min(start + WARP_SIZE);
             let lanes = &mut fibers[start..end];
-            let released = match warp.release(lanes, &mut offers[start..]) {
+            // SAFETY: a waiting thread's scopes are live, on its stack.
+            let place_of = |lane: usize| unsafe { place(scopes[start + lane]) };
+            let released = match warp.release(lanes, &mut offers[start..], place_of) {
                 Ok(released) => released,
                 Err(NotInMask(lane)) => return Err(self.not_in_mask(start + lane)),
             };
@@ -261,7 +273,7 @@ impl Run<'_> {
                 _ => return Err(self.deadlock()),
             }
         }
-        warps.iter_mut().for_each(Warp::reset);
+        warps.fill(Warp::default());
         Ok((chain, true))
     }
 
@@ -320,6 +332,19 @@ impl Run<'_> {
             absent.as_deref().unwrap_or("they wait elsewhere")
         )
     }
+}
+
+/// # Safety
+/// `innermost` and every scope outside it must be null or live.
+unsafe fn place(innermost: *const Scope) -> Place {
+    let (mut place, mut next) = (Place::new(), innermost);
+    // SAFETY: as the caller promises.
+    while let Some(scope) = unsafe { next.as_ref() } {
+        place.push(scope.progress);
+        next = scope.outer;
+    }
+    place.reverse();
+    place
 }
 
 /// The index of the `nth` block, with x running fastest.

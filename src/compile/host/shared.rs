@@ -78,10 +78,13 @@ fn dynamic<'a>(
                 format!("_again_{name}")
             };
             edits.replace(name, format!("(&{text}{suffix})"));
-            edits.prepend(
-                declarator.end,
-                &format!(" = ::stream_executor::dynamic_shared<decltype({text}{suffix})>()"),
-            );
+            // The label keeps the reference from being counted as static shared memory.
+            let label = match is_outermost {
+                true => format!(" asm(\"stream_executor_dynamic_{name}\")"),
+                false => String::new(),
+            };
+            let memory = format!("::stream_executor::dynamic_shared<decltype({text}{suffix})>()");
+            edits.prepend(declarator.end, &format!("{label} = {memory}"));
         }
     }
 }

@@ -1,93 +1,108 @@
-//! Builds and runs modules directly, with no device around them.
+//! What the public interface does not show. The language itself is in the conformance suite.
 
+use super::listing::Listing;
 use super::*;
-use crate::types::signature::ParamKind;
 
-fn built(text: &str) -> Library {
-    build(&CudaSource::inline(text)).unwrap()
+/// Builds without touching the user's cache.
+pub(in crate::compile) fn build_uncached(source: &CudaSource) -> Result<Library> {
+    build_with(&Unit::gather(source)?, &Toolchain::find()?, None)
 }
 
-/// Runs a kernel that takes one `int*`.
-fn run(
-    library: &Library,
-    name: &str,
-    grid: u32,
-    block: u32,
-    data: &mut [i32],
-) -> Result<(), String> {
-    let kernel = (library
-        .kernels()
-        .iter()
-        .position(|kernel| kernel.name == name))
-    .unwrap();
+/// Everything that reads preprocessed text.
+pub(in crate::compile) fn translate(text: &str) {
+    let listing = Listing::new(text);
+    if let Ok(source) = rewrite::rewrite(&listing, &["k<1>".into()]) {
+        source.assembly.blamed_in(&listing, &source.text);
+    }
+    refusals::explain(&listing, text);
+}
+
+/// Runs some blocks of a kernel that takes one pointer.
+fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &mut [T]) {
     let shape = LaunchShape {
         grid: [grid, 1, 1],
         block: [block, 1, 1],
-        shared_bytes: 1024,
+        shared_bytes: 0,
     };
-    let pointer = data.as_mut_ptr();
+    let mut unaligned = [0; 9];
+    unaligned[1..].copy_from_slice(&data.as_mut_ptr().expose_provenance().to_ne_bytes());
     // SAFETY: each test's kernel stays within its data.
+    unsafe { library.run(0, &shape, &[unaligned[1..].as_ptr()], blocks) }.unwrap();
+}
+
+#[test]
+fn variables_can_be_read_and_written_from_outside() {
+    let library = build_uncached(&CudaSource::inline(
+        "namespace tables { static __constant__ int offsets[2] = {1, 2}; }
+        __device__ const int fixed = 300;
+        __global__ void k(int* out) { *out = tables::offsets[1] + fixed; }",
+    ))
+    .unwrap();
+    let (offsets, fixed) = (library.global("tables::offsets"), library.global("fixed"));
+    let ((offsets, 8), (fixed, 4)) = (offsets.unwrap(), fixed.unwrap()) else {
+        panic!("{library:?}");
+    };
+    // SAFETY: both have the sizes just checked.
     unsafe {
-        library.run(
-            kernel,
-            &shape,
-            &[(&raw const pointer).cast()],
-            0..grid.into(),
-        )
+        offsets.cast::<[i32; 2]>().write([10, 20]);
+        assert_eq!(fixed.cast::<i32>().replace(0), 300);
+    }
+    let mut out = [0];
+    run(&library, 1, 1, 0..1, &mut out);
+    assert_eq!(out, [320]);
+    assert_eq!(library.global("absent"), None);
+}
+
+#[test]
+fn static_shared_memory_is_counted_for_each_kernel() {
+    let library = build_uncached(&CudaSource::inline(
+        "extern __shared__ int dynamic[];
+        __shared__ int common[10];
+        __noinline__ __device__ int helper(int i) {
+            __shared__ int own[100];
+            own[i] = common[i] = dynamic[i];
+            __syncthreads();
+            return own[1] + common[1];
+        }
+        __global__ void a(int* x) { *x = helper(*x); }
+        __global__ void b(int* x) { common[*x] = 1; __syncthreads(); *x = common[2]; }
+        __global__ void c(int* x) { *x = dynamic[*x]; }",
+    ))
+    .unwrap();
+    let bytes = library
+        .kernels()
+        .iter()
+        .map(|kernel| kernel.static_shared_bytes);
+    assert_eq!(Vec::from_iter(bytes), [Some(440), Some(40), Some(0)]);
+}
+
+#[test]
+fn threads_are_numbered_rightly_where_their_global_index_overflows() {
+    let source = "__global__ void k(unsigned* out) {
+        out[threadIdx.x] += blockIdx.x * blockDim.x + threadIdx.x;
+    }";
+    let library = build_uncached(&CudaSource::inline(source)).unwrap();
+    for limit in [1u64 << 31, 1 << 32] {
+        let (block, mut out) = (limit / 1000, [0u32; 1000]);
+        run(&library, i32::MAX as u32, 1000, block..block + 1, &mut out);
+        assert_eq!(
+            out,
+            std::array::from_fn(|nth| (block * 1000 + nth as u64) as u32)
+        );
     }
 }
 
 #[test]
-fn kernels_are_described_and_run() {
-    let library = built(
-        r#"namespace ns { __global__ void iota(int* out) {
-            int i = blockIdx.x * blockDim.x + threadIdx.x;
-            out[i] = i;
-        } }
-        __constant__ int offset = 7;
-        extern "C" __global__ void __launch_bounds__(64) reverse(int* data) {
-            __shared__ int tile[64];
-            data += blockIdx.x * 64;
-            tile[threadIdx.x] = data[threadIdx.x];
-            __syncthreads();
-            data[threadIdx.x] = tile[63 - threadIdx.x] + offset;
-        }
-        __global__ void sum(int* data) {
-            extern __shared__ int partial[];
-            int value = data[threadIdx.x];
-            for (int d = 16; d > 0; d /= 2) value += __shfl_down_sync(~0u, value, d);
-            if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = value;
-            __syncthreads();
-            assert(blockIdx.x == 0);
-            if (threadIdx.x == 0) data[0] = partial[0] + partial[1];
-        }"#,
-    );
-    let [iota, reverse, _] = library.kernels() else {
-        panic!("{:?}", library.kernels());
-    };
-    assert_eq!((&*iota.name, &*iota.symbol), ("ns::iota", "_ZN2ns4iotaEPi"));
-    assert!(matches!(
-        iota.params.as_ref().unwrap()[0].kind,
-        ParamKind::Pointer { align: 4, .. }
-    ));
-    assert_eq!(
-        (iota.static_shared_bytes, iota.max_threads),
-        (Some(0), None)
-    );
-    assert_eq!(
-        (reverse.static_shared_bytes, reverse.max_threads),
-        (Some(256), Some(64))
-    );
-    assert_eq!(library.global("offset").unwrap().1, 4);
-
-    let mut data = [0; 128];
-    run(&library, "ns::iota", 2, 64, &mut data).unwrap();
-    run(&library, "reverse", 2, 64, &mut data).unwrap();
-    assert_eq!(data, std::array::from_fn(|i| (i as i32 ^ 63) + 7));
-    run(&library, "sum", 1, 64, &mut data).unwrap();
-    assert_eq!(data[0], (7..71).sum::<i32>());
-    assert_eq!(
-        run(&library, "sum", 2, 64, &mut data).unwrap_err(),
-        "assertion `blockIdx.x == 0` failed at kernel.cu:19 in block (1, 0, 0), thread (0, 0, 0)"
+fn entry_from_another_compiler_is_not_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache::at(&folder.path().join("cache")).unwrap();
+    let source = CudaSource::inline("");
+    let unit = Unit::gather(&source).unwrap();
+    build_with(&unit, &Toolchain::find().unwrap(), Some(&cache)).unwrap();
+    let failing = Toolchain::named("false".as_ref()).unwrap();
+    let error = build_with(&unit, &failing, Some(&cache)).unwrap_err();
+    assert!(
+        error.to_string().contains("the compiler ended with"),
+        "{error}"
     );
 }

@@ -1,17 +1,19 @@
 //! Decides which waiting lanes of a warp may go on.
 
-use super::abi::{Fiber, WARP_SIZE, Wait};
+use smallvec::SmallVec;
 
-/// Rounds for which lanes are held back for slower ones, which may be spinning on them.
-const PATIENCE: u32 = 1 << 12;
+use super::abi::{Fiber, Wait};
 
-/// What the scheduler remembers of one warp between rounds.
-#[derive(Clone, Debug, Default)]
+/// Rounds for which lanes are held back for slower ones, before those are taken to be spinning on
+/// them. It is about a second's worth.
+const PATIENCE: u32 = 1 << 20;
+
+/// A thread's progress in each scope that it is in, outermost first. The least is furthest behind.
+pub(super) type Place = SmallVec<[u64; 8]>;
+
+/// What the scheduler remembers of one warp from one block barrier to the next.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Warp {
-    /// For each lane, the last place at which it converged, and how often it has jumped back
-    /// within that place's loop. The upper half of a place names the loop.
-    trails: [(u64, u32); WARP_SIZE],
-    has_trails: bool,
     held_rounds: u32,
 }
 
@@ -29,18 +31,12 @@ pub(super) fn lanes_of(mut mask: u32) -> impl Iterator<Item = usize> {
 }
 
 impl Warp {
-    /// Forgets where lanes have been: they are level again.
-    pub(super) fn reset(&mut self) {
-        if self.has_trails {
-            *self = Self::default();
-        }
-    }
-
     /// The lanes to resume. Each has its `mask` set to its group, whose values are in `offers`.
     pub(super) fn release(
         &mut self,
         lanes: &mut [Fiber],
         offers: &mut [u64],
+        place_of: impl Fn(usize) -> Place,
     ) -> Result<u32, NotInMask> {
         let (mut live, mut exchanging, mut converging, mut released) = (0u32, 0u32, 0, 0);
         for (lane, fiber) in lanes.iter().enumerate() {
@@ -72,58 +68,46 @@ impl Warp {
                 }
                 released |= group;
             }
-            if group == live {
-                self.reset();
-            }
         }
+        // Lanes that are moving may yet join those that wait to converge.
         if converging != 0 {
-            released |= self.converge(lanes, converging, released != spinning);
+            released |= self.converge(lanes, converging, released != spinning, place_of);
         }
         Ok(released)
     }
 
-    /// Lets the lanes that are furthest behind go first, so that the warp keeps in step as a GPU's
-    /// does. Lanes that are still `moving` may yet join them.
-    fn converge(&mut self, lanes: &mut [Fiber], waiting: u32, moving: bool) -> u32 {
-        self.has_trails = true;
-        let progress = |lane: usize| {
-            let (place, (last, laps)) = (lanes[lane].value, self.trails[lane]);
-            let same_loop = place >> 32 == last >> 32 && place >> 32 != u64::from(u32::MAX);
-            let laps = if same_loop {
-                laps.wrapping_add(u32::from(place <= last))
-            } else {
-                0
-            };
-            (place >> 32, laps, place)
-        };
-        let mut steps = [(0, 0, 0); WARP_SIZE];
-        lanes_of(waiting).for_each(|lane| steps[lane] = progress(lane));
-        let level_with = |step| {
-            let level = lanes_of(waiting).filter(|&lane| steps[lane] == step);
-            level.fold(0u32, |group, lane| group | 1 << lane)
-        };
-        let hindmost = lanes_of(waiting).map(|lane| steps[lane]).min();
-        let first = hindmost.filter(|_| !moving).map_or(0, level_with);
-        self.held_rounds += 1;
-        let mut released = first;
-        if first == waiting || self.held_rounds > PATIENCE {
-            (released, self.held_rounds) = (waiting, 0);
+    /// Lets the lanes that are furthest behind go first, so that the warp keeps in step.
+    fn converge(
+        &mut self,
+        lanes: &mut [Fiber],
+        waiting: u32,
+        others_move: bool,
+        place_of: impl Fn(usize) -> Place,
+    ) -> u32 {
+        let mut groups = SmallVec::<[(Place, u32); 4]>::new();
+        for lane in lanes_of(waiting) {
+            let place = place_of(lane);
+            match groups.iter_mut().find(|(known, _)| *known == place) {
+                Some((_, group)) => *group |= 1 << lane,
+                None => groups.push((place, 1 << lane)),
+            }
         }
-        for lane in lanes_of(released) {
-            let (_, laps, place) = steps[lane];
-            self.trails[lane] = (place, laps);
-            lanes[lane].mask = if released == first {
-                first
-            } else {
-                level_with(steps[lane])
-            };
+        if self.held_rounds < PATIENCE {
+            let holds_some = others_move || groups.len() > 1;
+            self.held_rounds = if holds_some { self.held_rounds + 1 } else { 0 };
+            groups.sort_unstable();
+            groups.truncate(usize::from(!others_move));
         }
-        released
+        for &(_, group) in &groups {
+            lanes_of(group).for_each(|lane| lanes[lane].mask = group);
+        }
+        groups.iter().map(|(_, group)| group).sum()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::abi::WARP_SIZE;
     use super::*;
 
     fn waiting(wait: Wait, mask: u32, value: u64) -> Fiber {
@@ -136,7 +120,10 @@ mod tests {
     }
 
     fn release(warp: &mut Warp, lanes: &mut [Fiber]) -> Result<u32, NotInMask> {
-        warp.release(lanes, &mut [0; WARP_SIZE])
+        let places = Vec::from_iter(lanes.iter().map(|lane| lane.value));
+        warp.release(lanes, &mut [0; WARP_SIZE], |lane| {
+            Place::from_slice(&[places[lane]])
+        })
     }
 
     #[test]
@@ -156,18 +143,13 @@ mod tests {
     }
 
     #[test]
-    fn lane_that_laps_a_loop_waits_for_one_still_in_the_last_lap() {
-        let at = |place| waiting(Wait::CONVERGE, 0, place);
-        let mut warp = Warp::default();
-        assert_eq!(release(&mut warp, &mut [at(1), at(1)]), Ok(0b11));
-        assert_eq!(release(&mut warp, &mut [at(1), at(2)]), Ok(0b10));
-        assert_eq!(release(&mut warp, &mut [at(1), at(1)]), Ok(0b11));
-    }
-
-    #[test]
-    fn spinning_lane_does_not_hold_the_others_for_ever() {
-        let mut lanes = [1, 1 << 32].map(|place| waiting(Wait::CONVERGE, 0, place));
-        let mut warp = Warp::default();
-        assert!((0..=PATIENCE).any(|_| release(&mut warp, &mut lanes) == Ok(0b11)));
+    fn lanes_furthest_behind_go_first_but_not_for_ever() {
+        let mut lanes = [7, 3, 3].map(|place| waiting(Wait::CONVERGE, 0, place));
+        let mut warp = Warp {
+            held_rounds: PATIENCE - 1,
+        };
+        assert_eq!(release(&mut warp, &mut lanes), Ok(0b110));
+        assert_eq!(release(&mut warp, &mut lanes), Ok(0b111));
+        assert_eq!(lanes.map(|lane| lane.mask), [0b001, 0b110, 0b110]);
     }
 }

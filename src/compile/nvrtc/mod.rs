@@ -4,6 +4,8 @@
 //! Where they do not, as for `extern "C"`, a second compile asks for them by name.
 
 mod program;
+#[cfg(test)]
+mod tests;
 mod toolkit;
 
 use std::sync::mpsc;
@@ -37,7 +39,17 @@ pub(crate) struct Compiled {
 /// Compiles for a device of the given compute capability.
 pub(crate) fn compile(source: &CudaSource, capability: (u32, u32)) -> Result<Compiled> {
     let unit = Unit::gather(source)?;
-    let nvrtc = Nvrtc::get()?;
+    let toolkit = Toolkit::find(&source.include_dirs, &Nvrtc::get()?.path);
+    compile_with(unit, capability, toolkit, Cache::open())
+}
+
+fn compile_with(
+    unit: Unit<'_>,
+    capability: (u32, u32),
+    toolkit: Toolkit,
+    cache: Option<Cache>,
+) -> Result<Compiled> {
+    let (nvrtc, source) = (Nvrtc::get()?, unit.source);
     let wanted = capability.0 * 10 + capability.1;
     let Some(&arch) = nvrtc.archs.iter().filter(|&&arch| arch <= wanted).max() else {
         let (major, minor) = nvrtc.version;
@@ -49,8 +61,8 @@ pub(crate) fn compile(source: &CudaSource, capability: (u32, u32)) -> Result<Com
         ));
     };
     let job = Job {
-        toolkit: Toolkit::find(&source.include_dirs, &nvrtc.path),
-        cache: Cache::open(),
+        toolkit,
+        cache,
         started: Instant::now(),
         nvrtc,
         unit,

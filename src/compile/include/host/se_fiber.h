@@ -36,11 +36,14 @@ struct Fault {
     uint3 thread;
 };
 
+class Scope;
+
 struct Launch {
     Fiber home;
     const void* const* params;
     void* dynamic_shared;
     const unsigned long long* offers;
+    const Scope** scopes;
     unsigned long long blocks_left;
     Fault fault;
     uint3 grid;

@@ -1,6 +1,7 @@
 // Integer intrinsics, loads and stores with cache hints, and clocks.
 #pragma once
 
+#include <se_conversions.h>
 #include <se_sync.h>
 
 inline int __clz(unsigned x) { return x == 0 ? 32 : __builtin_clz(x); }
@@ -74,10 +75,11 @@ inline int __dp4a(char4 a, char4 b, int sum) {
     return static_cast<int>(0U + sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w);
 }
 inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-    return __dp4a(*reinterpret_cast<uchar4*>(&a), *reinterpret_cast<uchar4*>(&b), sum);
+    return __dp4a(stream_executor::cast_bits<uchar4>(a), stream_executor::cast_bits<uchar4>(b),
+                  sum);
 }
 inline int __dp4a(int a, int b, int sum) {
-    return __dp4a(*reinterpret_cast<char4*>(&a), *reinterpret_cast<char4*>(&b), sum);
+    return __dp4a(stream_executor::cast_bits<char4>(a), stream_executor::cast_bits<char4>(b), sum);
 }
 
 #define SE_LOAD(name)                                                                              \

@@ -4,6 +4,8 @@
 // own definition.
 #pragma once
 
+#include <se_conversions.h>
+
 #define SE_MIN_MAX(Result, First, Second)                                                          \
     constexpr Result min(First a, Second b) {                                                      \
         return static_cast<Result>(b) < static_cast<Result>(a) ? b : a;                            \
@@ -21,6 +23,22 @@ SE_INTEGER_MIN_MAX(long)
 SE_INTEGER_MIN_MAX(long long)
 #undef SE_INTEGER_MIN_MAX
 #undef SE_MIN_MAX
+
+// Unlike the C library's, these vectorise, order zeros by sign and skip every kind of NaN, as a GPU
+// does.
+inline float stream_executor_fminf(float a, float b) {
+    const float tie = __uint_as_float(__float_as_uint(a) | __float_as_uint(b));
+    return a == b ? tie : (a < b || isnan(b) ? a : b);
+}
+inline float stream_executor_fmaxf(float a, float b) {
+    const float tie = __uint_as_float(__float_as_uint(a) & __float_as_uint(b));
+    return a == b ? tie : (a > b || isnan(b) ? a : b);
+}
+namespace std {
+using ::stream_executor_fmaxf, ::stream_executor_fminf;
+} // namespace std
+#define fminf stream_executor_fminf
+#define fmaxf stream_executor_fmaxf
 
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }

@@ -54,6 +54,8 @@ using ushort = unsigned short;
 #include <se_faults.h>
 #include <se_intrinsics.h>
 #include <se_legacy_warp.h>
+#include <se_lockstep.h>
 #include <se_math.h>
+#include <se_runtime_api.h>
 #include <se_sync.h>
 #include <se_vectors.h>

@@ -10,8 +10,6 @@ static inline unsigned thread_rank() {
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
 
-static inline unsigned lane_id() { return thread_rank() % warpSize; }
-
 // What the lanes of a warp brought to one operation. It is valid until this thread next waits.
 struct Offers {
     const unsigned long long* values;
@@ -75,9 +73,6 @@ static Value reduce_lanes(unsigned mask, Value value, Combine combine) {
     return value;
 }
 
-// Comes before each access to volatile memory: see `compile::host::lockstep`.
-static inline void keep_step(unsigned long long place) { meet(Wait::converge, 0, place); }
-
 // Called by a thread that may be spinning on something that another thread of its block must do.
 static inline void stall() {
     // Leaving a sweep is costly, and most stalls are not spins.
@@ -119,11 +114,6 @@ static inline void __threadfence_system() { __threadfence(); }
 
 static inline void __nanosleep(unsigned /*nanoseconds*/) {
     stream_executor::meet(stream_executor::Wait::turn, 0, 0);
-}
-
-// The lanes that come to this call together. The rewriter tells calls apart by their `place`.
-static inline unsigned __activemask(unsigned place = __builtin_LINE()) {
-    return stream_executor::meet(stream_executor::Wait::converge, 0, ~0ULL << 32U | place);
 }
 
 static inline unsigned __ballot_sync(unsigned mask, int predicate) {

@@ -3,5 +3,6 @@
 
 #define SE_DEVICE __device__
 
+#include <se_constants.h>
 #include <se_legacy_warp.h>
 #include <se_signature.h>

@@ -1,0 +1,32 @@
+// IEEE half precision: `__half`, and a pair of them, `__half2`.
+#pragma once
+
+#define SE_SMALL __half
+#define SE_SMALL_RAW __half_raw
+#define SE_PAIR __half2
+#define SE_PAIR_RAW __half2_raw
+#define SE_FRACTION_BITS 10
+#define SE_NAMED(before, after) before##half##after
+#define SE_NAMED_TWICE(before, between, after) before##half##between##half##after
+#if !defined(__CUDA_NO_HALF_OPERATORS__)
+#define SE_SMALL_OPERATORS
+#endif
+#if !defined(__CUDA_NO_HALF2_OPERATORS__)
+#define SE_PAIR_OPERATORS
+#endif
+#include <se_small_float.h>
+
+using half = __half;
+using half2 = __half2;
+using nv_half = __half;
+using nv_half2 = __half2;
+using __nv_half = __half;
+using __nv_half2 = __half2;
+
+#define CUDART_ZERO_FP16 __ushort_as_half(0)
+#define CUDART_NEG_ZERO_FP16 __ushort_as_half(0x8000)
+#define CUDART_ONE_FP16 __ushort_as_half(0x3c00)
+#define CUDART_MIN_DENORM_FP16 __ushort_as_half(1)
+#define CUDART_MAX_NORMAL_FP16 __ushort_as_half(0x7bff)
+#define CUDART_INF_FP16 __ushort_as_half(0x7c00)
+#define CUDART_NAN_FP16 __ushort_as_half(0x7fff)

@@ -1,2 +1,0 @@
-// NVRTC has `assert` built in.
-#pragma once
