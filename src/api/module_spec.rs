@@ -1,6 +1,9 @@
 //! What to load.
 
+use std::fmt::Display;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::rust_kernel::RustKernel;
 use crate::types::form::Form;
@@ -25,6 +28,25 @@ use crate::types::source::CudaSource;
 ///     |_: LaunchShape, x: &mut [i32]| x.iter_mut().for_each(|x| *x = -*x),
 /// ));
 /// ```
+///
+/// # Options for CUDA C
+/// They apply to the CUDA C that the spec holds so far, alike on every platform, and are checked when
+/// it is loaded. `docs/kernels.md` lists what CUDA C may use.
+///
+/// ```
+/// use stream_executor::{Device, ModuleSpec};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let source = r#"
+///     #include "scale.h"
+///     template <class T> __global__ void scale(T* x) { x[threadIdx.x] = scaled(x[threadIdx.x]); }"#;
+/// let spec = ModuleSpec::cuda(source)
+///     .header("scale.h", "template <class T> __device__ T scaled(T x) { return FACTOR * x; }")
+///     .define("FACTOR", 3)
+///     .instantiate("scale<float>");
+/// let kernel = Device::open("host").await?.load(spec).await?.kernel("scale<float>").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 #[doc(alias = "MultiKernelLoaderSpec", alias = "MultiModuleLoaderSpec")]
@@ -37,6 +59,14 @@ impl ModuleSpec {
     /// for the CPU.
     pub fn cuda(source: impl AsRef<str>) -> Self {
         Self::of(Form::Cuda(CudaSource::inline(source.as_ref())))
+    }
+
+    /// CUDA C in a file, which is read when a device loads it.
+    ///
+    /// It may be in UTF-8, UTF-16 or Latin-1, with any line endings. A quoted `#include` looks beside
+    /// it first.
+    pub fn cuda_file(path: impl Into<PathBuf>) -> Self {
+        Self::of(Form::Cuda(CudaSource::file(path.into())))
     }
 
     /// PTX, which the CUDA driver compiles with no toolkit.
@@ -76,14 +106,52 @@ impl ModuleSpec {
     }
 
     /// Sets the file name that the compiler's messages give for the CUDA C source.
-    pub fn named(mut self, file_name: impl Into<String>) -> Self {
+    pub fn named(self, file_name: impl Into<String>) -> Self {
         let name = file_name.into();
-        for form in &mut self.forms {
-            if let Form::Cuda(source) = form {
-                source.name.clone_from(&name);
-            }
-        }
-        self
+        self.each_source(|source| source.name.clone_from(&name))
+    }
+
+    /// Compiles an instance of a template kernel, such as `sgemm<32>`. That is then the kernel's name.
+    #[doc(alias = "nvrtcAddNameExpression")]
+    pub fn instantiate(self, instance: impl AsRef<str>) -> Self {
+        self.each_source(|source| source.instances.push(instance.as_ref().trim().into()))
+    }
+
+    /// Defines a macro, as `-Dname=value` does. The name may have parameters: `SQUARE(x)`.
+    pub fn define(self, name: impl Into<String>, value: impl Display) -> Self {
+        let define = (name.into(), value.to_string());
+        self.each_source(|source| {
+            source.defines.retain(|(name, _)| *name != define.0);
+            source.defines.push(define.clone());
+        })
+    }
+
+    /// Adds a folder to search for headers, after those added before.
+    pub fn include_dir(self, folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        self.each_source(|source| source.include_dirs.push(folder.clone()))
+    }
+
+    /// Supplies the text that `#include "name"` finds, ahead of any include folder.
+    pub fn header(self, name: impl Into<String>, text: impl AsRef<str>) -> Self {
+        let header = (name.into(), Arc::from(text.as_ref()));
+        self.each_source(|source| source.headers.push(header.clone()))
+    }
+
+    /// Lets floating-point results be less exact, for speed, as `--use_fast_math` does.
+    ///
+    /// On the CPU it only lets multiplications and additions fuse.
+    pub fn fast_math(self) -> Self {
+        self.each_source(|source| source.fast_math = true)
+    }
+
+    /// Fails a compile that takes longer than `limit`, instead of two minutes, with
+    /// [`Compile`](crate::ErrorKind::Compile).
+    ///
+    /// The CPU's compiler is then stopped. NVRTC runs within the process, and goes on to its end on
+    /// a thread of its own.
+    pub fn compile_timeout(self, limit: Duration) -> Self {
+        self.each_source(|source| source.time_limit = limit)
     }
 
     /// Adds the forms of `other`: more Rust kernels, or the same kernels in another form. Of two
@@ -95,6 +163,15 @@ impl ModuleSpec {
 
     fn of(form: Form) -> Self {
         Self { forms: vec![form] }
+    }
+
+    fn each_source(mut self, mut change: impl FnMut(&mut CudaSource)) -> Self {
+        for form in &mut self.forms {
+            if let Form::Cuda(source) = form {
+                change(source);
+            }
+        }
+        self
     }
 
     pub(super) fn forms(&self) -> &[Form] {

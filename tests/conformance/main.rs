@@ -6,6 +6,7 @@ mod examples;
 mod harness;
 mod kernels;
 mod model;
+mod language;
 mod operations;
 mod property;
 mod rules;
@@ -16,6 +17,7 @@ fn main() -> std::process::ExitCode {
         operations::cases(),
         rules::cases(),
         model::cases(),
+        language::cases(),
         property::cases(),
         examples::cases(),
     ];

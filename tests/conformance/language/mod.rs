@@ -1,0 +1,106 @@
+//! CUDA C as people write it, held to values that are worked out here in Rust.
+
+mod cache;
+mod cooperation;
+mod declarations;
+mod faults;
+mod libraries;
+mod numbers;
+mod refusals;
+mod sources;
+
+use bytemuck::Pod;
+use stream_executor::{Buffer, Device, LaunchArgs, LaunchDims, Module, ModuleSpec, Result};
+
+use crate::harness::{Case, Context, Target};
+
+pub(crate) fn cases() -> Vec<Case> {
+    let modules = [
+        declarations::cases(),
+        cooperation::cases(),
+        numbers::cases(),
+        libraries::cases(),
+        faults::cases(),
+        refusals::cases(),
+        sources::cases(),
+        cache::cases(),
+    ];
+    let reason = "the simulated driver runs only Rust twins, not CUDA C";
+    let cases = modules.into_iter().flatten();
+    cases
+        .map(|case| case.except(&[Target::Sim], reason))
+        .collect()
+}
+
+/// A file of `kernels/`.
+macro_rules! source {
+    ($file:literal) => {
+        stream_executor::ModuleSpec::cuda(include_str!(concat!("kernels/", $file))).named($file)
+    };
+}
+use source;
+
+/// A module on the device under test.
+struct Loaded {
+    device: Device,
+    module: Module,
+}
+
+impl Loaded {
+    async fn new(cx: Context, spec: ModuleSpec) -> Result<Self> {
+        let device = cx.device().await?;
+        let module = device.load(spec).await?;
+        Ok(Self { device, module })
+    }
+
+    async fn zeros<T: Pod + Send + Sync>(&self, len: usize) -> Result<Buffer<T>> {
+        self.device.alloc(len).await
+    }
+
+    async fn holding<T: Pod + Send + Sync>(&self, values: &[T]) -> Result<Buffer<T>> {
+        self.device.alloc_from(values.to_vec()).await
+    }
+
+    async fn read<T: Pod + Send + Sync>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
+        crate::support::read(&self.device, buffer).await
+    }
+
+    /// # Safety
+    /// The kernel stays within its buffers.
+    async unsafe fn run(
+        &self,
+        name: &str,
+        dims: impl Into<LaunchDims>,
+        args: impl LaunchArgs,
+    ) -> Result<()> {
+        let kernel = self.module.kernel(name).await?;
+        // SAFETY: the caller's promise.
+        unsafe { self.device.stream().launch(&kernel, dims, args)? }.await
+    }
+
+    /// What one thread of a kernel leaves in its only argument, an `int*`.
+    ///
+    /// # Safety
+    /// The kernel touches only the first element.
+    async unsafe fn answer(&self, name: &str) -> Result<i32> {
+        let out = self.zeros::<i32>(1).await?;
+        // SAFETY: the caller's promise.
+        unsafe { self.run(name, (1, 1), (&out,)) }.await?;
+        Ok(self.read(&out).await?[0])
+    }
+}
+
+/// What the kernel `answer` of `spec` writes.
+///
+/// # Safety
+/// As for [`Loaded::answer`].
+async unsafe fn answer_of(cx: Context, spec: ModuleSpec) -> Result<i32> {
+    // SAFETY: the caller's promise.
+    unsafe { Loaded::new(cx, spec).await?.answer("answer").await }
+}
+
+/// Values from -500 to 499 with no pattern to them.
+fn scattered(len: usize) -> Vec<i32> {
+    let mut random = fastrand::Rng::with_seed(4);
+    (0..len).map(|_| random.i32(-500..500)).collect()
+}

@@ -1,0 +1,171 @@
+//! What cannot run is a compile error that names the feature, and never another result.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use stream_executor::{ErrorKind, ModuleSpec};
+
+use super::answer_of;
+use crate::harness::{Context, Environment, Outcome, Target, cases};
+use crate::support::{assert_error, eventually};
+
+const HOST: &[Target] = &[Target::Host];
+const NO_PROCESS: &str = "NVRTC is not a process";
+
+cases![
+    features_of_gpu_hardware_are_refused_by_name.only(HOST, "a GPU has them"),
+    ptx_that_no_kernel_uses_does_no_harm,
+    launches_in_the_source_are_refused_by_name,
+    no_code_runs_as_a_module_loads,
+    too_much_static_shared_memory_is_refused,
+    source_over_16_mib_is_refused,
+    slow_compile_is_given_up,
+    slow_compiler_is_stopped
+        .only(HOST, NO_PROCESS)
+        .prepare(stuck_compiler),
+    process_can_exit_in_the_middle_of_a_compile.rounds(4),
+];
+
+/// Checks that `line`, as line 2 of its file, does not compile.
+async fn assert_refused(cx: Context, includes: &str, line: &str, words: &[&str]) -> Outcome {
+    let spec = ModuleSpec::cuda(format!("{includes}\n{line}")).named("k.cu");
+    assert_error(
+        cx.device().await?.load(spec).await,
+        ErrorKind::Compile,
+        words,
+    );
+    Ok(())
+}
+
+async fn features_of_gpu_hardware_are_refused_by_name(cx: Context) -> Outcome {
+    for (feature, includes, line) in [
+        (
+            "textures",
+            "",
+            "__global__ void k(cudaTextureObject_t t, float* x) { *x = tex2D<float>(t, 0, 0); }",
+        ),
+        (
+            "inline PTX",
+            "",
+            r#"__global__ void k(int* x) { asm volatile("mov.u32 %0, %%laneid;" : "=r"(*x)); }"#,
+        ),
+        (
+            "wmma",
+            "#include <mma.h>",
+            "using namespace nvcuda; __global__ void k() { wmma::fragment<wmma::accumulator> f; }",
+        ),
+        (
+            "grid sync",
+            "#include <cooperative_groups.h>",
+            "__global__ void k() { cooperative_groups::this_grid().sync(); }",
+        ),
+    ] {
+        assert_refused(cx, includes, line, &[feature, "k.cu:2"]).await?;
+    }
+    Ok(())
+}
+
+async fn ptx_that_no_kernel_uses_does_no_harm(cx: Context) -> Outcome {
+    let source = r#"
+        __device__ int lane() { int x; asm("mov.u32 %0, %%laneid;" : "=r"(x)); return x; }
+        __global__ void answer(int* out) { asm volatile("" ::: "memory"); *out = 42; }"#;
+    // SAFETY: it writes one int.
+    assert_eq!(
+        unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?,
+        42
+    );
+    Ok(())
+}
+
+async fn launches_in_the_source_are_refused_by_name(cx: Context) -> Outcome {
+    let child = "__global__ void child() {}";
+    let from_host = "int main() { child<<<1, 1>>>(); }";
+    assert_refused(cx, child, from_host, &["host code with <<<>>>", "k.cu"]).await?;
+    let from_device = "__global__ void parent() { child<<<1, 1>>>(); }";
+    assert_refused(cx, child, from_device, &["dynamic parallelism", "k.cu"]).await
+}
+
+async fn no_code_runs_as_a_module_loads(cx: Context) -> Outcome {
+    let mut lines = vec!["__device__ int x = (crash(), 1);"];
+    let mut words = &["initialization"][..];
+    if cx.target == Target::Host {
+        words = &["static constructors"];
+        lines.push("__attribute__((constructor)) void early() { crash(); }");
+        lines.push("struct Late { ~Late() { crash(); } } late;");
+        #[cfg(target_os = "linux")]
+        lines.push(
+            r#"extern "C" void* pick() { crash(); return 0; } void f() __attribute__((ifunc("pick")));"#,
+        );
+    }
+    let crash = "__device__ void crash() { *(int*)malloc(1LL << 60) = clock(); printf(\"!\"); }";
+    for line in lines {
+        assert_refused(cx, crash, line, words).await?;
+    }
+    Ok(())
+}
+
+async fn too_much_static_shared_memory_is_refused(cx: Context) -> Outcome {
+    let line =
+        "__global__ void k(int* x) { __shared__ int s[60000]; s[x[0]] = 1; x[1] = s[x[2]]; }";
+    assert_refused(cx, "", line, &["shared"]).await
+}
+
+async fn source_over_16_mib_is_refused(cx: Context) -> Outcome {
+    let (text, path) = (" ".repeat((16 << 20) + 1), cx.scratch().join("large.cu"));
+    fs::write(&path, &text)?;
+    let as_header = ModuleSpec::cuda("#include <large.cu>").include_dir(cx.scratch());
+    for spec in [
+        ModuleSpec::cuda(text).named("large.cu"),
+        ModuleSpec::cuda_file(path),
+        as_header,
+    ] {
+        let result = cx.device().await?.load(spec).await;
+        assert_error(result, ErrorKind::InvalidArgument, &["large.cu", "16 MiB"]);
+    }
+    Ok(())
+}
+
+/// Source that takes any compiler a good part of a second, and that no cache has seen.
+fn slow_source(cx: Context) -> ModuleSpec {
+    let kernel = |nth| format!("__global__ void k{nth}(float* x) {{ *x = powf(*x, {nth}.5f); }}\n");
+    let spec = ModuleSpec::cuda(String::from_iter((0..60).map(kernel)));
+    spec.define("FOLDER", format!("{:?}", cx.scratch()))
+}
+
+async fn slow_compile_is_given_up(cx: Context) -> Outcome {
+    let spec = slow_source(cx).compile_timeout(Duration::from_millis(5));
+    let result = cx.device().await?.load(spec).await;
+    assert_error(result, ErrorKind::Compile, &["longer than", "5ms"]);
+    Ok(())
+}
+
+/// Names a compiler whose child notes its id and then never ends.
+fn stuck_compiler(environment: &mut Environment) -> Outcome {
+    let path = environment.scratch.join("stuck");
+    fs::write(&path, "sleep 600 &\necho $! > \"$0.id\"\nwait\n")?;
+    environment.set("CXX", format!("sh {}", path.display()));
+    environment.set("TMPDIR", environment.scratch.clone());
+    Ok(())
+}
+
+async fn slow_compiler_is_stopped(cx: Context) -> Outcome {
+    let spec = ModuleSpec::cuda("").compile_timeout(Duration::from_secs(2));
+    let result = cx.device().await?.load(spec).await;
+    assert_error(result, ErrorKind::Compile, &["longer than", "2s"]);
+    let id = fs::read_to_string(cx.scratch().join("stuck.id"))?;
+    // A process that has ended has no working folder, even before it is reaped.
+    let folder = Path::new("/proc").join(id.trim()).join("cwd");
+    eventually("the compiler's child ends", || folder.read_link().is_err()).await;
+    assert_eq!(fs::read_dir(cx.scratch())?.count(), 2, "its folder is left");
+    Ok(())
+}
+
+/// The harness checks that the process ends with 0 and prints nothing.
+async fn process_can_exit_in_the_middle_of_a_compile(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let compile = tokio::spawn(async move { device.load(slow_source(cx)).await.unwrap() });
+    tokio::time::sleep(Duration::from_millis(2 + 60 * cx.round as u64)).await;
+    drop(compile);
+    std::process::exit(0)
+}
