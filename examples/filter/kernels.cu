@@ -5,7 +5,8 @@
 __global__ void blur(int width, int height, const unsigned char* in, unsigned char* out) {
     int x = blockIdx.x * blockDim.x + threadIdx.x;
     int y = blockIdx.y * blockDim.y + threadIdx.y;
-    if (x >= width || y >= height) return;
+    if (x >= width || y >= height)
+        return;
 
     const int weights[5] = {1, 4, 6, 4, 1};
     int sum = 0;
@@ -21,15 +22,18 @@ __global__ void blur(int width, int height, const unsigned char* in, unsigned ch
 __global__ void sobel(int width, int height, const unsigned char* in, unsigned char* out) {
     int x = blockIdx.x * blockDim.x + threadIdx.x;
     int y = blockIdx.y * blockDim.y + threadIdx.y;
-    if (x >= width || y >= height) return;
+    if (x >= width || y >= height)
+        return;
 
     const unsigned char* top = &in[y * (width + 2) + x];
     const unsigned char* middle = &top[width + 2];
     const unsigned char* bottom = &middle[width + 2];
     int across = top[2] + 2 * middle[2] + bottom[2] - top[0] - 2 * middle[0] - bottom[0];
     int down = bottom[0] + 2 * bottom[1] + bottom[2] - top[0] - 2 * top[1] - top[2];
-    if (across < 0) across = -across;
-    if (down < 0) down = -down;
+    if (across < 0)
+        across = -across;
+    if (down < 0)
+        down = -down;
 
     // The longer side and 3/8 of the shorter is within 7% of the hypotenuse.
     int length = across > down ? across + down * 3 / 8 : down + across * 3 / 8;

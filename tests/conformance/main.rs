@@ -5,8 +5,8 @@
 mod examples;
 mod harness;
 mod kernels;
-mod model;
 mod language;
+mod model;
 mod operations;
 mod property;
 mod rules;

@@ -12,9 +12,8 @@ __global__ void slow_copy(unsigned milliseconds, unsigned n, const unsigned* fro
     while (nanoseconds() - start < milliseconds * 1000000ull) {
     }
     asm volatile("" ::: "memory");
-    for (unsigned i = 0; i < n; ++i) to[i] = from[i];
+    for (unsigned i = 0; i < n; ++i)
+        to[i] = from[i];
 }
 
-__global__ void fault() {
-    __trap();
-}
+__global__ void fault() { __trap(); }

@@ -1,4 +1,2 @@
 // Shares its name with a kernel of plain.cu.
-__global__ void advance(unsigned* counter) {
-    *counter += 1;
-}
+__global__ void advance(unsigned* counter) { *counter += 1; }

@@ -4,18 +4,21 @@ __global__ void nothing() {}
 
 __global__ void saxpy(int n, float a, const float* x, float* y) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) y[i] += a * x[i];
+    if (i < n)
+        y[i] += a * x[i];
 }
 
 // Steps with different salts do not commute, so the result tells the order they ran in.
 __global__ void advance(unsigned n, unsigned salt, unsigned* data) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) data[i] = data[i] * 31u + salt;
+    if (i < n)
+        data[i] = data[i] * 31u + salt;
 }
 
 __global__ void blend(unsigned n, const unsigned* from, unsigned* to) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) to[i] = to[i] * 31u + from[i];
+    if (i < n)
+        to[i] = to[i] * 31u + from[i];
 }
 
 // Each thread writes its six coordinates, four bits each, at its rank in the whole grid.
@@ -55,13 +58,15 @@ struct Scaling {
 
 __global__ void scale(Scaling job) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < job.n) job.to[i] = job.from[i] * job.factor;
+    if (i < job.n)
+        job.to[i] = job.from[i] * job.factor;
 }
 
 // The last thread of each block tells the others the block's id, through shared memory.
 __global__ void share_block_id(unsigned base, unsigned* out) {
     __shared__ unsigned id;
-    if (threadIdx.x == blockDim.x - 1) id = base + blockIdx.x;
+    if (threadIdx.x == blockDim.x - 1)
+        id = base + blockIdx.x;
     __syncthreads();
     out[blockIdx.x * blockDim.x + threadIdx.x] = id;
 }
@@ -72,8 +77,10 @@ __global__ void sum_blocks(const unsigned* in, unsigned* sums) {
     partial[threadIdx.x] = in[blockIdx.x * blockDim.x + threadIdx.x];
     __syncthreads();
     for (unsigned reach = blockDim.x / 2; reach > 0; reach /= 2) {
-        if (threadIdx.x < reach) partial[threadIdx.x] += partial[threadIdx.x + reach];
+        if (threadIdx.x < reach)
+            partial[threadIdx.x] += partial[threadIdx.x + reach];
         __syncthreads();
     }
-    if (threadIdx.x == 0) sums[blockIdx.x] = partial[0];
+    if (threadIdx.x == 0)
+        sums[blockIdx.x] = partial[0];
 }
