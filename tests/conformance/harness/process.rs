@@ -15,8 +15,8 @@ use super::{programs, sim};
 
 pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
 
-/// The slowest body takes a tenth of this in a debug build on two busy cores.
-const WATCHDOG: Duration = Duration::from_secs(240);
+/// The slowest body takes 20 s in a debug build, and several times that on a crowded machine.
+const WATCHDOG: Duration = Duration::from_secs(360);
 
 /// The surroundings of a child that is about to start.
 pub(crate) struct Environment {

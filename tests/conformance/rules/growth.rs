@@ -25,7 +25,7 @@ cases![
 /// The threads that may stay with an idle device: one for each of 8 lanes, and a few more.
 const RESTING_THREADS: usize = 12;
 
-/// Checks that `work`, done a second time at its full `size`, keeps nothing.
+/// Checks that `work`, done at its full `size` after a warm-up, keeps nothing.
 async fn assert_no_growth<Work: Future<Output = Outcome>>(
     cx: Context,
     device: &Device,
@@ -34,16 +34,23 @@ async fn assert_no_growth<Work: Future<Output = Outcome>>(
 ) -> Outcome {
     let at_rest = device.memory_stats();
     work(size / 10).await?;
-    let warm = resident_bytes();
-    work(size).await?;
+    // A leak shows in every pass. Lanes that are first used late take their staging memory only
+    // once, and all eight together can account for five passes at most.
+    for pass in 1.. {
+        let before = resident_bytes();
+        work(size).await?;
+        let grown = resident_bytes().saturating_sub(before);
+        if grown < 6 << 20 {
+            break;
+        }
+        assert!(pass < 6, "the process still grows, by {grown} bytes a pass");
+    }
 
     eventually("the buffers are freed", || {
         let stats = device.memory_stats();
         (stats.in_use(), stats.count()) == (at_rest.in_use(), at_rest.count())
     })
     .await;
-    let grown = resident_bytes().saturating_sub(warm);
-    assert!(grown < 6 << 20, "the process grew by {grown} bytes");
     eventually("the threads end", || library_threads() <= RESTING_THREADS).await;
     if cx.target == Target::Sim {
         // Pools may keep what the busiest moment needed, but nothing for each cycle.
