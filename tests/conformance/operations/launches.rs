@@ -1,6 +1,6 @@
 //! Kernels get the dimensions and the arguments that the launch states.
 
-use stream_executor::{Arg, LaunchDims, Null};
+use stream_executor::{Arg, LaunchDims, ModuleSpec, Null};
 
 use crate::harness::{Context, Outcome, cases};
 use crate::kernels::{Steps, plain, stepped};
@@ -8,6 +8,7 @@ use crate::support::{assert_same, pattern, read};
 
 cases![
     saxpy_gives_exact_results,
+    benchmark_kernel_adds_one,
     for_len_covers_every_element_and_the_kernel_no_more,
     for_len_of_zero_launches_nothing,
     every_thread_of_a_three_dimensional_grid_runs_once,
@@ -34,6 +35,21 @@ async fn saxpy_gives_exact_results(cx: Context) -> Outcome {
     unsafe { stream.launch(&saxpy, LaunchDims::for_len(n), (n as i32, 3.0f32, &x, &y))? };
     let expected = Vec::from_iter((0..n).map(|i| 3.0 * i as f32 + 0.5));
     assert_same(&stream.download(&y)?.await?, &expected);
+    Ok(())
+}
+
+/// It also keeps the recording that lets the benchmarks run on the simulated driver.
+async fn benchmark_kernel_adds_one(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let spec = ModuleSpec::cuda(include_str!("../../../benches/kernels/add_one.cu"));
+    let add_one = device.load(spec).await?.kernel("add_one").await?;
+    let (from, to) = (
+        device.alloc_from([41u32]).await?,
+        device.alloc::<u32>(1).await?,
+    );
+    // SAFETY: the kernel touches one element of each buffer.
+    unsafe { device.stream().launch(&add_one, (1, 1), (&from, &to))? };
+    assert_eq!(read(&device, &to).await?, [42]);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The kernels in `tests/conformance/kernels`.
+//! The kernels in `tests/conformance/kernels` and `benches/kernels`.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ const fn twin(
 pub(super) const TWINS: &[Twin] = &[
     twin("nothing", &[], |_| Ok(())),
     twin("advance", &[I32, I32, Ptr], advance),
-    twin("advance", &[Ptr], count),
+    twin("advance", &[Ptr], |launch| increment(launch, 0)),
+    twin("add_one", &[Ptr, Ptr], |launch| increment(launch, 1)),
     twin("blend", &[I32, Ptr, Ptr], blend),
     twin("coordinates", &[Ptr], coordinates),
     twin(
@@ -54,9 +55,10 @@ fn advance(launch: &mut Launch<'_>) -> Outcome {
     Ok(())
 }
 
-fn count(launch: &mut Launch<'_>) -> Outcome {
+/// Adds one to what the first argument points at, and stores it through argument `to`.
+fn increment(launch: &mut Launch<'_>, to: usize) -> Outcome {
     let counter: u32 = launch.load(launch.ptr(0));
-    launch.store(launch.ptr(0), counter + 1);
+    launch.store(launch.ptr(to), counter.wrapping_add(1));
     Ok(())
 }
 
