@@ -11,7 +11,7 @@ use slab::Slab;
 
 /// Something to see to if the process exits now.
 #[derive(Debug)]
-pub(super) enum Chore {
+pub(crate) enum Chore {
     KillGroup(libc::pid_t),
     Remove(PathBuf),
     /// Work that cannot be interrupted, and when to give up on it.
@@ -36,9 +36,9 @@ static OWNER: OnceLock<u32> = OnceLock::new();
 /// Once the process is exiting, neither making nor dropping one returns: the thread would only go
 /// on to report a failure that nobody should see.
 #[derive(Debug)]
-pub(super) struct Listed(usize);
+pub(crate) struct Listed(usize);
 
-pub(super) fn list(chore: Chore) -> Listed {
+pub(crate) fn list(chore: Chore) -> Listed {
     let mut state = lock();
     if state.exiting {
         chore.settle();
@@ -52,7 +52,7 @@ pub(super) fn list(chore: Chore) -> Listed {
 
 /// Hooks run last in, first out. Calling this again puts ours ahead of the destructors that a
 /// library has registered since.
-pub(super) fn install_hook() {
+pub(crate) fn install_hook() {
     // SAFETY: `at_exit` is a plain function that does not unwind.
     unsafe { libc::atexit(at_exit) };
 }
@@ -93,7 +93,7 @@ fn halt(state: MutexGuard<'_, State>) -> ! {
     }
 }
 
-extern "C" fn at_exit() {
+pub(crate) extern "C" fn at_exit() {
     if OWNER.get() != Some(&std::process::id()) {
         return;
     }

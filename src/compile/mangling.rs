@@ -102,7 +102,7 @@ pub(super) fn is_complete(params: &[Param]) -> bool {
         ParamKind::Pointer { pointee, align, .. } => {
             pointee.is_some() || align > 1 || param.spelling.ends_with("void*")
         }
-        ParamKind::Untyped { .. } => false,
+        ParamKind::Opaque | ParamKind::Untyped { .. } => false,
     })
 }
 

@@ -10,7 +10,7 @@
 mod cache;
 mod declarations;
 mod encoding;
-mod exit;
+pub(crate) mod exit;
 mod headers;
 pub(crate) mod host;
 mod lexer;
@@ -20,4 +20,4 @@ pub(crate) mod nvrtc;
 #[cfg(test)]
 mod properties;
 pub(crate) mod ptx;
-mod unit;
+pub(crate) mod unit;

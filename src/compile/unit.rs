@@ -125,7 +125,8 @@ pub(super) fn line_directive(name: &str) -> String {
     format!("#line 1 \"{}\"\n", name.replace(char::is_control, "?"))
 }
 
-fn define((name, value): &(String, String)) -> Result<String> {
+/// Checks a macro, and gives the option that defines it.
+pub(crate) fn define((name, value): &(String, String)) -> Result<String> {
     let mut tokens = lexer::tokens(name);
     let starts_well =
         (tokens.next()).is_some_and(|word| word.kind == Kind::Word && word.start == 0);
