@@ -107,6 +107,7 @@ fn check(number: usize, arg: &Arg, param: &Param) -> Result<()> {
         (Value::Bytes(bytes), ParamKind::Aggregate { size } | ParamKind::Untyped { size }) => {
             bytes.len() == size
         }
+        (value, ParamKind::Opaque) => matches!(value, Value::Bytes(_)),
         // A bare address is taken for a pointer only when it says what it points to.
         (Value::Bytes(bytes), ParamKind::Pointer { .. }) => {
             bytes.len() == POINTER_BYTES

@@ -197,10 +197,11 @@ impl<T: Element> Buffer<T> {
     /// The address that kernels know its first element by, for a struct that holds pointers.
     /// Declare the buffer with [`Arg::reads`] or [`Arg::writes`] in each launch that uses it.
     ///
-    /// It is `None` on a platform whose memory has no addresses; CUDA and Host have them.
+    /// It is `None` on OpenCL, whose memory need not have addresses.
     #[doc(alias = "opaque")]
     pub fn device_ptr(&self) -> Option<u64> {
-        Some(self.raw.region.address())
+        let backend = &self.raw.device().backend;
+        backend.has_addresses().then(|| self.raw.region.address())
     }
 
     fn view<U>(&self, region: Region) -> Buffer<U> {

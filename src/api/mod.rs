@@ -15,6 +15,7 @@ mod host_data;
 pub(crate) mod kernel;
 pub(crate) mod module;
 pub(crate) mod module_spec;
+mod opencl;
 pub(crate) mod platform;
 mod platform_peers;
 pub(crate) mod pool;

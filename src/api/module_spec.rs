@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rust_kernel::RustKernel;
-use crate::types::form::Form;
+use crate::types::form::{Form, OpenClSource};
 use crate::types::source::CudaSource;
 
 /// A module in one or more forms, of which a device loads the best that it can run.
@@ -14,6 +14,8 @@ use crate::types::source::CudaSource;
 /// | Platform | Forms, best first |
 /// |---|---|
 /// | CUDA | cubin, fatbin, CUDA C, PTX |
+/// | OpenCL | an OpenCL binary, OpenCL C |
+/// | OpenCL+Altera | an OpenCL binary |
 /// | Host | for each name, a Rust kernel, then CUDA C |
 ///
 /// A form is passed over if the GPU, the driver or a missing compiler rules it out. CUDA C that does
@@ -31,7 +33,8 @@ use crate::types::source::CudaSource;
 ///
 /// # Options for CUDA C
 /// They apply to the CUDA C that the spec holds so far, alike on every platform, and are checked when
-/// it is loaded. `docs/kernels.md` lists what CUDA C may use.
+/// it is loaded. `docs/kernels.md` lists what CUDA C may use. [`named`](Self::named) and
+/// [`define`](Self::define) also apply to OpenCL C.
 ///
 /// ```
 /// use stream_executor::{Device, ModuleSpec};
@@ -105,10 +108,11 @@ impl ModuleSpec {
         Self::of(Form::Rust(Arc::new(kernel.into_form(name.into()).0)))
     }
 
-    /// Sets the file name that the compiler's messages give for the CUDA C source.
+    /// Sets the file name that the compiler's messages give for the CUDA C or OpenCL C source.
     pub fn named(self, file_name: impl Into<String>) -> Self {
         let name = file_name.into();
         self.each_source(|source| source.name.clone_from(&name))
+            .each_opencl(|source| source.name.clone_from(&name))
     }
 
     /// Compiles an instance of a template kernel, such as `sgemm<32>`. That is then the kernel's name.
@@ -120,10 +124,12 @@ impl ModuleSpec {
     /// Defines a macro, as `-Dname=value` does. The name may have parameters: `SQUARE(x)`.
     pub fn define(self, name: impl Into<String>, value: impl Display) -> Self {
         let define = (name.into(), value.to_string());
-        self.each_source(|source| {
-            source.defines.retain(|(name, _)| *name != define.0);
-            source.defines.push(define.clone());
-        })
+        let add = |defines: &mut Vec<(String, String)>| {
+            defines.retain(|(name, _)| *name != define.0);
+            defines.push(define.clone());
+        };
+        self.each_source(|source| add(&mut source.defines))
+            .each_opencl(|source| add(&mut source.defines))
     }
 
     /// Adds a folder to search for headers, after those added before.
@@ -161,13 +167,22 @@ impl ModuleSpec {
         self
     }
 
-    fn of(form: Form) -> Self {
+    pub(super) fn of(form: Form) -> Self {
         Self { forms: vec![form] }
     }
 
     fn each_source(mut self, mut change: impl FnMut(&mut CudaSource)) -> Self {
         for form in &mut self.forms {
             if let Form::Cuda(source) = form {
+                change(source);
+            }
+        }
+        self
+    }
+
+    fn each_opencl(mut self, mut change: impl FnMut(&mut OpenClSource)) -> Self {
+        for form in &mut self.forms {
+            if let Form::OpenCl(source) = form {
                 change(source);
             }
         }

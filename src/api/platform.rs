@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use super::device::Device;
-use crate::backend::{Backend, cuda, host};
+use crate::backend::{Backend, cuda, host, opencl};
 use crate::queue::{self, DeviceCore, Scope};
 use crate::threads::{self, lock};
 use crate::types::config::DeviceConfig;
@@ -52,6 +52,9 @@ impl Platform {
         threads::start()?;
         let count = match kind {
             PlatformKind::Cuda => threads::call(cuda::device_count).await,
+            PlatformKind::OpenCl | PlatformKind::OpenClAltera => {
+                threads::call(move || opencl::device_count(kind)).await
+            }
             PlatformKind::Host => Ok(1),
             _ => Err(Error::new(
                 ErrorKind::Unavailable,
@@ -167,6 +170,7 @@ impl Platform {
 fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
     let backend: Arc<dyn Backend> = match kind {
         PlatformKind::Cuda => Arc::new(cuda::CudaDevice::open(ordinal)?),
+        PlatformKind::OpenCl | PlatformKind::OpenClAltera => opencl::open(kind, ordinal)?,
         _ => Arc::new(host::HostDevice::open(ordinal)),
     };
     Ok(DeviceCore::new(backend))

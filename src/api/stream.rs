@@ -112,6 +112,9 @@ impl Stream {
         }
         let shape = dims.check(&kernel.limits).map_err(refuse)?;
         let (args, mut accesses) = bind(&*kernel.function, device, args).map_err(refuse)?;
+        if let Some(shape) = shape {
+            kernel.function.check(shape, &args).map_err(refuse)?;
+        }
         accesses.extend(
             kernel
                 .variables

@@ -7,6 +7,8 @@
 
 pub(crate) mod cuda;
 pub(crate) mod host;
+#[cfg_attr(not(feature = "opencl"), path = "opencl/absent.rs")]
+pub(crate) mod opencl;
 
 use std::any::Any;
 use std::mem::MaybeUninit;
@@ -17,7 +19,7 @@ use crate::types::args::ArgPack;
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchShape;
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::hints::{BankConfig, CacheConfig};
 use crate::types::region::{Block, Region};
@@ -39,6 +41,11 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Whether a region's address is an ordinary host pointer. Does not block.
     fn is_host_memory(&self) -> bool;
+
+    /// Whether a region's address is the one that kernels see. Does not block.
+    fn has_addresses(&self) -> bool {
+        true
+    }
 
     /// Loads the best of `forms` that the device can run.
     fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>>;
@@ -79,6 +86,12 @@ pub(crate) trait Program: Send + Sync {
     /// The kernel of that name, which keeps the module loaded.
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>>;
 
+    /// The module in a form that the device can load again.
+    fn binary(&self) -> Result<Vec<u8>> {
+        let message = "only an OpenCL module gives its binary back";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
     /// Whether [`variable`](Self::variable) might find any. Does not block.
     fn has_variables(&self) -> bool {
         false
@@ -95,6 +108,17 @@ pub(crate) trait Program: Send + Sync {
 pub(crate) trait Function: Any + Send + Sync {
     /// Does not block.
     fn info(&self) -> &KernelInfo;
+
+    /// The one block that it can be launched with, if it has such a rule. Does not block.
+    fn required_block(&self) -> Option<[u32; 3]> {
+        None
+    }
+
+    /// Refuses a launch that fits its signature and limits, but that its platform cannot make.
+    /// Does not block.
+    fn check(&self, _shape: LaunchShape, _args: &ArgPack) -> Result<()> {
+        Ok(())
+    }
 
     /// Registers for each thread, where known. Does not block.
     fn registers(&self) -> Option<u32> {
@@ -250,4 +274,10 @@ fn no_such_kernel<'a>(kernels: impl Iterator<Item = &'a KernelInfo>) -> Error {
             names.join(", ")
         ),
     })
+}
+
+/// The NUMA node of a PCI device. Linux writes -1 where it does not know.
+fn numa_node(pci_bus_id: &str) -> Option<u32> {
+    let path = format!("/sys/bus/pci/devices/{pci_bus_id}/numa_node");
+    std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }

@@ -43,7 +43,8 @@ impl LaunchDims {
         }
     }
 
-    /// At least `len` threads along x, in blocks of 256 (or fewer, if the kernel allows fewer).
+    /// At least `len` threads along x, in blocks of 256 (or fewer, if the kernel allows fewer; or
+    /// the size that an OpenCL kernel requires).
     ///
     /// The last block may run past `len`, so the kernel must check its index. A `len` of 0
     /// launches nothing.
@@ -54,7 +55,8 @@ impl LaunchDims {
         }
     }
 
-    /// Gives each block `bytes` of dynamic shared memory (`extern __shared__`).
+    /// Gives each block `bytes` of dynamic shared memory (`extern __shared__`). On OpenCL, each
+    /// `__local` pointer parameter gets that many.
     #[must_use]
     pub fn shared_bytes(mut self, bytes: usize) -> Self {
         self.shared_bytes = bytes;
@@ -72,7 +74,8 @@ impl LaunchDims {
         let (grid, block) = match self.threads {
             Threads::AtLeast(0) => return Ok(None),
             Threads::AtLeast(len) => {
-                let block = DEFAULT_BLOCK.min(limits.threads_per_block).max(1);
+                let usual = DEFAULT_BLOCK.min(limits.threads_per_block).max(1);
+                let block = limits.required_block.map_or(usual, |[x, ..]| x);
                 (
                     [len.div_ceil(block as usize) as i128, 1, 1],
                     [block.into(), 1, 1],
@@ -80,6 +83,13 @@ impl LaunchDims {
             }
             Threads::Exactly { grid, block } => (grid, block),
         };
+        if let Some(required) = limits.required_block
+            && block != required.map(i128::from)
+        {
+            return Err(Error::invalid(format!(
+                "the block is {block:?}, but the kernel requires {required:?}"
+            )));
+        }
         if block.iter().all(|&axis| axis > 0) {
             let threads = block
                 .iter()
@@ -198,6 +208,8 @@ pub(crate) struct LaunchLimits {
     pub(crate) grid: [u32; 3],
     pub(crate) shared_bytes: u32,
     pub(crate) param_bytes: usize,
+    /// The only block that is accepted, for a kernel that states one.
+    pub(crate) required_block: Option<[u32; 3]>,
 }
 
 impl LaunchLimits {
@@ -208,5 +220,6 @@ impl LaunchLimits {
         grid: [i32::MAX as u32, 65_535, 65_535],
         shared_bytes: 227 * 1024,
         param_bytes: 32_764,
+        required_block: None,
     };
 }

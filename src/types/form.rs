@@ -14,6 +14,12 @@ pub(crate) enum Form {
     Cubin(Arc<Vec<u8>>),
     Fatbin(Arc<Vec<u8>>),
     Cuda(CudaSource),
+    OpenCl(OpenClSource),
+    #[cfg_attr(
+        not(feature = "opencl"),
+        allow(dead_code, reason = "no device loads it")
+    )]
+    OpenClBinary(Arc<Vec<u8>>),
     Ptx(Arc<str>),
     Rust(Arc<RustForm>),
 }
@@ -24,6 +30,8 @@ impl Form {
             Self::Cubin(_) => "a cubin",
             Self::Fatbin(_) => "a fatbin",
             Self::Cuda(_) => "CUDA C",
+            Self::OpenCl(_) => "OpenCL C",
+            Self::OpenClBinary(_) => "an OpenCL binary",
             Self::Ptx(_) => "PTX",
             Self::Rust(_) => "Rust kernels",
         }
@@ -46,6 +54,20 @@ impl fmt::Debug for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
+}
+
+/// OpenCL C source.
+#[derive(Clone)]
+#[cfg_attr(
+    not(feature = "opencl"),
+    allow(dead_code, reason = "no device loads it")
+)]
+pub(crate) struct OpenClSource {
+    /// The file name that diagnostics show.
+    pub(crate) name: String,
+    pub(crate) text: Arc<str>,
+    /// Macros, as name and value.
+    pub(crate) defines: Vec<(String, String)>,
 }
 
 /// A kernel written as a Rust closure.

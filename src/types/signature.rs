@@ -86,6 +86,12 @@ pub(crate) enum ParamKind {
     Aggregate {
         size: usize,
     },
+    /// Passed by value, and nothing more is known.
+    #[cfg_attr(
+        not(feature = "opencl"),
+        allow(dead_code, reason = "only OpenCL has such")
+    )]
+    Opaque,
     /// Only the size is known: it may be a number, a pointer or a struct.
     Untyped {
         size: usize,

@@ -6,6 +6,7 @@ use cudarc::driver::sys::CUdevice_attribute::{self, *};
 
 use super::context::Context;
 use super::driver::{Failure, cu};
+use crate::backend::numa_node;
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchLimits;
 use crate::types::kind::PlatformKind;
@@ -62,6 +63,7 @@ pub(super) fn describe(context: &Context, ordinal: usize) -> Result<DeviceDescri
         } else {
             4096
         },
+        required_block: None,
     };
     Ok(DeviceDescription {
         kind: PlatformKind::Cuda,
@@ -76,10 +78,4 @@ pub(super) fn describe(context: &Context, ordinal: usize) -> Result<DeviceDescri
         numa_node: pci_bus_id.as_deref().and_then(numa_node),
         pci_bus_id,
     })
-}
-
-/// Linux writes -1 where it does not know.
-fn numa_node(pci_bus_id: &str) -> Option<u32> {
-    let path = format!("/sys/bus/pci/devices/{pci_bus_id}/numa_node");
-    std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }

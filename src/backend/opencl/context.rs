@@ -1,0 +1,113 @@
+//! One device in its context, with the queues and events that are made for it.
+//!
+//! It lasts as long as the process, and so do its queues: releasing one may wait for its work, and
+//! idle ones are reused instead.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, create_command_queue};
+use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
+use opencl3::event::release_event;
+
+use super::Handle;
+use super::describe::INFO;
+use super::event::Event;
+use super::inventory::Group;
+use super::status::Status;
+use crate::threads::lock;
+use crate::types::error::Result;
+
+pub(super) struct Context {
+    /// The `cl_context`, which peers share.
+    pub(super) raw: Handle,
+    pub(super) device: Handle,
+    pub(super) has_svm: bool,
+    /// Whether its code is loaded into this process.
+    pub(super) is_cpu: bool,
+    /// A sub-buffer starts at a multiple of this many bytes.
+    pub(super) sub_buffer_align: usize,
+    pub(super) largest_block: usize,
+    idle_queues: Mutex<Vec<(Handle, usize)>>,
+    /// For each queue, the commands that are not yet known to have succeeded, oldest first.
+    unaudited: Mutex<Vec<VecDeque<Arc<Event>>>>,
+    /// Events that have been dropped, where no driver call may be made.
+    spent_events: Mutex<Vec<Handle>>,
+}
+
+impl Context {
+    pub(super) fn of(group: &Group, device: &Device) -> Result<&'static Self> {
+        static CONTEXTS: Mutex<BTreeMap<usize, &'static Context>> = Mutex::new(BTreeMap::new());
+        let largest_block = device.max_mem_alloc_size().of(INFO)?;
+        let (idle_queues, unaudited, spent_events) = Default::default();
+        let context = Self {
+            raw: Handle(group.context()?),
+            device: Handle(device.id()),
+            has_svm: group.has_svm,
+            is_cpu: device.dev_type().of(INFO)? & CL_DEVICE_TYPE_CPU != 0,
+            sub_buffer_align: (device.mem_base_addr_align().of(INFO)? as usize / 8).max(1),
+            largest_block: largest_block.try_into().unwrap_or(usize::MAX),
+            idle_queues,
+            unaudited,
+            spent_events,
+        };
+        let context: &Self = lock(&CONTEXTS)
+            .entry(device.id() as usize)
+            .or_insert_with(|| Box::leak(Box::new(context)));
+        context.audit().map(|()| context)
+    }
+
+    /// An in-order queue whose events can be timed, and its number.
+    pub(super) fn take_queue(&self) -> Result<(Handle, usize)> {
+        if let Some(queue) = lock(&self.idle_queues).pop() {
+            return Ok(queue);
+        }
+        // SAFETY: the device is one of the context's.
+        let queue =
+            unsafe { create_command_queue(self.raw.0, self.device.0, CL_QUEUE_PROFILING_ENABLE) };
+        let queue = Handle(queue.of("clCreateCommandQueue")?);
+        let mut unaudited = lock(&self.unaudited);
+        unaudited.push(VecDeque::new());
+        Ok((queue, unaudited.len() - 1))
+    }
+
+    /// Does not block.
+    pub(super) fn return_queue(&self, queue: (Handle, usize)) {
+        lock(&self.idle_queues).push(queue);
+    }
+
+    /// Has [`audit`](Self::audit) look at `events`, the next ones of the queue of that `number`.
+    pub(super) fn watch(&self, number: usize, events: impl Iterator<Item = Arc<Event>>) {
+        lock(&self.unaudited)[number].extend(events);
+    }
+
+    /// Fails, now and ever after, if any command of the device has failed.
+    ///
+    /// A driver may go on past a command that it has terminated, so the success of one says nothing
+    /// of those that it came after, in its own queue or in another.
+    pub(super) fn audit(&self) -> Result<()> {
+        for events in lock(&self.unaudited).iter_mut() {
+            while events
+                .front()
+                .map_or(Ok(false), |event| event.has_ended())?
+            {
+                events.pop_front();
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over a reference to `event`. Does not block.
+    pub(super) fn discard_event(&self, event: Handle) {
+        lock(&self.spent_events).push(event);
+    }
+
+    /// Releases the discarded events. `scratch` is empty, and saves an allocation.
+    pub(super) fn release_events(&self, scratch: &mut Vec<Handle>) {
+        std::mem::swap(scratch, &mut lock(&self.spent_events));
+        for event in scratch.drain(..) {
+            // SAFETY: the reference is ours. A command keeps its event for as long as it needs it.
+            let _ = unsafe { release_event(event.0) };
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Lets a process exit while the driver is compiling.
+//!
+//! The compiler runs within the process, and `exit` would destroy its statics under it. A hook
+//! waits for it, but hooks run last in, first out, and the compiler registers destructors in the
+//! midst of its work. So the hook is put in front again after each early use, and the main thread,
+//! whose thread-locals are destroyed before any hook runs, waits from one of those.
+
+use std::collections::HashSet;
+use std::ffi::c_void;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use opencl3::event::{CL_RUNNING, cl_event, cl_int, set_event_callback};
+
+use super::event::Event;
+use crate::compile::exit::{self, Chore, Listed};
+use crate::threads::{self, lock};
+
+/// How long after a call began an exiting process still waits for it.
+const CALL_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The same for a launch. It is shorter, since the launch may be behind a long kernel.
+const LAUNCH_PATIENCE: Duration = Duration::from_secs(10);
+
+/// A compiler makes its statics on first use, so after this many uses it has made nearly all.
+const EARLY_USES: usize = 64;
+
+/// PoCL compiles apart for grids with this many threads along an axis.
+const LARGE_GRID: usize = 65_535;
+
+/// How many holds there have been.
+static USES: AtomicUsize = AtomicUsize::new(0);
+
+#[cfg(target_os = "linux")]
+mod main_thread {
+    use super::{Relaxed, USES, exit};
+
+    struct Waiter;
+
+    impl Drop for Waiter {
+        fn drop(&mut self) {
+            if USES.load(Relaxed) > 0 {
+                exit::at_exit();
+            }
+        }
+    }
+
+    /// Nothing else of this crate is sure to run on the main thread.
+    #[used]
+    // SAFETY: the loader calls the entries of this section, and this one only touches a thread-local.
+    #[unsafe(link_section = ".init_array")]
+    static AT_START: extern "C" fn() = enlist;
+
+    extern "C" fn enlist() {
+        thread_local!(static WAITER: Waiter = const { Waiter });
+        // A shared library may be loaded by a thread that ends long before the process.
+        // SAFETY: neither call has preconditions.
+        if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
+            let _ = WAITER.try_with(|_| ());
+        }
+    }
+}
+
+/// Keeps an exit waiting.
+pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Listed);
+
+impl Hold {
+    fn new(patience: Duration) -> Self {
+        USES.fetch_add(1, Relaxed);
+        Self(exit::list(Chore::Await(Instant::now() + patience)))
+    }
+
+    /// Lasts until `launch` runs, or has failed.
+    pub(super) fn until_running(self, launch: &Event) {
+        extern "C" fn release(_: cl_event, _: cl_int, hold: *mut c_void) {
+            // SAFETY: the box was given up for this call, which the driver makes once.
+            let hold = unsafe { Box::from_raw(hold.cast::<Hold>()) };
+            // During an exit the drop never returns, and the driver needs its thread back.
+            threads::spawn(move || drop(hold));
+        }
+        let hold = Box::into_raw(Box::new(self));
+        if set_event_callback(launch.raw.0, CL_RUNNING, release, hold.cast()).is_err() {
+            // SAFETY: the driver has not taken the box.
+            drop(unsafe { Box::from_raw(hold) });
+        }
+    }
+}
+
+impl Drop for Hold {
+    /// Puts the hook that waits ahead of the destructors that the compiler has just registered.
+    fn drop(&mut self) {
+        if USES.load(Relaxed) < EARLY_USES {
+            exit::install_hook();
+        }
+    }
+}
+
+/// Makes a call that may enter the compiler.
+pub(super) fn hold_exit<T>(call: impl FnOnce() -> T) -> T {
+    let _hold = Hold::new(CALL_PATIENCE);
+    call()
+}
+
+/// The shapes that a kernel has been launched with. A CPU driver compiles again for each, on a
+/// thread of its own, just before the launch runs.
+#[derive(Default)]
+pub(super) struct Variants(Mutex<HashSet<([usize; 3], bool)>>);
+
+impl Variants {
+    pub(super) fn hold_if_new(&self, global: [usize; 3], local: [usize; 3]) -> Option<Hold> {
+        let is_large = global.iter().any(|&threads| threads >= LARGE_GRID);
+        let is_new = lock(&self.0).insert((local, is_large));
+        is_new.then(|| Hold::new(LAUNCH_PATIENCE))
+    }
+}

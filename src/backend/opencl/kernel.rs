@@ -1,0 +1,152 @@
+//! A kernel, and the passing of its arguments.
+
+use std::ptr::null;
+use std::sync::Mutex;
+
+use opencl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
+
+use super::build::KernelObject;
+use super::context::Context;
+use super::exit::Variants;
+use super::memory;
+use super::queue::Queue;
+use super::signature::Passing;
+use super::status::Status;
+use super::views::{self, Slice, Views};
+use crate::backend::Function;
+use crate::threads::{DropOnWorker, lock};
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::signature::KernelInfo;
+
+pub(super) struct OpenClFunction {
+    pub(super) context: &'static Context,
+    pub(super) info: KernelInfo,
+    /// For each parameter, the `__local` ones included.
+    pub(super) passing: Vec<Passing>,
+    pub(super) required_block: Option<[u32; 3]>,
+    /// The local memory that is left for `__local` parameters.
+    pub(super) most_shared_bytes: u32,
+    pub(super) variants: Variants,
+    /// Arguments are state of the kernel object, so it is locked from the first to the launch.
+    pub(super) kernel: DropOnWorker<Mutex<KernelObject>>,
+}
+
+impl Function for OpenClFunction {
+    fn info(&self) -> &KernelInfo {
+        &self.info
+    }
+
+    fn required_block(&self) -> Option<[u32; 3]> {
+        self.required_block
+    }
+
+    fn check(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
+        let locals = self.passing.iter().filter(|&&how| how == Passing::Local);
+        let (count, each, limit) = (locals.count(), shape.shared_bytes, self.most_shared_bytes);
+        if count as u64 * u64::from(each) > limit.into() {
+            return Err(Error::invalid(format!(
+                "{each} bytes of dynamic shared memory for each of {count} __local parameters are over the limit of {limit}"
+            )));
+        }
+        for (number, (how, arg)) in (1..).zip(self.arguments().zip(args.iter())) {
+            if how != Passing::Value && arg.buffer.is_none() {
+                let message = format!("argument {number} is an address, but OpenCL needs a buffer");
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+        }
+        match self.context.has_svm {
+            true => Ok(()),
+            false => views::check(&self.slices(args), self.context.sub_buffer_align),
+        }
+    }
+}
+
+impl OpenClFunction {
+    /// How each of a launch's arguments is passed.
+    fn arguments(&self) -> impl Iterator<Item = Passing> {
+        let passing = self.passing.iter().copied();
+        passing.filter(|&how| how != Passing::Local)
+    }
+
+    /// The arguments that are buffers with any bytes in them.
+    fn slices(&self, args: &ArgPack) -> Vec<Slice> {
+        let pairs = self.arguments().zip(args.iter()).enumerate();
+        let slices = pairs.filter_map(|(argument, (how, arg))| {
+            Some(Slice {
+                argument,
+                region: arg.buffer.filter(|region| region.len > 0)?,
+                is_written: how == Passing::Buffer { is_written: true },
+            })
+        });
+        slices.collect()
+    }
+
+    /// # Safety
+    /// As for [`Lane::submit`](crate::backend::Lane::submit), with a queue of the kernel's device.
+    pub(super) unsafe fn launch(
+        &self,
+        queue: &mut Queue,
+        shape: LaunchShape,
+        args: &ArgPack,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise; the views last until their commands are queued.
+        unsafe {
+            if self.context.has_svm {
+                return self.enqueue(queue, shape, args, None);
+            }
+            let views = Views::open(queue, &self.slices(args))?;
+            self.enqueue(queue, shape, args, Some(&views))?;
+            views.close(queue)
+        }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch), with `views` of `args` unless the context has SVM.
+    unsafe fn enqueue(
+        &self,
+        queue: &mut Queue,
+        shape: LaunchShape,
+        args: &ArgPack,
+        views: Option<&Views>,
+    ) -> Result<()> {
+        let object = lock(&self.kernel);
+        let (kernel, mut args) = (object.0.0, args.iter().enumerate());
+        for (index, &how) in (0..).zip(&self.passing) {
+            let arg = (how != Passing::Local).then(|| args.next()).flatten();
+            // SAFETY: each value is as long as stated, and the driver copies it. The caller keeps
+            // the regions alive, and `check` has seen that every pointer gets one.
+            let set = unsafe {
+                match arg.map(|(position, arg)| (position, arg.bytes, arg.buffer, views)) {
+                    // The driver refuses a size of 0, which a launch may well give.
+                    None => set_kernel_arg(kernel, index, shape.shared_bytes.max(1) as _, null()),
+                    Some((_, bytes, None, _)) => {
+                        set_kernel_arg(kernel, index, bytes.len(), bytes.as_ptr().cast())
+                    }
+                    Some((_, _, Some(region), None)) => {
+                        set_kernel_arg_svm_pointer(kernel, index, memory::pointer(region))
+                    }
+                    Some((position, _, Some(_), Some(views))) => {
+                        let view = views.of(position);
+                        set_kernel_arg(kernel, index, size_of_val(&view), (&raw const view).cast())
+                    }
+                }
+            };
+            set.of("clSetKernelArg")
+                .map_err(|error| error.during(format!("parameter {}", index + 1)))?;
+        }
+        let local = shape.block.map(|axis| axis as usize);
+        let global = [0, 1, 2].map(|axis| local[axis].saturating_mul(shape.grid[axis] as usize));
+        let axes = global.iter().rposition(|&size| size > 1).unwrap_or(0) + 1;
+        let hold = (self.context.is_cpu)
+            .then(|| self.variants.hold_if_new(global, local))
+            .flatten();
+        // SAFETY: the caller's promise, and the kernel is locked.
+        unsafe { queue.launch(kernel, &global[..axes], &local[..axes])? };
+        if let Some((hold, launch)) = hold.zip(queue.newest()) {
+            hold.until_running(launch);
+        }
+        Ok(())
+    }
+}
