@@ -1,4 +1,5 @@
-//! Blurs a picture and finds its edges with two CUDA C kernels, on a GPU or on the CPU.
+//! Blurs a picture and finds its edges with two CUDA C kernels, on a GPU or on the CPU. An OpenCL
+//! device runs their twins in OpenCL C.
 //!
 //! ```sh
 //! cargo run --release --example edges -- photo.png out.png
@@ -19,7 +20,7 @@ usage: edges [--device NAME] [INPUT [OUTPUT]]
 
   INPUT          a PNG or JPEG (default: a picture made on the spot)
   OUTPUT         a name that ends in .png or .jpg (default: edges.png)
-  --device NAME  auto (the default), gpu, host, cuda:1, ...";
+  --device NAME  auto (the default), gpu, host, cuda:1, opencl, ...";
 
 struct Options {
     device: String,

@@ -21,7 +21,9 @@ pub(crate) const SOBEL_REACH: usize = 1;
 
 /// The module of the kernels `blur` and `sobel`.
 pub(crate) fn spec() -> ModuleSpec {
-    ModuleSpec::cuda(include_str!("kernels.cu")).named("kernels.cu")
+    ModuleSpec::cuda(include_str!("kernels.cu"))
+        .named("kernels.cu")
+        .with(ModuleSpec::opencl(include_str!("kernels.cl")).named("kernels.cl"))
 }
 
 /// The kernels, loaded on one device.

@@ -8,11 +8,13 @@ use image::codecs::jpeg::JpegEncoder;
 use image::{GrayImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, LumaA, Rgb, Rgba, imageops};
 
 use crate::harness::programs::{build_examples, example};
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_same;
 
 cases![
-    quickstart_prints_its_result.prepare(build_examples),
+    quickstart_prints_its_result
+        .except(&[Target::OpenCl], "it is CUDA C alone")
+        .prepare(build_examples),
     edges_equals_the_reference_at_any_size.prepare(build_examples),
     edges_reads_every_colour_type.prepare(build_examples),
     edges_turns_a_jpeg_upright_whatever_it_is_called.prepare(build_examples),
@@ -22,6 +24,9 @@ cases![
 
 pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
     let mut command = Command::new(example(name));
+    if cx.target == Target::OpenCl {
+        command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
+    }
     Ok(command.args(arguments).current_dir(cx.scratch()).output()?)
 }
 

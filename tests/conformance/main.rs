@@ -7,6 +7,7 @@ mod harness;
 mod kernels;
 mod language;
 mod model;
+mod opencl;
 mod operations;
 mod property;
 mod rules;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         model::cases(),
         language::cases(),
         property::cases(),
+        opencl::cases(),
         examples::cases(),
     ];
     harness::main(groups.into_iter().flatten().collect())

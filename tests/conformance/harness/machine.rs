@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use super::sim;
+use super::{pocl, sim};
 
 const DRIVER_NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
 const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"];
@@ -22,6 +22,8 @@ pub(crate) enum Need {
     TwoGpus,
     /// NVIDIA's NVRTC.
     Nvrtc,
+    /// PoCL, and a build with the `opencl` feature.
+    Pocl,
     /// No CUDA driver on the library path.
     NoDriver,
     /// No NVRTC in the system's own folders, so that the library path decides whether there is one.
@@ -42,6 +44,7 @@ impl Need {
                 _ => Ok(()),
             },
             Self::Nvrtc => open_real(&NVRTC_NAMES).map(drop),
+            Self::Pocl => pocl::find(),
             Self::NoDriver => match open(&DRIVER_NAMES) {
                 Some(_) => Err("this machine has a CUDA driver".to_owned()),
                 None => Ok(()),

@@ -6,6 +6,7 @@
 mod case;
 mod context;
 mod machine;
+pub(crate) mod pocl;
 mod process;
 pub(crate) mod programs;
 pub(crate) mod sim;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use super::case::{Failure, Outcome};
 use super::context::Context;
 use super::target::Target;
-use super::{programs, sim};
+use super::{pocl, programs, sim};
 
 pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
 
@@ -21,6 +21,7 @@ const WATCHDOG: Duration = Duration::from_secs(360);
 /// The surroundings of a child that is about to start.
 pub(crate) struct Environment {
     command: Command,
+    pub(crate) target: Target,
     /// The folders of `LD_LIBRARY_PATH`.
     pub(crate) library_path: Vec<PathBuf>,
     /// What the body gets from [`Context::scratch`].
@@ -47,6 +48,7 @@ pub(super) fn run(
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut environment = Environment {
         command: Command::new(env::current_exe()?),
+        target: cx.target,
         library_path: env::split_paths(&inherited).collect(),
         scratch: folder.path().join("scratch"),
     };
@@ -54,11 +56,12 @@ pub(super) fn run(
     fs::create_dir(&environment.scratch)?;
     environment.set(order.0, order.1);
     environment.remove("STREAM_EXECUTOR_DEVICE");
+    environment.remove(pocl::THREADS);
     environment.set(SCRATCH, environment.scratch.clone());
     // The simulated NVRTC's images must never reach a GPU, nor hide a missing recording.
     let cache = match cx.target {
         Target::Sim => folder.path().join("cache"),
-        Target::Host | Target::Cuda => programs::root().join("kernel-cache"),
+        Target::Host | Target::Cuda | Target::OpenCl => programs::root().join("kernel-cache"),
     };
     environment.set("STREAM_EXECUTOR_CACHE_DIR", cache);
     match cx.target {
@@ -66,6 +69,7 @@ pub(super) fn run(
         Target::Host => environment.set("CUDA_VISIBLE_DEVICES", ""),
         Target::Sim => sim::select(&mut environment, cx.seed)?,
         Target::Cuda => {}
+        Target::OpenCl => pocl::select(&mut environment, cx.seed)?,
     }
     prepare(&mut environment)?;
 
@@ -87,7 +91,7 @@ pub(super) fn run(
     let problem = match status {
         None => format!("hung: still running after {WATCHDOG:?}"),
         Some(status) if !status.success() => format!("ended with {status}"),
-        Some(_) if !stderr.is_empty() => "wrote to stderr".to_owned(),
+        Some(_) if !stderr.lines().all(pocl::is_error_count) => "wrote to stderr".to_owned(),
         Some(_) => return Ok(()),
     };
     Err(Failure(format!("{problem}\n{}{stderr}", read(&stdout)?)))

@@ -11,10 +11,12 @@ pub(crate) enum Target {
     Sim,
     /// The CUDA backend on NVIDIA's driver and a GPU.
     Cuda,
+    /// The OpenCL backend on two devices of PoCL.
+    OpenCl,
 }
 
 impl Target {
-    pub(crate) const ALL: [Self; 3] = [Self::Host, Self::Sim, Self::Cuda];
+    pub(crate) const ALL: [Self; 4] = [Self::Host, Self::Sim, Self::Cuda, Self::OpenCl];
 
     /// The targets that go through the CUDA backend.
     pub(crate) const CUDA_BACKEND: [Self; 2] = [Self::Sim, Self::Cuda];
@@ -25,6 +27,7 @@ impl Target {
             Self::Host => "host",
             Self::Sim => "sim",
             Self::Cuda => "cuda",
+            Self::OpenCl => "opencl",
         }
     }
 
@@ -36,6 +39,7 @@ impl Target {
         match self {
             Self::Host => PlatformKind::Host,
             Self::Sim | Self::Cuda => PlatformKind::Cuda,
+            Self::OpenCl => PlatformKind::OpenCl,
         }
     }
 
@@ -44,6 +48,7 @@ impl Target {
         match self {
             Self::Host => "host:0",
             Self::Sim | Self::Cuda => "cuda:0",
+            Self::OpenCl => "opencl:0",
         }
     }
 
@@ -53,6 +58,7 @@ impl Target {
             Self::Host => &[Need::Compiler],
             Self::Sim => &[Need::Simulator],
             Self::Cuda => &[Need::Gpu, Need::Nvrtc],
+            Self::OpenCl => &[Need::Pocl, Need::Compiler],
         }
     }
 }

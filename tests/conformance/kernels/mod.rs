@@ -6,12 +6,15 @@ use stream_executor::{
     Buffer, Completion, Device, Kernel, LaunchDims, LaunchShape, Module, ModuleSpec, Result, Stream,
 };
 
-use crate::harness::{Context, ON_PURPOSE, Outcome, Target};
+use crate::harness::{Context, ON_PURPOSE, Outcome, Target, pocl};
 
 pub(crate) const ADVANCE_PTX: &str = include_str!("advance.ptx");
 
 pub(crate) fn plain_spec() -> ModuleSpec {
-    ModuleSpec::cuda(include_str!("plain.cu")).named("plain.cu")
+    let twin = ModuleSpec::opencl(include_str!("plain.cl")).named("plain.cl");
+    ModuleSpec::cuda(include_str!("plain.cu"))
+        .named("plain.cu")
+        .with(twin)
 }
 
 pub(crate) async fn plain_module(device: &Device) -> Result<Module> {
@@ -90,7 +93,7 @@ impl Steps {
     }
 }
 
-/// Kernels that take a set time or fault: `gpu.cu`, or their Rust forms on Host.
+/// Kernels that take a set time or fault: `gpu.cu`, `trouble.cl`, or their Rust forms on Host.
 #[derive(Clone)]
 pub(crate) struct Trouble {
     slow_copy: Kernel,
@@ -104,6 +107,7 @@ impl Trouble {
                 ModuleSpec::rust("slow_copy", slow_copy).with(ModuleSpec::rust("fault", fault))
             }
             Target::Sim | Target::Cuda => ModuleSpec::cuda(include_str!("gpu.cu")).named("gpu.cu"),
+            Target::OpenCl => pocl::trouble(),
         };
         let module = device.load(spec).await?;
         Ok(Self {

@@ -29,6 +29,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let cases = modules.into_iter().flatten();
     cases
         .map(|case| case.except(&[Target::Sim], reason))
+        .map(|case| case.except(&[Target::OpenCl], "it is about CUDA C itself"))
         .collect()
 }
 

@@ -1,9 +1,7 @@
 //! Allocators, pinned memory, limits and statistics.
 
 use cuda_sim::code;
-use stream_executor::{
-    Allocation, AllocatorAttributes, DeviceConfig, ErrorKind, HostBuffer, PlatformKind,
-};
+use stream_executor::{Allocation, AllocatorAttributes, DeviceConfig, ErrorKind, HostBuffer};
 
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, stepped};
@@ -61,7 +59,7 @@ async fn attributes_choose_the_pool(cx: Context) -> Outcome {
                 Allocation::Host(buffer) if index > 0 => {
                     assert_eq!(
                         buffer.is_pinned(),
-                        index == 1 && device.kind() == PlatformKind::Cuda
+                        index == 1 && device.kind().is_runnable_on_device()
                     );
                     assert_eq!(**buffer, [0; 100]);
                     buffer.fill(7);

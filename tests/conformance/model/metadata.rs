@@ -8,22 +8,29 @@ use stream_executor::{
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::support::{Gate, assert_error, assert_pending, assert_same, pattern, read, settle};
 
+const OPENCL: &[Target] = &[Target::OpenCl];
+const SYMBOLS: &str = "symbols are CUDA C's own: OpenCL gives the host no way to a variable";
+
 cases![
     description_agrees_with_what_launches_allow,
-    kernel_tells_its_names_and_parameters,
+    kernel_tells_its_names_and_parameters.except(OPENCL, "it is about C++ names and types"),
     rust_kernel_knows_no_registers_or_shared_memory.only(&[Target::Host], "it needs Rust kernels"),
     hints_are_kept_and_change_no_result,
     large_dynamic_shared_memory_needs_no_extra_call,
     best_block_size_can_be_launched,
-    symbols_are_buffers,
-    symbols_are_ordered_against_launches_on_other_streams,
-    skipped_launch_poisons_no_symbol_but_a_skipped_upload_does,
-    bad_symbols_are_refused,
+    symbols_are_buffers.except(OPENCL, SYMBOLS),
+    symbols_are_ordered_against_launches_on_other_streams.except(OPENCL, SYMBOLS),
+    skipped_launch_poisons_no_symbol_but_a_skipped_upload_does.except(OPENCL, SYMBOLS),
+    bad_symbols_are_refused.except(OPENCL, SYMBOLS),
 ];
 
 async fn load(device: &Device) -> Result<Module> {
     device
-        .load(ModuleSpec::cuda(include_str!("../kernels/variables.cu")).named("variables.cu"))
+        .load(
+            ModuleSpec::cuda(include_str!("../kernels/variables.cu"))
+                .named("variables.cu")
+                .with(ModuleSpec::opencl(include_str!("../kernels/variables.cl"))),
+        )
         .await
 }
 
@@ -136,9 +143,13 @@ async fn rust_kernel_knows_no_registers_or_shared_memory(cx: Context) -> Outcome
 async fn hints_are_kept_and_change_no_result(cx: Context) -> Outcome {
     let device = cx.device().await?;
     let module = load(&device).await?;
+    let full_name = match cx.target {
+        Target::OpenCl => "apply",
+        _ => "tally::apply",
+    };
     let (kernel, alias) = (
         module.kernel("apply").await?,
-        module.kernel("tally::apply").await?,
+        module.kernel(full_name).await?,
     );
     assert_eq!(
         (kernel.cache_config(), device.bank_config()),

@@ -11,17 +11,24 @@ mod several;
 use futures::future::try_join_all;
 use stream_executor::{Device, Platform};
 
-use crate::harness::{Case, Context, Environment, Need, Outcome, Target};
+use crate::harness::{Case, Context, Environment, Need, Outcome, Target, pocl};
 
 trait Several {
     /// Makes sure that [`several`] finds at least two devices, or reports the case as skipped.
     fn on_several_devices(self) -> Self;
+
+    /// After that, lets a kernel fault on OpenCL too.
+    fn with_faults(self) -> Self;
 }
 
 impl Several for Case {
     fn on_several_devices(self) -> Self {
         self.needs_on(Target::Cuda, Need::TwoGpus)
             .prepare(uneven_links)
+    }
+
+    fn with_faults(self) -> Self {
+        self.prepare(|environment| uneven_links(environment).and(pocl::allow_faults(environment)))
     }
 }
 

@@ -15,7 +15,9 @@ cases![
     map_keeps_order_uses_every_device_and_stays_within_its_bound.on_several_devices(),
     unordered_map_gives_quick_items_first,
     item_goes_to_the_least_loaded_device.on_several_devices(),
-    lost_device_fails_its_items_and_the_rest_go_on.on_several_devices(),
+    lost_device_fails_its_items_and_the_rest_go_on
+        .on_several_devices()
+        .with_faults(),
     failed_item_fails_no_other,
     bad_pool_is_refused,
 ];

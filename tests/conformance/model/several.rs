@@ -21,7 +21,9 @@ cases![
     event_orders_work_across_devices.on_several_devices(),
     chain_of_copies_and_kernels_needs_no_explicit_wait.on_several_devices(),
     cancelled_producer_poisons_a_copy_on_another_device.on_several_devices(),
-    fault_reaches_only_what_depends_on_the_lost_device.on_several_devices(),
+    fault_reaches_only_what_depends_on_the_lost_device
+        .on_several_devices()
+        .with_faults(),
     fault_at_any_point_of_a_copy_is_never_a_false_ok
         .only(&[Target::Sim], "only the simulated driver fails on request")
         .prepare(uneven_links)

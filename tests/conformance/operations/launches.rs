@@ -2,7 +2,7 @@
 
 use stream_executor::{Arg, LaunchDims, ModuleSpec, Null};
 
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, cases, pocl};
 use crate::kernels::{Steps, plain, stepped};
 use crate::support::{assert_same, pattern, read};
 
@@ -15,7 +15,7 @@ cases![
     dims_take_every_integer_type,
     scalars_of_every_size_arrive,
     arguments_can_be_a_vector,
-    slices_and_null_arrive_as_their_addresses,
+    slices_and_null_arrive_as_their_addresses.prepare(pocl::use_svm),
     byte_buffer_matches_any_pointer,
     one_buffer_can_be_two_arguments,
     each_block_has_its_own_shared_memory,

@@ -42,7 +42,9 @@ async fn many_tasks_load_one_source_at_once(cx: Context) -> Outcome {
 
 async fn kernels_of_one_name_in_two_modules_stay_apart(cx: Context) -> Outcome {
     let device = cx.device().await?;
-    let namesake = ModuleSpec::cuda(include_str!("../kernels/namesake.cu"));
+    let namesake = ModuleSpec::cuda(include_str!("../kernels/namesake.cu")).with(
+        ModuleSpec::opencl("__kernel void advance(__global uint* counter) { *counter += 1; }"),
+    );
     let namesake = device.load(namesake).await?.kernel("advance").await?;
     assert_advances(&device, plain_spec()).await?;
 
@@ -55,9 +57,9 @@ async fn kernels_of_one_name_in_two_modules_stay_apart(cx: Context) -> Outcome {
 
 async fn compile_error_names_the_users_file_and_line(cx: Context) -> Outcome {
     let device = cx.device().await?;
-    let loaded = device
-        .load(ModuleSpec::cuda(BROKEN).named("my_filter.cu"))
-        .await;
+    let twin = BROKEN.replace("__global__ void broken(", "__kernel void broken(__global ");
+    let spec = ModuleSpec::cuda(BROKEN).with(ModuleSpec::opencl(twin));
+    let loaded = device.load(spec.named("my_filter.cu")).await;
     let words = ["undeclared_name", cx.target.device_name()];
     let message = assert_error(loaded, ErrorKind::Compile, &words).to_string();
     let places = ["my_filter.cu:3", "my_filter.cu(3)"];
@@ -87,7 +89,7 @@ async fn unknown_kernel_is_named_beside_the_known_ones(cx: Context) -> Outcome {
 
 fn foreign_form(cx: Context) -> ModuleSpec {
     match cx.target {
-        Target::Host => ModuleSpec::ptx(ADVANCE_PTX),
+        Target::Host | Target::OpenCl => ModuleSpec::ptx(ADVANCE_PTX),
         Target::Sim | Target::Cuda => ModuleSpec::rust("advance", |_: LaunchShape| ()),
     }
 }

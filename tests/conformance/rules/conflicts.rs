@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use stream_executor::{Arg, Buffer, Completion, Device, Kernel, LaunchDims, Result, Stream};
 
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, cases, pocl};
 use crate::kernels::{Steps, Trouble, plain, stepped};
 use crate::support::{Gate, assert_pending, assert_same, other_device, pattern, read, settle};
 
@@ -20,7 +20,7 @@ cases![
     crossed_dependencies_do_not_deadlock,
     conflicts_are_ordered_across_platforms,
     as_read_and_as_write_override_the_signature,
-    struct_argument_is_ordered_by_what_it_declares,
+    struct_argument_is_ordered_by_what_it_declares.prepare(pocl::use_svm),
     long_chain_of_conflicts_drains,
 ];
 

@@ -3,7 +3,7 @@
 use cuda_sim::code;
 use stream_executor::{Device, Error, ErrorKind, Result};
 
-use crate::harness::{Context, ON_PURPOSE, Outcome, Target, cases, sim};
+use crate::harness::{Context, ON_PURPOSE, Outcome, Target, cases, pocl, sim};
 use crate::kernels::{Steps, Trouble, plain_module, stepped};
 use crate::support::{
     Gate, Witness, assert_error, assert_pending, failure_of, other_device, read, settle,
@@ -14,14 +14,14 @@ const INJECTED: &str = "only the simulated driver fails on request";
 const POSITIONS: usize = 5;
 
 cases![
-    everything_behind_a_fault_fails_with_its_cause,
-    loss_can_be_queried_and_awaited,
-    fault_is_noticed_though_nothing_awaits_it,
-    lost_device_refuses_every_call,
-    fault_fails_work_that_is_held_on_other_streams,
-    fault_wakes_callers_that_wait_for_room,
-    other_device_goes_on_but_cannot_use_the_lost_one,
-    panic_after_a_fault_is_one_ordinary_unwind,
+    everything_behind_a_fault_fails_with_its_cause.prepare(pocl::allow_faults),
+    loss_can_be_queried_and_awaited.prepare(pocl::allow_faults),
+    fault_is_noticed_though_nothing_awaits_it.prepare(pocl::allow_faults),
+    lost_device_refuses_every_call.prepare(pocl::allow_faults),
+    fault_fails_work_that_is_held_on_other_streams.prepare(pocl::allow_faults),
+    fault_wakes_callers_that_wait_for_room.prepare(pocl::allow_faults),
+    other_device_goes_on_but_cannot_use_the_lost_one.prepare(pocl::allow_faults),
+    panic_after_a_fault_is_one_ordinary_unwind.prepare(pocl::allow_faults),
     fault_wakes_a_waiter_behind_a_long_kernel.only(&[Target::Sim], INJECTED),
     each_sticky_error_at_each_position
         .only(&[Target::Sim], INJECTED)

@@ -13,6 +13,7 @@ use crate::kernels::{ADVANCE_PTX, assert_advances, plain_module, plain_spec};
 use crate::support::{assert_error, read};
 
 const NO_CUDA: &str = "it is about a machine with no CUDA";
+const NO_OPENCL: &str = "it is about a machine with no OpenCL";
 
 cases![
     no_driver
@@ -34,6 +35,18 @@ cases![
         )
         .needs(Need::NoSystemNvrtc)
         .prepare(sim::remove_nvrtc),
+    no_opencl_library
+        .only(&[Target::Host], NO_OPENCL)
+        .prepare(plant_an_empty_opencl),
+    opencl_library_without_its_symbols
+        .only(&[Target::Host], NO_OPENCL)
+        .prepare(plant_another_opencl),
+    no_opencl_driver
+        .only(&[Target::OpenCl], "it needs the library")
+        .prepare(hide_opencl_drivers),
+    opencl_driver_with_no_device
+        .only(&[Target::OpenCl], "it needs a driver")
+        .prepare(hide_opencl_devices),
     no_compiler_leaves_rust_kernels_working
         .only(&[Target::Host], "only Host uses the C++ compiler")
         .prepare(hide_the_compiler),
@@ -162,4 +175,62 @@ async fn compiler_named_by_cxx_is_missing(cx: Context) -> Outcome {
     let loaded = plain_module(&cx.device().await?).await;
     assert_error(loaded, ErrorKind::Unavailable, &["absent-compiler", "CXX"]);
     Ok(())
+}
+
+/// Checks that both OpenCL platforms are `Unavailable`, for a reason with `words`, and that Host
+/// works. Without the `opencl` feature, that is the reason.
+async fn assert_no_opencl(words: &str) -> Outcome {
+    let words = match cfg!(feature = "opencl") {
+        true => words,
+        false => "`opencl` feature",
+    };
+    for kind in [PlatformKind::OpenCl, PlatformKind::OpenClAltera] {
+        let name = kind.to_string();
+        assert_error(
+            Platform::open(kind).await,
+            ErrorKind::Unavailable,
+            &[&name, words],
+        );
+        assert_error(Device::open(&name).await, ErrorKind::Unavailable, &[words]);
+    }
+    assert_advances(&Device::open("host").await?, plain_spec()).await
+}
+
+fn plant_an_empty_opencl(environment: &mut Environment) -> Outcome {
+    fs::write(environment.scratch.join("libOpenCL.so.1"), "")?;
+    environment
+        .library_path
+        .insert(0, environment.scratch.clone());
+    Ok(())
+}
+
+async fn no_opencl_library(_: Context) -> Outcome {
+    assert_no_opencl("libOpenCL.so.1").await
+}
+
+fn plant_another_opencl(environment: &mut Environment) -> Outcome {
+    environment.set("OPENCL_DYLIB_PATH", "libc.so.6");
+    Ok(())
+}
+
+async fn opencl_library_without_its_symbols(_: Context) -> Outcome {
+    assert_no_opencl("clGetPlatformIDs").await
+}
+
+fn hide_opencl_drivers(environment: &mut Environment) -> Outcome {
+    environment.set("OCL_ICD_VENDORS", environment.scratch.clone());
+    Ok(())
+}
+
+async fn no_opencl_driver(_: Context) -> Outcome {
+    assert_no_opencl("no OpenCL driver is installed").await
+}
+
+fn hide_opencl_devices(environment: &mut Environment) -> Outcome {
+    environment.set("POCL_DEVICES", "none");
+    Ok(())
+}
+
+async fn opencl_driver_with_no_device(_: Context) -> Outcome {
+    assert_no_opencl("no available device").await
 }

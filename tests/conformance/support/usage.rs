@@ -3,6 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
+use crate::harness::pocl;
+
 /// The CPU time of all threads so far.
 pub(crate) fn process_cpu_time() -> Duration {
     clock(libc::CLOCK_PROCESS_CPUTIME_ID)
@@ -23,13 +25,14 @@ fn clock(id: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// How many threads the library has.
+/// How many threads the library has. PoCL's own inherit the name of the one that starts them.
 pub(crate) fn library_threads() -> usize {
     let tasks = fs::read_dir("/proc/self/task").expect("procfs is mounted");
     let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
     names
         .filter(|name| name.trim() == "stream-executor")
         .count()
+        - pocl::threads()
 }
 
 pub(crate) fn resident_bytes() -> usize {
