@@ -211,6 +211,11 @@ pub(crate) trait Mark: Any + Send + Sync {
     /// Whether the lane has reached it.
     fn poll(&self) -> Result<bool>;
 
+    /// Whether to poll it for a while before sleeping, when the choice is ours. Does not block.
+    fn is_worth_polling(&self) -> bool {
+        true
+    }
+
     /// Sleeps until the lane has reached it.
     fn wait(&self) -> Result<()>;
 }

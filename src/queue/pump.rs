@@ -177,7 +177,7 @@ impl Pump {
         };
         let limit = match self.policy {
             WaitPolicy::Spin => Duration::MAX,
-            _ if backoff.attempt() => WORKER_SPIN,
+            _ if mark.is_worth_polling() && backoff.attempt() => WORKER_SPIN,
             _ => return false,
         };
         let mut polled = Ok(false);
