@@ -28,7 +28,8 @@ pub(super) struct Context {
     /// A sub-buffer starts at a multiple of this many bytes.
     pub(super) sub_buffer_align: usize,
     pub(super) largest_block: usize,
-    idle_queues: Mutex<Vec<(Handle, usize)>>,
+    /// Plain, then timed.
+    idle_queues: [Mutex<Vec<(Handle, usize)>>; 2],
     /// For each queue, the commands that are not yet known to have succeeded, oldest first.
     unaudited: Mutex<Vec<VecDeque<Arc<Event>>>>,
     /// Events that have been dropped, where no driver call may be made.
@@ -57,14 +58,18 @@ impl Context {
         context.audit().map(|()| context)
     }
 
-    /// An in-order queue whose events can be timed, and its number.
-    pub(super) fn take_queue(&self) -> Result<(Handle, usize)> {
-        if let Some(queue) = lock(&self.idle_queues).pop() {
+    /// An in-order queue, and its number.
+    pub(super) fn take_queue(&self, is_timed: bool) -> Result<(Handle, usize)> {
+        if let Some(queue) = lock(&self.idle_queues[usize::from(is_timed)]).pop() {
             return Ok(queue);
         }
+        let properties = if is_timed {
+            CL_QUEUE_PROFILING_ENABLE
+        } else {
+            0
+        };
         // SAFETY: the device is one of the context's.
-        let queue =
-            unsafe { create_command_queue(self.raw.0, self.device.0, CL_QUEUE_PROFILING_ENABLE) };
+        let queue = unsafe { create_command_queue(self.raw.0, self.device.0, properties) };
         let queue = Handle(queue.of("clCreateCommandQueue")?);
         let mut unaudited = lock(&self.unaudited);
         unaudited.push(VecDeque::new());
@@ -72,8 +77,8 @@ impl Context {
     }
 
     /// Does not block.
-    pub(super) fn return_queue(&self, queue: (Handle, usize)) {
-        lock(&self.idle_queues).push(queue);
+    pub(super) fn return_queue(&self, queue: (Handle, usize), is_timed: bool) {
+        lock(&self.idle_queues[usize::from(is_timed)]).push(queue);
     }
 
     /// Has [`audit`](Self::audit) look at `events`, the next ones of the queue of that `number`.

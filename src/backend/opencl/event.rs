@@ -97,6 +97,12 @@ impl Mark for Event {
         }
     }
 
+    /// A CPU driver needs the core that a spin would take. With PoCL on two cores, a spin doubles
+    /// the time of a round trip.
+    fn is_worth_polling(&self) -> bool {
+        !self.context.is_cpu
+    }
+
     fn wait(&self) -> Result<()> {
         self.sleep().and_then(|()| self.synchronize())
     }

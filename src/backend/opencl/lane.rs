@@ -21,7 +21,10 @@ const FILL_SEED: usize = 64 << 10;
 
 pub(super) struct OpenClLane {
     context: &'static Context,
-    queue: Option<Queue>,
+    /// Plain, then timed. Profiling slows every command, so a stream moves to the timed queue only
+    /// at its first timer reading.
+    queues: [Option<Queue>; 2],
+    is_timed: bool,
     policy: WaitPolicy,
 }
 
@@ -29,29 +32,31 @@ impl OpenClLane {
     pub(super) fn new(context: &'static Context) -> Self {
         Self {
             context,
-            queue: None,
+            queues: [None, None],
+            is_timed: false,
             policy: WaitPolicy::default(),
         }
     }
 
     fn queue(&mut self) -> Result<&mut Queue> {
-        match &mut self.queue {
+        match &mut self.queues[usize::from(self.is_timed)] {
             Some(queue) => Ok(queue),
-            none => Ok(none.insert(Queue::take(self.context)?)),
+            none => Ok(none.insert(Queue::take(self.context, self.is_timed)?)),
         }
     }
 
     /// Waits until the driver is done with the host memory that it was given. A blocking transfer
     /// would keep a core busy on some drivers, for as long as the work ahead of it takes.
     fn drain(&mut self) -> Result<()> {
-        let limit = match self.policy {
-            WaitPolicy::Adaptive => Some(WORKER_SPIN),
-            WaitPolicy::Spin => Some(Duration::MAX),
-            WaitPolicy::Sleep => None,
-        };
+        let policy = self.policy;
         let queue = self.queue()?;
         let Some(event) = queue.flush()? else {
             return Ok(());
+        };
+        let limit = match policy {
+            WaitPolicy::Adaptive => event.is_worth_polling().then_some(WORKER_SPIN),
+            WaitPolicy::Spin => Some(Duration::MAX),
+            WaitPolicy::Sleep => None,
         };
         let mut polled = Ok(false);
         if let Some((limit, _permit)) = limit.zip(Permit::take()) {
@@ -100,8 +105,8 @@ impl OpenClLane {
 
 impl Lane for OpenClLane {
     fn prepare(&mut self, _: Priority, policy: WaitPolicy) {
-        self.policy = policy;
-        self.queue.iter_mut().for_each(Queue::set_idle);
+        (self.policy, self.is_timed) = (policy, false);
+        self.queues.iter_mut().flatten().for_each(Queue::set_idle);
     }
 
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
@@ -127,11 +132,17 @@ impl Lane for OpenClLane {
     }
 
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
-        let newest = self.queue.as_mut().map_or(Ok(None), Queue::flush)?;
+        let queue = self.queues[usize::from(self.is_timed)].as_mut();
+        let newest = queue.map_or(Ok(None), Queue::flush)?;
         Ok(newest.map(|event| event as _))
     }
 
     fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+        if !self.is_timed {
+            let earlier = self.mark()?;
+            self.is_timed = true;
+            earlier.map_or(Ok(()), |earlier| self.wait(&*earlier))?;
+        }
         Ok(Box::new(self.queue()?.marker()?))
     }
 

@@ -29,7 +29,7 @@ pub(super) struct PinnedHeap(pub(super) &'static Context);
 
 impl Heap for PinnedHeap {
     fn allocate(&self, bytes: usize) -> Result<Block> {
-        let (context, queue) = (self.0, Queue::take(self.0)?);
+        let (context, queue) = (self.0, Queue::take(self.0, false)?);
         let size = bytes.saturating_add(size_of::<Header>() + BLOCK_ALIGN);
         let (flags, access) = (
             CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
@@ -64,7 +64,7 @@ impl Heap for PinnedHeap {
 
     unsafe fn free(&self, block: Block, _: usize) {
         // A failure only leaks.
-        let Ok(queue) = Queue::take(self.0) else {
+        let Ok(queue) = Queue::take(self.0, false) else {
             return;
         };
         // SAFETY: the caller's promise. The driver keeps the buffer until it is unmapped.

@@ -21,6 +21,7 @@ pub(super) struct Queue {
     pub(super) context: &'static Context,
     pub(super) raw: Handle,
     number: usize,
+    is_timed: bool,
     /// The events since the last flush.
     recent: Vec<Arc<Event>>,
     /// `None` if all that was queued is known to have finished.
@@ -29,12 +30,13 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn take(context: &'static Context) -> Result<Self> {
-        let (raw, number) = context.take_queue()?;
+    pub(super) fn take(context: &'static Context, is_timed: bool) -> Result<Self> {
+        let (raw, number) = context.take_queue(is_timed)?;
         Ok(Self {
             context,
             raw,
             number,
+            is_timed,
             recent: Vec::new(),
             newest: None,
             scratch: Vec::new(),
@@ -194,6 +196,7 @@ impl Queue {
 impl Drop for Queue {
     /// A lane is dropped only when it is idle, or when its device is lost for good.
     fn drop(&mut self) {
-        self.context.return_queue((self.raw, self.number));
+        self.context
+            .return_queue((self.raw, self.number), self.is_timed);
     }
 }
