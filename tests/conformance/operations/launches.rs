@@ -41,7 +41,9 @@ async fn saxpy_gives_exact_results(cx: Context) -> Outcome {
 /// It also keeps the recording that lets the benchmarks run on the simulated driver.
 async fn benchmark_kernel_adds_one(cx: Context) -> Outcome {
     let device = cx.device().await?;
-    let spec = ModuleSpec::cuda(include_str!("../../../benches/kernels/add_one.cu"));
+    let spec = ModuleSpec::cuda(include_str!("../../../benches/kernels/add_one.cu")).with(
+        ModuleSpec::opencl(include_str!("../../../benches/kernels/add_one.cl")),
+    );
     let add_one = device.load(spec).await?.kernel("add_one").await?;
     let (from, to) = (
         device.alloc_from([41u32]).await?,
