@@ -5,7 +5,7 @@
 //! midst of its work. So the hook is put in front again after each early use, and the main thread,
 //! whose thread-locals are destroyed before any hook runs, waits from one of those.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -105,7 +105,7 @@ pub(super) fn hold_exit<T>(call: impl FnOnce() -> T) -> T {
 /// The shapes that a kernel has been launched with. A CPU driver compiles again for each, on a
 /// thread of its own, just before the launch runs.
 #[derive(Default)]
-pub(super) struct Variants(Mutex<HashSet<([usize; 3], bool)>>);
+pub(super) struct Variants(Mutex<BTreeSet<([usize; 3], bool)>>);
 
 impl Variants {
     pub(super) fn hold_if_new(&self, global: [usize; 3], local: [usize; 3]) -> Option<Hold> {

@@ -3,7 +3,10 @@
 use std::ptr::null;
 use std::sync::Mutex;
 
+use bytemuck::bytes_of;
 use opencl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
+use opencl3::types::{cl_int, cl_kernel, cl_uint};
+use smallvec::SmallVec;
 
 use super::build::KernelObject;
 use super::context::Context;
@@ -30,7 +33,41 @@ pub(super) struct OpenClFunction {
     pub(super) most_shared_bytes: u32,
     pub(super) variants: Variants,
     /// Arguments are state of the kernel object, so it is locked from the first to the launch.
-    pub(super) kernel: DropOnWorker<Mutex<KernelObject>>,
+    pub(super) kernel: DropOnWorker<Mutex<Arguments>>,
+}
+
+/// A kernel object, and what each of its parameters was last set to. A driver allocates for every
+/// argument that is set, so one that stays the same is not set again.
+pub(super) struct Arguments {
+    object: KernelObject,
+    /// Empty where it is not known.
+    keys: Vec<SmallVec<[u8; 16]>>,
+}
+
+impl Arguments {
+    pub(super) fn new(object: KernelObject, count: usize) -> Self {
+        let keys = vec![SmallVec::new(); count];
+        Self { object, keys }
+    }
+
+    /// Has `set` give parameter `index` the value that `key` stands for, unless it has it. An empty
+    /// key matches nothing.
+    fn update(
+        &mut self,
+        index: usize,
+        key: &[u8],
+        set: impl FnOnce(cl_kernel, cl_uint) -> Result<(), cl_int>,
+    ) -> Result<()> {
+        let last = &mut self.keys[index];
+        if key.is_empty() || **last != *key {
+            last.clear();
+            set(self.object.0.0, index as cl_uint)
+                .of("clSetKernelArg")
+                .map_err(|error| error.during(format!("parameter {}", index + 1)))?;
+            last.extend_from_slice(key);
+        }
+        Ok(())
+    }
 }
 
 impl Function for OpenClFunction {
@@ -111,30 +148,37 @@ impl OpenClFunction {
         args: &ArgPack,
         views: Option<&Views>,
     ) -> Result<()> {
-        let object = lock(&self.kernel);
-        let (kernel, mut args) = (object.0.0, args.iter().enumerate());
-        for (index, &how) in (0..).zip(&self.passing) {
+        let (mut kernel, mut args) = (lock(&self.kernel), args.iter().enumerate());
+        for (index, &how) in self.passing.iter().enumerate() {
             let arg = (how != Passing::Local).then(|| args.next()).flatten();
             // SAFETY: each value is as long as stated, and the driver copies it. The caller keeps
             // the regions alive, and `check` has seen that every pointer gets one.
-            let set = unsafe {
+            unsafe {
                 match arg.map(|(position, arg)| (position, arg.bytes, arg.buffer, views)) {
-                    // The driver refuses a size of 0, which a launch may well give.
-                    None => set_kernel_arg(kernel, index, shape.shared_bytes.max(1) as _, null()),
+                    None => {
+                        // The driver refuses a size of 0, which a launch may well give.
+                        let size = shape.shared_bytes.max(1) as usize;
+                        kernel.update(index, bytes_of(&size), |k, i| {
+                            set_kernel_arg(k, i, size, null())
+                        })?
+                    }
                     Some((_, bytes, None, _)) => {
-                        set_kernel_arg(kernel, index, bytes.len(), bytes.as_ptr().cast())
+                        let (size, value) = (bytes.len(), bytes.as_ptr().cast());
+                        kernel.update(index, bytes, |k, i| set_kernel_arg(k, i, size, value))?
                     }
                     Some((_, _, Some(region), None)) => {
-                        set_kernel_arg_svm_pointer(kernel, index, memory::pointer(region))
+                        let (key, to) = (memory::identity(region), memory::pointer(region));
+                        kernel.update(index, bytes_of(&key), |k, i| {
+                            set_kernel_arg_svm_pointer(k, i, to)
+                        })?
                     }
                     Some((position, _, Some(_), Some(views))) => {
                         let view = views.of(position);
-                        set_kernel_arg(kernel, index, size_of_val(&view), (&raw const view).cast())
+                        let (size, value) = (size_of_val(&view), (&raw const view).cast());
+                        kernel.update(index, &[], |k, i| set_kernel_arg(k, i, size, value))?
                     }
                 }
-            };
-            set.of("clSetKernelArg")
-                .map_err(|error| error.during(format!("parameter {}", index + 1)))?;
+            }
         }
         let local = shape.block.map(|axis| axis as usize);
         let global = [0, 1, 2].map(|axis| local[axis].saturating_mul(shape.grid[axis] as usize));
@@ -143,7 +187,7 @@ impl OpenClFunction {
             .then(|| self.variants.hold_if_new(global, local))
             .flatten();
         // SAFETY: the caller's promise, and the kernel is locked.
-        unsafe { queue.launch(kernel, &global[..axes], &local[..axes])? };
+        unsafe { queue.launch(kernel.object.0.0, &global[..axes], &local[..axes])? };
         if let Some((hold, launch)) = hold.zip(queue.newest()) {
             hold.until_running(launch);
         }

@@ -5,6 +5,7 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object, svm_alloc, svm_free};
 use opencl3::types::cl_mem;
@@ -21,6 +22,8 @@ use crate::types::region::{BLOCK_ALIGN, Block, Region};
 struct Allocation {
     /// A `cl_mem`, or an SVM pointer as the driver gave it.
     raw: *mut c_void,
+    /// Tells it from an earlier allocation at the same address. It is not 0.
+    serial: u64,
 }
 
 const _: () = assert!(align_of::<Allocation>() == BLOCK_ALIGN);
@@ -45,6 +48,16 @@ pub(super) unsafe fn pointer(region: Region) -> *mut c_void {
     };
     let aligned = |address: usize| address.next_multiple_of(BLOCK_ALIGN);
     allocation.raw.map_addr(|raw| aligned(raw) + region.offset)
+}
+
+/// What tells the start of `region` from every other, past or present.
+///
+/// # Safety
+/// The region is null, or of a live block.
+pub(super) unsafe fn identity(region: Region) -> [u64; 2] {
+    // SAFETY: the caller's promise.
+    let allocation = unsafe { (region.block as *const Allocation).as_ref() };
+    [allocation.map_or(0, |of| of.serial), region.offset as u64]
 }
 
 pub(super) fn new_buffer(context: &Context, bytes: usize) -> Result<cl_mem> {
@@ -73,13 +86,15 @@ impl Heap for DeviceHeap {
                 .map_err(|_| out_of_memory(format!("clSVMAlloc has no {bytes} bytes to give")))?,
             false => new_buffer(context, bytes)?,
         };
-        Ok(Box::into_raw(Box::new(Allocation { raw })) as Block)
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+        let serial = NEXT_SERIAL.fetch_add(1, Relaxed);
+        Ok(Box::into_raw(Box::new(Allocation { raw, serial })) as Block)
     }
 
     unsafe fn free(&self, block: Block, _: usize) {
         // SAFETY: the caller's promise. A failure only leaks.
         let _ = unsafe {
-            let Allocation { raw } = *Box::from_raw(block as *mut Allocation);
+            let Allocation { raw, .. } = *Box::from_raw(block as *mut Allocation);
             match self.0.has_svm {
                 true => svm_free(self.0.raw.0, raw),
                 false => release_mem_object(raw),

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::build::{self, Built};
 use super::context::Context;
-use super::kernel::OpenClFunction;
+use super::kernel::{Arguments, OpenClFunction};
 use super::layout::{self, Layout};
 use super::signature::{self, Declared, Passing};
 use crate::backend::{Function, Program, no_such_kernel};
@@ -138,7 +138,7 @@ impl Program for OpenClModule {
             required_block,
             most_shared_bytes: self.most_shared_bytes.saturating_sub(static_bytes),
             variants: Default::default(),
-            kernel: DropOnWorker::new(Mutex::new(kernel)),
+            kernel: DropOnWorker::new(Mutex::new(Arguments::new(kernel, declared.len()))),
         }))
     }
 
