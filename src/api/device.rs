@@ -33,7 +33,7 @@ impl Device {
     ///
     /// | Name | Device |
     /// |---|---|
-    /// | `auto` | The first CUDA device, or else Host; a `tracing` event says why. |
+    /// | `auto` | The first CUDA device if it opens, or else Host; a `tracing` event says why. |
     /// | `cuda`, `cuda:1`, `host` | A device of that platform; the first, by default. |
     /// | `gpu`, `gpu:1`, `/gpu:1`, `/device:GPU:1`, `cpu` | A device of that type. |
     ///
@@ -66,7 +66,7 @@ impl Device {
 
     /// Whether it has faulted, so that all its work fails.
     pub fn is_lost(&self) -> bool {
-        self.core.check().is_err()
+        self.core.is_lost()
     }
 
     /// Waits until the device faults, and gives the fault. On a healthy device it never resolves.

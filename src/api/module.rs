@@ -53,7 +53,7 @@ impl Module {
         let action = format!("lookup of `{name}`");
         let function = self
             .device
-            .call(action, move |_| program.function(&wanted))
+            .call(action, move |_| program.clone().function(&wanted))
             .await?;
         let found = Kernel::new(function, self.device.clone(), self.variables.clone());
         // All the names of one kernel give one handle, so that they share its settings.

@@ -184,7 +184,7 @@ fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
         LazyLock::new(Mutex::default);
     let cell = lock(&OPEN).entry((kind, ordinal)).or_default().clone();
     let mut shared = lock(&cell);
-    if let Some(core) = shared.upgrade().filter(|core| core.check().is_ok()) {
+    if let Some(core) = shared.upgrade().filter(|core| !core.is_lost()) {
         return Ok(core);
     }
     let core = open_fresh(kind, ordinal)?;

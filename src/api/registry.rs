@@ -293,8 +293,10 @@ impl Registry {
             if let Some(reason) = &absent {
                 tracing::info!(%reason, "{name:?} falls back to {}", factory.name);
             }
+            // A GPU that is full or has faulted is no more use to "auto" than an absent one.
+            let is_optional = family == "auto" && matches!(factory.source, Source::Platform(_));
             match factory.device(ordinal.unwrap_or(0)).await {
-                Err(reason) if reason.kind() == ErrorKind::Unavailable => {
+                Err(reason) if reason.kind() == ErrorKind::Unavailable || is_optional => {
                     absent = Some(match absent {
                         Some(earlier) => reason.during(format!("{earlier}; and then")),
                         None => reason,

@@ -78,7 +78,7 @@ impl Stream {
     /// With these dimensions and arguments the kernel has no undefined behaviour. In particular:
     /// - it touches only the buffers given or declared, within their bounds, its own shared and
     ///   local memory, and its module's variables;
-    /// - it writes no buffer that counts as read;
+    /// - it writes no buffer that counts as read, and all of each that is given `as_write`;
     /// - its threads do not race, with each other or, on a module's variables, with other launches;
     /// - where the signature is not known, `args` match it.
     ///
@@ -193,7 +193,8 @@ impl Stream {
     /// The stream's failure, or [`Shutdown`](crate::ErrorKind::Shutdown), as soon as either happens.
     ///
     /// # Cancel safety
-    /// Dropping the future gives up its place in line.
+    /// Dropping the future gives up its place in line. One that is kept but not polled holds up
+    /// those behind it for about half a second, and is then overtaken.
     pub async fn ready(&self) -> Result<()> {
         self.0.ready().await
     }

@@ -83,6 +83,10 @@ impl Ledger {
         self.next_ticket
     }
 
+    pub(super) fn is_any_leaving(&self, horizon: u64) -> bool {
+        self.leaving.range(..horizon).next().is_some()
+    }
+
     /// The bytes still to come back from tickets below `horizon`.
     pub(super) fn leaving_before(&self, horizon: u64) -> usize {
         self.leaving.range(..horizon).map(|(_, bytes)| bytes).sum()

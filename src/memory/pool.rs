@@ -3,7 +3,7 @@
 //! A lease is dropped only after all work on it has retired, so a cached block is idle and any
 //! stream may have it next.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::Notify;
@@ -21,6 +21,8 @@ pub(crate) struct Pool {
     /// Held while blocks go back to the heap, so that a trim also waits for frees under way.
     freeing: Mutex<()>,
     released: Notify,
+    /// Whether a worker is bringing the cache back under its limit.
+    shrinking: AtomicBool,
 }
 
 impl Pool {
@@ -31,6 +33,7 @@ impl Pool {
             ledger,
             freeing,
             released: Notify::new(),
+            shrinking: AtomicBool::new(false),
         };
         pool.set_limit(limit);
         Arc::new(pool)
@@ -54,7 +57,7 @@ impl Pool {
         } else {
             0
         };
-        let leaving = || lock(&self.ledger).leaving_before(horizon);
+        let leaving = || lock(&self.ledger).is_any_leaving(horizon);
         let mut retried = false;
         loop {
             let released = self.released.notified();
@@ -65,14 +68,14 @@ impl Pool {
             if lease.block.is_some() {
                 return Ok(lease);
             }
-            let may_retry = !retried && leaving() > 0;
+            let may_retry = !retried && leaving();
             match threads::call(move || lease.obtain_block()).await {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && may_retry => retried = true,
                 result => return result,
             }
             loop {
                 let released = self.released.notified();
-                if leaving() == 0 {
+                if !leaving() {
                     break;
                 }
                 released.await;
@@ -122,7 +125,7 @@ impl Pool {
     }
 
     /// Gives cached blocks back to the heap until `keep` bytes at most are left. Blocks.
-    fn trim(&self, keep: usize) {
+    pub(crate) fn trim(&self, keep: usize) {
         let _freeing = lock(&self.freeing);
         let evict = || lock(&self.ledger).evict(keep);
         while let Some((block, size)) = evict() {
@@ -207,9 +210,18 @@ impl Drop for Lease {
         let overfull = ledger.stats.cached > keep;
         drop(ledger);
         self.pool.released.notify_waiters();
-        if overfull {
+        if overfull && !self.pool.shrinking.swap(true, SeqCst) {
             let pool = self.pool.clone();
-            threads::spawn(move || pool.trim(keep));
+            threads::spawn(move || {
+                loop {
+                    pool.trim(keep);
+                    pool.shrinking.store(false, SeqCst);
+                    // A lease that was dropped just now has counted on this worker.
+                    if pool.stats().cached <= keep || pool.shrinking.swap(true, SeqCst) {
+                        break;
+                    }
+                }
+            });
         }
     }
 }

@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use tokio::sync::SetOnce;
+use tokio::sync::Notify;
 
 use super::machine::DeviceKey;
 use super::peers::Links;
 use super::pump::with_machine;
 use crate::backend::{Backend, Lane, host};
 use crate::memory::Pool;
-use crate::threads::{self, Hint};
+use crate::threads::{self, Hint, foreign};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::hints::BankConfig;
@@ -26,7 +26,9 @@ pub(crate) struct DeviceCore {
     pub(crate) bank_config: Hint<BankConfig>,
     pub(super) links: Links,
     label: String,
-    lost: SetOnce<Error>,
+    /// Set under the machine's lock as its streams fail, so that nobody sees one without the other.
+    fault: OnceLock<Error>,
+    faulted: Notify,
     /// For this device's side of the copies that other devices' streams run.
     pub(super) guest_lane: Mutex<Box<dyn Lane>>,
 }
@@ -49,7 +51,8 @@ impl DeviceCore {
             bank_config: Hint::default(),
             links: Links::default(),
             label: description.label(),
-            lost: SetOnce::new(),
+            fault: OnceLock::new(),
+            faulted: Notify::new(),
             guest_lane: Mutex::new(backend.lane()),
             backend,
         })
@@ -66,11 +69,21 @@ impl DeviceCore {
 
     /// Fails with the fault, if the device has had one.
     pub(crate) fn check(&self) -> Result<()> {
-        self.lost.get().map_or(Ok(()), |fault| Err(fault.clone()))
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.fault.get().is_some()
     }
 
     pub(crate) async fn lost(&self) -> Error {
-        self.lost.wait().await.clone()
+        loop {
+            let faulted = self.faulted.notified();
+            if let Err(fault) = self.check() {
+                return fault;
+            }
+            faulted.await;
+        }
     }
 
     /// Takes an error from the backend during `action`, and gives the one to report. A fatal error
@@ -86,23 +99,50 @@ impl DeviceCore {
     pub(super) fn lose(&self, error: Error) -> Error {
         // The call that notices a fault is rarely the one that caused it, so it is not named.
         let fault = Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"));
-        if self.lost.set(fault.clone()).is_ok() {
-            tracing::error!(device = %self, %fault, "device lost");
+        let is_first = with_machine(|machine, effects| {
+            let is_first = self.fault.set(fault.clone()).is_ok();
+            if is_first {
+                machine.lose(self.key, &fault, effects);
+            }
+            is_first
+        });
+        if is_first {
+            // Wakers and subscribers are foreign code.
+            let _ = foreign(|| self.faulted.notify_waiters());
+            let _ = foreign(|| tracing::error!(device = %self, %fault, "device lost"));
         }
-        let fault = self.lost.get().cloned().unwrap_or(fault);
-        with_machine(|machine, effects| machine.lose(self.key, &fault, effects));
-        fault
+        self.fault.get().cloned().unwrap_or(fault)
+    }
+
+    /// Makes a backend call. If that runs out of memory, empties the caches and makes it once more:
+    /// modules, launches and staging all need memory that does not come from our pools. Blocks.
+    pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        call().or_else(|error| {
+            let pools = [&self.pool, &self.pinned_pool];
+            if error.kind() != ErrorKind::OutOfMemory
+                || pools.iter().all(|pool| pool.stats().cached == 0)
+            {
+                return Err(error);
+            }
+            pools.iter().for_each(|pool| pool.trim(0));
+            call()
+        })
     }
 
     /// Runs a backend call on a worker, unless the device is lost.
     pub(crate) async fn call<T: Send + 'static>(
         self: &Arc<Self>,
         action: impl fmt::Display + Send + 'static,
-        call: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+        call: impl Fn(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.check()?;
         let device = self.clone();
-        threads::call(move || call(&device).map_err(|error| device.failed(action, error))).await
+        threads::call(move || {
+            device
+                .making_room(|| call(&device))
+                .map_err(|error| device.failed(action, error))
+        })
+        .await
     }
 
     /// Its name, for a message about `other`. Devices of two Host platforms have the same name.

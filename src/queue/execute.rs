@@ -38,10 +38,11 @@ pub(super) fn submit(
             break;
         }
         handover.begun += 1;
-        handover.error = begin(op, &mut *lane, device).err();
+        handover.error = device.making_room(|| begin(op, &mut *lane, device)).err();
     }
     let mut reached = None;
-    if needs_mark || handover.error.is_some() {
+    // A lane with waits in it is busy, even if no operation follows them.
+    if needs_mark || handover.error.is_some() || handover.begun == 0 {
         handover.mark = lane.mark().map_err(fatal).ok();
         reached = oldest.filter(|(_, mark)| mark.poll().map_err(fatal) == Ok(true));
     }
@@ -73,8 +74,8 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
             // SAFETY: the operation holds both regions, of equal length, and the machine has
             // cleared its accesses.
             let copied = unsafe { transit::copy((device, lane), (from, *src), (to, *dst)) };
-            if from.check().and(to.check()).is_err() {
-                op.holds.iter().for_each(|storage| storage.abandon());
+            if from.is_lost() || to.is_lost() {
+                op.abandon();
             }
             return copied;
         }
@@ -146,9 +147,12 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
         let Op {
             work, holds, reply, ..
         } = op;
-        drop(holds);
+
         let failure = stream.failure_within(count);
-        let outcome = match foreign(|| conclude(work, failure.is_none(), device)) {
+        let outcome = match foreign(|| {
+            drop(holds);
+            conclude(work, failure.is_none(), device)
+        }) {
             Ok(concluded) => concluded,
             Err(panic) => Err(Error::new(
                 ErrorKind::Callback,

@@ -1,53 +1,48 @@
 //! The line of tasks that wait for room under a soft limit.
 //!
 //! Room is not reserved. The first in line is woken, looks for itself, and on passing wakes the
-//! next. Each retirement wakes one more, so a woken future that is never polled stops nobody.
+//! next. A future that is forgotten, or just not polled, would hold up all behind it, so one that
+//! ignores its wake-up for a whole [tick](Gate::tick) is stepped over. It keeps its ticket, and so
+//! is first again if it is ever polled.
 
 use std::collections::BTreeMap;
 use std::task::Waker;
 
+use super::machine::Effects;
 use super::progress::StreamKey;
 
 #[derive(Default)]
 pub(super) struct Gate {
-    asleep: BTreeMap<u64, (StreamKey, Waker)>,
-    /// Ticket holders, asleep or woken.
-    in_line: usize,
+    /// By ticket. One that has no waker has been woken.
+    line: BTreeMap<u64, (StreamKey, Option<Waker>)>,
     next_ticket: u64,
+    /// The first in line, if it was woken at the last tick and has not been polled since.
+    suspect: Option<u64>,
 }
 
 impl Gate {
-    /// Whether the holder of `ticket` passes. If not, it has a ticket and will be woken.
+    /// Whether the holder of `ticket` passes. If not, it has a ticket, and `waker` is swapped for
+    /// any that it left before: the caller clones and drops wakers, outside the machine's lock.
     pub(super) fn try_pass(
         &mut self,
         ticket: &mut Option<u64>,
         has_room: bool,
-        (stream, waker): (StreamKey, &Waker),
-        wakers: &mut Vec<Waker>,
+        (stream, waker): (StreamKey, &mut Option<Waker>),
+        effects: &mut Effects,
     ) -> bool {
-        let is_first = match *ticket {
-            Some(number) => !self.asleep.contains_key(&number),
-            None => self.in_line == 0,
-        };
-        if is_first && has_room {
-            self.leave(ticket, has_room, wakers);
+        let number = ticket.unwrap_or(self.next_ticket);
+        if has_room && self.line.range(..number).next().is_none() {
+            self.leave(ticket, has_room, effects);
             return true;
         }
-        let is_new = ticket.is_none();
-        let number = *ticket.get_or_insert_with(|| {
-            self.in_line += 1;
-            self.next_ticket += 1;
-            self.next_ticket
-        });
-        // Waking the waker that is replaced keeps its destructor outside the machine's lock.
-        match self.asleep.get_mut(&number) {
-            Some((_, old)) if old.will_wake(waker) => {}
-            Some((_, old)) => wakers.push(std::mem::replace(old, waker.clone())),
-            None => drop(self.asleep.insert(number, (stream, waker.clone()))),
-        }
-        if is_new && has_room {
-            self.offer(wakers);
-        }
+        self.next_ticket = self.next_ticket.max(number + 1);
+        *ticket = Some(number);
+        self.suspect.take_if(|suspect| *suspect == number);
+        *waker = self
+            .line
+            .insert(number, (stream, waker.take()))
+            .and_then(|(_, old)| old);
+        effects.needs_ticks |= self.is_held_up();
         false
     }
 
@@ -55,26 +50,66 @@ impl Gate {
         &mut self,
         ticket: &mut Option<u64>,
         has_room: bool,
-        wakers: &mut Vec<Waker>,
+        effects: &mut Effects,
     ) {
         let Some(number) = ticket.take() else { return };
-        self.in_line -= 1;
-        wakers.extend(self.asleep.remove(&number).map(|(_, waker)| waker));
+        // Waking its waker keeps that one's destructor outside the lock.
+        effects
+            .wakers
+            .extend(self.line.remove(&number).and_then(|(_, waker)| waker));
         if has_room {
-            self.offer(wakers);
+            self.wake_first(1, effects);
         }
     }
 
-    /// Wakes the first who is asleep.
-    pub(super) fn offer(&mut self, wakers: &mut Vec<Waker>) {
-        wakers.extend(self.asleep.pop_first().map(|(_, (_, waker))| waker));
+    pub(super) fn wake_first(&mut self, count: usize, effects: &mut Effects) {
+        let first = self.line.values_mut().take(count);
+        effects
+            .wakers
+            .extend(first.filter_map(|(_, waker)| waker.take()));
+        effects.needs_ticks |= self.is_held_up();
     }
 
     /// Wakes, in order, all who wait on behalf of a stream that `which` picks.
-    pub(super) fn wake_all(&mut self, which: impl Fn(StreamKey) -> bool, wakers: &mut Vec<Waker>) {
-        if !self.asleep.is_empty() {
-            let woken = self.asleep.extract_if(.., |_, (stream, _)| which(*stream));
-            wakers.extend(woken.map(|(_, (_, waker))| waker));
+    pub(super) fn wake_all(&mut self, which: impl Fn(StreamKey) -> bool, effects: &mut Effects) {
+        let chosen = self.line.values_mut().filter(|(stream, _)| which(*stream));
+        effects
+            .wakers
+            .extend(chosen.filter_map(|(_, waker)| waker.take()));
+        effects.needs_ticks |= self.is_held_up();
+    }
+
+    /// Steps over those at the front who have ignored their wake-up since the last tick.
+    pub(super) fn tick(&mut self, effects: &mut Effects) {
+        if self.is_held_up() && self.suspect == self.line.keys().next().copied() {
+            let mut stepped_over = 0;
+            while let Some(first) = self
+                .line
+                .first_entry()
+                .filter(|first| first.get().1.is_none())
+            {
+                first.remove();
+                stepped_over += 1;
+            }
+            // Doubling gets past any number of abandoned futures in a few ticks.
+            self.wake_first(2 * stepped_over, effects);
         }
+        self.suspect = self
+            .line
+            .keys()
+            .next()
+            .copied()
+            .filter(|_| self.is_held_up());
+        effects.needs_ticks |= self.suspect.is_some();
+    }
+
+    /// Whether others wait behind one who has been woken.
+    fn is_held_up(&self) -> bool {
+        self.line.len() > 1
+            && self
+                .line
+                .values()
+                .next()
+                .is_some_and(|(_, waker)| waker.is_none())
     }
 }

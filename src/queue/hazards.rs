@@ -62,31 +62,37 @@ impl HazardMap {
         self.split_at(range.start);
         self.split_at(range.end);
 
-        let mut fresh = SmallVec::<[Range<usize>; 2]>::new();
-        if access == Access::Read {
-            let mut at = range.start;
-            for (&start, span) in self.spans.range_mut(range.clone()) {
-                span.conflicts(access, by, edges);
-                span.record(access, by);
-                fresh.extend((at < start).then_some(at..start));
-                at = span.end;
-            }
-            fresh.extend((at < range.end).then_some(at..range.end));
-        } else {
-            // The writer stands for all that it waits for, so one span replaces them all.
-            for (_, span) in self.spans.extract_if(range.clone(), |_, _| true) {
-                span.conflicts(access, by, edges);
-            }
-            fresh.push(range);
-        }
-        for range in fresh {
-            let mut span = Span {
-                end: range.end,
-                ..Span::default()
-            };
+        // What the range holds from now on, in order. Spans that have come to be alike are joined,
+        // or reads of a buffer that was once written in many slices would stay slow for good.
+        let mut spans = SmallVec::<[(usize, Span); 2]>::new();
+        let mut append = |start, mut span: Span| {
             span.record(access, by);
-            self.spans.insert(range.start, span);
+            match spans.last_mut() {
+                Some((_, last)) if last.is_like(&span) => last.end = span.end,
+                _ => spans.push((start, span)),
+            }
+        };
+        let untouched = |end| Span {
+            end,
+            ..Span::default()
+        };
+        let mut at = range.start;
+        for (start, mut span) in self.spans.extract_if(range.clone(), |_, _| true) {
+            span.conflicts(access, by, edges);
+            // A writer stands for all that it waits for, so one span replaces them all.
+            if access == Access::Read {
+                if at < start {
+                    append(at, untouched(start));
+                }
+                at = span.end;
+                span.tidy();
+                append(start, span);
+            }
         }
+        if at < range.end {
+            append(at, untouched(range.end));
+        }
+        self.spans.extend(spans);
 
         if self.spans.len() > self.sweep_at.max(SWEEP_FLOOR) {
             self.spans.retain(|_, span| !span.is_spent());
@@ -169,6 +175,32 @@ impl Span {
         self.readers.push(edge);
     }
 
+    /// Forgets what is spent, where that is cheap.
+    fn tidy(&mut self) {
+        self.writer.take_if(|writer| writer.is_spent());
+        if self.readers.len() <= SWEEP_FLOOR {
+            self.readers.retain(|reader| !reader.is_spent());
+        }
+    }
+
+    /// Whether it is plain that both have the same hazards.
+    fn is_like(&self, other: &Self) -> bool {
+        let same = |a: &Edge, b: &Edge| a.is_on(&b.stream) && a.count == b.count;
+        let same_writer = match (&self.writer, &other.writer) {
+            (Some(a), Some(b)) => same(a, b),
+            (a, b) => a.is_none() && b.is_none(),
+        };
+        let count = self.readers.len();
+        same_writer
+            && count <= SWEEP_FLOOR
+            && count == other.readers.len()
+            && self
+                .readers
+                .iter()
+                .zip(&other.readers)
+                .all(|(a, b)| same(a, b))
+    }
+
     fn is_spent(&self) -> bool {
         self.writer.iter().chain(&self.readers).all(Edge::is_spent)
     }
@@ -236,6 +268,30 @@ mod tests {
         b.set_retired(1);
         assert_eq!(access(&mut map, (&c, 1), 0..5, Access::Read), []);
         assert_eq!(access(&mut map, (&c, 2), 4..6, Access::Read), [(0, 1, 1)]);
+    }
+
+    #[test]
+    fn read_joins_the_spans_of_retired_slice_writes() {
+        let (mut map, [a, b]) = (HazardMap::default(), streams());
+        for slice in 0..1000 {
+            access(
+                &mut map,
+                (&a, slice as u64 + 1),
+                2 * slice..2 * slice + 1,
+                Access::Overwrite,
+            );
+        }
+        access(&mut map, (&b, 1), 0..2000, Access::Read);
+        a.set_retired(999);
+        assert_eq!(
+            access(&mut map, (&b, 2), 0..2000, Access::Read),
+            [(0, 1000, 1000)]
+        );
+        assert_eq!(Vec::from_iter(map.spans.keys().copied()), [0, 1998, 1999]);
+        assert_eq!(
+            access(&mut map, (&a, 1001), 7..8, Access::Overwrite),
+            [(1, 2, 0)]
+        );
     }
 
     #[test]

@@ -113,6 +113,14 @@ impl Op {
         self
     }
 
+    /// Leaks its memory and its module, because a faulted driver might still touch them.
+    pub(super) fn abandon(&self) {
+        self.holds.iter().for_each(|storage| storage.abandon());
+        if let Work::Launch { function, .. } = &self.work {
+            std::mem::forget(function.clone());
+        }
+    }
+
     /// Whether anyone waits for this operation in particular, so that it needs a mark of its own.
     pub(super) fn needs_mark(&self) -> bool {
         self.wanted || self.reply.as_ref().is_some_and(|reply| reply.is_awaited())

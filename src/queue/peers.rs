@@ -108,7 +108,7 @@ impl DeviceCore {
             self.carries(near, far, 0)
                 .and_then(|ok| Ok(ok && self.carries(far, near, 1)?))
         };
-        if self.check().and(peer.check()).is_err() {
+        if self.is_lost() || peer.is_lost() {
             leases.iter().for_each(Lease::abandon);
         }
         if carried? {

@@ -20,12 +20,22 @@ use crate::types::error::Result;
 /// How long unmarked work waits for more to share its mark: about the time of one CUDA launch.
 const MARK_DELAY: Duration = Duration::from_micros(3);
 
+/// A task that has not answered its wake-up after this long is taken for abandoned. A runtime that
+/// is merely busy gets to it far sooner.
+const TICK: Duration = Duration::from_millis(250);
+
 static MACHINE: Mutex<Machine> = Mutex::new(Machine::new());
 
 /// Runs `change` under the machine's lock, and its effects after.
 pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) -> T) -> T {
     let mut effects = Effects::default();
-    let result = change(&mut lock(&MACHINE), &mut effects);
+    let mut machine = lock(&MACHINE);
+    let result = change(&mut machine, &mut effects);
+    let starts_ticker = effects.needs_ticks && machine.claim_ticker();
+    drop(machine);
+    if starts_ticker {
+        threads::spawn(tick);
+    }
     for key in effects.turns {
         threads::push(Job::Keyed(turn, key));
     }
@@ -43,6 +53,15 @@ pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) ->
         let _ = foreign(|| drop(value));
     }
     result
+}
+
+fn tick() {
+    loop {
+        std::thread::sleep(TICK);
+        if !with_machine(Machine::tick) {
+            break;
+        }
+    }
 }
 
 fn turn(worker: &mut Worker, key: StreamKey) {

@@ -21,7 +21,7 @@ enum Memory {
     /// `None` for an allocation of no bytes.
     Leased(Option<Lease>),
     /// All the variables of a module, as regions of block 0 whose offsets are their addresses.
-    Variables { _module: Arc<dyn Program> },
+    Variables(Arc<dyn Program>),
 }
 
 impl Storage {
@@ -35,7 +35,7 @@ impl Storage {
 
     pub(crate) fn of_variables(device: Arc<DeviceCore>, module: Arc<dyn Program>) -> Arc<Self> {
         Arc::new(Self {
-            memory: Memory::Variables { _module: module },
+            memory: Memory::Variables(module),
             device,
             hazards: Mutex::default(),
         })
@@ -44,13 +44,16 @@ impl Storage {
     pub(crate) fn lease(&self) -> Option<&Lease> {
         match &self.memory {
             Memory::Leased(lease) => lease.as_ref(),
-            Memory::Variables { .. } => None,
+            Memory::Variables(_) => None,
         }
     }
 
     /// Keeps the memory from ever being reused, because a faulted driver might still touch it.
     pub(super) fn abandon(&self) {
-        self.lease().inspect(|lease| lease.abandon());
+        match &self.memory {
+            Memory::Leased(lease) => lease.iter().for_each(Lease::abandon),
+            Memory::Variables(module) => std::mem::forget(module.clone()),
+        }
     }
 }
 
@@ -81,7 +84,7 @@ impl<'a> Place<'a> {
     /// one fences byte 0, which orders it against every launch of the module.
     pub(super) fn fence(&self, access: Access) -> Option<Range<usize>> {
         let is_variable =
-            matches!(self.storage.memory, Memory::Variables { .. }) && self.region.offset != 0;
+            matches!(self.storage.memory, Memory::Variables(_)) && self.region.offset != 0;
         (is_variable && access == Access::Read).then_some(0..1)
     }
 }

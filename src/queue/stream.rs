@@ -99,8 +99,9 @@ impl StreamCore {
             };
             poll_fn(|cx| {
                 let (line, ticket) = (place.line, &mut place.ticket);
+                let mut waker = Some(cx.waker().clone());
                 let passed = with_machine(|machine, effects| {
-                    machine.poll_line(line, ticket, cx.waker(), effects)
+                    machine.poll_line(line, ticket, &mut waker, effects)
                 });
                 if passed.is_pending() && callback::current_stream() == Some(key) {
                     return Err(callback::own_stream_error()).into();

@@ -9,12 +9,18 @@ pub(crate) mod spin;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use tokio::sync::Semaphore;
+
 pub(crate) use foreign::{epoch, foreign};
 pub(crate) use hint::Hint;
 pub(crate) use parallel::share;
 pub(crate) use pool::{Job, Worker, push, start};
 
 use crate::types::error::{Error, ErrorKind, Result};
+
+/// The most allocations, loads and other driver calls under way at once, over all devices. None of
+/// them waits for another, so the limit cannot deadlock.
+const MOST_CALLS: usize = 128;
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -33,8 +39,18 @@ pub(crate) async fn call<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     start()?;
+    // Each call may block a thread, so a flood of them waits here instead.
+    static CALLS: Semaphore = Semaphore::const_new(MOST_CALLS);
+    let permit = match CALLS.try_acquire() {
+        Ok(permit) => Some(permit),
+        Err(_) => CALLS.acquire().await.ok(),
+    };
     let (sender, receiver) = futures::channel::oneshot::channel();
-    spawn(move || drop(sender.send(foreign(work))));
+    spawn(move || {
+        let result = foreign(work);
+        drop(permit);
+        drop(sender.send(result));
+    });
     match receiver.await {
         Ok(Ok(result)) => result,
         Ok(Err(panic)) => Err(Error::new(

@@ -2,6 +2,9 @@
 //!
 //! cudarc panics on a missing library or symbol, so nothing is called before [`Driver::get`] has
 //! found every symbol in [`REQUIRED`]. Calls that only some drivers have are resolved here by hand.
+//!
+//! cudarc returns codes as a Rust enum, which a driver newer than its bindings can go beyond. So a
+//! result is only compared with success, turned into a number, or handed back to the driver.
 
 use std::ffi::{CStr, c_char, c_uint};
 use std::sync::OnceLock;

@@ -18,11 +18,12 @@ impl Machine {
         if let Some(unused) = stream.progress.fail(from, cause) {
             effects.garbage.push(Box::new(unused));
         }
-        stream.gate.wake_all(|_| true, &mut effects.wakers);
+        stream.gate.wake_all(|_| true, effects);
         let device = &mut self.devices[stream.device.key];
-        device
-            .gate
-            .wake_all(|waiter| waiter == key, &mut effects.wakers);
+        // A lost device wakes its whole line at once, which spares a search for each stream.
+        if !stream.device.is_lost() {
+            device.gate.wake_all(|waiter| waiter == key, effects);
+        }
         self.wake_dependents(key, u64::MAX, effects);
     }
 
@@ -38,13 +39,7 @@ impl Machine {
         fault: &Error,
         effects: &mut Effects,
     ) {
-        if self.devices[device].lost.replace(fault.clone()).is_some() {
-            return;
-        }
-        // Emptying the device's line first spares `fail` a search of it for each stream.
-        self.devices[device]
-            .gate
-            .wake_all(|_| true, &mut effects.wakers);
+        self.devices[device].gate.wake_all(|_| true, effects);
         let streams = self
             .streams
             .iter()

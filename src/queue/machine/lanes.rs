@@ -61,7 +61,7 @@ impl Machine {
             if stream.lane.used < QUANTUM || self.devices[device].lanes.line.is_empty() {
                 return true;
             }
-            if !stream.flight.is_empty() {
+            if stream.is_on_device() {
                 return false;
             }
             self.return_lane(key, effects);
@@ -88,7 +88,8 @@ impl Machine {
     /// Takes the stream's lane back, if it has one with nothing in flight.
     pub(super) fn return_lane(&mut self, key: StreamKey, effects: &mut Effects) {
         let stream = &mut self.streams[key];
-        if let Some(lane) = stream.lane.lane.take_if(|_| stream.flight.is_empty()) {
+        let is_idle = !stream.is_on_device();
+        if let Some(lane) = stream.lane.lane.take_if(|_| is_idle) {
             let device = stream.device.key;
             let lanes = &mut self.devices[device].lanes;
             lanes.lent -= 1;

@@ -38,7 +38,7 @@ use super::progress::{Progress, StreamKey};
 use super::slot::Reply;
 use crate::backend::Mark;
 use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, WaitPolicy};
-use crate::types::error::Error;
+
 use lanes::{LaneHold, Lanes};
 
 pub(super) type DeviceKey = usize;
@@ -46,6 +46,8 @@ pub(super) type DeviceKey = usize;
 pub(super) struct Machine {
     streams: Slab<Stream>,
     devices: Slab<Device>,
+    /// Whether a worker is ticking the lines of tasks that wait for room.
+    has_ticker: bool,
 }
 
 /// What to do after the lock is released.
@@ -55,6 +57,8 @@ pub(super) struct Effects {
     pub(super) turns: SmallVec<[StreamKey; 2]>,
     /// Streams that need a sweeper.
     pub(super) sweeps: Vec<StreamKey>,
+    /// Whether some line of waiting tasks is held up.
+    pub(super) needs_ticks: bool,
     pub(super) wakers: Vec<Waker>,
     pub(super) aborts: Vec<AbortHandle>,
     /// Values whose destructors take the lock, or are a user's.
@@ -68,7 +72,6 @@ pub(super) struct Device {
     policy: WaitPolicy,
     gate: Gate,
     lanes: Lanes,
-    lost: Option<Error>,
 }
 
 /// Operations move from `pending`, through the turn's hands, to `flight`:
@@ -125,9 +128,15 @@ impl Stream {
         self.progress.retired() + self.flight.len() as u64
     }
 
+    /// Whether its lane may still have work. A batch that a failure stopped before its first
+    /// operation leaves a mark with nothing in flight.
+    fn is_on_device(&self) -> bool {
+        !self.flight.is_empty() || !self.marks.is_empty()
+    }
+
     /// Whether all that was handed over has retired, and the turn may retire what comes next.
     fn is_drained(&self) -> bool {
-        self.flight.is_empty() && !self.has_sleeper
+        !self.is_on_device() && !self.has_sleeper
     }
 
     /// Gets a worker to look at the stream.
@@ -156,6 +165,7 @@ impl Machine {
         Self {
             streams: Slab::new(),
             devices: Slab::new(),
+            has_ticker: false,
         }
     }
 
@@ -194,8 +204,8 @@ impl Machine {
     ) -> Arc<Progress> {
         let entry = self.streams.vacant_entry();
         let progress = Arc::new(Progress::new(entry.key()));
-        if let Some(fault) = &self.devices[device.key].lost {
-            progress.fail(0, fault.clone());
+        if let Err(fault) = device.check() {
+            progress.fail(0, fault);
         }
         entry.insert(Stream {
             progress: progress.clone(),

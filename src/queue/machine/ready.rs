@@ -29,14 +29,14 @@ impl Machine {
         &mut self,
         (key, line): (StreamKey, Line),
         ticket: &mut Option<u64>,
-        waker: &Waker,
+        waker: &mut Option<Waker>,
         effects: &mut Effects,
     ) -> Poll<Result<()>> {
         let stream = &self.streams[key];
         stream.scope.check()?;
         stream.progress.failure().map_or(Ok(()), Err)?;
         let (gate, has_room) = self.gate(key, line);
-        match gate.try_pass(ticket, has_room, (key, waker), &mut effects.wakers) {
+        match gate.try_pass(ticket, has_room, (key, waker), effects) {
             true => Poll::Ready(Ok(())),
             false => Poll::Pending,
         }
@@ -49,32 +49,43 @@ impl Machine {
         effects: &mut Effects,
     ) {
         let (gate, has_room) = self.gate(key, line);
-        gate.leave(ticket, has_room, &mut effects.wakers);
+        gate.leave(ticket, has_room, effects);
     }
 
     /// Tells the lines of a stream that some of its work has retired.
     pub(super) fn offer_room(&mut self, key: StreamKey, effects: &mut Effects) {
-        let stream = &self.streams[key];
-        let loads = [stream.load, self.devices[stream.device.key].load];
-        for (line, load) in [Line::Stream, Line::Device].into_iter().zip(loads) {
-            match self.gate(key, line) {
-                // No later retirement will come to wake anyone.
-                (gate, _) if load.operations == 0 => gate.wake_all(|_| true, &mut effects.wakers),
-                (gate, true) => gate.offer(&mut effects.wakers),
-                (_, false) => {}
+        for line in [Line::Stream, Line::Device] {
+            if let (gate, true) = self.gate(key, line) {
+                gate.wake_first(1, effects);
             }
         }
+    }
+
+    /// Whether a ticker must be started, now that some line needs one.
+    pub(in crate::queue) fn claim_ticker(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_ticker, true)
+    }
+
+    /// The ticker's step. `false` ends its role.
+    pub(in crate::queue) fn tick(&mut self, effects: &mut Effects) -> bool {
+        let of_streams = self.streams.iter_mut().map(|(_, stream)| &mut stream.gate);
+        let of_devices = self.devices.iter_mut().map(|(_, device)| &mut device.gate);
+        of_streams
+            .chain(of_devices)
+            .for_each(|gate| gate.tick(effects));
+        self.has_ticker = effects.needs_ticks;
+        self.has_ticker
     }
 
     /// Has every task that waits on behalf of the chosen streams look again.
     pub(super) fn wake_lines(&mut self, which: impl Fn(&Stream) -> bool, effects: &mut Effects) {
         for (_, stream) in self.streams.iter_mut().filter(|(_, stream)| which(stream)) {
-            stream.gate.wake_all(|_| true, &mut effects.wakers);
+            stream.gate.wake_all(|_| true, effects);
         }
         for (_, device) in &mut self.devices {
             // A forgotten future leaves its key behind, after its stream is gone.
             let chosen = |key| self.streams.get(key).is_none_or(&which);
-            device.gate.wake_all(chosen, &mut effects.wakers);
+            device.gate.wake_all(chosen, effects);
         }
     }
 }

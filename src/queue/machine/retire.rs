@@ -75,12 +75,10 @@ impl Machine {
         while let Some((covered, _)) = stream.marks.pop_front_if(|(_, mark)| mark.is_none()) {
             count = covered;
         }
-        if self.devices[stream.device.key].lost.is_some() {
+        if stream.device.is_lost() {
             // No further mark will be reached, so the driver may still touch this memory.
             let unfinished = stream.flight.range((count - before) as usize..);
-            unfinished
-                .flat_map(|op| &op.holds)
-                .for_each(|storage| storage.abandon());
+            unfinished.for_each(Op::abandon);
             stream.marks.clear();
             count = stream.submitted();
             stream.marked = count;

@@ -88,7 +88,7 @@ impl Machine {
             self.retire_finished(key, out, effects);
         }
         let stream = &self.streams[key];
-        let is_lost = self.devices[stream.device.key].lost.is_some();
+        let is_lost = stream.device.is_lost();
         let unmarked = stream.marked < stream.submitted() && !is_lost;
         if is_lost && stream.has_sleeper {
             // No future depends on the driver waking the sleeper after a fault.

@@ -7,6 +7,7 @@ mod names;
 mod peers;
 mod pool;
 mod several;
+mod sweep;
 
 use futures::future::try_join_all;
 use stream_executor::{Device, Platform};
@@ -62,6 +63,7 @@ pub(crate) fn cases() -> Vec<Case> {
         peers::cases(),
         several::cases(),
         pool::cases(),
+        sweep::cases(),
         examples::cases(),
     ];
     modules.into_iter().flatten().collect()

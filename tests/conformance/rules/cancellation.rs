@@ -1,6 +1,6 @@
 //! `cancel` fails the stream and skips what has not started. What has started keeps its outcome.
 
-use stream_executor::ErrorKind;
+use stream_executor::{ErrorKind, Stream};
 use tokio::sync::oneshot;
 
 use crate::harness::{Context, Outcome, cases};
@@ -23,6 +23,7 @@ cases![
     cancel_during_a_large_transfer_gives_all_or_an_error,
     callback_can_cancel_its_own_stream,
     cancel_gives_back_memory_and_closures,
+    cancel_that_stops_a_batch_before_its_first_operation_strands_nothing.rounds(6),
 ];
 
 async fn cancel_skips_queued_work_and_poisons_its_output(cx: Context) -> Outcome {
@@ -264,5 +265,43 @@ async fn cancel_gives_back_memory_and_closures(cx: Context) -> Outcome {
         device.memory_stats().in_use() == 0
     })
     .await;
+    Ok(())
+}
+
+/// Host data that cancels a stream when a worker lets go of it, which is just before that worker
+/// hands over the stream's next batch.
+struct CancelOnDrop(Stream);
+
+impl AsRef<[u32]> for CancelOnDrop {
+    fn as_ref(&self) -> &[u32] {
+        &[1]
+    }
+}
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}
+
+async fn cancel_that_stops_a_batch_before_its_first_operation_strands_nothing(
+    cx: Context,
+) -> Outcome {
+    let device = cx.device().await?;
+    for transfers in (0..8).cycle().take(64) {
+        let [scratch, contested] = [device.alloc::<u32>(1).await?, device.alloc(1).await?];
+        let (other, stream) = (device.stream(), device.stream());
+        let (other_gate, gate) = (Gate::on(&other)?, Gate::on(&stream)?);
+        other.fill(&contested, 1)?;
+        stream.upload(&scratch, CancelOnDrop(stream.clone()))?;
+        let behind = Vec::from_iter((0..transfers + 2).map(|value| stream.fill(&scratch, value)));
+        let stalled = stream.fill(&contested, 2)?;
+        gate.open();
+        assert_error(stalled.await, ErrorKind::Cancelled, &[]);
+        drop(behind);
+        other_gate.open();
+        device.stream().fill(&contested, 3)?;
+        assert_eq!(read(&device, &contested).await?, [3]);
+    }
     Ok(())
 }

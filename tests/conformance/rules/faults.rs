@@ -22,11 +22,17 @@ cases![
     fault_wakes_callers_that_wait_for_room.prepare(pocl::allow_faults),
     other_device_goes_on_but_cannot_use_the_lost_one.prepare(pocl::allow_faults),
     panic_after_a_fault_is_one_ordinary_unwind.prepare(pocl::allow_faults),
+    nothing_succeeds_once_the_loss_is_known.only(
+        &[Target::Host],
+        "only Host devices can be lost many times in a process"
+    ),
     fault_wakes_a_waiter_behind_a_long_kernel.only(&[Target::Sim], INJECTED),
     each_sticky_error_at_each_position
         .only(&[Target::Sim], INJECTED)
         .rounds(code::STICKY.len() * POSITIONS),
     driver_out_of_memory_fails_only_that_allocation.only(&[Target::Sim], INJECTED),
+    cache_gives_way_to_a_module_a_launch_and_staging.only(&[Target::Sim], INJECTED),
+    auto_is_host_when_the_gpu_is_full.only(&[Target::Sim], INJECTED),
 ];
 
 /// Faults `device`, and gives the cause.
@@ -291,5 +297,50 @@ async fn driver_out_of_memory_fails_only_that_allocation(cx: Context) -> Outcome
     );
     assert!(!device.is_lost());
     assert_eq!(read(&device, &device.alloc_from([1u32]).await?).await?, [1]);
+    Ok(())
+}
+
+async fn nothing_succeeds_once_the_loss_is_known(cx: Context) -> Outcome {
+    for _ in 0..300 {
+        let device = other_device().await?;
+        let idle = device.stream();
+        Trouble::load(cx, &device).await?.fault(&device.stream())?;
+        let cause = device.lost().await;
+        assert_lost(idle.then_do_host_callback(|| ()), &cause);
+        assert_lost(idle.synchronize().await, &cause);
+    }
+    Ok(())
+}
+
+async fn cache_gives_way_to_a_module_a_launch_and_staging(cx: Context) -> Outcome {
+    let (device, control) = (cx.device().await?, sim::control());
+    let run_short = async |call| -> Outcome {
+        drop((
+            device.alloc::<u8>(1 << 20).await?,
+            device.alloc_pinned::<u8>(1 << 20).await?,
+        ));
+        control.fail_call(call, 1, code::OUT_OF_MEMORY);
+        Ok(())
+    };
+    run_short("cuModuleLoadDataEx").await?;
+    let steps = Steps::load(&device).await?;
+    assert_eq!(
+        (device.memory_stats().cached(), control.live().pinned_bytes),
+        (0, 0)
+    );
+    run_short("cuMemHostAlloc").await?;
+    let data = device.alloc_from([1u32]).await?;
+    run_short("cuLaunchKernel").await?;
+    steps.advance(&device.stream(), &data, 2)?;
+    assert_eq!(read(&device, &data).await?, [stepped(1, 2)]);
+    Ok(())
+}
+
+async fn auto_is_host_when_the_gpu_is_full(_: Context) -> Outcome {
+    sim::control().fail_call("cuDevicePrimaryCtxRetain", 1, code::OUT_OF_MEMORY);
+    assert_eq!(Device::open("auto").await?.to_string(), "host:0");
+    sim::control().fail_call("cuDevicePrimaryCtxRetain", 1, code::OUT_OF_MEMORY);
+    assert_error(Device::open("gpu").await, ErrorKind::OutOfMemory, &["CUDA"]);
+    assert_eq!(Device::open("auto").await?.to_string(), "cuda:0");
     Ok(())
 }
