@@ -26,7 +26,7 @@ pub(super) fn find() -> Result<(), String> {
     install().map(drop).map_err(|error| error.to_string())
 }
 
-pub(super) fn select(environment: &mut Environment, seed: u64) -> Outcome {
+pub(crate) fn select(environment: &mut Environment, seed: u64) -> Outcome {
     environment
         .library_path
         .insert(0, install()?.folder().to_owned());

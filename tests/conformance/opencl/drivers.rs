@@ -6,7 +6,7 @@ use std::time::Duration;
 use stream_executor::{Device, ErrorKind, LaunchDims, ModuleSpec, Null, Platform, PlatformKind};
 
 use super::modules::compiled;
-use crate::harness::{Context, Environment, Outcome, cases, pocl};
+use crate::harness::{Context, Environment, Need, Outcome, cases, pocl, sim};
 use crate::kernels::{Steps, Trouble, plain, stepped};
 use crate::support::{Gate, assert_error, assert_pending, assert_same, pattern, read, settle};
 
@@ -16,6 +16,9 @@ cases![
     devices_of_one_context_are_peers,
     devices_with_separate_memories_copy_through_the_host
         .prepare(|to| pocl::disguise(to, "discrete")),
+    copies_and_events_cross_to_host_and_cuda
+        .needs(Need::Simulator)
+        .prepare(add_cuda),
     altera_needs_an_fpga,
     altera_runs_only_binaries.prepare(|to| pocl::disguise(to, "fpga")),
     kernel_without_argument_info_is_checked_by_kind.prepare(|to| pocl::disguise(to, "untyped")),
@@ -92,6 +95,39 @@ async fn devices_of_one_context_are_peers(cx: Context) -> Outcome {
 
 async fn devices_with_separate_memories_copy_through_the_host(cx: Context) -> Outcome {
     assert_peers(cx, false).await
+}
+
+fn add_cuda(environment: &mut Environment) -> Outcome {
+    environment.remove("CUDA_VISIBLE_DEVICES");
+    sim::select(environment, 1)
+}
+
+async fn copies_and_events_cross_to_host_and_cuda(cx: Context) -> Outcome {
+    let ours = cx.device().await?;
+    for name in ["host", "cuda"] {
+        let other = Device::open(name).await?;
+        for (from, to) in [(&ours, &other), (&other, &ours)] {
+            // More than one piece of a copy through the host, and not a whole number of them.
+            let values = pattern(700_001, 3);
+            let src = from.alloc_from(values.clone()).await?;
+            for stream in [from.stream(), to.stream()] {
+                let dst = to.alloc::<u32>(values.len()).await?;
+                stream.copy_to(&src.slice(1..)?, &dst.slice(..700_000)?)?;
+                assert_same(&read(to, &dst).await?, &[&values[1..], &[0]].concat());
+            }
+
+            let (first, second) = (from.stream(), to.stream());
+            let gate = Gate::on(&first)?;
+            first.fill(&src, 1)?;
+            second.wait(&first.record()?)?;
+            let mut after = second.fill(&to.alloc(1).await?, 1u8)?;
+            settle().await;
+            assert_pending(&mut after);
+            gate.open();
+            after.await?;
+        }
+    }
+    Ok(())
 }
 
 async fn altera_needs_an_fpga(_: Context) -> Outcome {
