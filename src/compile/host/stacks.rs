@@ -4,8 +4,9 @@ use std::io;
 use std::ptr;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// A GPU thread may have 512 KiB of locals; the rest is for `printf`. Only touched pages cost memory.
-const STACK_BYTES: usize = (512 + 128) << 10;
+/// A GPU thread may have 512 KiB of locals; the rest is for `printf`. Only touched pages cost
+/// memory. The odd count of pages spreads neighbouring stacks over the sets of the TLB.
+const STACK_BYTES: usize = (512 + 132) << 10;
 /// A whole number of pages on every system. Frames probe their pages, so none can step over it.
 const GUARD_BYTES: usize = 64 << 10;
 /// A stack takes two of a process's mappings, of which Linux allows 65,530 by default.

@@ -36,31 +36,40 @@ static inline bool next_block(Launch& state) {
 }
 
 // Runs the thread `first`, and if the launch is sweeping all those after it, until one has waited.
-template <auto Kernel, class... Arguments>
-[[gnu::flatten]] static void run_threads(uint3 first, Arguments... arguments) {
+//
+// Only if pointers come in as parameters does clang see that they do not point at `threadIdx`.
+template <auto Kernel, class... Params>
+[[gnu::flatten, gnu::noinline]] static void run_threads(uint3 first, Params... params) {
     Launch& state = *launch;
     const uint3 end =
         state.sweeping != 0 ? state.block : uint3{first.x + 1, first.y + 1, first.z + 1};
-    gridDim = state.grid;
-    blockDim = state.block;
+    SE_COPY_AXES(gridDim, state.grid);
+    SE_COPY_AXES(blockDim, state.block);
     has_waited = false;
     do {
-        blockIdx = state.block_index;
+        SE_COPY_AXES(blockIdx, state.block_index);
         for (unsigned z = first.z; z < end.z; ++z) {
             for (unsigned y = first.y; y < end.y; ++y) {
                 for (unsigned x = first.x; x < end.x;) {
                     // Kernels index by `blockIdx.x * blockDim.x + threadIdx.x`. Counting in that
                     // very sum, as an int that cannot overflow, shows the compiler that accesses
-                    // are consecutive. A row in which it would overflow is run in two parts.
+                    // are consecutive. So a row that reaches INT_MAX is run in parts, of which
+                    // that thread is one, and leaves the loop before the increment.
                     const unsigned base = blockIdx.x * blockDim.x;
-                    const unsigned room = (INT_MAX - (base + x)) % (1U << 31U) + 1;
-                    const int count = static_cast<int>(end.x - x < room ? end.x - x : room);
-                    const int start = static_cast<int>(base + x);
-                    for (int step = 0; step < count; ++step) {
-                        threadIdx = {static_cast<unsigned>(start + step) - base, y, z};
-                        Kernel(arguments.get()...);
+                    const unsigned room = INT_MAX - (base + x);
+                    const bool is_at_limit = room == 0;
+                    const unsigned count = is_at_limit ? 1 : (end.x - x < room ? end.x - x : room);
+                    const int last = static_cast<int>(base + x + count - 1);
+                    for (int index = static_cast<int>(base + x); index <= last; ++index) {
+                        threadIdx.x = index - base;
+                        threadIdx.y = y;
+                        threadIdx.z = z;
+                        Kernel(params...);
                         if (has_waited) {
                             return;
+                        }
+                        if (is_at_limit) {
+                            break;
                         }
                     }
                     x += count;
@@ -70,20 +79,20 @@ template <auto Kernel, class... Arguments>
     } while (next_block(state));
 }
 
-template <auto Kernel, class... Params, size_t... Positions>
-static void unpack(uint3 first, void (* /*kernel*/)(Params...),
-                   std::index_sequence<Positions...> /*positions*/) {
-    run_threads<Kernel>(first, Argument<Params>(launch->params[Positions])...);
-}
+template <auto Kernel, class Function = decltype(Kernel)> struct Unpack;
+template <auto Kernel, bool IsNoexcept, class... Params>
+struct Unpack<Kernel, void (*)(Params...) noexcept(IsNoexcept)> {
+    using Positions = std::index_sequence_for<Params...>;
 
-template <class... Params> constexpr auto positions(void (* /*kernel*/)(Params...)) {
-    return std::index_sequence_for<Params...>();
-}
+    template <size_t... Nth> static void run(uint3 first, std::index_sequence<Nth...> /*nth*/) {
+        run_threads<Kernel, Params...>(first, Argument<Params>(launch->params[Nth]).get()...);
+    }
+};
 
 // The whole life of a fiber. Nothing called it, so it must not return.
 template <auto Kernel> [[noreturn]] static void enter(Fiber* self) {
     current = self;
-    unpack<Kernel>(self->thread, Kernel, positions(Kernel));
+    Unpack<Kernel>::run(self->thread, typename Unpack<Kernel>::Positions());
     wait_for(Wait::done);
     __builtin_unreachable();
 }

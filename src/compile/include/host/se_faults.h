@@ -8,7 +8,7 @@ namespace stream_executor {
 // The strings must be literals, or null.
 [[noreturn, gnu::cold, gnu::noinline, maybe_unused]] static void
 fail(const char* what, const char* expression, const char* file, unsigned line) {
-    launch->fault = {what, expression, file, line, threadIdx};
+    launch->fault = {what, expression, file, line, {threadIdx.x, threadIdx.y, threadIdx.z}};
     switch_fiber(current, &launch->home);
     __builtin_unreachable();
 }

@@ -15,6 +15,9 @@ constexpr int warpSize = 32;
 
 namespace stream_executor {
 
+// Copies field by field: to clang, a whole-struct copy or a reference is the address escaping.
+#define SE_COPY_AXES(to, from) ((to).x = (from).x, (to).y = (from).y, (to).z = (from).z)
+
 enum class Wait : unsigned { done, block, warp, converge, turn };
 
 struct alignas(64) Fiber {
@@ -122,13 +125,13 @@ static thread_local bool has_waited;
 [[gnu::always_inline]] static inline Fiber* wait_for(Wait reason) {
     Fiber* self = current;
     self->wait = reason;
-    self->thread = threadIdx;
+    SE_COPY_AXES(self->thread, threadIdx);
     if (reason != Wait::block) {
         launch->irregular = 1;
     }
     self = switch_fiber(self, self->next);
     current = self;
-    threadIdx = self->thread;
+    SE_COPY_AXES(threadIdx, self->thread);
     has_waited = true;
     return self;
 }
