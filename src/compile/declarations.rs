@@ -224,6 +224,8 @@ fn declaration_end(code: &Code<'_>, start: usize) -> usize {
         match code.text(index) {
             ";" => return index + 1,
             "}" => return index,
+            // Before preprocessing, a macro that stamps out declarations may come just before.
+            "namespace" if index > start && code.before(index) == ")" => return index,
             "operator" | "__global__" => called = true,
             "(" if !ATTRIBUTES.contains(&code.before(index)) => called |= !initialized,
             "=" => initialized |= !called,

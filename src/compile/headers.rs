@@ -31,6 +31,8 @@ const COMMON: &[Header] = headers!("common":
     "math_constants.h",
     "se_collectives.h" | "cooperative_groups/memcpy_async.h" | "cooperative_groups/reduce.h"
         | "cooperative_groups/scan.h",
+    "se_cuda_std.h" | "cuda/std/cmath" | "cuda/std/cstddef" | "cuda/std/cstdint" | "cuda/std/limits"
+        | "cuda/std/type_traits" | "cuda/std/utility",
     "se_legacy_warp.h",
     "se_rounding.h",
     "se_signature.h",
@@ -61,23 +63,23 @@ const HOST: &[Header] = headers!("host":
 const NVRTC: &[Header] = headers!("nvrtc":
     "algorithm" | "utility",
     "limits",
-    "se_c_library.h" | "assert.h" | "cassert" | "cfloat" | "chrono" | "climits" | "cmath"
-        | "cstddef" | "cstdio" | "cstdlib" | "cstring" | "ctime" | "float.h" | "fstream"
-        | "initializer_list" | "iomanip" | "iostream" | "limits.h" | "math.h" | "memory.h" | "new"
-        | "random" | "sstream" | "stdbool.h" | "stddef.h" | "stdexcept" | "stdio.h" | "stdlib.h"
-        | "string" | "string.h" | "sys/time.h" | "sys/types.h" | "time.h" | "unistd.h" | "vector",
+    "se_c_library.h" | "assert.h" | "cassert" | "cctype" | "cfloat" | "chrono" | "climits" | "cmath"
+        | "cstddef" | "cstdio" | "cstdlib" | "cstring" | "ctime" | "ctype.h" | "errno.h" | "fcntl.h"
+        | "float.h" | "fstream" | "functional" | "initializer_list" | "iomanip" | "iostream"
+        | "limits.h" | "map" | "math.h" | "memory" | "memory.h" | "new" | "numeric" | "random"
+        | "sstream" | "stdbool.h" | "stddef.h" | "stdexcept" | "stdio.h" | "stdlib.h" | "string"
+        | "string.h" | "strings.h" | "sys/stat.h" | "sys/time.h" | "sys/types.h" | "time.h"
+        | "unistd.h" | "vector",
     "se_constants.h",
     "se_integers.h" | "cinttypes" | "cstdint" | "inttypes.h" | "stdint.h",
     "se_prelude.h",
+    "se_signatures_only.h",
     "type_traits",
 );
 
 /// Headers of the toolkit that hold nothing for a kernel beyond what is built in. They are empty.
 const NEEDLESS: &[&str] = &[
     "builtin_types.h",
-    "cublas.h",
-    "cublasLt.h",
-    "cublas_v2.h",
     "cuda.h",
     "cuda_device_runtime_api.h",
     "cuda_profiler_api.h",
@@ -102,6 +104,12 @@ const NEEDLESS: &[&str] = &[
     "vector_types.h",
 ];
 
+/// The same, but for the 16-bit floats that they bring in.
+const BLAS: &[&str] = &["cublas.h", "cublasLt.h", "cublas_v2.h"];
+
+/// How the names of the headers begin that bring in NVIDIA's C++ library.
+const CCCL: &[&str] = &["cooperative_groups", "cub/", "cuda/", "thrust/"];
+
 /// The integer types that a source may declare for itself, since NVRTC has no `<stdint.h>`.
 pub(super) const INTEGER_TYPES: &[&str] = &[
     "int8_t",
@@ -123,7 +131,10 @@ pub(super) const INTEGER_TYPES: &[&str] = &[
 
 /// Whether `name` is a header of the CUDA toolkit that we stand in for.
 pub(super) fn is_cuda_header(name: &str) -> bool {
-    name == "mma.h" || NEEDLESS.contains(&name) || COMMON.iter().any(|&(ours, _)| ours == name)
+    name == "mma.h"
+        || NEEDLESS.contains(&name)
+        || BLAS.contains(&name)
+        || COMMON.iter().any(|&(ours, _)| ours == name)
 }
 
 /// A hash of all our headers.
@@ -133,7 +144,7 @@ pub(super) fn fingerprint() -> [u8; 32] {
         for &(name, text) in [COMMON, HOST, NVRTC].into_iter().flatten() {
             key.add(name).add(text);
         }
-        key.add_all(NEEDLESS).finish()
+        key.add_all(NEEDLESS).add_all(BLAS).finish()
     });
     *HASH
 }
@@ -149,12 +160,17 @@ pub(super) fn for_host(unit: &Unit<'_>) -> impl Iterator<Item = (&'static str, C
 /// Without those that `is_installed`, or that the user has one of the same name for.
 pub(super) fn for_nvrtc(
     unit: &Unit<'_>,
+    signatures_only: bool,
     is_installed: impl Fn(&str) -> bool,
 ) -> Vec<(String, String)> {
-    let start = match declares_integer_types(unit) {
-        true => start(unit, &["se_prelude.h"], ""),
-        false => start(unit, &["se_prelude.h", "se_integers.h"], ""),
-    };
+    let mut preludes = vec!["se_prelude.h"];
+    preludes.extend((!declares_integer_types(unit)).then_some("se_integers.h"));
+    preludes.extend(signatures_only.then_some("se_signatures_only.h"));
+    let mut start = start(unit, &preludes, "");
+    let uses_cccl = |text: &str| CCCL.iter().any(|header| text.contains(header));
+    if is_installed("cuda/std/cstdint") && unit.texts().any(uses_cccl) {
+        start.insert_str(0, "#define SE_LONG long long\n");
+    }
     let is_replaced = |name: &str| {
         unit.headers.iter().any(|(theirs, _)| theirs == name)
             || (COMMON.iter().any(|&(ours, _)| ours == name) && is_installed(name))
@@ -170,9 +186,15 @@ fn all(
     start: String,
 ) -> impl Iterator<Item = (&'static str, Cow<'static, str>)> {
     let needless = NEEDLESS.iter().map(|&name| (name, "\n"));
-    (COMMON.iter().chain(target).copied().chain(needless))
-        .map(|(name, text)| (name, Cow::Borrowed(text)))
-        .chain([(START, Cow::Owned(start))])
+    let blas = BLAS.iter().map(|&name| (name, "#include <cuda_bf16.h>\n"));
+    (COMMON
+        .iter()
+        .chain(target)
+        .copied()
+        .chain(needless)
+        .chain(blas))
+    .map(|(name, text)| (name, Cow::Borrowed(text)))
+    .chain([(START, Cow::Owned(start))])
 }
 
 /// Includes `preludes`, and only then gives the user's macros their names. `last` follows.

@@ -187,7 +187,7 @@ fn params(types: Option<Vec<String>>, layouts: &[Layout]) -> Vec<Param> {
     (layouts.iter().enumerate())
         .map(|(index, &layout)| {
             typed(index, layout).unwrap_or_else(|| Param {
-                spelling: format!("a {}-byte value", layout.size),
+                spelling: format!("a value of {} bytes", layout.size),
                 kind: ParamKind::Untyped { size: layout.size },
             })
         })

@@ -41,7 +41,9 @@ pub(crate) fn globals(ptx: &str) -> Vec<(String, String)> {
             in_variable = false;
             // The compiler's own strings and tables, and the statics of functions, are not the user's.
             let name = mangling::variable_name(text);
-            if !text.contains('$') && !text.starts_with("_ZZ") && !name.starts_with("__") {
+            let is_reserved =
+                name.starts_with("__") || name.starts_with("std::") || name.starts_with("cuda::");
+            if !text.contains('$') && !text.starts_with("_ZZ") && !is_reserved {
                 globals.push((name, text.to_owned()));
             }
         }

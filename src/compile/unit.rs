@@ -307,10 +307,16 @@ impl Gatherer {
                     self.has_computed_include = true;
                     continue;
                 };
-                if let Some(found) = self.find(name, quoted.then_some(place)) {
-                    changed.extend([&text[copied..start], "<", &found, ">"]);
-                    copied = start + name.len() + 2;
-                }
+                // Without its quotes, a name that is left to the compiler is not looked for in the
+                // working folder.
+                let found = self.find(name, quoted.then_some(place));
+                changed.extend([
+                    &text[copied..start],
+                    "<",
+                    found.as_deref().unwrap_or(name),
+                    ">",
+                ]);
+                copied = start + name.len() + 2;
             }
         }
         changed + &text[copied..]

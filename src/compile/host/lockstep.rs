@@ -15,8 +15,18 @@ use super::listing::Edits;
 use crate::compile::declarations::{split_commas, variable_name};
 use crate::compile::lexer::Code;
 
-/// Functions that ask which lanes are present. Each call is told its position.
-const CONVERGING: &[&str] = &["__activemask", "coalesced_threads"];
+/// Functions that ask which lanes are present. A call with no arguments is told its position.
+const CONVERGING: &[&str] = &[
+    "__activemask",
+    "coalesced_threads",
+    "stream_executor_all",
+    "stream_executor_any",
+    "stream_executor_ballot",
+    "stream_executor_shfl",
+    "stream_executor_shfl_down",
+    "stream_executor_shfl_up",
+    "stream_executor_shfl_xor",
+];
 /// Deeper statements are left as they are, so that the walk cannot overflow the stack.
 const MAX_DEPTH: usize = 128;
 

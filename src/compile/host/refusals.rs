@@ -15,6 +15,7 @@ const UNDECLARED: &[(&[&str], &str)] = &[
             "texCubemap",
             "cudaTexture",
             "cudaReadMode",
+            "CUtexObject",
         ],
         "textures",
     ),
@@ -38,6 +39,13 @@ fn refusal(place: &str, feature: &str) -> String {
     format!("{place}: error: {feature} cannot run on the CPU")
 }
 
+fn host_code(place: &str, with: &str) -> String {
+    format!(
+        "{place}: error: host code with {with} is not supported: keep only device code in the \
+         source, or put the rest under `#ifndef __CUDACC_RTC__`, and launch from Rust"
+    )
+}
+
 /// Refuses `<<<`, which no C++ compiler can get past.
 pub(super) fn check_launches(listing: &Listing<'_>, found: &Declarations) -> Result<(), String> {
     let code = &listing.code;
@@ -51,10 +59,7 @@ pub(super) fn check_launches(listing: &Listing<'_>, found: &Declarations) -> Res
     let place = listing.place(launch);
     Err(match on_device {
         true => refusal(&place, "dynamic parallelism (<<<>>> in device code)"),
-        false => format!(
-            "{place}: error: host code with <<<>>> is not supported: keep only device code in the \
-             source, or put the rest under `#ifndef __CUDACC_RTC__`, and launch from Rust"
-        ),
+        false => host_code(&place, "<<<>>>"),
     })
 }
 
@@ -124,6 +129,16 @@ pub(super) fn explain(listing: &Listing<'_>, log: &str) -> String {
         })?;
         Some(refusal(&listing.place(index), feature))
     }));
+    let is_runtime_call = |&index: &usize| {
+        let word = code.text(index);
+        let rest = word.strip_prefix("cuda").or(word.strip_prefix("cublas"));
+        rest.is_some_and(|rest| rest.starts_with(char::is_uppercase))
+            && code.text(index + 1) == "("
+            && log.contains(word)
+    };
+    if let Some(call) = (0..code.len()).find(is_runtime_call) {
+        lines.push(host_code(&listing.place(call), "calls of the CUDA runtime"));
+    }
     lines.push(log.to_owned());
     lines.join("\n")
 }

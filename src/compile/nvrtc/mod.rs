@@ -68,18 +68,22 @@ fn compile_with(
         unit,
         arch,
     };
-    let wants_cubin = arch == wanted;
-    let output =
-        job.run(source.instances.clone(), wants_cubin)
-            .map_err(|failure| match failure {
-                Failure::Rejected(log) => job.unit.error(&explain(&job.unit, log)),
-                Failure::Broken(error) => error,
-            })?;
+    let goal = if arch == wanted {
+        Goal::Cubin
+    } else {
+        Goal::Ptx
+    };
+    let output = job
+        .run(source.instances.clone(), goal)
+        .map_err(|failure| match failure {
+            Failure::Rejected(log) => job.unit.error(&explain(&job.unit, log)),
+            Failure::Broken(error) => error,
+        })?;
     let mut kernels = name_kernels(&job.unit, &output)?;
     job.complete_signatures(&mut kernels)?;
     let mut globals = ptx::globals(&output.ptx);
     globals.sort();
-    let image = match wants_cubin {
+    let image = match goal == Goal::Cubin {
         true => output.cubin,
         false => (output.ptx + "\0").into_bytes(),
     };
@@ -123,6 +127,14 @@ fn explain(unit: &Unit<'_>, log: String) -> String {
     log
 }
 
+/// What one run of NVRTC is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Cubin,
+    Ptx,
+    Signatures,
+}
+
 struct Job<'a> {
     nvrtc: &'static Nvrtc,
     unit: Unit<'a>,
@@ -145,20 +157,31 @@ impl Job<'_> {
             return Ok(());
         }
         let scopes = self.scopes_of_c_kernels();
-        let probes = incomplete.iter().map(|kernel| {
+        let probe = |kernel: &KernelInfo| {
             let scope = scopes.iter().find(|(_, name)| *name == kernel.symbol);
             let scope = scope.map_or("", |(scope, _)| scope);
             let function = format!("decltype({scope}{})", kernel.name);
             format!("&stream_executor::probe<stream_executor::SignatureOf<{function}>>")
-        });
-        match self.run(probes.collect(), false) {
-            Ok(output) => {
-                for (kernel, probe) in incomplete.iter_mut().zip(output.lowered) {
-                    kernel.params = mangling::probed_params(&probe).or(kernel.params.take());
+        };
+        while !incomplete.is_empty() {
+            let probes = incomplete.iter().map(|kernel| probe(kernel));
+            match self.run(probes.collect(), Goal::Signatures) {
+                Ok(output) => {
+                    for (kernel, probe) in incomplete.drain(..).zip(output.lowered) {
+                        kernel.params = mangling::probed_params(&probe).or(kernel.params.take());
+                    }
                 }
+                Err(Failure::Rejected(log)) => {
+                    tracing::debug!(log, "some signatures stay untyped");
+                    // The log quotes each name that cannot be asked for. The rest may be.
+                    let count = incomplete.len();
+                    incomplete.retain(|kernel| !log.contains(&probe(kernel)));
+                    if incomplete.len() == count {
+                        break;
+                    }
+                }
+                Err(Failure::Broken(error)) => return Err(error),
             }
-            Err(Failure::Rejected(log)) => tracing::debug!(log, "some signatures stay untyped"),
-            Err(Failure::Broken(error)) => return Err(error),
         }
         Ok(())
     }
@@ -175,20 +198,22 @@ impl Job<'_> {
         scopes
     }
 
-    fn run(&self, expressions: Vec<String>, wants_cubin: bool) -> Result<Output, Failure> {
-        let options = self.options(wants_cubin);
+    fn run(&self, expressions: Vec<String>, goal: Goal) -> Result<Output, Failure> {
+        let options = self.options(goal);
         let cached = self.cache.as_ref().zip(self.key(&options, &expressions));
         if let Some(output) = (cached.as_ref()).and_then(|(cache, key)| decode(cache.get(key)?)) {
             return Ok(output);
         }
-        let ours = headers::for_nvrtc(&self.unit, |header| self.toolkit.has(header));
+        let ours = headers::for_nvrtc(&self.unit, goal == Goal::Signatures, |header| {
+            self.toolkit.has(header)
+        });
         let output = self.run_in_time(Request {
             name: self.unit.source.name.clone(),
             text: self.unit.text.clone(),
             headers: self.unit.headers.iter().cloned().chain(ours).collect(),
             options,
             expressions,
-            wants_cubin,
+            wants_cubin: goal == Goal::Cubin,
         })?;
         if let Some((cache, key)) = cached {
             let lowered = output.lowered.iter().map(String::as_bytes);
@@ -198,15 +223,14 @@ impl Job<'_> {
         Ok(output)
     }
 
-    fn options(&self, wants_cubin: bool) -> Vec<String> {
-        let target = if wants_cubin { "sm" } else { "compute" };
+    fn options(&self, goal: Goal) -> Vec<String> {
+        let target = if goal == Goal::Cubin { "sm" } else { "compute" };
         let mut options = vec![
             format!("--gpu-architecture={target}_{}", self.arch),
             format!("--pre-include={}", headers::START),
             "--std=c++17".into(),
             // Host cannot tell a function with no qualifier from a `__device__` one either.
             "--device-as-default-execution-space".into(),
-            "--no-source-include".into(),
             "--disable-warnings".into(),
         ];
         if self.unit.source.fast_math {

@@ -47,6 +47,15 @@ fn source_at(path: &Path) -> CudaSource {
     }
 }
 
+/// What both targets know of a kernel. NVIDIA's C++ library has another `int64_t` than Linux has.
+fn view(kernels: &[KernelInfo]) -> Vec<String> {
+    let view = |kernel: &KernelInfo| {
+        let facts = (&kernel.name, &kernel.params, kernel.max_threads);
+        format!("{facts:?}").replace("long long", "long")
+    };
+    kernels.iter().map(view).collect()
+}
+
 #[test]
 fn every_kernel_file_has_the_same_signatures_on_both_targets() {
     let Some(nvrtc) = nvrtc_for("every_kernel_file_has_the_same_signatures_on_both_targets") else {
@@ -60,16 +69,6 @@ fn every_kernel_file_has_the_same_signatures_on_both_targets() {
         );
     }
     assert!(paths.len() > 5, "{paths:?}");
-    let view = |kernels: &[KernelInfo]| {
-        let view = |kernel: &KernelInfo| {
-            (
-                kernel.name.clone(),
-                kernel.params.clone(),
-                kernel.max_threads,
-            )
-        };
-        Vec::from_iter(kernels.iter().map(view))
-    };
     for path in paths {
         let source = source_at(&path);
         let for_gpu =
@@ -128,4 +127,24 @@ fn gpu_newer_than_nvrtc_gets_ptx_and_the_cache_gives_it_back() {
         compile(&source, (1, 0)).unwrap_err().kind(),
         ErrorKind::Unsupported
     );
+}
+
+#[test]
+fn signature_that_cannot_be_asked_for_does_not_cost_the_others() {
+    if nvrtc_for("signature_that_cannot_be_asked_for_does_not_cost_the_others").is_none() {
+        return;
+    }
+    let source = CudaSource::inline(
+        "#define KERNEL(name) extern \"C\" __global__ void name(float*) {}
+        namespace hidden { KERNEL(a) }
+        KERNEL(b)",
+    );
+    let unit = Unit::gather(&source).unwrap();
+    let kernels = compile_with(unit, SM_90, Toolkit::default(), None)
+        .unwrap()
+        .kernels;
+    let spellings = kernels
+        .iter()
+        .map(|kernel| &kernel.params.as_ref().unwrap()[0].spelling);
+    assert_eq!(Vec::from_iter(spellings), ["a value of 8 bytes", "float*"]);
 }

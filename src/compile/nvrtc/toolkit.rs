@@ -40,6 +40,6 @@ impl Toolkit {
 
     /// Files whose identity changes when the toolkit does.
     pub(super) fn landmarks(&self) -> impl Iterator<Item = PathBuf> {
-        self.dirs.iter().map(|dir| dir.join(LANDMARK))
+        (self.dirs.iter()).flat_map(|dir| [LANDMARK, "nv/target"].map(|file| dir.join(file)))
     }
 }

@@ -14,7 +14,7 @@ const HOST: &[Target] = &[Target::Host];
 const NO_PROCESS: &str = "NVRTC is not a process";
 
 cases![
-    features_of_gpu_hardware_are_refused_by_name.only(HOST, "a GPU has them"),
+    what_needs_a_gpu_is_refused_by_name.only(HOST, "it is about what the CPU lacks"),
     ptx_that_no_kernel_uses_does_no_harm,
     launches_in_the_source_are_refused_by_name,
     no_code_runs_as_a_module_loads,
@@ -38,7 +38,7 @@ async fn assert_refused(cx: Context, includes: &str, line: &str, words: &[&str])
     Ok(())
 }
 
-async fn features_of_gpu_hardware_are_refused_by_name(cx: Context) -> Outcome {
+async fn what_needs_a_gpu_is_refused_by_name(cx: Context) -> Outcome {
     for (feature, includes, line) in [
         (
             "textures",
@@ -54,6 +54,11 @@ async fn features_of_gpu_hardware_are_refused_by_name(cx: Context) -> Outcome {
             "wmma",
             "#include <mma.h>",
             "using namespace nvcuda; __global__ void k() { wmma::fragment<wmma::accumulator> f; }",
+        ),
+        (
+            "host code",
+            "#include <cuda_runtime.h>",
+            "void prepare(void** memory) { cudaMalloc(memory, 4); }",
         ),
         (
             "grid sync",

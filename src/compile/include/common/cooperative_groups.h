@@ -202,6 +202,13 @@ public:
 };
 
 inline SE_DEVICE thread_block this_thread_block() { return {}; }
+// Scratch space for tiles of several warps. Sources declare it whatever size of tile they use.
+template <unsigned MaxBlockSize = 1024> struct block_tile_memory {};
+template <unsigned MaxBlockSize>
+SE_DEVICE thread_block this_thread_block(block_tile_memory<MaxBlockSize>& /*scratch*/) {
+    return {};
+}
+
 inline SE_DEVICE grid_group this_grid() { return {}; }
 inline SE_DEVICE thread_block_tile<1> this_thread() { return {0, 1}; }
 

@@ -1,6 +1,11 @@
 // Stands in for <stdint.h>, with the types that 64-bit Linux gives it.
 #pragma once
 
+// libcu++ declares the same names with `long long`, so beside it that is given instead.
+#if !defined(SE_LONG)
+#define SE_LONG long
+#endif
+
 #define SE_INTEGER(name, Type)                                                                     \
     using name = Type;                                                                             \
     namespace std {                                                                                \
@@ -12,12 +17,12 @@ SE_INTEGER(int16_t, short)
 SE_INTEGER(uint16_t, unsigned short)
 SE_INTEGER(int32_t, int)
 SE_INTEGER(uint32_t, unsigned)
-SE_INTEGER(int64_t, long)
-SE_INTEGER(uint64_t, unsigned long)
-SE_INTEGER(intptr_t, long)
-SE_INTEGER(uintptr_t, unsigned long)
-SE_INTEGER(intmax_t, long)
-SE_INTEGER(uintmax_t, unsigned long)
+SE_INTEGER(int64_t, SE_LONG)
+SE_INTEGER(uint64_t, unsigned SE_LONG)
+SE_INTEGER(intptr_t, SE_LONG)
+SE_INTEGER(uintptr_t, unsigned SE_LONG)
+SE_INTEGER(intmax_t, SE_LONG)
+SE_INTEGER(uintmax_t, unsigned SE_LONG)
 #undef SE_INTEGER
 
 #define INT8_MIN (-INT8_MAX - 1)

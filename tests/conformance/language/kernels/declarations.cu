@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cublas_v2.h>
+#include <cuda/std/limits>
 #include <cuda_runtime.h>
 #include <float.h>
 #include <limits>
@@ -118,7 +119,7 @@ __global__ void standard_names(int64_t big, uint8_t little, double* out) {
     out[0] = static_cast<double>(std::max<int64_t>(big, little));
     out[1] = std::sqrt(static_cast<double>(little));
     out[2] = FLT_MAX;
-    out[3] = std::numeric_limits<short>::min();
+    out[3] = cuda::std::numeric_limits<short>::min();
     out[4] = M_PI;
     out[5] = -INFINITY;
     out[6] = UINT32_MAX;
