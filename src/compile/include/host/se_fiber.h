@@ -93,6 +93,12 @@ static thread_local bool has_waited;
                    "memory");
     return to;
 #elif defined(__aarch64__)
+// Some versions of clang take "x30" and do not save it, and g++ has no other name.
+#if defined(__clang__)
+#define SE_LINK_REGISTER "lr"
+#else
+#define SE_LINK_REGISTER "x30"
+#endif
     register Fiber* target asm("x0") = to;
     register Fiber* source asm("x1") = from;
     asm volatile("adr x3, 1f\n\t"
@@ -111,10 +117,11 @@ static thread_local bool has_waited;
 #if !defined(__APPLE__)
                    "x18",
 #endif
-                   "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28", "lr", "v0",
-                   "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9", "v10", "v11", "v12", "v13",
-                   "v14", "v15", "v16", "v17", "v18", "v19", "v20", "v21", "v22", "v23", "v24",
-                   "v25", "v26", "v27", "v28", "v29", "v30", "v31", "cc", "memory");
+                   "x19", "x20", "x21", "x22", "x23", "x24", "x25", "x26", "x27", "x28",
+                   SE_LINK_REGISTER, "v0", "v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "v9",
+                   "v10", "v11", "v12", "v13", "v14", "v15", "v16", "v17", "v18", "v19", "v20",
+                   "v21", "v22", "v23", "v24", "v25", "v26", "v27", "v28", "v29", "v30", "v31",
+                   "cc", "memory");
     return target;
 #else
 #error "CUDA C runs on the CPU only on x86-64 and AArch64"
