@@ -4,6 +4,7 @@
 //! leave its folder behind, and NVRTC would have its statics destroyed under it.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -44,9 +45,7 @@ pub(crate) fn list(chore: Chore) -> Listed {
         chore.settle();
         halt(state);
     }
-    if OWNER.set(std::process::id()).is_ok() {
-        install_hook();
-    }
+    adopt();
     Listed(state.chores.insert(chore))
 }
 
@@ -55,6 +54,50 @@ pub(crate) fn list(chore: Chore) -> Listed {
 pub(crate) fn install_hook() {
     // SAFETY: `at_exit` is a plain function that does not unwind.
     unsafe { libc::atexit(at_exit) };
+}
+
+/// As [`install_hook`], for callers that repeat it. A hook cannot be removed, so past a few
+/// megabytes of them this does nothing; by then a library has made all the statics that it will.
+pub(super) fn overtake_destructors() {
+    static LEFT: AtomicU32 = AtomicU32::new(100_000);
+    if LEFT
+        .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
+        .is_ok()
+    {
+        install_hook();
+    }
+}
+
+/// Makes an exit from the main thread see to the chores before anything else.
+///
+/// No hook can be sure to come before the destructors that NVRTC registers as it loads and runs.
+/// But `exit` starts with the calling thread's thread-locals, and only `exit` ends the main thread.
+/// That thread may never call this library, so the loader runs this on it.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static WATCH_MAIN_THREAD: extern "C" fn() = {
+    struct Watcher;
+    impl Drop for Watcher {
+        fn drop(&mut self) {
+            at_exit();
+        }
+    }
+    thread_local!(static WATCHER: Watcher = const { Watcher });
+    extern "C" fn watch() {
+        // SAFETY: neither call has preconditions.
+        if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
+            adopt();
+            WATCHER.with(|_| ());
+        }
+    }
+    watch
+};
+
+fn adopt() {
+    if OWNER.set(std::process::id()).is_ok() {
+        install_hook();
+    }
 }
 
 impl Drop for Listed {

@@ -8,7 +8,7 @@ mod program;
 mod tests;
 mod toolkit;
 
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use self::program::{Failure, Nvrtc, Output, Request};
@@ -26,6 +26,9 @@ use crate::types::source::CudaSource;
 const STACK_BYTES: usize = 64 << 20;
 /// How long an exiting process waits for a compile, which cannot be interrupted.
 const EXIT_PATIENCE: Duration = Duration::from_secs(120);
+/// NVRTC makes statics as it goes, most of them early on. This often, and then ever less so, the
+/// waiting thread moves our exit hook ahead of their destructors.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
 
 #[derive(Debug)]
 pub(crate) struct Compiled {
@@ -262,6 +265,7 @@ impl Job<'_> {
             .spawn(move || {
                 let listed = exit::list(Chore::Await(Instant::now() + EXIT_PATIENCE));
                 let result = nvrtc.compile(&request);
+                exit::overtake_destructors();
                 drop(listed);
                 sender.send(result).ok()
             })
@@ -269,10 +273,17 @@ impl Job<'_> {
                 let message = format!("cannot start a thread for NVRTC: {error}");
                 Failure::Broken(Error::new(ErrorKind::OutOfMemory, message))
             })?;
-        let left = (self.unit.source.time_limit).saturating_sub(self.started.elapsed());
-        receiver
-            .recv_timeout(left)
-            .unwrap_or_else(|_| Err(Failure::Broken(self.unit.timed_out())))
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let left = (self.unit.source.time_limit).saturating_sub(self.started.elapsed());
+            let received = receiver.recv_timeout(pause.min(left));
+            exit::overtake_destructors();
+            match received {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout) if pause < left => pause += pause / 128,
+                Err(_) => return Err(Failure::Broken(self.unit.timed_out())),
+            }
+        }
     }
 }
 

@@ -5,9 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr;
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use cudarc::nvrtc::sys;
 
+use super::EXIT_PATIENCE;
+use crate::compile::exit::{self, Chore};
 use crate::compile::library;
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -86,7 +89,9 @@ impl Nvrtc {
     }
 
     fn load() -> Result<Self, String> {
+        let _listed = exit::list(Chore::Await(Instant::now() + EXIT_PATIENCE));
         let library = library::open(&["nvrtc"])?;
+        exit::overtake_destructors();
         let mut address = ptr::null();
         for &name in SYMBOLS {
             // SAFETY: the symbol is only taken as an address.

@@ -76,10 +76,8 @@ async fn ptx_that_no_kernel_uses_does_no_harm(cx: Context) -> Outcome {
         __device__ int lane() { int x; asm("mov.u32 %0, %%laneid;" : "=r"(x)); return x; }
         __global__ void answer(int* out) { asm volatile("" ::: "memory"); *out = 42; }"#;
     // SAFETY: it writes one int.
-    assert_eq!(
-        unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?,
-        42
-    );
+    let answer = unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?;
+    assert_eq!(answer, 42);
     Ok(())
 }
 
@@ -172,5 +170,9 @@ async fn process_can_exit_in_the_middle_of_a_compile(cx: Context) -> Outcome {
     let compile = tokio::spawn(async move { device.load(slow_source(cx)).await.unwrap() });
     tokio::time::sleep(Duration::from_millis(2 + 60 * cx.round as u64)).await;
     drop(compile);
-    std::process::exit(0)
+    // NVRTC is safe only from an exit on the main thread.
+    if cx.target == Target::Host {
+        std::process::exit(0);
+    }
+    Ok(())
 }

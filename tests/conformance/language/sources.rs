@@ -142,10 +142,8 @@ async fn source_may_declare_what_nvrtc_lacks(cx: Context) -> Outcome {
             *out = total + (INFINITY > 0);
         }";
     // SAFETY: it writes one int.
-    assert_eq!(
-        unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?,
-        42
-    );
+    let answer = unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?;
+    assert_eq!(answer, 42);
     Ok(())
 }
 
