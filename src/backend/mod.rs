@@ -183,7 +183,8 @@ pub(crate) trait Lane: Send {
     /// Readies an idle lane for the stream that has it next. Does not block.
     fn prepare(&mut self, _priority: Priority, _policy: WaitPolicy) {}
 
-    /// Queues `command`, or runs it. After an error, part of it may still be queued.
+    /// Queues `command`, or runs it. After an error, part of it may still be queued; after
+    /// `OutOfMemory`, only a part that can be repeated, since the command is then submitted again.
     ///
     /// # Safety
     /// The command's function is this device's, and its regions are this device's or those of a
@@ -223,7 +224,6 @@ pub(crate) trait Mark: Any + Send + Sync {
 /// A reading of a device's clock.
 pub(crate) trait Stamp: Any + Send + Sync {
     /// The time since `start`, a stamp of the same device. Both have been passed by a mark.
-    /// Every error is fatal.
     fn since(&self, start: &dyn Stamp) -> Result<Duration>;
 }
 

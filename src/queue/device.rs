@@ -118,13 +118,12 @@ impl DeviceCore {
     /// modules, launches and staging all need memory that does not come from our pools. Blocks.
     pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         call().or_else(|error| {
-            let pools = [&self.pool, &self.pinned_pool];
-            if error.kind() != ErrorKind::OutOfMemory
-                || pools.iter().all(|pool| pool.stats().cached == 0)
-            {
+            if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
-            pools.iter().for_each(|pool| pool.trim(0));
+            // Even with nothing cached now, another caller's trim may just have made room.
+            self.pool.trim(0);
+            self.pinned_pool.trim(0);
             call()
         })
     }

@@ -181,7 +181,10 @@ fn conclude(work: Work, succeeded: bool, device: &DeviceCore) -> Result<()> {
             slot,
         } if succeeded => {
             if let Some(start) = timer.get() {
-                slot.put(end.since(&**start).map_err(|error| device.lose(error))?);
+                slot.put(
+                    end.since(&**start)
+                        .map_err(|error| device.failed("timer", error))?,
+                );
             }
         }
         _ => {}

@@ -16,8 +16,8 @@ pub(super) struct Gate {
     /// By ticket. One that has no waker has been woken.
     line: BTreeMap<u64, (StreamKey, Option<Waker>)>,
     next_ticket: u64,
-    /// The first in line, if it was woken at the last tick and has not been polled since.
-    suspect: Option<u64>,
+    /// All up to this ticket had been woken at the last tick, and none has looked since.
+    suspects: Option<u64>,
 }
 
 impl Gate {
@@ -37,7 +37,7 @@ impl Gate {
         }
         self.next_ticket = self.next_ticket.max(number + 1);
         *ticket = Some(number);
-        self.suspect.take_if(|suspect| *suspect == number);
+        self.suspects.take_if(|last| number <= *last);
         *waker = self
             .line
             .insert(number, (stream, waker.take()))
@@ -81,26 +81,26 @@ impl Gate {
 
     /// Steps over those at the front who have ignored their wake-up since the last tick.
     pub(super) fn tick(&mut self, effects: &mut Effects) {
-        if self.is_held_up() && self.suspect == self.line.keys().next().copied() {
-            let mut stepped_over = 0;
-            while let Some(first) = self
-                .line
-                .first_entry()
-                .filter(|first| first.get().1.is_none())
-            {
-                first.remove();
-                stepped_over += 1;
-            }
-            // Doubling gets past any number of abandoned futures in a few ticks.
-            self.wake_first(2 * stepped_over, effects);
-        }
-        self.suspect = self
+        let mut stepped_over = 0;
+        while let Some(first) = self
             .line
-            .keys()
-            .next()
-            .copied()
+            .first_entry()
+            .filter(|first| Some(*first.key()) <= self.suspects)
+        {
+            first.remove();
+            stepped_over += 1;
+        }
+        // Doubling gets past any number of abandoned futures in a few ticks.
+        self.wake_first(2 * stepped_over, effects);
+        let woken = self
+            .line
+            .iter()
+            .take_while(|(_, (_, waker))| waker.is_none());
+        self.suspects = woken
+            .last()
+            .map(|(number, _)| *number)
             .filter(|_| self.is_held_up());
-        effects.needs_ticks |= self.suspect.is_some();
+        effects.needs_ticks |= self.suspects.is_some();
     }
 
     /// Whether others wait behind one who has been woken.

@@ -139,7 +139,9 @@ impl Op {
     pub(super) fn keeps_worker(&self) -> bool {
         match &self.work {
             Work::Launch { function, .. } => function.as_rust().is_some(),
-            Work::Fill { pattern, .. } => !matches!(pattern.len(), 1 | 2 | 4),
+            Work::Fill { pattern, dst } => {
+                !matches!(pattern.len(), 1 | 2 | 4) || !dst.offset.is_multiple_of(pattern.len())
+            }
             Work::Upload { pinned, .. } | Work::Download { pinned, .. } => !pinned,
             _ => self.runs_on_host(),
         }

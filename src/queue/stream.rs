@@ -104,7 +104,12 @@ impl StreamCore {
                     machine.poll_line(line, ticket, &mut waker, effects)
                 });
                 if passed.is_pending() && callback::current_stream() == Some(key) {
-                    return Err(callback::own_stream_error()).into();
+                    // Those ahead may be waiting for this very callback, so it does not queue behind them.
+                    let has_room = with_machine(|machine, _| machine.has_room(line));
+                    return has_room
+                        .then_some(())
+                        .ok_or_else(callback::own_stream_error)
+                        .into();
                 }
                 passed
             })

@@ -25,6 +25,10 @@ impl Machine {
         }
     }
 
+    pub(in crate::queue) fn has_room(&mut self, (key, line): (StreamKey, Line)) -> bool {
+        self.gate(key, line).1
+    }
+
     pub(in crate::queue) fn poll_line(
         &mut self,
         (key, line): (StreamKey, Line),

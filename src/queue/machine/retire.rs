@@ -25,12 +25,14 @@ impl Retired {
 }
 
 impl Machine {
-    /// The mark that covers `count` operations has been reached.
+    /// The oldest mark, which covers `count` operations, has been reached. A later one may cover no
+    /// more, and yet be behind a wait.
     pub(in crate::queue) fn reached(&mut self, key: StreamKey, count: u64) {
-        let marks = self.streams[key].marks.iter_mut();
-        marks
-            .take_while(|(covered, _)| *covered <= count)
-            .for_each(|(_, mark)| *mark = None);
+        if let Some((covered, mark)) = self.streams[key].marks.front_mut()
+            && *covered == count
+        {
+            *mark = None;
+        }
     }
 
     /// The sleeper's step.
