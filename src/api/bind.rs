@@ -70,10 +70,11 @@ pub(super) fn bind<'a>(
             .try_for_each(|(buffer, access)| uses(buffer, *access))?;
         match &arg.value {
             Value::Bytes(bytes) => pack.push_value(bytes),
-            Value::Null => pack.push_buffer(Region::NULL),
+            Value::Null => pack.push_buffer(Region::NULL, Access::Read),
             Value::Buffer(buffer, stated) => {
-                pack.push_buffer(buffer.region);
-                uses(buffer, access(*stated, param.is_some_and(is_constant)))?;
+                let access = access(*stated, param.is_some_and(is_constant));
+                pack.push_buffer(buffer.region, access);
+                uses(buffer, access)?;
             }
         }
     }

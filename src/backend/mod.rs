@@ -42,6 +42,12 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether a region's address is an ordinary host pointer. Does not block.
     fn is_host_memory(&self) -> bool;
 
+    /// Whether its driver is given a transfer's own host memory, and so may still touch that if
+    /// `submit` loses the device. Does not block.
+    fn lends_host_data(&self) -> bool {
+        false
+    }
+
     /// Whether a region's address is the one that kernels see. Does not block.
     fn has_addresses(&self) -> bool {
         true
@@ -225,6 +231,13 @@ pub(crate) trait Mark: Any + Send + Sync {
 pub(crate) trait Stamp: Any + Send + Sync {
     /// The time since `start`, a stamp of the same device. Both have been passed by a mark.
     fn since(&self, start: &dyn Stamp) -> Result<Duration>;
+}
+
+/// Leaks `memory` if `error` has lost the device whose driver was given it, and else drops it.
+pub(crate) fn leak_if_lost<T>(error: &Error, memory: T) {
+    if error.kind() == ErrorKind::DeviceLost {
+        std::mem::forget(memory);
+    }
 }
 
 /// Gets back the concrete type of an object that the same backend made.

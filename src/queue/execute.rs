@@ -137,7 +137,11 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
     };
     // SAFETY: the API has checked devices and lengths. The operation keeps its memory until a mark
     // behind it is reached, and the machine orders it against every conflicting access.
-    unsafe { lane.submit(command) }.map_err(|error| device.failed(action, error))
+    let submitted = unsafe { lane.submit(command) }.map_err(|error| device.failed(action, error));
+    if submitted.is_err() && op.bytes > 0 && device.is_lost() && device.backend.lends_host_data() {
+        std::mem::forget(std::mem::replace(&mut op.work, Work::Nothing));
+    }
+    submitted
 }
 
 /// Lets go of what retired operations hold, then resolves their futures, in order.

@@ -10,7 +10,7 @@ use tokio::sync::Mutex as AsyncMutex;
 
 use super::device::DeviceCore;
 use super::transit;
-use crate::backend::Command;
+use crate::backend::{Command, leak_if_lost};
 use crate::memory::Lease;
 use crate::threads::{self, lock};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -141,7 +141,7 @@ impl DeviceCore {
             .collect();
         let opposite: Vec<u8> = pattern.iter().map(|byte| !byte).collect();
         let mut arrived = vec![MaybeUninit::new(0); PATTERN_BYTES];
-        for (device, command) in [
+        let commands = [
             (
                 from,
                 Command::Upload {
@@ -164,14 +164,19 @@ impl DeviceCore {
                     dst: &mut arrived,
                 },
             ),
-        ] {
+        ];
+        let ran = commands.into_iter().try_for_each(|(device, command)| {
             let mut lane = lock(&device.guest_lane);
             // SAFETY: the caller's promise; and each command has finished before the next begins.
             let submitted = unsafe { lane.submit(command) };
             let mark = lane.mark();
             drop(lane);
             let submitted = submitted.map_err(|error| device.failed("peer check", error));
-            submitted.and(transit::finish(device, mark))?;
+            submitted.and(transit::finish(device, mark))
+        });
+        if let Err(error) = ran {
+            leak_if_lost(&error, (pattern, opposite, arrived));
+            return Err(error);
         }
         // SAFETY: the bytes were initialised when they were made, and again by the download.
         Ok(unsafe { arrived.assume_init_ref() } == pattern)

@@ -9,7 +9,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::device::DeviceCore;
-use crate::backend::{Command, Lane, Mark};
+use crate::backend::{Command, Lane, Mark, leak_if_lost};
 use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -82,7 +82,7 @@ unsafe fn send(home: &mut Home<'_>, (from, src): Side<'_>, (to, dst): Side<'_>) 
         return submit(from, Command::Download { src, dst });
     }
     let mut bounce = Box::new_uninit_slice(PIECE.min(src.len));
-    for start in (0..src.len).step_by(PIECE) {
+    let passed = (0..src.len).step_by(PIECE).try_for_each(|start| {
         let (src, dst) = (src.part(start, PIECE), dst.part(start, PIECE));
         let piece = &mut bounce[..src.len];
         // SAFETY: as for `submit` above.
@@ -95,9 +95,9 @@ unsafe fn send(home: &mut Home<'_>, (from, src): Side<'_>, (to, dst): Side<'_>) 
                 src: piece.assume_init_ref(),
                 dst,
             })
-        })?;
-    }
-    Ok(())
+        })
+    });
+    passed.inspect_err(|error| leak_if_lost(error, bounce))
 }
 
 /// Runs `action` on the stream's lane if `device` is its own, and else on the device's guest lane.

@@ -2,10 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::region::Region;
+use super::region::{Access, Region};
 
-/// Marks a buffer in `ArgPack::sizes`. No value is this large: parameters total under 32 KiB.
-const BUFFER: u16 = u16::MAX;
+/// These mark buffers in `ArgPack::sizes`. No value is so large: parameters total under 32 KiB.
+const READ_BUFFER: u16 = u16::MAX - 1;
+const WRITTEN_BUFFER: u16 = u16::MAX;
 
 #[derive(Debug, Default)]
 pub(crate) struct ArgPack {
@@ -19,6 +20,12 @@ pub(crate) struct PackedArg<'a> {
     /// The parameter as a C kernel receives it. For a buffer, that is its address.
     pub(crate) bytes: &'a [u8],
     pub(crate) buffer: Option<Region>,
+    /// Whether it is a buffer that the launch is ordered as a writer of.
+    #[cfg_attr(
+        not(feature = "opencl"),
+        expect(dead_code, reason = "only OpenCL asks")
+    )]
+    pub(crate) is_written: bool,
 }
 
 impl ArgPack {
@@ -30,17 +37,22 @@ impl ArgPack {
         self.sizes.push(bytes.len() as u16);
     }
 
-    pub(crate) fn push_buffer(&mut self, region: Region) {
+    pub(crate) fn push_buffer(&mut self, region: Region, access: Access) {
         self.words
             .extend_from_slice(&[region.address(), region.offset as u64, region.len as u64]);
-        self.sizes.push(BUFFER);
+        self.sizes.push(if access == Access::Read {
+            READ_BUFFER
+        } else {
+            WRITTEN_BUFFER
+        });
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = PackedArg<'_>> {
         let mut rest = &self.words[..];
         self.sizes.iter().map(move |&size| {
             let (words, buffer);
-            if size == BUFFER {
+            let is_written = size == WRITTEN_BUFFER;
+            if is_written || size == READ_BUFFER {
                 (words, rest) = rest.split_at(3);
                 let (offset, len) = (words[1] as usize, words[2] as usize);
                 buffer = Some(Region {
@@ -51,12 +63,14 @@ impl ArgPack {
                 return PackedArg {
                     bytes: bytemuck::bytes_of(&words[0]),
                     buffer,
+                    is_written,
                 };
             }
             (words, rest) = rest.split_at(usize::from(size).div_ceil(8));
             PackedArg {
                 bytes: &bytemuck::cast_slice(words)[..size.into()],
                 buffer: None,
+                is_written,
             }
         })
     }

@@ -69,7 +69,8 @@ impl Event {
         let has_rung = || sleeper.has_rung.load(Ordering::Acquire);
         while !has_rung() {
             thread::park_timeout(LOOK_EVERY);
-            if !has_rung() && self.has_ended()? {
+            // A driver may also stop at a command that it has terminated, and never get to ours.
+            if !has_rung() && self.context.audit().and_then(|()| self.has_ended())? {
                 break;
             }
         }
@@ -85,7 +86,7 @@ impl Event {
 
     fn end_time(&self) -> Result<u64> {
         let time = get_event_profiling_info(self.raw.0, CL_PROFILING_COMMAND_END);
-        Ok(time.fatal("clGetEventProfilingInfo")?.to_ulong())
+        Ok(time.of("clGetEventProfilingInfo")?.to_ulong())
     }
 }
 

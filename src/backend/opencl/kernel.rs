@@ -109,12 +109,11 @@ impl OpenClFunction {
 
     /// The arguments that are buffers with any bytes in them.
     fn slices(&self, args: &ArgPack) -> Vec<Slice> {
-        let pairs = self.arguments().zip(args.iter()).enumerate();
-        let slices = pairs.filter_map(|(argument, (how, arg))| {
+        let slices = args.iter().enumerate().filter_map(|(argument, arg)| {
             Some(Slice {
                 argument,
                 region: arg.buffer.filter(|region| region.len > 0)?,
-                is_written: how == Passing::Buffer { is_written: true },
+                is_written: arg.is_written,
             })
         });
         slices.collect()
@@ -135,7 +134,14 @@ impl OpenClFunction {
             }
             let views = Views::open(queue, &self.slices(args))?;
             self.enqueue(queue, shape, args, Some(&views))?;
-            views.close(queue)
+            // The kernel is queued now, so the launch must not be repeated for a lack of memory.
+            views.close(queue).map_err(|error| match error.kind() {
+                ErrorKind::OutOfMemory => Error::new(
+                    ErrorKind::Unavailable,
+                    format!("copying a slice back: {error}"),
+                ),
+                _ => error,
+            })
         }
     }
 

@@ -7,7 +7,7 @@ use super::context::Context;
 use super::event::Event;
 use super::kernel::OpenClFunction;
 use super::queue::Queue;
-use crate::backend::{Command, Lane, Mark, Stamp, own};
+use crate::backend::{Command, Lane, Mark, Stamp, leak_if_lost, own};
 use crate::threads::spin::{self, Permit, WORKER_SPIN};
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{ErrorKind, Result};
@@ -91,7 +91,10 @@ impl OpenClLane {
                 return self.queue()?.fill(pattern, dst);
             }
             let seed = pattern.repeat(FILL_SEED.div_ceil(size).min(dst.len / size));
-            self.upload(&seed, dst.part(0, seed.len()))?;
+            if let Err(error) = self.upload(&seed, dst.part(0, seed.len())) {
+                leak_if_lost(&error, seed);
+                return Err(error);
+            }
             let mut filled = seed.len();
             while filled < dst.len {
                 let next = dst.part(filled, filled);

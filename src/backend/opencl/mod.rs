@@ -78,6 +78,10 @@ impl Backend for OpenClDevice {
         false
     }
 
+    fn lends_host_data(&self) -> bool {
+        true
+    }
+
     fn has_addresses(&self) -> bool {
         false
     }

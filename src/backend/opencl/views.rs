@@ -100,7 +100,12 @@ impl Views {
             // Members with one start share a view, which reaches the end of the cluster.
             for same in members.chunk_by(|a, b| a.region.offset == b.region.offset) {
                 let start = same[0].region.offset - origin;
-                let view = views.part(parent, start..span.range().end - origin)?;
+                // Even at its start, a slice is not given as its whole block: that may be over the
+                // limit on a `__constant` argument, and other queues may be writing the rest of it.
+                let view = match start == 0 && !is_in_place {
+                    true => parent,
+                    false => views.part(parent, start..span.range().end - origin)?,
+                };
                 for slice in same {
                     views.by_argument.push((slice.argument, view));
                     if slice.is_written && !is_in_place {
@@ -113,9 +118,6 @@ impl Views {
     }
 
     fn part(&mut self, parent: cl_mem, range: Range<usize>) -> Result<cl_mem> {
-        if range.start == 0 {
-            return Ok(parent);
-        }
         let region = cl_buffer_region {
             origin: range.start,
             size: range.len(),

@@ -129,5 +129,12 @@ async fn buffer_objects_refuse_only_aliases_that_cannot_be_aligned(cx: Context) 
     // SAFETY: the kernel reads two elements of `a` and `b`, and writes one of `c`.
     unsafe { stream.launch(&readers, (1, 1), (a, b, c))? };
     assert_eq!(read(&device, &data).await?[..3], [0, 12, 2]);
+
+    // The caller's word serves as well as `const` does.
+    let unmarked = kernel(&device, &source.replace("const ", "")).await?;
+    let (a, b, c) = (data.slice(3..)?, data.slice(4..)?, data.slice(1..2)?);
+    // SAFETY: as above.
+    unsafe { stream.launch(&unmarked, (1, 1), (a.as_read(), b.as_read(), c))? };
+    assert_eq!(read(&device, &data).await?[..3], [0, 20, 2]);
     Ok(())
 }
