@@ -154,8 +154,8 @@ impl ModuleSpec {
     /// Fails a compile that takes longer than `limit`, instead of two minutes, with
     /// [`Compile`](crate::ErrorKind::Compile).
     ///
-    /// The CPU's compiler is then stopped. NVRTC runs within the process, and goes on to its end on
-    /// a thread of its own.
+    /// The compiler is then stopped. NVRTC stops at the end of its current step; before 12.8 it
+    /// cannot, and goes on to its end on a thread of its own.
     pub fn compile_timeout(self, limit: Duration) -> Self {
         self.each_source(|source| source.time_limit = limit)
     }

@@ -217,6 +217,7 @@ impl Job<'_> {
             options,
             expressions,
             wants_cubin: goal == Goal::Cubin,
+            deadline: self.started.checked_add(self.unit.source.time_limit),
         })?;
         if let Some((cache, key)) = cached {
             let lowered = output.lowered.iter().map(String::as_bytes);
@@ -256,7 +257,8 @@ impl Job<'_> {
         Some(key)
     }
 
-    /// NVRTC cannot be stopped, so it gets a thread of its own, which is left behind if it is late.
+    /// NVRTC stops only between steps, and before 12.8 not at all. So it gets a thread of its own,
+    /// which is left behind if it is late.
     fn run_in_time(&self, request: Request) -> Result<Output, Failure> {
         let (nvrtc, (sender, receiver)) = (self.nvrtc, mpsc::channel());
         std::thread::Builder::new()
@@ -279,9 +281,13 @@ impl Job<'_> {
             let received = receiver.recv_timeout(pause.min(left));
             exit::overtake_destructors();
             match received {
-                Ok(result) => return result,
+                Ok(result)
+                    if result.is_ok() || self.started.elapsed() < self.unit.source.time_limit =>
+                {
+                    return result;
+                }
                 Err(RecvTimeoutError::Timeout) if pause < left => pause += pause / 128,
-                Err(_) => return Err(Failure::Broken(self.unit.timed_out())),
+                _ => return Err(Failure::Broken(self.unit.timed_out())),
             }
         }
     }

@@ -33,6 +33,15 @@ const SYMBOLS: &[&str] = &[
     "nvrtcVersion",
 ];
 
+type FlowCallback = extern "C" fn(*mut c_void, *mut c_void) -> c_int;
+type SetFlowCallback = unsafe extern "C" fn(sys::nvrtcProgram, FlowCallback, *mut c_void) -> c_int;
+
+/// NVRTC asks this between the steps of a compile, and stops at a 1.
+extern "C" fn is_late(deadline: *mut c_void, _: *mut c_void) -> c_int {
+    // SAFETY: `compile` passes a deadline that outlives the program.
+    c_int::from(Instant::now() >= unsafe { *deadline.cast::<Instant>() })
+}
+
 /// Proof that the library is loaded and complete.
 #[derive(Debug)]
 pub(super) struct Nvrtc {
@@ -40,6 +49,8 @@ pub(super) struct Nvrtc {
     pub(super) version: (i32, i32),
     /// The architectures that it can target: 90 for `sm_90`.
     pub(super) archs: Vec<u32>,
+    /// From NVRTC 12.8 on.
+    set_flow_callback: Option<SetFlowCallback>,
 }
 
 /// Everything that one compile is given.
@@ -52,6 +63,7 @@ pub(super) struct Request {
     pub(super) options: Vec<String>,
     pub(super) expressions: Vec<String>,
     pub(super) wants_cubin: bool,
+    pub(super) deadline: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -107,7 +119,10 @@ impl Nvrtc {
             check(sys::nvrtcGetSupportedArchs(archs.as_mut_ptr()))?;
             archs
         };
+        // SAFETY: this is its prototype in `nvrtc.h`, and the library is never unloaded.
+        let set_flow_callback = unsafe { library.get::<SetFlowCallback>("nvrtcSetFlowCallback") };
         Ok(Self {
+            set_flow_callback: set_flow_callback.ok().map(|symbol| *symbol),
             path: file_of(address).ok_or("its file cannot be found")?,
             version: (major, minor),
             archs: archs.into_iter().map(|arch| arch as u32).collect(),
@@ -120,6 +135,17 @@ impl Nvrtc {
             Failure::Broken(Error::new(ErrorKind::Unavailable, message))
         };
         let program = Program::create(request).map_err(broken)?;
+        if let Some((set, deadline)) = self.set_flow_callback.zip(request.deadline.as_ref()) {
+            // SAFETY: the program is live, and the request outlives it. If the call fails, a late compile
+            // only runs on.
+            unsafe {
+                set(
+                    program.0,
+                    is_late,
+                    ptr::from_ref(deadline).cast_mut().cast(),
+                )
+            };
+        }
         let expressions = Strings::new(&request.expressions);
         for &expression in &expressions.pointers {
             // SAFETY: the program is live and the string ends in a NUL.

@@ -148,3 +148,26 @@ fn signature_that_cannot_be_asked_for_does_not_cost_the_others() {
         .map(|kernel| &kernel.params.as_ref().unwrap()[0].spelling);
     assert_eq!(Vec::from_iter(spellings), ["a value of 8 bytes", "float*"]);
 }
+
+#[test]
+fn compile_stops_at_its_deadline() {
+    let Some(nvrtc) = nvrtc_for("compile_stops_at_its_deadline") else {
+        return;
+    };
+    let compile = |deadline| {
+        nvrtc.compile(&Request {
+            name: "k.cu".into(),
+            text: "__global__ void k(int* x) { *x = 1; }".into(),
+            headers: Vec::new(),
+            options: Vec::new(),
+            expressions: Vec::new(),
+            wants_cubin: false,
+            deadline,
+        })
+    };
+    assert!(compile(Some(Instant::now() + EXIT_PATIENCE)).is_ok());
+    assert_eq!(
+        compile(Some(Instant::now())).is_err(),
+        nvrtc.version >= (12, 8)
+    );
+}
