@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{env, fs, io};
 
@@ -60,7 +61,7 @@ impl Installation {
 /// [`LIBRARY_FILE`] is neither beside the running executable nor in Cargo's `deps` folder, or
 /// `folder` cannot be written.
 pub fn install(folder: impl AsRef<Path>, nvrtc: Nvrtc) -> io::Result<Installation> {
-    let library = built_library()?;
+    let library = steady_library()?;
     fs::create_dir_all(&folder)?;
     let folder = fs::canonicalize(folder)?;
     // Every name leads to one file, so the loader maps it once and there is one simulator.
@@ -75,6 +76,25 @@ pub fn install(folder: impl AsRef<Path>, nvrtc: Nvrtc) -> io::Result<Installatio
         },
     }
     Ok(Installation { folder })
+}
+
+/// The built library under a second name, which stays while Cargo links the first anew: it may,
+/// when a test builds the examples.
+fn steady_library() -> io::Result<PathBuf> {
+    static STEADY: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(path) = STEADY.get() {
+        return Ok(path.clone());
+    }
+    let built = built_library()?;
+    let link = || {
+        let steady = built.with_extension("in-use");
+        let draft = built.with_extension(format!("draft-{}", std::process::id()));
+        let linked = fs::hard_link(&built, &draft).and_then(|()| fs::rename(&draft, &steady));
+        // A rename onto another name of the same file leaves both.
+        fs::remove_file(draft).ok();
+        linked.map_or_else(|_| built.clone(), |()| steady)
+    };
+    Ok(STEADY.get_or_init(link).clone())
 }
 
 fn built_library() -> io::Result<PathBuf> {
