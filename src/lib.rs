@@ -75,3 +75,14 @@ pub use types::hints::{BankConfig, CacheConfig};
 pub use types::kind::PlatformKind;
 pub use types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 pub use types::stats::MemoryStats;
+
+/// Runs the programs in the README and the manual as doc tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/ordering.md")]
+    struct Ordering;
+    #[doc = include_str!("../docs/multi-gpu.md")]
+    struct MultiGpu;
+}
