@@ -5,6 +5,7 @@
 //! backend's object never blocks. An error of kind `DeviceLost` loses the device; any other fails
 //! only the call.
 
+mod common;
 pub(crate) mod cuda;
 pub(crate) mod host;
 #[cfg_attr(not(feature = "opencl"), path = "opencl/absent.rs")]

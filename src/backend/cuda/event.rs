@@ -7,8 +7,7 @@ use cudarc::driver::sys::{CUevent, CUstream};
 use super::context::{Context, Shared};
 use super::driver::{self, Failure, code, cu};
 use crate::backend::{Mark, Stamp, own};
-use crate::threads::spin::{self, Permit, WORKER_SPIN};
-use crate::types::config::WaitPolicy;
+
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// An event that has been recorded, once. An unrecorded one would count as complete.
@@ -39,23 +38,6 @@ impl Event {
         // SAFETY: the caller's promise; and the event is ours alone.
         unsafe { cu!(cuEventRecord(event.raw.0, stream))? };
         Ok(event)
-    }
-
-    /// Waits in the midst of a command: polls for as long as `policy` allows, then sleeps.
-    pub(super) fn finish(&self, policy: WaitPolicy) -> Result<()> {
-        let limit = match policy {
-            WaitPolicy::Adaptive => Some(WORKER_SPIN),
-            WaitPolicy::Spin => Some(Duration::MAX),
-            WaitPolicy::Sleep => None,
-        };
-        let mut polled = Ok(false);
-        if let Some((limit, _permit)) = limit.zip(Permit::take()) {
-            spin::until(limit, || {
-                polled = self.poll();
-                !matches!(polled, Ok(false))
-            });
-        }
-        if polled? { Ok(()) } else { self.wait() }
     }
 }
 

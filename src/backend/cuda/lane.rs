@@ -9,14 +9,12 @@ use super::driver::cu;
 use super::event::{Event, fatal};
 use super::module::CudaFunction;
 use super::staging::{Channel, Staging};
+use crate::backend::common::fill_by_doubling;
 use crate::backend::{Command, Lane, Mark, Stamp, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{ErrorKind, Result};
 use crate::types::region::Region;
-
-/// A fill with no memset of its width uploads about this much, then doubles it on the device.
-const FILL_SEED: usize = 64 << 10;
 
 pub(super) struct CudaLane {
     context: &'static Context,
@@ -81,18 +79,15 @@ impl CudaLane {
                     ))?;
                 }
                 _ => {
-                    let seed = pattern.repeat(FILL_SEED.div_ceil(pattern.len()).min(count));
+                    let (seed, copies) = fill_by_doubling(pattern, dst);
                     self.staging.upload(on, &seed, dst.part(0, seed.len()))?;
-                    let mut filled = seed.len();
-                    while filled < dst.len {
-                        let next = dst.part(filled, filled);
+                    for (from, to) in copies {
                         cu!(cuMemcpyDtoDAsync_v2(
-                            next.address(),
-                            address,
-                            next.len,
+                            to.address(),
+                            from.address(),
+                            to.len,
                             on.stream
                         ))?;
-                        filled += next.len;
                     }
                 }
             }

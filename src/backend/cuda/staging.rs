@@ -14,6 +14,7 @@ use super::driver::cu;
 use super::event::Event;
 use super::heap::PinnedHeap;
 use crate::backend::Heap;
+use crate::backend::common::finish;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 use crate::types::region::{BLOCK_ALIGN, Block, Region};
@@ -89,7 +90,7 @@ impl Staging {
                 asked += len;
             }
             if let Some((arrived, piece, range)) = std::mem::replace(&mut arriving, next) {
-                arrived.finish(on.policy)?;
+                finish(&arrived, on.policy)?;
                 let dst = &mut dst[range];
                 // SAFETY: the piece has arrived. The one after it is in the other half, because
                 // every piece but the last ends its half.
@@ -111,7 +112,7 @@ impl Staging {
             // SAFETY: a channel's stream is live, and its context current.
             let behind = unsafe { Event::record(on.context, on.stream, false)? };
             if let Some(event) = &self.other_is_free {
-                event.finish(on.policy)?;
+                finish(event, on.policy)?;
             }
             (self.half, self.used, self.other_is_free) = (1 - self.half, 0, Some(behind));
         }

@@ -1,23 +1,20 @@
 //! A lane as a command queue.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::context::Context;
 use super::event::Event;
 use super::kernel::OpenClFunction;
 use super::queue::Queue;
+use crate::backend::common::{fill_by_doubling, finish};
 use crate::backend::{Command, Lane, Mark, Stamp, leak_if_lost, own};
-use crate::threads::spin::{self, Permit, WORKER_SPIN};
+
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{ErrorKind, Result};
 use crate::types::region::Region;
 
 /// The widest pattern that the driver fills with: a `long16`.
 const WIDEST_PATTERN: usize = 128;
-
-/// Any other fill uploads about this much, then doubles it on the device.
-const FILL_SEED: usize = 64 << 10;
 
 pub(super) struct OpenClLane {
     context: &'static Context,
@@ -53,21 +50,7 @@ impl OpenClLane {
         let Some(event) = queue.flush()? else {
             return Ok(());
         };
-        let limit = match policy {
-            WaitPolicy::Adaptive => event.is_worth_polling().then_some(WORKER_SPIN),
-            WaitPolicy::Spin => Some(Duration::MAX),
-            WaitPolicy::Sleep => None,
-        };
-        let mut polled = Ok(false);
-        if let Some((limit, _permit)) = limit.zip(Permit::take()) {
-            spin::until(limit, || {
-                polled = event.poll();
-                !matches!(polled, Ok(false))
-            });
-        }
-        if !polled? {
-            event.wait()?;
-        }
+        finish(&*event, policy)?;
         queue.set_idle();
         Ok(())
     }
@@ -84,22 +67,18 @@ impl OpenClLane {
     /// As for [`Lane::submit`].
     unsafe fn fill(&mut self, pattern: &[u8], dst: Region) -> Result<()> {
         let size = pattern.len();
-        // SAFETY: the caller's promise. Every write is within `dst`, and each copy reads only
-        // bytes before those that it writes.
+        // SAFETY: the caller's promise. Every write is within `dst`.
         unsafe {
             if size.is_power_of_two() && size <= WIDEST_PATTERN && dst.offset.is_multiple_of(size) {
                 return self.queue()?.fill(pattern, dst);
             }
-            let seed = pattern.repeat(FILL_SEED.div_ceil(size).min(dst.len / size));
+            let (seed, copies) = fill_by_doubling(pattern, dst);
             if let Err(error) = self.upload(&seed, dst.part(0, seed.len())) {
                 leak_if_lost(&error, seed);
                 return Err(error);
             }
-            let mut filled = seed.len();
-            while filled < dst.len {
-                let next = dst.part(filled, filled);
-                self.queue()?.copy(dst.part(0, next.len), next)?;
-                filled += next.len;
+            for (from, to) in copies {
+                self.queue()?.copy(from, to)?;
             }
         }
         Ok(())

@@ -1,0 +1,50 @@
+//! What the lanes of several backends do alike.
+
+use std::time::Duration;
+
+use super::Mark;
+use crate::threads::spin::{self, Permit, WORKER_SPIN};
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// A fill that a driver has no command for uploads about this much, then doubles it on the device.
+const FILL_SEED: usize = 64 << 10;
+
+/// Waits for `mark` in the midst of a command: polls for as long as `policy` allows, then sleeps.
+pub(super) fn finish(mark: &dyn Mark, policy: WaitPolicy) -> Result<()> {
+    let limit = match policy {
+        WaitPolicy::Adaptive => mark.is_worth_polling().then_some(WORKER_SPIN),
+        WaitPolicy::Spin => Some(Duration::MAX),
+        WaitPolicy::Sleep => None,
+    };
+    let mut polled = Ok(false);
+    if let Some((limit, _permit)) = limit.zip(Permit::take()) {
+        spin::until(limit, || {
+            polled = mark.poll();
+            !matches!(polled, Ok(false))
+        });
+    }
+    if polled? { Ok(()) } else { mark.wait() }
+}
+
+/// How to fill `dst` with any pattern: bytes to upload to its start, then copies to make in order,
+/// as (from, to). Each reads only bytes before those that it writes.
+pub(super) fn fill_by_doubling(
+    pattern: &[u8],
+    dst: Region,
+) -> (Vec<u8>, impl Iterator<Item = (Region, Region)> + use<>) {
+    let seed = pattern.repeat(
+        FILL_SEED
+            .div_ceil(pattern.len())
+            .min(dst.len / pattern.len()),
+    );
+    let filled = std::iter::successors(Some(seed.len()), |filled| filled.checked_mul(2));
+    let copies = filled
+        .take_while(move |&filled| filled < dst.len)
+        .map(move |filled| {
+            let to = dst.part(filled, filled);
+            (dst.part(0, to.len), to)
+        });
+    (seed, copies)
+}
