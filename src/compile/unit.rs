@@ -31,8 +31,10 @@ pub(super) struct Unit<'a> {
     /// Each macro as one compiler argument.
     pub(super) defines: Vec<String>,
     /// Folders for the compiler to search by itself. There are some only if a macro names a
-    /// header, which the snapshot cannot follow; such a unit is not cached.
+    /// header, which the snapshot cannot follow.
     pub(super) unseen_dirs: Vec<PathBuf>,
+    /// Whether a macro names a header. That may be any file, so the unit is not cached.
+    has_computed_include: bool,
 }
 
 impl<'a> Unit<'a> {
@@ -76,6 +78,7 @@ impl<'a> Unit<'a> {
             headers,
             defines,
             unseen_dirs,
+            has_computed_include: gatherer.has_computed_include,
         })
     }
 
@@ -91,7 +94,7 @@ impl<'a> Unit<'a> {
             .add_all(&Vec::from_iter(
                 self.headers.iter().flat_map(|(name, text)| [name, text]),
             ));
-        self.unseen_dirs.is_empty().then_some(key)
+        (!self.has_computed_include).then_some(key)
     }
 
     /// The main text, then that of each header.

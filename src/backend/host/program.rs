@@ -1,12 +1,15 @@
 //! Kernels on the CPU: Rust closures, and CUDA C with its blocks spread over the cores.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::host::{self, Library};
+use crate::compile::host::{self, Library, Seats};
 use crate::threads::spin::cores;
 use crate::threads::{self, DropOnWorker, foreign};
 use crate::types::args::ArgPack;
@@ -147,15 +150,19 @@ impl Compiled {
     /// # Safety
     /// As for [`Lane::submit`](crate::backend::Lane::submit).
     unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
+        let stop = AtomicBool::new(false);
         let run_blocks = |blocks: Range<u64>| {
             // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
             unsafe {
                 self.library
-                    .run(self.index, &shape, &args.pointers(), blocks)
+                    .run(self.index, &shape, &args.pointers(), blocks, &stop)
             }
         };
-        let (total, cores) = (shape.block_count(), cores() as u64);
-        if total == 1 || cores == 1 {
+        let total = shape.block_count();
+        let threads = shape.block.iter().product::<u32>() as usize;
+        let seats = Seats::take(total.min(cores() as u64) as usize, threads);
+        let cores = seats.count() as u64;
+        if cores == 1 {
             return run_blocks(0..total);
         }
 
@@ -166,6 +173,8 @@ impl Compiled {
             let is_due = first < total && fault.get().is_none();
             if is_due && let Err(cause) = run_blocks(first..total.min(first + piece)) {
                 let _ = fault.set(cause);
+                // Only now, so that the error of a block that is stopped cannot come first.
+                stop.store(true, Release);
             }
             is_due
         };

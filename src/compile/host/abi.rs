@@ -110,7 +110,7 @@ pub(super) struct Launch {
 pub(super) struct Variable {
     pub(super) address: *mut u8,
     pub(super) size: usize,
-    pub(super) is_const: bool,
+    pub(super) is_const: u8,
 }
 
 /// Runs the chain of fibers that starts at the second argument, until it leads home.

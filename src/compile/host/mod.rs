@@ -3,7 +3,9 @@
 //! [`pipeline`] makes a shared library of a source, and [`scheduler`] runs its kernels.
 
 mod abi;
+mod division;
 mod image;
+mod linked;
 mod listing;
 mod lockstep;
 mod object;
@@ -21,19 +23,25 @@ mod warp;
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
 
 use self::image::Image;
+use self::linked::{Data, Linked};
 use self::process::Scratch;
 use self::scheduler::Entry;
 use self::stacks::Guarded;
+pub(crate) use self::stacks::Seats;
 use self::toolchain::Toolchain;
-use super::cache::Cache;
+use super::cache::{Cache, Key};
 use super::library::loader_message;
 use super::unit::Unit;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::signature::KernelInfo;
 use crate::types::source::CudaSource;
+
+const RESUME: &str = "stream_executor_resume";
 
 /// A loaded module, with variables of its own. Dropping it may block.
 #[derive(Debug)]
@@ -71,7 +79,7 @@ pub(crate) fn build(source: &CudaSource) -> Result<Library> {
 
 fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> Result<Library> {
     let cached = cache.zip(unit.key("host")).map(|(cache, mut key)| {
-        toolchain.add_to(key.add(TRANSLATOR.to_le_bytes()));
+        toolchain.add_to(key.add(*TRANSLATOR_HASH));
         (cache, key)
     });
     // An entry from a machine that shares the cache may need libraries that this one lacks.
@@ -87,9 +95,14 @@ fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> 
         return Ok(library);
     }
     let image = pipeline::compile(unit, toolchain, cache)?;
-    let library = Library::load(&image, cache).map_err(|cause| {
-        let message = format!("cannot load the compiled `{}`: {cause}", unit.source.name);
-        Error::new(ErrorKind::Unavailable, message)
+    let library = Library::load(&image, cache).map_err(|failure| match failure {
+        NotLoaded::System(cause) => {
+            let message = format!("cannot load the compiled `{}`: {cause}", unit.source.name);
+            Error::new(ErrorKind::Unavailable, message)
+        }
+        NotLoaded::Stray(name) => unit.error(&format!(
+            "error: the variable `{name}` is not within the module's own data"
+        )),
     })?;
     if let Some((cache, key)) = cached {
         cache.put(&key, &image.encode());
@@ -97,11 +110,21 @@ fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> 
     Ok(library)
 }
 
-/// A hash of the code that shapes an image. Builds from a repository change it without changing the
-/// crate's version.
-const TRANSLATOR: u64 = fnv(&[
+static TRANSLATOR_HASH: LazyLock<[u8; 32]> = LazyLock::new(|| {
+    let mut key = Key::new("translator");
+    key.add_all(TRANSLATOR).finish()
+});
+
+/// The code that shapes an image. Builds from a repository change it without changing the crate's
+/// version.
+const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("../declarations.rs"),
+    include_bytes!("../headers.rs"),
+    include_bytes!("../lexer.rs"),
+    include_bytes!("../mangling.rs"),
+    include_bytes!("division.rs"),
     include_bytes!("image.rs"),
+    include_bytes!("linked.rs"),
     include_bytes!("listing.rs"),
     include_bytes!("lockstep.rs"),
     include_bytes!("object.rs"),
@@ -109,23 +132,23 @@ const TRANSLATOR: u64 = fnv(&[
     include_bytes!("refusals.rs"),
     include_bytes!("rewrite.rs"),
     include_bytes!("shared.rs"),
-]);
+    include_bytes!("toolchain.rs"),
+];
 
-const fn fnv(mut files: &[&[u8]]) -> u64 {
-    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
-    while let [file, later @ ..] = files {
-        let mut bytes = *file;
-        while let [byte, rest @ ..] = bytes {
-            hash = ((hash ^ *byte as u64) as u128 * 0x100_0000_01b3) as u64;
-            bytes = rest;
-        }
-        files = later;
+enum NotLoaded {
+    System(String),
+    /// The source gives this variable an address that is not the module's to hand out.
+    Stray(String),
+}
+
+impl From<String> for NotLoaded {
+    fn from(cause: String) -> Self {
+        Self::System(cause)
     }
-    hash
 }
 
 impl Library {
-    fn load(image: &Image, cache: Option<&Cache>) -> Result<Self, String> {
+    fn load(image: &Image, cache: Option<&Cache>) -> Result<Self, NotLoaded> {
         let code = open(&image.library, cache)?;
         let address = |symbol: &str| {
             // SAFETY: the symbol is only taken as an address.
@@ -135,21 +158,23 @@ impl Library {
                 .map_err(|error| loader_message(&error))
         };
         // SAFETY: `include/host/se_fiber.h` defines it with this type, and `code` outlives the copy.
-        let resume = *unsafe { code.get::<abi::Resume>("stream_executor_resume") }
-            .map_err(|error| loader_message(&error))?;
+        let resume =
+            *unsafe { code.get::<abi::Resume>(RESUME) }.map_err(|error| loader_message(&error))?;
         let entries = image.kernels.iter().map(|kernel| {
             let start = address(&kernel.entry)? as usize;
             Ok(Entry { resume, start })
         });
+        let linked = Linked::parse(&image.library).map_err(|error| error.to_string())?;
+        let data = linked.data(RESUME, resume as usize);
         let globals = image.variables.iter().enumerate().map(|(nth, name)| {
             let record = address(&format!("{}{nth}", rewrite::VARIABLE))?;
-            // SAFETY: the rewriter defines it with this type, as a constant that describes a variable.
-            unsafe { Global::new(name, &*record.cast()) }.map_err(|error| error.to_string())
+            // SAFETY: `data` is of `code`, which is loaded.
+            unsafe { Global::new(name, record.cast(), &data) }
         });
         Ok(Self {
             kernels: image.kernels.iter().map(image::Kernel::describe).collect(),
             entries: entries.collect::<Result<_, String>>()?,
-            globals: globals.collect::<Result<_, String>>()?,
+            globals: globals.collect::<Result<_, NotLoaded>>()?,
             prints: image.prints,
             _code: code,
         })
@@ -161,7 +186,8 @@ impl Library {
     }
 
     /// Runs the blocks with these linear indices (x fastest) on this thread. An error describes a
-    /// device fault.
+    /// device fault. Once `stop` is set, a block that waits is abandoned with an error: it may be
+    /// spinning on one that has faulted. The caller holds one of [`Seats`] for this thread.
     ///
     /// # Safety
     /// `shape` must have been checked, and hold `blocks`. `params[i]` must point at a value, not
@@ -173,9 +199,10 @@ impl Library {
         shape: &LaunchShape,
         params: &[*const u8],
         blocks: Range<u64>,
+        stop: &AtomicBool,
     ) -> Result<(), String> {
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
-        let result = unsafe { scheduler::run(self.entries[kernel], shape, params, blocks) };
+        let result = unsafe { scheduler::run(self.entries[kernel], shape, params, blocks, stop) };
         if self.prints {
             // SAFETY: null stands for every stream.
             unsafe { libc::fflush(std::ptr::null_mut()) };
@@ -196,11 +223,35 @@ impl Library {
 }
 
 impl Global {
+    /// The source decides what `record` holds, so none of it is trusted.
+    ///
     /// # Safety
-    /// `variable` must describe memory that can be read.
-    unsafe fn new(name: &str, variable: &abi::Variable) -> std::io::Result<Self> {
-        let abi::Variable { address, size, .. } = *variable;
-        let copy = variable.is_const.then(|| Guarded::new(size)).transpose()?;
+    /// `data` must be of a library that is loaded.
+    unsafe fn new(
+        name: &str,
+        record: *const abi::Variable,
+        data: &Data,
+    ) -> Result<Self, NotLoaded> {
+        let stray = || NotLoaded::Stray(name.to_owned());
+        if !data.can_read(record.addr(), size_of::<abi::Variable>()) {
+            return Err(stray());
+        }
+        // SAFETY: it is readable, as just checked, and any bytes are a valid record.
+        let abi::Variable {
+            address,
+            size,
+            is_const,
+        } = unsafe { record.read_unaligned() };
+        let is_const = is_const != 0;
+        let is_own = match is_const {
+            true => data.can_read(address.addr(), size),
+            false => data.can_write(address.addr(), size),
+        };
+        if !is_own {
+            return Err(stray());
+        }
+        let copy = is_const.then(|| Guarded::new(size)).transpose();
+        let copy = copy.map_err(|error| error.to_string())?;
         if let Some(copy) = &copy {
             // SAFETY: both hold `size` bytes, and the copy is new.
             unsafe { copy.start().copy_from_nonoverlapping(address, size) };

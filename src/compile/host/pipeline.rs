@@ -1,4 +1,4 @@
-//! The steps from source to shared library: preprocess, rewrite, compile, inspect, link.
+//! The steps from source to shared library: preprocess, rewrite, compile, assemble, inspect, link.
 
 use std::fmt::Write;
 use std::io;
@@ -6,11 +6,12 @@ use std::process::Command;
 use std::time::Instant;
 
 use super::image::Image;
+use super::linked::Linked;
 use super::listing::{Listing, OUR_HEADERS};
 use super::object::Object;
 use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
-use super::{refusals, rewrite};
+use super::{division, refusals, rewrite};
 use crate::compile::cache::Cache;
 use crate::compile::headers;
 use crate::compile::unit::{Unit, line_directive};
@@ -73,7 +74,13 @@ impl Pipeline<'_> {
 
         self.scratch.write("module.ii", &source.text)?;
         let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
-        (self.call(compiler.args(["-c", "module.ii", "-o", "module.o"]))).map_err(explain)?;
+        compiler.args(Toolchain::own_options(&preprocessed));
+        (self.call(compiler.args(["-S", "module.ii", "-o", "module.s"]))).map_err(explain)?;
+
+        let assembly = std::fs::read(self.scratch.path("module.s"))?;
+        self.scratch.write("module.s", division::guard(&assembly))?;
+        let mut assembler = self.toolchain.assembler();
+        (self.call(assembler.args(["-c", "module.s", "-o", "module.o"]))).map_err(explain)?;
 
         let object = Object::parse(&std::fs::read(self.scratch.path("module.o"))?)
             .map_err(|error| Failure::NotStarted(io::Error::other(error)))?;
@@ -89,6 +96,12 @@ impl Pipeline<'_> {
         let mut linker = self.toolchain.linker();
         (self.call(linker.args(["module.o", "-o", "module.so"]))).map_err(explain)?;
         image.library = std::fs::read(self.scratch.path("module.so"))?;
+        let linked = Linked::parse(&image.library)
+            .map_err(|error| Failure::NotStarted(io::Error::other(error)))?;
+        // The linker has dropped the functions that no kernel reaches, and added some of its own.
+        let is_called =
+            |name: &str| linked.imports(name) && object.imports.iter().any(|i| i == name);
+        refusals::check_exits(&listing, is_called).map_err(Failure::Rejected)?;
         Ok(image)
     }
 

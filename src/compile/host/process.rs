@@ -87,6 +87,7 @@ impl Scratch {
     /// that it started, is stopped.
     pub(super) fn run(&self, command: &mut Command, limit: Duration) -> Result<Vec<u8>, Failure> {
         let log = self.path("log");
+        limit_processor_time(command, limit);
         let child = command
             .current_dir(self.folder.path())
             .env("TMPDIR", self.folder.path())
@@ -117,6 +118,23 @@ impl Scratch {
             false => String::from_utf8_lossy(&said).into_owned(),
         }))
     }
+}
+
+/// Has the system stop the compiler even if this process is killed first: being in a group of its
+/// own, it gets no signal from the terminal. The margin leaves the timeout to [`Running`] otherwise.
+fn limit_processor_time(command: &mut Command, limit: Duration) {
+    let seconds = limit.as_secs().min(i32::MAX as u64) as libc::rlim_t + 2;
+    let limit = libc::rlimit {
+        rlim_cur: seconds,
+        rlim_max: seconds,
+    };
+    let set_limit = move || {
+        // SAFETY: `limit` is valid. The call fails only under a lower limit, which serves as well.
+        unsafe { libc::setrlimit(libc::RLIMIT_CPU, &limit) };
+        Ok(())
+    };
+    // SAFETY: it makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(set_limit) };
 }
 
 struct Running {

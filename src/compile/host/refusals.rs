@@ -35,6 +35,18 @@ const UNDECLARED: &[(&[&str], &str)] = &[
     ),
 ];
 
+/// The functions that end a process or a thread, as symbol and name.
+const EXITS: &[(&str, &str)] = &[
+    ("_Exit", "_Exit"),
+    ("_ZSt9terminatev", "terminate"),
+    ("_exit", "_exit"),
+    ("abort", "abort"),
+    ("exit", "exit"),
+    ("pthread_exit", "pthread_exit"),
+    ("quick_exit", "quick_exit"),
+    ("raise", "raise"),
+];
+
 fn refusal(place: &str, feature: &str) -> String {
     format!("{place}: error: {feature} cannot run on the CPU")
 }
@@ -61,6 +73,22 @@ pub(super) fn check_launches(listing: &Listing<'_>, found: &Declarations) -> Res
         true => refusal(&place, "dynamic parallelism (<<<>>> in device code)"),
         false => host_code(&place, "<<<>>>"),
     })
+}
+
+/// Refuses a call that would end the process. `is_called` tells whether a kernel reaches a symbol.
+pub(super) fn check_exits(
+    listing: &Listing<'_>,
+    is_called: impl Fn(&str) -> bool,
+) -> Result<(), String> {
+    let Some(&(_, name)) = EXITS.iter().find(|(symbol, _)| is_called(symbol)) else {
+        return Ok(());
+    };
+    let code = &listing.code;
+    let call = (0..code.len()).find(|&index| code.text(index) == name);
+    let place = call.map_or(String::new(), |call| listing.place(call) + ": ");
+    Err(format!(
+        "{place}error: `{name}` is a host function, which a kernel cannot call: use `__trap()`"
+    ))
 }
 
 /// The `asm` statements of a source, each replaced by a call that cannot be linked. So one in a

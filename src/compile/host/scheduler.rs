@@ -13,6 +13,7 @@ use std::ffi::{CStr, c_char};
 use std::io;
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 
 use super::abi::{Fault, Fiber, Launch, Resume, Scope, WARP_SIZE, Wait};
 use super::stacks::{Guarded, Loan};
@@ -50,6 +51,7 @@ pub(super) unsafe fn run(
     shape: &LaunchShape,
     params: &[*const u8],
     blocks: Range<u64>,
+    stop: &AtomicBool,
 ) -> Result<(), String> {
     let ending = |_| "the thread that runs it is ending".to_owned();
     let mut workspace = match WORKSPACE.try_with(Cell::take).map_err(ending)? {
@@ -83,6 +85,7 @@ pub(super) unsafe fn run(
         launch: &raw mut launch,
         workspace: &mut workspace,
         loan: None,
+        stop,
     };
     let result = run.blocks(blocks);
     drop(run);
@@ -117,6 +120,7 @@ struct Run<'a> {
     launch: *mut Launch,
     workspace: &'a mut Workspace,
     loan: Option<Loan>,
+    stop: &'a AtomicBool,
 }
 
 impl Run<'_> {
@@ -167,6 +171,9 @@ impl Run<'_> {
         let mut chain = self.start_fibers(waiter)?;
         let mut is_whole_block = false;
         loop {
+            if self.stop.load(Acquire) {
+                return Err("another block has faulted".to_owned());
+            }
             self.launch().irregular = 0;
             self.resume(chain)?;
             // If every live thread ran, and came to a barrier, the same chain serves again.

@@ -27,7 +27,16 @@ fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &m
     let mut unaligned = [0; 9];
     unaligned[1..].copy_from_slice(&data.as_mut_ptr().expose_provenance().to_ne_bytes());
     // SAFETY: each test's kernel stays within its data.
-    unsafe { library.run(0, &shape, &[unaligned[1..].as_ptr()], blocks) }.unwrap();
+    unsafe {
+        library.run(
+            0,
+            &shape,
+            &[unaligned[1..].as_ptr()],
+            blocks,
+            &AtomicBool::new(false),
+        )
+    }
+    .unwrap();
 }
 
 #[test]

@@ -31,6 +31,8 @@ const LANGUAGE: &[&str] = &[
     "-fdata-sections",
     // A GPU survives both; here they would kill the process. `include/host/se_faults.h` has the handlers.
     "-fsanitize=integer-divide-by-zero,return",
+    // A GPU saturates both; here they would give another value.
+    "-fsanitize=float-cast-overflow,shift-exponent",
     "-fno-sanitize-recover=all",
     "-Wno-narrowing",
 ];
@@ -105,6 +107,20 @@ impl Toolchain {
             false => "-ffp-contract=off",
         });
         command
+    }
+
+    /// The options that only the compiler which made `preprocessed` takes.
+    pub(super) fn own_options(preprocessed: &str) -> &'static [&'static str] {
+        match preprocessed.contains("using stream_executor_is_gnu") {
+            // g++ would conclude that a call which switches fibers leaves static variables alone,
+            // and keep `__shared__` ones in registers across it.
+            true => &["-fno-ipa-reference"],
+            false => &[],
+        }
+    }
+
+    pub(super) fn assembler(&self) -> Command {
+        self.command()
     }
 
     pub(super) fn linker(&self) -> Command {

@@ -12,6 +12,7 @@ use crate::harness::{Context, Environment, Outcome, cases};
 cases![
     entry_is_reused_and_rebuilt_when_damaged.prepare(own_cache),
     any_change_to_the_inputs_is_noticed.prepare(own_cache),
+    header_that_a_macro_names_is_read_each_time.prepare(own_cache),
     unusable_cache_only_costs_time.prepare(blocked_cache),
 ];
 
@@ -88,6 +89,18 @@ async fn any_change_to_the_inputs_is_noticed(cx: Context) -> Outcome {
     // No file that was read has changed, but a new one now hides them.
     fs::write(first.join("extra.h"), "#define B 30")?;
     assert_eq!(evaluate(cx, "A + B", with(2)).await?, 32);
+    Ok(())
+}
+
+async fn header_that_a_macro_names_is_read_each_time(cx: Context) -> Outcome {
+    let path = cx.scratch().join("config.h");
+    let source = "#include CONFIG\n__global__ void answer(int* out) { *out = VALUE; }";
+    for value in [1, 2] {
+        fs::write(&path, format!("#define VALUE {value}\n"))?;
+        let spec = ModuleSpec::cuda(source).define("CONFIG", format!("{path:?}"));
+        // SAFETY: it writes one int.
+        assert_eq!(unsafe { answer_of(cx, spec) }.await?, value);
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_error;
 
 const UNDEFINED: &str = "a GPU leaves this undefined";
+const SATURATES: &str = "a GPU gives a value";
 const CULPRIT: &str = "block (2, 0, 0), thread (37, 0, 0)";
 
 cases![
@@ -21,6 +22,10 @@ cases![
     division_by_zero_is_a_fault_and_not_a_signal.only(&[Target::Host], UNDEFINED),
     barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&[Target::Host], UNDEFINED),
     lane_outside_its_own_mask_is_a_fault.only(&[Target::Host], UNDEFINED),
+    shift_that_a_gpu_would_clamp_is_a_fault.only(&[Target::Host], SATURATES),
+    cast_that_a_gpu_would_saturate_is_a_fault.only(&[Target::Host], SATURATES),
+    fault_stops_the_blocks_that_spin_on_its_lock
+        .only(&[Target::Host], "NVIDIA's driver writes to standard error"),
     ndebug_turns_asserts_off,
     printf_reaches_standard_output,
     threads_keep_large_locals_across_a_barrier,
@@ -83,6 +88,18 @@ async fn barrier_that_cannot_be_met_is_a_fault_and_not_a_hang(cx: Context) -> Ou
 
 async fn lane_outside_its_own_mask_is_a_fault(cx: Context) -> Outcome {
     assert_faults(cx, "leaves_itself_out", 5, &["lane 5", "0xffffffdf"]).await
+}
+
+async fn shift_that_a_gpu_would_clamp_is_a_fault(cx: Context) -> Outcome {
+    assert_faults(cx, "shifts", 37, &["a shift", &place_of("? 32"), CULPRIT]).await
+}
+
+async fn cast_that_a_gpu_would_saturate_is_a_fault(cx: Context) -> Outcome {
+    assert_faults(cx, "casts", 37, &["a cast", &place_of("3e9F"), CULPRIT]).await
+}
+
+async fn fault_stops_the_blocks_that_spin_on_its_lock(cx: Context) -> Outcome {
+    assert_faults(cx, "dies_with_a_lock", 37, &["the lock is given back"]).await
 }
 
 async fn ndebug_turns_asserts_off(cx: Context) -> Outcome {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cooperation;
+mod corners;
 mod declarations;
 mod faults;
 mod libraries;
@@ -18,6 +19,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let modules = [
         declarations::cases(),
         cooperation::cases(),
+        corners::cases(),
         numbers::cases(),
         libraries::cases(),
         faults::cases(),

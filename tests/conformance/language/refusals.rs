@@ -17,6 +17,8 @@ cases![
     what_needs_a_gpu_is_refused_by_name.only(HOST, "it is about what the CPU lacks"),
     ptx_that_no_kernel_uses_does_no_harm,
     launches_in_the_source_are_refused_by_name,
+    calls_that_end_the_process_are_refused_by_name,
+    variable_outside_the_module_is_refused.only(HOST, "it is about how the CPU finds variables"),
     no_code_runs_as_a_module_loads,
     too_much_static_shared_memory_is_refused,
     source_over_16_mib_is_refused,
@@ -89,6 +91,31 @@ async fn launches_in_the_source_are_refused_by_name(cx: Context) -> Outcome {
     assert_refused(cx, child, from_device, &["dynamic parallelism", "k.cu"]).await
 }
 
+async fn calls_that_end_the_process_are_refused_by_name(cx: Context) -> Outcome {
+    for (name, arguments) in [("exit", "0"), ("_exit", "0"), ("abort", "")] {
+        let line = format!("__global__ void k(int* x) {{ if (*x) {name}({arguments}); }}");
+        assert_refused(cx, "#include <unistd.h>", &line, &[name, "k.cu"]).await?;
+    }
+    Ok(())
+}
+
+async fn variable_outside_the_module_is_refused(cx: Context) -> Outcome {
+    for record in ["nullptr, 4, true", "&x, 1 << 30, true", "&x, 4, false"] {
+        let line = format!(
+            "namespace stream_executor {{ template <> constexpr Variable variable(const int&) \
+             {{ return {{{record}}}; }} }}"
+        );
+        assert_refused(
+            cx,
+            "__device__ const int x = 1;",
+            &line,
+            &["`x`", "own data"],
+        )
+        .await?;
+    }
+    Ok(())
+}
+
 async fn no_code_runs_as_a_module_loads(cx: Context) -> Outcome {
     let mut lines = vec!["__device__ int x = (crash(), 1);"];
     let mut words = &["initialization"][..];
@@ -146,7 +173,10 @@ async fn slow_compile_is_given_up(cx: Context) -> Outcome {
 /// Names a compiler whose child notes its id and then never ends.
 fn stuck_compiler(environment: &mut Environment) -> Outcome {
     let path = environment.scratch.join("stuck");
-    fs::write(&path, "sleep 600 &\necho $! > \"$0.id\"\nwait\n")?;
+    fs::write(
+        &path,
+        "ulimit -t > \"$0.limit\"\nsleep 600 &\necho $! > \"$0.id\"\nwait\n",
+    )?;
     environment.set("CXX", format!("sh {}", path.display()));
     environment.set("TMPDIR", environment.scratch.clone());
     Ok(())
@@ -160,7 +190,10 @@ async fn slow_compiler_is_stopped(cx: Context) -> Outcome {
     // A process that has ended has no working folder, even before it is reaped.
     let folder = Path::new("/proc").join(id.trim()).join("cwd");
     eventually("the compiler's child ends", || folder.read_link().is_err()).await;
-    assert_eq!(fs::read_dir(cx.scratch())?.count(), 2, "its folder is left");
+    assert_eq!(fs::read_dir(cx.scratch())?.count(), 3, "its folder is left");
+    // This is what stops it if the process is killed.
+    let seconds = fs::read_to_string(cx.scratch().join("stuck.limit"))?;
+    assert!(seconds.trim().parse::<u32>()? <= 4, "{seconds}");
     Ok(())
 }
 

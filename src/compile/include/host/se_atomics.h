@@ -9,6 +9,14 @@ template <class Value> using IfInteger = std::enable_if_t<std::is_integral_v<Val
 template <class Value> using IfFloat = std::enable_if_t<std::is_floating_point_v<Value>, Value>;
 template <class Value> using IfNumber = std::enable_if_t<std::is_arithmetic_v<Value>, Value>;
 
+// For an operation that often changes nothing without being a poll.
+template <class Value> static Value perhaps_polled(Value old, bool is_unchanged) {
+    if (is_unchanged) {
+        stall_if_repeated();
+    }
+    return old;
+}
+
 // Replaces `*address` by `change(*address)`, and returns what it was.
 template <class Value, class Change> static Value update(Value* address, Change change) {
     Value old;
@@ -18,7 +26,7 @@ template <class Value, class Change> static Value update(Value* address, Change 
                                       __ATOMIC_RELAXED)) {
         changed = change(old);
     }
-    return old;
+    return perhaps_polled(old, changed == old);
 }
 
 // An operation that changed nothing may be a poll, or an attempt at a lock.
@@ -42,9 +50,19 @@ SE_ATOMIC(atomicAdd, IfInteger) {
 SE_ATOMIC(atomicAdd, IfFloat) {
     return stream_executor::update(address, [=](Value old) { return old + value; });
 }
-SE_ATOMIC(atomicSub, IfInteger) { return __atomic_fetch_sub(address, value, __ATOMIC_ACQ_REL); }
-SE_ATOMIC(atomicAnd, IfInteger) { return __atomic_fetch_and(address, value, __ATOMIC_ACQ_REL); }
-SE_ATOMIC(atomicXor, IfInteger) { return __atomic_fetch_xor(address, value, __ATOMIC_ACQ_REL); }
+SE_ATOMIC(atomicSub, IfInteger) {
+    // A spin on a semaphore subtracts and adds back, so any subtraction may be part of one.
+    return stream_executor::perhaps_polled(__atomic_fetch_sub(address, value, __ATOMIC_ACQ_REL),
+                                           true);
+}
+SE_ATOMIC(atomicAnd, IfInteger) {
+    const Value old = __atomic_fetch_and(address, value, __ATOMIC_ACQ_REL);
+    return stream_executor::perhaps_polled(old, (old & value) == old);
+}
+SE_ATOMIC(atomicXor, IfInteger) {
+    return stream_executor::perhaps_polled(__atomic_fetch_xor(address, value, __ATOMIC_ACQ_REL),
+                                           value == 0);
+}
 SE_ATOMIC(atomicOr, IfInteger) {
     const Value old = __atomic_fetch_or(address, value, __ATOMIC_ACQ_REL);
     return stream_executor::polled(old, (old | value) == old);

@@ -33,11 +33,20 @@ struct CheckedPlace {
 #define __builtin_trap() __trap()
 #define __brkpt() __trap()
 
-// The compiler calls these for `-fsanitize=integer-divide-by-zero,return`.
+// The compiler calls these for the checks that `compile::host::toolchain` turns on.
 extern "C" [[gnu::used]] inline void
 __ubsan_handle_divrem_overflow_abort(void* record, void* /*dividend*/, void* /*divisor*/) {
     stream_executor::fail_check("integer division by zero", record);
 }
 extern "C" [[gnu::used]] inline void __ubsan_handle_missing_return(void* record) {
     stream_executor::fail_check("a function ended without returning its value", record);
+}
+extern "C" [[gnu::used]] inline void
+__ubsan_handle_shift_out_of_bounds_abort(void* record, void* /*value*/, void* /*count*/) {
+    stream_executor::fail_check("a shift by a negative count, or by the width of its type or more",
+                                record);
+}
+extern "C" [[gnu::used]] inline void __ubsan_handle_float_cast_overflow_abort(void* record,
+                                                                              void* /*value*/) {
+    stream_executor::fail_check("a cast of NaN or an out-of-range float to an integer", record);
 }

@@ -180,6 +180,11 @@ template <class = void> float fdividef(float x, float y) { return x / y; }
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
+// A GPU computes `exp2(y * log2(x))`, which has no value for a negative base.
+inline float stream_executor_fast_powf(float x, float y) {
+    return isnan(y * log2f(x)) ? NAN : powf(x, y);
+}
+
 // The fast forms are the precise ones here. They are macros because C libraries declare several of
 // these names for their own use.
 #define __fdividef fdividef
@@ -188,7 +193,7 @@ inline float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 #define __logf logf
 #define __log2f log2f
 #define __log10f log10f
-#define __powf powf
+#define __powf stream_executor_fast_powf
 #define __sinf sinf
 #define __cosf cosf
 #define __tanf tanf

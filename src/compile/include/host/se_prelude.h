@@ -44,6 +44,11 @@
 // Our own headers are not rewritten, so they say this instead of `__device__`.
 #define SE_DEVICE
 
+// `compile::host::toolchain` looks for this name, to give g++ options that clang++ refuses.
+#if !defined(__clang__)
+using stream_executor_is_gnu = void;
+#endif
+
 using uint = unsigned;
 using ulong = unsigned long;
 using ushort = unsigned short;

@@ -82,6 +82,21 @@ static inline void stall() {
     }
 }
 
+// The same, for an operation that is seldom part of a spin: only a thread that keeps repeating it
+// gives way, so that others stay in step with their warp.
+static inline void stall_if_repeated() {
+    constexpr unsigned patience = 1024;
+    static thread_local unsigned long long last_caller;
+    static thread_local unsigned repeats;
+    const unsigned long long block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
+    const unsigned long long caller = block << 32U | thread_rank();
+    repeats = caller == last_caller ? repeats + 1 : 1;
+    last_caller = caller;
+    if (repeats % patience == 0) {
+        meet(Wait::turn, 0, 0);
+    }
+}
+
 static inline void hold_optimizer() { asm volatile("" ::: "memory"); }
 
 // How many threads of the block voted yes, and how many no.
@@ -108,8 +123,14 @@ static inline int __syncthreads_or(int predicate) {
 static inline void __syncwarp(unsigned mask = ~0U) { stream_executor::offer(mask, 0); }
 
 // The threads of a block share one processor.
-static inline void __threadfence_block() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
-static inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+static inline void __threadfence_block() {
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    stream_executor::stall_if_repeated();
+}
+static inline void __threadfence() {
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    stream_executor::stall_if_repeated();
+}
 static inline void __threadfence_system() { __threadfence(); }
 
 static inline void __nanosleep(unsigned /*nanoseconds*/) {

@@ -20,6 +20,29 @@ __global__ void divides(unsigned culprit) {
     quotient = 100 / static_cast<int>(!is_culprit(culprit));
 }
 
+__global__ void shifts(unsigned culprit) {
+    __shared__ volatile unsigned mask;
+    mask = (1U << (is_culprit(culprit) ? 32 : 31)) - 1;
+}
+
+__global__ void casts(unsigned culprit) {
+    __shared__ volatile int whole;
+    whole = static_cast<int>(is_culprit(culprit) ? 3e9F : 2e9F);
+}
+
+__device__ int lock;
+
+// Whichever block takes the lock keeps it until others spin on it, and then faults.
+__global__ void dies_with_a_lock(unsigned culprit) {
+    if (threadIdx.x == culprit) {
+        while (atomicCAS(&lock, 0, 1) != 0) {
+        }
+        for (const long long start = clock64(); clock64() - start < 200'000'000;) {
+        }
+        assert(!"the lock is given back");
+    }
+}
+
 __global__ void misses_a_barrier(unsigned culprit) {
     if (!is_culprit(culprit)) {
         __syncwarp();

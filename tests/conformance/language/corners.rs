@@ -1,0 +1,62 @@
+//! Valid CUDA C that a compiler for the CPU is apt to get wrong.
+
+use stream_executor::Result;
+
+use super::{Loaded, source};
+use crate::harness::{Context, Outcome, Target, cases};
+
+cases![
+    private_shared_variables_are_read_again_after_a_barrier,
+    warps_can_poll_with_any_atomic_or_a_fence,
+    least_integer_over_minus_one_wraps.only(&[Target::Host], "a GPU leaves this undefined"),
+    fast_power_of_a_negative_base_is_nan,
+];
+
+async fn load(cx: Context) -> Result<Loaded> {
+    Loaded::new(cx, source!("corners.cu")).await
+}
+
+async fn private_shared_variables_are_read_again_after_a_barrier(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let out = loaded.zeros::<i32>(32).await?;
+    // SAFETY: each thread writes one element.
+    unsafe { loaded.run("private_shared", (1, 32), (&out,)) }.await?;
+    assert_eq!(loaded.read(&out).await?, [1532; 32]);
+    Ok(())
+}
+
+async fn warps_can_poll_with_any_atomic_or_a_fence(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let flags = loaded.zeros::<i32>(7).await?;
+    // SAFETY: each block touches one element.
+    unsafe { loaded.run("polls", (7, 64), (&flags,)) }.await?;
+    assert!(!loaded.read(&flags).await?.contains(&0));
+    Ok(())
+}
+
+async fn least_integer_over_minus_one_wraps(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let out = loaded.zeros::<i64>(4).await?;
+    for (narrow, divisor, wide) in [(i32::MIN, -1, i64::MIN), (7, -1, -9), (-7, 2, 1 << 40)] {
+        // SAFETY: it writes four elements.
+        unsafe { loaded.run("divide", (1, 1), (narrow, divisor, wide, &out)) }.await?;
+        let expected = [
+            narrow.wrapping_div(divisor).into(),
+            narrow.wrapping_rem(divisor).into(),
+            wide.wrapping_div(divisor.into()),
+            wide.wrapping_rem(divisor.into()),
+        ];
+        assert_eq!(loaded.read(&out).await?, expected);
+    }
+    Ok(())
+}
+
+async fn fast_power_of_a_negative_base_is_nan(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let out = loaded.zeros::<f32>(2).await?;
+    // SAFETY: it writes two elements.
+    unsafe { loaded.run("fast_powers", (1, 1), (2.0f32, &out)) }.await?;
+    let out = loaded.read(&out).await?;
+    assert!((out[0] - 4.0).abs() < 1e-4 && out[1].is_nan(), "{out:?}");
+    Ok(())
+}
