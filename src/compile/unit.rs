@@ -3,7 +3,8 @@
 //! Compilers see only this snapshot. So the cache key covers exactly what is compiled, headers are
 //! decoded like the main file, and an `#include` finds the same file on every target.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
@@ -25,8 +26,8 @@ pub(super) const DEFINE_PREFIX: &str = "stream_executor_define_";
 pub(super) struct Unit<'a> {
     pub(super) source: &'a CudaSource,
     pub(super) text: String,
-    /// As name and text. Those from disk have plain names of our making, and each `#include` of
-    /// one has been changed to match.
+    /// As name and text. They have plain names of our making, which cannot hide a header that the
+    /// prelude needs, and each `#include` of one has been changed to match.
     pub(super) headers: Vec<(String, String)>,
     /// Each macro as one compiler argument.
     pub(super) defines: Vec<String>,
@@ -70,7 +71,8 @@ impl<'a> Unit<'a> {
         }
         let mut unseen_dirs = Vec::new();
         if gatherer.has_computed_include {
-            unseen_dirs.extend(folder.into_iter().chain(gatherer.dirs));
+            unseen_dirs.extend(folder.into_iter().chain(gatherer.dirs.clone()));
+            headers.extend(gatherer.forwarders(&unseen_dirs));
         }
         Ok(Self {
             source,
@@ -274,8 +276,9 @@ impl Gatherer {
                         "{shown:?} is not a header name, such as `tiles.h` or `util/tiles.h`"
                     ))
                 })?;
-            let name = path.display().to_string();
-            if gatherer.names.insert(path.clone(), name.clone()).is_none() {
+            let name = snapshot_name(gatherer.names.len());
+            if let Entry::Vacant(entry) = gatherer.names.entry(path.clone()) {
+                entry.insert(name.clone());
                 gatherer.pending.push(Header {
                     name,
                     shown: shown.clone(),
@@ -325,6 +328,32 @@ impl Gatherer {
         changed + &text[copied..]
     }
 
+    /// For each name by which a macro could ask for a header of the snapshot, a header that
+    /// includes that one. To `#pragma once`, its copy and its original would be two files.
+    fn forwarders(&self, dirs: &[PathBuf]) -> BTreeMap<String, String> {
+        let dirs = Vec::from_iter(dirs.iter().filter_map(|dir| fs::canonicalize(dir).ok()));
+        let mut forwarders = BTreeMap::new();
+        let mut forward = |asked: &Path, name: &str| {
+            forwarders.insert(asked.display().to_string(), format!("#include <{name}>\n"));
+        };
+        for (path, name) in &self.names {
+            if path.is_relative() {
+                forward(path, name);
+            }
+            for asked in dirs.iter().filter_map(|dir| path.strip_prefix(dir).ok()) {
+                let first = dirs
+                    .iter()
+                    .map(|dir| dir.join(asked))
+                    .find(|at| at.is_file());
+                let is_ours = headers::is_cuda_header(&asked.to_string_lossy());
+                if first.as_ref() == Some(path) && !is_ours && !self.names.contains_key(asked) {
+                    forward(asked, name);
+                }
+            }
+        }
+        forwarders
+    }
+
     /// The snapshot's name for the header `name`; `None` leaves it to the compiler.
     fn find(&mut self, name: &str, beside: Option<&Place>) -> Option<String> {
         // Sources written on Windows may use its separator.
@@ -354,7 +383,7 @@ impl Gatherer {
         let count = self.names.len();
         let entry = self.names.entry(fs::canonicalize(&path).ok()?);
         let name = entry.or_insert_with(|| {
-            let name = format!("se_header_{count}.h");
+            let name = snapshot_name(count);
             self.pending.push(Header {
                 name: name.clone(),
                 shown: path.display().to_string(),
@@ -365,6 +394,10 @@ impl Gatherer {
         });
         Some(name.clone())
     }
+}
+
+fn snapshot_name(nth: usize) -> String {
+    format!("se_header_{nth}.h")
 }
 
 /// The name at the start of `text`, and whether it is in quotes rather than angle brackets.

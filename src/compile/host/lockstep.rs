@@ -8,11 +8,11 @@
 //!
 //! Functions and variables are matched by name. Too many matches cost only time.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use super::listing::Edits;
-use crate::compile::declarations::{split_commas, variable_name};
+use super::volatiles::{Function, Names, Volatiles, is_volatile, lambda_body};
 use crate::compile::lexer::Code;
 
 /// Functions that ask which lanes are present. A call with no arguments is told its position.
@@ -30,31 +30,19 @@ const CONVERGING: &[&str] = &[
 /// Deeper statements are left as they are, so that the walk cannot overflow the stack.
 const MAX_DEPTH: usize = 128;
 
-type Names<'a> = HashSet<&'a str>;
-
-struct Function<'a> {
-    name: &'a str,
-    /// From its parameter list to its closing brace.
-    span: Range<usize>,
-    body: usize,
-    volatiles: Names<'a>,
-}
-
 pub(super) fn rewrite(code: &Code<'_>, edits: &mut Edits) {
     let is_cause = |index| is_volatile(code, index) || CONVERGING.contains(&code.text(index));
     if !(0..code.len()).any(is_cause) {
         return;
     }
-    let (functions, globals) = functions(code);
-    let is_shared = |function: &Function<'_>, index: usize| {
-        let word = code.text(index);
-        function.volatiles.contains(word) || globals.contains(word) || is_volatile_cast(code, index)
-    };
+    let volatiles = Volatiles::find(code);
+    let functions = &volatiles.functions;
+    let is_shared = |function: &Function<'_>, index| volatiles.is_access(function, index);
 
     // The functions that take part: those with a cause in them, then their callers.
     let mut callers: HashMap<&str, Vec<&str>> = HashMap::new();
     let mut pending = CONVERGING.to_vec();
-    for function in &functions {
+    for function in functions {
         for index in (function.body..function.span.end).filter(|&index| code.is_word(index)) {
             callers
                 .entry(code.text(index))
@@ -77,112 +65,18 @@ pub(super) fn rewrite(code: &Code<'_>, edits: &mut Edits) {
         let count = |matches: &dyn Fn(usize) -> bool| Tally::new(span.clone(), matches);
         let mut walk = Walk {
             accesses: count(&|index| is_shared(function, index)),
+            sure_accesses: count(&|index| volatiles.is_sure_access(function, index)),
             calls: count(&|index| tracked.contains(code.text(index))),
             code,
             edits,
         };
-        walk.edits.append(
-            function.body,
-            " ::stream_executor::Scope stream_executor_scope;",
-        );
-        walk.statement(function.body, span.end, 0);
+        walk.function(function.body, 0);
         for index in span.filter(|&index| CONVERGING.contains(&code.text(index))) {
             if [code.text(index + 1), code.text(index + 2)] == ["(", ")"] {
                 edits.append(index + 1, &index.to_string());
             }
         }
     }
-}
-
-fn is_volatile(code: &Code<'_>, index: usize) -> bool {
-    code.text(index) == "volatile" && !code.before(index).contains("asm")
-}
-
-/// Whether this is the `volatile` of a type that stands alone, as in `(volatile int*)`.
-fn is_volatile_cast(code: &Code<'_>, index: usize) -> bool {
-    let mut type_end = (index..index + 8).skip_while(|&next| code.is_word(next));
-    is_volatile(code, index)
-        && type_end.next().is_some_and(|star| {
-            matches!(code.text(star), "*" | "&") && matches!(code.text(star + 1), ")" | ">")
-        })
-}
-
-/// The definitions of functions, members among them, and the volatile names outside all of them.
-fn functions<'a>(code: &Code<'a>) -> (Vec<Function<'a>>, Names<'a>) {
-    let (mut functions, mut globals) = (Vec::new(), Names::new());
-    let (mut index, mut is_constexpr) = (0, false);
-    while index < code.len() {
-        let mut next = index + 1;
-        match code.text(index) {
-            "constexpr" => is_constexpr = true,
-            ";" | "{" | "}" => is_constexpr = false,
-            "(" => {
-                next = code.closer(index) + 1;
-                let is_specifier =
-                    |&after: &usize| matches!(code.text(after), "const" | "noexcept" | "volatile");
-                let body = (next..).find(|after| !is_specifier(after)).unwrap_or(next);
-                if code.text(body) == "{" && !code.before(index).starts_with("__attribute") {
-                    let span = index..code.closer(body) + 1;
-                    next = span.end;
-                    let volatiles = span.clone().flat_map(|at| declared(code, at, true));
-                    let function = Function {
-                        name: name_before(code, index),
-                        volatiles: volatiles.collect(),
-                        span,
-                        body,
-                    };
-                    functions.extend((!std::mem::take(&mut is_constexpr)).then_some(function));
-                }
-            }
-            _ => globals.extend(declared(code, index, false)),
-        }
-        index = next;
-    }
-    (functions, globals)
-}
-
-/// The identifier before a parameter list, past any template arguments.
-fn name_before<'a>(code: &Code<'a>, open: usize) -> &'a str {
-    let mut depth = 0;
-    for index in (open.saturating_sub(64)..open).rev() {
-        match code.text(index) {
-            ">" => depth += 1,
-            "<" => depth -= 1,
-            word if depth <= 0 && code.is_word(index) => return word,
-            _ => {}
-        }
-    }
-    "operator"
-}
-
-/// The names that the `volatile` at `index` declares. A local that is neither shared nor a way to
-/// other memory is left out.
-fn declared<'a>(code: &Code<'a>, index: usize, is_local: bool) -> Vec<&'a str> {
-    if !is_volatile(code, index) || is_volatile_cast(code, index) {
-        // `auto* name = (volatile int*)memory`
-        let mut back = (index.saturating_sub(4)..index).filter(|_| is_volatile(code, index));
-        let equals = back.find(|&equals| code.text(equals) == "=");
-        return Vec::from_iter(equals.map(|equals| code.before(equals)));
-    }
-    let mut rest = code.outer(index, index + 256);
-    let end = (rest.find(|&end| matches!(code.text(end), ";" | ")" | "{" | "}"))).unwrap_or(index);
-    let is_shared = (index.saturating_sub(4)..end).any(|near| code.text(near) == "__shared__");
-    let mut declarators = split_commas(code, index..end);
-    // In a parameter list the next comma starts another type.
-    if code.text(end) == ")" {
-        declarators.truncate(1);
-    }
-    let name = |declarator: Range<usize>| {
-        let head = code.outer(declarator.start, declarator.end);
-        let head = Vec::from_iter(head.take_while(|&at| code.text(at) != "="));
-        let is_indirect = head
-            .iter()
-            .any(|&at| matches!(code.text(at), "*" | "&" | "("));
-        let name = variable_name(code, declarator)?;
-        let is_parameter_array = code.text(end) == ")" && code.text(name + 1) == "[";
-        (!is_local || is_shared || is_indirect || is_parameter_array).then(|| code.text(name))
-    };
-    declarators.into_iter().filter_map(name).collect()
 }
 
 /// The tokens of a function that match some test, for asking about any range of them.
@@ -205,6 +99,8 @@ struct Walk<'w, 'a> {
     edits: &'w mut Edits,
     /// Mentions of volatile memory.
     accesses: Tally,
+    /// Those of them that cannot be plain values.
+    sure_accesses: Tally,
     /// Mentions of functions that take part.
     calls: Tally,
 }
@@ -212,6 +108,27 @@ struct Walk<'w, 'a> {
 impl Walk<'_, '_> {
     fn matters(&self, range: Range<usize>) -> bool {
         self.accesses.any_in(range.clone()) || self.calls.any_in(range)
+    }
+
+    /// Gives the function or lambda whose body opens at `body` a scope, and marks its statements.
+    fn function(&mut self, body: usize, depth: usize) {
+        let scope = " ::stream_executor::Scope stream_executor_scope;";
+        self.edits.append(body, scope);
+        self.statement(body, self.code.closer(body) + 1, depth);
+    }
+
+    /// Goes into the lambdas in `range` that matter.
+    fn lambdas(&mut self, range: Range<usize>, depth: usize) {
+        let mut index = range.start;
+        while index < range.end {
+            if let Some(body) = lambda_body(self.code, index) {
+                index = self.code.closer(body);
+                if self.matters(body..index) {
+                    self.function(body, depth + 1);
+                }
+            }
+            index += 1;
+        }
     }
 
     /// Marks the statement at `start`, and returns its end.
@@ -254,6 +171,7 @@ impl Walk<'_, '_> {
             _ => {
                 let semicolon = code.outer(start, limit).find(|&at| code.text(at) == ";");
                 let end = semicolon.map_or(limit, |semicolon| semicolon + 1);
+                self.lambdas(start..end, depth);
                 if self.mark(start..end) {
                     self.stop_before_stores(start..end);
                 }
@@ -290,11 +208,12 @@ impl Walk<'_, '_> {
         if !self.matters(whole.clone()) {
             return;
         }
-        let step = match (self.accesses.any_in(header), self.matters(body.clone())) {
+        let is_poll = self.sure_accesses.any_in(header.clone()) && !self.matters(body.clone());
+        let step = match (self.accesses.any_in(header), is_poll) {
             (false, _) => "",
-            (true, true) => "::stream_executor::before_load(); ",
+            (true, false) => "::stream_executor::before_load(); ",
             // It only waits for a flag, so no lane should be held back for it.
-            (true, false) => "::stream_executor::stall(); ",
+            (true, true) => "::stream_executor::stall(); ",
         };
         let lap = format!(
             "{{ ::stream_executor::Lap stream_executor_lap{{stream_executor_scope}}; {step}"
@@ -344,6 +263,10 @@ fn assignment(code: &Code<'_>, equals: usize) -> Option<usize> {
     match [code.text(equals.wrapping_sub(2)), code.before(equals)] {
         ["<", "<"] | [">", ">"] => Some(equals - 2),
         [_, "=" | "!" | "<" | ">"] => None,
+        // As in `*p++ = 1`. A third sign belongs to the assignment.
+        [sign @ ("+" | "-"), last] if sign == last && code.text(equals.wrapping_sub(3)) != sign => {
+            Some(equals)
+        }
         [_, "+" | "-" | "*" | "/" | "%" | "&" | "|" | "^"] => Some(equals - 1),
         _ => Some(equals),
     }

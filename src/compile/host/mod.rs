@@ -19,6 +19,7 @@ mod stacks;
 #[cfg(test)]
 pub(super) mod tests;
 mod toolchain;
+mod volatiles;
 mod warp;
 
 use std::ffi::c_void;
@@ -133,6 +134,7 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("rewrite.rs"),
     include_bytes!("shared.rs"),
     include_bytes!("toolchain.rs"),
+    include_bytes!("volatiles.rs"),
 ];
 
 enum NotLoaded {

@@ -21,6 +21,34 @@ pub(super) const VARIABLE: &str = "stream_executor_variable_";
 /// A static in each kernel, one byte longer than its launch bound. Its symbol holds the kernel's.
 pub(super) const BOUND: &str = "stream_executor_bound";
 
+/// What the prelude's C headers declare, that no kernel needs and a variable may well be called.
+const C_LIBRARY_NAMES: &[&str] = &[
+    "daylight",
+    "div",
+    "drem",
+    "finite",
+    "gamma",
+    "index",
+    "j0",
+    "j1",
+    "jn",
+    "rand",
+    "random",
+    "remove",
+    "rename",
+    "rewind",
+    "rindex",
+    "scalb",
+    "select",
+    "significand",
+    "system",
+    "time",
+    "timezone",
+    "y0",
+    "y1",
+    "yn",
+];
+
 #[derive(Debug)]
 pub(super) struct Rewritten {
     pub(super) text: String,
@@ -54,6 +82,7 @@ pub(super) fn rewrite(listing: &Listing<'_>, instances: &[String]) -> Result<Rew
     let mut edits = Edits::default();
     qualifiers(code, &mut edits);
     own_integer_types(code, &found, &mut edits);
+    own_variable_names(code, &found, &mut edits);
     shared::rewrite(code, &found, &mut edits);
     let assembly = Assembly::take_out(listing, &mut edits);
     lockstep::rewrite(code, &mut edits);
@@ -77,12 +106,16 @@ pub(super) fn rewrite(listing: &Listing<'_>, instances: &[String]) -> Result<Rew
     }
     let variables = (found.variables.iter()).map(|v| v.scope.clone() + code.text(v.identifier));
     let variables = Vec::from_iter(variables);
+    let compiled_names = Vec::from_iter(found.variables.iter().map(|variable| {
+        let name = edits.spell(code, variable.identifier..variable.identifier + 1);
+        variable.scope.clone() + name.trim_start()
+    }));
 
     let mut text = assembly.declarations() + &listing.edited(&edits);
     text += "\n# 1 \"<entry points>\"\n";
     entry_points(
         kernels.iter().map(|(alias, _)| alias),
-        &variables,
+        &compiled_names,
         &mut text,
     );
     Ok(Rewritten {
@@ -129,11 +162,37 @@ fn own_integer_types(code: &Code<'_>, found: &Declarations, edits: &mut Edits) {
         };
         let word = code.text(name);
         if INTEGER_TYPES.contains(&word) && renamed.insert(word) {
-            for index in (name..code.len()).filter(|&index| code.text(index) == word) {
-                if code.before(index) != "::" || code.text(index.wrapping_sub(2)) != "std" {
-                    edits.replace(index, format!("{word}_of_source"));
-                }
+            rename(code, word, name, edits);
+        }
+    }
+}
+
+/// Renames the variables in the global namespace that the C library has a function for.
+fn own_variable_names(code: &Code<'_>, found: &Declarations, edits: &mut Edits) {
+    let mut renamed = HashSet::new();
+    for span in &found.global {
+        let first = code.text(span.start);
+        if matches!(
+            first,
+            "class" | "enum" | "struct" | "typedef" | "union" | "using"
+        ) {
+            continue;
+        }
+        let declarators = declarations::split_commas(code, span.clone()).into_iter();
+        for name in declarators.map_while(|part| declarations::variable_name(code, part)) {
+            let word = code.text(name);
+            if C_LIBRARY_NAMES.contains(&word) && renamed.insert(word) {
+                // From the start, as a member of that name may be declared earlier and used later.
+                rename(code, word, 0, edits);
             }
+        }
+    }
+}
+
+fn rename(code: &Code<'_>, word: &str, from: usize, edits: &mut Edits) {
+    for index in (from..code.len()).filter(|&index| code.text(index) == word) {
+        if code.before(index) != "::" || code.text(index.wrapping_sub(2)) != "std" {
+            edits.replace(index, format!("{word}_of_source"));
         }
     }
 }

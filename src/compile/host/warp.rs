@@ -4,9 +4,13 @@ use smallvec::SmallVec;
 
 use super::abi::{Fiber, Wait};
 
-/// Rounds for which lanes are held back for slower ones, before those are taken to be spinning on
-/// them. It is about a second's worth.
+/// Rounds for which lanes are held back for slower ones that store nothing, before those are taken
+/// to be spinning on them. It is about a second's worth.
 const PATIENCE: u32 = 1 << 20;
+/// The same for lanes that do store, as a spin may count its laps.
+const PATIENCE_WITH_STORES: u32 = 1 << 26;
+/// The innermost progress of a lane that is about to store (`before_store` in `se_lockstep.h`).
+const STORING: u64 = u32::MAX as u64;
 
 /// A thread's progress in each scope that it is in, outermost first. The least is furthest behind.
 pub(super) type Place = SmallVec<[u64; 8]>;
@@ -14,7 +18,10 @@ pub(super) type Place = SmallVec<[u64; 8]>;
 /// What the scheduler remembers of one warp from one block barrier to the next.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Warp {
+    /// Since its lanes were last together.
     held_rounds: u32,
+    /// Those of them since the last store.
+    idle_rounds: u32,
 }
 
 /// A lane that named a mask which leaves itself out.
@@ -92,11 +99,14 @@ impl Warp {
                 None => groups.push((place, 1 << lane)),
             }
         }
-        if self.held_rounds < PATIENCE {
-            let holds_some = others_move || groups.len() > 1;
-            self.held_rounds = if holds_some { self.held_rounds + 1 } else { 0 };
+        if !others_move && groups.len() == 1 {
+            *self = Self::default();
+        } else if self.idle_rounds < PATIENCE && self.held_rounds < PATIENCE_WITH_STORES {
             groups.sort_unstable();
             groups.truncate(usize::from(!others_move));
+            let stores = (groups.iter()).any(|(place, _)| place.last() == Some(&STORING));
+            self.idle_rounds = if stores { 0 } else { self.idle_rounds + 1 };
+            self.held_rounds += 1;
         }
         for &(_, group) in &groups {
             lanes_of(group).for_each(|lane| lanes[lane].mask = group);
@@ -146,10 +156,31 @@ mod tests {
     fn lanes_furthest_behind_go_first_but_not_for_ever() {
         let mut lanes = [7, 3, 3].map(|place| waiting(Wait::CONVERGE, 0, place));
         let mut warp = Warp {
-            held_rounds: PATIENCE - 1,
+            idle_rounds: PATIENCE - 1,
+            ..Warp::default()
         };
         assert_eq!(release(&mut warp, &mut lanes), Ok(0b110));
         assert_eq!(release(&mut warp, &mut lanes), Ok(0b111));
         assert_eq!(lanes.map(|lane| lane.mask), [0b001, 0b110, 0b110]);
+
+        lanes[0].value = 3;
+        assert_eq!(release(&mut warp, &mut lanes), Ok(0b111));
+        lanes[0].value = 7;
+        assert_eq!(
+            release(&mut warp, &mut lanes),
+            Ok(0b110),
+            "it is in step again"
+        );
+    }
+
+    #[test]
+    fn lane_that_stores_is_not_taken_to_be_spinning() {
+        let mut lanes = [STORING, STORING + 1].map(|place| waiting(Wait::CONVERGE, 0, place));
+        let mut warp = Warp {
+            idle_rounds: PATIENCE - 1,
+            held_rounds: PATIENCE_WITH_STORES - 2,
+        };
+        let released = [(); 3].map(|()| release(&mut warp, &mut lanes));
+        assert_eq!(released, [Ok(0b01), Ok(0b01), Ok(0b11)]);
     }
 }

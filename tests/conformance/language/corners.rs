@@ -1,8 +1,8 @@
 //! Valid CUDA C that a compiler for the CPU is apt to get wrong.
 
-use stream_executor::Result;
+use stream_executor::{LaunchDims, Result};
 
-use super::{Loaded, source};
+use super::{Loaded, scattered, source};
 use crate::harness::{Context, Outcome, Target, cases};
 
 cases![
@@ -10,6 +10,8 @@ cases![
     warps_can_poll_with_any_atomic_or_a_fence,
     least_integer_over_minus_one_wraps.only(&[Target::Host], "a GPU leaves this undefined"),
     fast_power_of_a_negative_base_is_nan,
+    warp_keeps_in_step_however_volatile_is_spelled,
+    names_and_scopes_that_nvrtc_takes_are_taken,
 ];
 
 async fn load(cx: Context) -> Result<Loaded> {
@@ -58,5 +60,29 @@ async fn fast_power_of_a_negative_base_is_nan(cx: Context) -> Outcome {
     unsafe { loaded.run("fast_powers", (1, 1), (2.0f32, &out)) }.await?;
     let out = loaded.read(&out).await?;
     assert!((out[0] - 4.0).abs() < 1e-4 && out[1].is_nan(), "{out:?}");
+    Ok(())
+}
+
+async fn warp_keeps_in_step_however_volatile_is_spelled(cx: Context) -> Outcome {
+    let (loaded, values) = (load(cx).await?, scattered(32));
+    let (input, out) = (
+        loaded.holding(&values).await?,
+        loaded.zeros::<i32>(9).await?,
+    );
+    // SAFETY: it reads 32 elements and writes 9.
+    unsafe { loaded.run("hidden_volatiles", (1, 32), (&input, &out)) }.await?;
+    assert_eq!(loaded.read(&out).await?, [values.iter().sum::<i32>(); 9]);
+    Ok(())
+}
+
+async fn names_and_scopes_that_nvrtc_takes_are_taken(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let out = loaded.zeros::<i32>(1).await?;
+    for (way, expected) in [(0, 3), (1, 23)] {
+        let dims = LaunchDims::new(1, 1).shared_bytes(8);
+        // SAFETY: it writes one element, and two ints of shared memory.
+        unsafe { loaded.run("names_and_scopes", dims, (way, &out)) }.await?;
+        assert_eq!(loaded.read(&out).await?, [expected]);
+    }
     Ok(())
 }

@@ -11,6 +11,8 @@ use crate::support::assert_error;
 cases![
     files_give_the_same_module_however_they_are_saved,
     headers_are_found_beside_in_memory_and_in_folders,
+    header_may_have_the_name_of_a_standard_one,
+    header_is_one_file_by_name_and_by_macro,
     errors_name_the_users_header_and_line,
     defines_reach_the_source_and_nothing_else,
     source_may_declare_what_nvrtc_lacks,
@@ -84,6 +86,32 @@ async fn headers_are_found_beside_in_memory_and_in_folders(cx: Context) -> Outco
         .header("made/inner.h", "constexpr int made = 300;");
     // SAFETY: it writes one int.
     assert_eq!(unsafe { answer_of(cx, spec) }.await?, 4321);
+    Ok(())
+}
+
+async fn header_may_have_the_name_of_a_standard_one(cx: Context) -> Outcome {
+    let source = "#include \"math.h\"
+        __global__ void answer(int* out) { *out = sqrtf(*out + SQUARE); }";
+    let spec = ModuleSpec::cuda(source).header("math.h", "#define SQUARE 49");
+    // SAFETY: it writes one int.
+    assert_eq!(unsafe { answer_of(cx, spec) }.await?, 7);
+    Ok(())
+}
+
+async fn header_is_one_file_by_name_and_by_macro(cx: Context) -> Outcome {
+    fs::write(
+        cx.scratch().join("disk.h"),
+        "#pragma once\nconstexpr int disk = 40;",
+    )?;
+    let source = "#include DISK\n#include \"disk.h\"\n#include <memory_only.h>\n#include MEMORY
+        __global__ void answer(int* out) { *out = disk + memory; }";
+    let spec = ModuleSpec::cuda(source)
+        .include_dir(cx.scratch())
+        .header("memory_only.h", "#pragma once\nconstexpr int memory = 2;")
+        .define("DISK", "\"disk.h\"")
+        .define("MEMORY", "<memory_only.h>");
+    // SAFETY: it writes one int.
+    assert_eq!(unsafe { answer_of(cx, spec) }.await?, 42);
     Ok(())
 }
 

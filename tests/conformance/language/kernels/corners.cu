@@ -75,3 +75,73 @@ __global__ void fast_powers(float base, float* out) {
     out[0] = __powf(base, 2);
     out[1] = __powf(-base, 2);
 }
+
+#define FOLD(sums, lane)                                                                           \
+    for (int step = 16; step > 0; step /= 2)                                                       \
+    (sums)[lane] += (sums)[(lane) + step]
+
+typedef volatile int VolatileInt;
+using VolatilePointer = VolatileInt*;
+
+__device__ auto fold_with_trailing_type(volatile int* sums, unsigned lane) -> void {
+    FOLD(sums, lane);
+}
+__device__ void fold_with_typedef(VolatileInt* sums, unsigned lane) { FOLD(sums, lane); }
+__device__ void fold_with_alias(VolatilePointer sums, unsigned lane) { FOLD(sums, lane); }
+template <class Value> __device__ void fold_inner(Value* sums, unsigned lane) { FOLD(sums, lane); }
+template <class Pointer> __device__ void fold_template(Pointer sums) {
+    fold_inner(sums, threadIdx.x);
+}
+__device__ volatile int* as_volatile(int* row) { return row; }
+
+// Each row is summed by the warp in step, with its `volatile` out of plain sight in another way.
+__global__ void hidden_volatiles(const int* in, int* out) {
+    constexpr int ways = 9;
+    __shared__ int rows[ways][48];
+    const unsigned lane = threadIdx.x;
+    for (auto& row : rows) {
+        row[lane] = in[lane];
+        row[32 + lane % 16] = 0;
+    }
+    __syncthreads();
+    fold_with_trailing_type(rows[0], lane);
+    fold_with_typedef(rows[1], lane);
+    fold_with_alias(rows[2], lane);
+    volatile int* first = rows[3];
+    fold_template(first);
+    auto deduced = first + 48;
+    FOLD(deduced, lane);
+    volatile int* captured = rows[5];
+    const auto fold = [&] { FOLD(captured, lane); };
+    fold();
+    [=](auto* sums) { FOLD(sums, lane); }(captured + 48);
+    auto* returned = as_volatile(rows[7]);
+    FOLD(returned, lane);
+    fold_inner<volatile int>(rows[8], lane);
+    __syncthreads();
+    if (lane == 0) {
+        volatile int* next = out;
+        for (const auto& row : rows) {
+            *next++ = row[0];
+        }
+    }
+}
+
+// The C library has functions of these names.
+__constant__ float gamma = 1.5F;
+__device__ int time = 20;
+
+__global__ void names_and_scopes(int way, int* out) {
+    extern __shared__ int copied[];
+    const auto store = [=](int nth, int value) { copied[nth] = value; };
+    store(0, static_cast<int>(gamma * 2));
+    store(1, time);
+    switch (way) {
+    case 0:
+        extern __shared__ int labelled[];
+        *out = labelled[0];
+        break;
+    default:
+        *out = labelled[0] + labelled[1];
+    }
+}
