@@ -1,6 +1,6 @@
 //! CUDA C for each target.
 //!
-//! [`unit`] gathers a source and its headers into one snapshot. [`host`] turns that into a shared
+//! [`mod@unit`] gathers a source and its headers into one snapshot. [`host`] turns that into a shared
 //! library with the system's C++ compiler, and [`nvrtc`] into a cubin. Both read signatures from
 //! mangled names ([`mangling`]), so they agree, and both keep their results in [`cache`]. The C++
 //! that they put in front of the user's code is in `include/`.
