@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 
 fn sources(folder: &Path) -> String {
-    let read = |path: &Path| match path.extension() {
-        None => sources(path),
-        Some(_) => fs::read_to_string(path).unwrap(),
+    let read = |path: &Path| match path.is_dir() {
+        true => sources(path),
+        false => fs::read_to_string(path).unwrap(),
     };
     folder
         .read_dir()
