@@ -55,6 +55,7 @@ const HOST: &[Header] = headers!("host":
     "se_math.h",
     "se_prelude.h",
     "se_runtime_api.h",
+    "se_shifts.h",
     "se_sync.h",
     "se_vectors.h",
 );

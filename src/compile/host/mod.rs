@@ -15,6 +15,7 @@ mod refusals;
 mod rewrite;
 mod scheduler;
 mod shared;
+mod shifts;
 mod stacks;
 #[cfg(test)]
 pub(super) mod tests;
@@ -133,6 +134,7 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("refusals.rs"),
     include_bytes!("rewrite.rs"),
     include_bytes!("shared.rs"),
+    include_bytes!("shifts.rs"),
     include_bytes!("toolchain.rs"),
     include_bytes!("volatiles.rs"),
 ];

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use super::listing::{Edits, Listing};
 use super::refusals::{self, Assembly};
-use super::{lockstep, shared};
+use super::{lockstep, shared, shifts};
 use crate::compile::declarations::{self, Declarations, Form, Kernel};
 use crate::compile::headers::INTEGER_TYPES;
 use crate::compile::lexer::Code;
@@ -85,6 +85,7 @@ pub(super) fn rewrite(listing: &Listing<'_>, instances: &[String]) -> Result<Rew
     own_variable_names(code, &found, &mut edits);
     shared::rewrite(code, &found, &mut edits);
     let assembly = Assembly::take_out(listing, &mut edits);
+    shifts::rewrite(code, &mut edits);
     lockstep::rewrite(code, &mut edits);
 
     let asked = instances.iter().enumerate();

@@ -10,6 +10,7 @@ cases![
     warps_can_poll_with_any_atomic_or_a_fence,
     least_integer_over_minus_one_wraps.only(&[Target::Host], "a GPU leaves this undefined"),
     fast_power_of_a_negative_base_is_nan,
+    wide_shifts_lose_every_bit,
     warp_keeps_in_step_however_volatile_is_spelled,
     names_and_scopes_that_nvrtc_takes_are_taken,
 ];
@@ -84,5 +85,27 @@ async fn names_and_scopes_that_nvrtc_takes_are_taken(cx: Context) -> Outcome {
         unsafe { loaded.run("names_and_scopes", dims, (way, &out)) }.await?;
         assert_eq!(loaded.read(&out).await?, [expected]);
     }
+    Ok(())
+}
+
+async fn wide_shifts_lose_every_bit(cx: Context) -> Outcome {
+    let (loaded, word) = (load(cx).await?, 0xdead_beef_u32);
+    let out = loaded.zeros::<i64>(6 * 70).await?;
+    // SAFETY: each thread writes six elements.
+    unsafe { loaded.run("wide_shifts", (1, 70), (word, &out)) }.await?;
+    let row = |n: u32| {
+        [
+            1u32.unbounded_shl(n).wrapping_sub(1).into(),
+            (word.unbounded_shl(n) | word.unbounded_shr(32u32.wrapping_sub(n))).into(),
+            (-((word >> 1) as i32)).unbounded_shr(n).into(),
+            (u64::from(word).unbounded_shl(n) >> 1 >> (n / 2)) as i64,
+            1i32.unbounded_shl(n).into(),
+            0xef << 8,
+        ]
+    };
+    assert_eq!(
+        loaded.read(&out).await?,
+        Vec::from_iter((0..70).flat_map(row))
+    );
     Ok(())
 }

@@ -22,7 +22,7 @@ cases![
     division_by_zero_is_a_fault_and_not_a_signal.only(&[Target::Host], UNDEFINED),
     barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&[Target::Host], UNDEFINED),
     lane_outside_its_own_mask_is_a_fault.only(&[Target::Host], UNDEFINED),
-    shift_that_a_gpu_would_clamp_is_a_fault.only(&[Target::Host], SATURATES),
+    wide_shift_in_an_assignment_is_a_fault.only(&[Target::Host], SATURATES),
     cast_that_a_gpu_would_saturate_is_a_fault.only(&[Target::Host], SATURATES),
     fault_stops_the_blocks_that_spin_on_its_lock
         .only(&[Target::Host], "NVIDIA's driver writes to standard error"),
@@ -90,7 +90,7 @@ async fn lane_outside_its_own_mask_is_a_fault(cx: Context) -> Outcome {
     assert_faults(cx, "leaves_itself_out", 5, &["lane 5", "0xffffffdf"]).await
 }
 
-async fn shift_that_a_gpu_would_clamp_is_a_fault(cx: Context) -> Outcome {
+async fn wide_shift_in_an_assignment_is_a_fault(cx: Context) -> Outcome {
     assert_faults(cx, "shifts", 37, &["a shift", &place_of("? 32"), CULPRIT]).await
 }
 

@@ -62,5 +62,6 @@ using ushort = unsigned short;
 #include <se_lockstep.h>
 #include <se_math.h>
 #include <se_runtime_api.h>
+#include <se_shifts.h>
 #include <se_sync.h>
 #include <se_vectors.h>

@@ -145,3 +145,25 @@ __global__ void names_and_scopes(int way, int* out) {
         *out = labelled[0] + labelled[1];
     }
 }
+
+template <class T> struct Box { T value; };
+
+template <int Bits> __device__ int size_of_table() {
+    const int table[1 << Bits] = {};
+    return sizeof table;
+}
+
+enum Flag { first_flag = 1 };
+
+// Thread `n` shifts by `n`, in each way that a count of the full width or more can show.
+__global__ void wide_shifts(unsigned word, long long* out) {
+    const unsigned n = threadIdx.x;
+    const Box<Box<int>> negative = {{-static_cast<int>(word >> 1)}};
+    long long* row = &out[6 * static_cast<size_t>(n)];
+    row[0] = (1U << n) - 1;
+    row[1] = word << n | word >> (32 - n);
+    row[2] = negative.value.value >> n;
+    row[3] = static_cast<long long>(static_cast<unsigned long long>(word) << n >> 1 >> (n / 2));
+    row[4] = n < 100 ? first_flag << n : 0;
+    row[5] = static_cast<unsigned char>(word) << size_of_table<1>();
+}

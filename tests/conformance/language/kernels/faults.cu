@@ -22,7 +22,9 @@ __global__ void divides(unsigned culprit) {
 
 __global__ void shifts(unsigned culprit) {
     __shared__ volatile unsigned mask;
-    mask = (1U << (is_culprit(culprit) ? 32 : 31)) - 1;
+    unsigned bit = 1;
+    bit <<= is_culprit(culprit) ? 32 : 31;
+    mask = bit - 1;
 }
 
 __global__ void casts(unsigned culprit) {
