@@ -53,7 +53,7 @@ pub(crate) fn report(title: &str, rows: &[Samples]) {
     let micros = |times: &[Duration], share| quantile(times, share).as_secs_f64() * 1e6;
     println!("\n{title}");
     println!(
-        "{:<44}{:>12}{:>12}{:>22}{:>10}",
+        "{:<44}{:>12}{:>12}{:>26}{:>10}",
         "", "median µs", "p99 µs", "round medians µs", "speed"
     );
     for row in rows {
@@ -65,7 +65,7 @@ pub(crate) fn report(title: &str, rows: &[Samples]) {
         );
         let speed = micros(&rows[0].all, 0.5) / median;
         println!(
-            "{:<44}{median:>12.2}{:>12.2}{spread:>22}{speed:>9.1}x",
+            "{:<44}{median:>12.2}{:>12.2}{spread:>26}{speed:>9.1}x",
             row.name,
             micros(&row.all, 0.99)
         );
