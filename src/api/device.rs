@@ -100,7 +100,7 @@ impl Device {
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device runs none of the forms.
     ///
     /// # Cancel safety
-    /// Dropping the future discards the module; the compiler still runs to its end.
+    /// Dropping the future discards the module; a compiler that has started runs to its end.
     #[doc(alias = "LoadModule")]
     pub async fn load(&self, spec: ModuleSpec) -> Result<Module> {
         self.check_open("load")?;

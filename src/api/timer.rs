@@ -35,7 +35,8 @@ impl Timer {
     /// includes any time for which the stream was idle or waiting. Each call measures from the start.
     ///
     /// # Errors
-    /// As for [any operation](Stream#errors).
+    /// As for [any operation](Stream#errors). If the driver cannot give the readings once the stream
+    /// has passed them, only this future fails.
     #[doc(alias = "ThenStopTimer")]
     pub fn stop(&self) -> Result<Completion<Duration>> {
         let slot = Slot::new(None);

@@ -87,7 +87,8 @@ static WATCH_MAIN_THREAD: extern "C" fn() = {
     extern "C" fn watch() {
         // SAFETY: neither call has preconditions.
         if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
-            adopt();
+            // Not `adopt`: a daemon forks before it compiles anything, and then owns the chores.
+            install_hook();
             WATCHER.with(|_| ());
         }
     }

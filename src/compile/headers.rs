@@ -168,7 +168,12 @@ pub(super) fn for_nvrtc(
     preludes.extend((!declares_integer_types(unit)).then_some("se_integers.h"));
     preludes.extend(signatures_only.then_some("se_signatures_only.h"));
     let mut start = start(unit, &preludes, "");
-    let uses_cccl = |text: &str| CCCL.iter().any(|header| text.contains(header));
+    let includes_cccl = |line: &str| {
+        let directive = line.trim_start().strip_prefix('#').map(str::trim_start);
+        let name = directive.and_then(|rest| rest.strip_prefix("include")?.trim_start().get(1..));
+        name.is_some_and(|name| CCCL.iter().any(|header| name.starts_with(header)))
+    };
+    let uses_cccl = |text: &str| text.lines().any(includes_cccl);
     if is_installed("cuda/std/cstdint") && unit.texts().any(uses_cccl) {
         start.insert_str(0, "#define SE_LONG long long\n");
     }

@@ -4,7 +4,7 @@
 //! holds no place or permit, so one that is never polled again holds up nobody.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::{foreign, lock, spawn, start};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -13,25 +13,38 @@ use crate::types::error::{Error, ErrorKind, Result};
 /// deadlock.
 const MOST_RUNNERS: usize = 128;
 
+struct Call {
+    work: Box<dyn FnOnce() + Send>,
+    /// Alive while the future is.
+    wanted: Weak<()>,
+}
+
 struct Calls {
-    waiting: VecDeque<Box<dyn FnOnce() + Send>>,
+    waiting: VecDeque<Call>,
+    /// The length at which calls whose futures are gone are next swept out.
+    sweep_at: usize,
     runners: usize,
 }
 
 static CALLS: Mutex<Calls> = Mutex::new(Calls {
     waiting: VecDeque::new(),
+    sweep_at: 0,
     runners: 0,
 });
 
 /// Runs `work` on a worker, and awaits its result on any executor.
 ///
-/// Once polled, the work runs even if the future is dropped.
+/// If the future is dropped, work that has begun runs to its end, and other work may be skipped.
 pub(crate) async fn call<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     start()?;
     let (sender, receiver) = futures::channel::oneshot::channel();
-    enqueue(Box::new(move || drop(sender.send(foreign(work)))));
+    let wanted = Arc::new(());
+    enqueue(Call {
+        work: Box::new(move || drop(sender.send(foreign(work)))),
+        wanted: Arc::downgrade(&wanted),
+    });
     match receiver.await {
         Ok(Ok(result)) => result,
         Ok(Err(panic)) => Err(Error::new(
@@ -42,13 +55,22 @@ pub(crate) async fn call<T: Send + 'static>(
     }
 }
 
-fn enqueue(call: Box<dyn FnOnce() + Send>) {
+fn enqueue(call: Call) {
     let mut calls = lock(&CALLS);
     calls.waiting.push_back(call);
     if calls.runners < MOST_RUNNERS {
         calls.runners += 1;
         drop(calls);
         spawn(drain);
+    } else if calls.waiting.len() > calls.sweep_at {
+        // Timeouts must not make the queue grow while the runners are stuck.
+        let (kept, gone): (VecDeque<_>, _) = calls
+            .waiting
+            .drain(..)
+            .partition(|call| call.wanted.strong_count() > 0);
+        (calls.sweep_at, calls.waiting) = (2 * kept.len(), kept);
+        drop(calls);
+        drop(gone);
     }
 }
 
@@ -61,20 +83,20 @@ fn drain() {
         };
         drop(calls);
         // Sending wakes a waker, and may drop the result.
-        let _ = foreign(call);
+        let _ = foreign(call.work);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::{Arc, RwLock};
+    use std::sync::RwLock;
 
     use futures::FutureExt;
 
     use super::*;
 
     #[test]
-    fn forgotten_calls_beyond_the_limit_hold_up_nobody() {
+    fn abandoned_calls_beyond_the_limit_neither_pile_up_nor_hold_up_others() {
         let gate = Arc::new(RwLock::new(()));
         let closed = gate.write().unwrap();
         for _ in 0..3 * MOST_RUNNERS {
@@ -83,6 +105,10 @@ mod tests {
             assert!((&mut future).now_or_never().is_none());
             std::mem::forget(future);
         }
+        for _ in 0..10_000 {
+            drop(call(|| Ok(())).now_or_never());
+        }
+        assert!(lock(&CALLS).waiting.len() <= 7 * MOST_RUNNERS);
         assert_eq!(lock(&CALLS).runners, MOST_RUNNERS);
         drop(closed);
         assert_eq!(futures::executor::block_on(call(|| Ok(7))).unwrap(), 7);

@@ -104,6 +104,12 @@ impl Edits {
         self.0.entry(index).or_default().instead = Some(text.into());
     }
 
+    pub(super) fn is_replaced(&self, index: usize) -> bool {
+        self.0
+            .get(&index)
+            .is_some_and(|edit| edit.instead.is_some())
+    }
+
     pub(super) fn remove(&mut self, range: Range<usize>) {
         range.for_each(|index| self.replace(index, " "));
     }

@@ -119,6 +119,11 @@ impl Walk<'_, '_> {
 
     /// Goes into the lambdas in `range` that matter.
     fn lambdas(&mut self, range: Range<usize>, depth: usize) {
+        // A scope would keep a lambda out of constant expressions.
+        let is_constant = |index| matches!(self.code.text(index), "constexpr" | "static_assert");
+        if self.code.outer(range.start, range.end).any(is_constant) {
+            return;
+        }
         let mut index = range.start;
         while index < range.end {
             if let Some(body) = lambda_body(self.code, index) {

@@ -5,6 +5,8 @@
 //! does, so neither operand's extent need be known. A shift that is left alone is checked instead,
 //! and faults if its count is too large.
 
+use std::collections::HashSet;
+
 use super::listing::Edits;
 use crate::compile::lexer::{Code, Kind};
 
@@ -27,6 +29,19 @@ pub(super) fn rewrite(code: &Code<'_>, edits: &mut Edits) {
     if (0..code.len()).any(|index| code.text(index) == "operator" && is_doubled(index + 1)) {
         return;
     }
+    // A narrow `unsigned` bit-field is promoted to `int`, which no function that takes it can know.
+    let is_bit_field = |&index: &usize| {
+        code.is_word(index)
+            && code.text(index + 1) == ":"
+            && matches!(code.text(index + 3), ";" | ",")
+            && (code.before(index) == ","
+                || code.is_word(index.wrapping_sub(1)) && code.before(index) != "case")
+    };
+    let bit_fields = HashSet::<&str>::from_iter(
+        (0..code.len())
+            .filter(is_bit_field)
+            .map(|index| code.text(index)),
+    );
     let (mut scope, mut outer) = (Scope::default(), Vec::new());
     let mut indices = 0..code.len();
     while let Some(index) = indices.next() {
@@ -43,11 +58,12 @@ pub(super) fn rewrite(code: &Code<'_>, edits: &mut Edits) {
                 indices.next();
                 let is_fold = code.before(index) == "." || code.text(index + 2) == ".";
                 let is_assignment = is_pair(index + 1, "=");
-                if scope.is_in_function
-                    && !is_fold
-                    && !is_assignment
-                    && !is_plain_number(code, index + 2)
-                {
+                let operand = (0..index).rev().find(|&before| code.text(before) != ")");
+                let is_left_alone = is_fold
+                    || is_assignment
+                    || edits.is_replaced(index + 1)
+                    || operand.is_some_and(|last| bit_fields.contains(code.text(last)));
+                if scope.is_in_function && !is_left_alone && !is_plain_number(code, index + 2) {
                     edits.append(
                         index + 1,
                         &format!(" ::stream_executor::Clamped{{}} {sign}{sign} "),

@@ -11,6 +11,7 @@ cases![
     least_integer_over_minus_one_wraps.only(&[Target::Host], "a GPU leaves this undefined"),
     fast_power_of_a_negative_base_is_nan,
     wide_shifts_lose_every_bit,
+    lambda_beside_volatile_memory_stays_constant,
     warp_keeps_in_step_however_volatile_is_spelled,
     names_and_scopes_that_nvrtc_takes_are_taken,
 ];
@@ -100,12 +101,21 @@ async fn wide_shifts_lose_every_bit(cx: Context) -> Outcome {
             (-((word >> 1) as i32)).unbounded_shr(n).into(),
             (u64::from(word).unbounded_shl(n) >> 1 >> (n / 2)) as i64,
             1i32.unbounded_shl(n).into(),
-            0xef << 8,
+            (0xef >> (n % 4)) - (0xef << 8),
         ]
     };
     assert_eq!(
         loaded.read(&out).await?,
         Vec::from_iter((0..70).flat_map(row))
     );
+    Ok(())
+}
+
+async fn lambda_beside_volatile_memory_stays_constant(cx: Context) -> Outcome {
+    let loaded = load(cx).await?;
+    let out = loaded.zeros::<i32>(1).await?;
+    // SAFETY: it writes one element.
+    unsafe { loaded.run("constant_lambda", (1, 1), (&out,)) }.await?;
+    assert_eq!(loaded.read(&out).await?, [64]);
     Ok(())
 }

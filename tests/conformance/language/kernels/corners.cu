@@ -155,6 +155,17 @@ template <int Bits> __device__ int size_of_table() {
 
 enum Flag { first_flag = 1 };
 
+struct Packed {
+    unsigned low : 8;
+};
+
+// No kernel calls it, so Host takes its PTX out, shift and all.
+__device__ unsigned bits_left(unsigned word, int count) {
+    unsigned bits = 0;
+    asm("popc.b32 %0, %1;" : "=r"(bits) : "r"(word << count));
+    return bits;
+}
+
 // Thread `n` shifts by `n`, in each way that a count of the full width or more can show.
 __global__ void wide_shifts(unsigned word, long long* out) {
     const unsigned n = threadIdx.x;
@@ -165,5 +176,12 @@ __global__ void wide_shifts(unsigned word, long long* out) {
     row[2] = negative.value.value >> n;
     row[3] = static_cast<long long>(static_cast<unsigned long long>(word) << n >> 1 >> (n / 2));
     row[4] = n < 100 ? first_flag << n : 0;
-    row[5] = static_cast<unsigned char>(word) << size_of_table<1>();
+    const Packed packed = {word & 255};
+    row[5] = (packed.low >> n % 4) - (static_cast<unsigned char>(word) << size_of_table<1>());
+}
+
+__global__ void constant_lambda(volatile int* out) {
+    constexpr auto square = [](auto side) { return side * side; };
+    const int table[square(4)] = {};
+    out[0] = sizeof table;
 }
