@@ -36,6 +36,15 @@
 //! No call blocks the caller's thread, and every handle works from any thread or runtime. The
 //! rules of ordering and failure are on [`Stream`].
 
+#![cfg_attr(
+    not(feature = "cuda"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "the shared layers have parts that only CUDA uses"
+    )
+)]
+
 // Imports point down this list only.
 mod api;
 
@@ -67,6 +76,9 @@ pub use api::registry::{DeviceFactory, Listing, Registry};
 pub use api::rust_kernel::RustKernel;
 pub use api::stream::Stream;
 pub use api::timer::Timer;
+/// The version of cudarc whose types this crate takes and gives.
+#[cfg(feature = "cuda")]
+pub use cudarc;
 pub use types::config::{DeviceConfig, Priority, QueueLimits, StreamConfig, WaitPolicy};
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};

@@ -169,7 +169,7 @@ impl Platform {
 
 fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
     let backend: Arc<dyn Backend> = match kind {
-        PlatformKind::Cuda => Arc::new(cuda::CudaDevice::open(ordinal)?),
+        PlatformKind::Cuda => cuda::open(ordinal)?,
         PlatformKind::OpenCl | PlatformKind::OpenClAltera => opencl::open(kind, ordinal)?,
         _ => Arc::new(host::HostDevice::open(ordinal)),
     };

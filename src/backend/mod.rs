@@ -6,6 +6,7 @@
 //! only the call.
 
 mod common;
+#[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 pub(crate) mod cuda;
 pub(crate) mod host;
 #[cfg_attr(not(feature = "opencl"), path = "opencl/absent.rs")]
@@ -239,6 +240,13 @@ pub(crate) fn leak_if_lost<T>(error: &Error, memory: T) {
     if error.kind() == ErrorKind::DeviceLost {
         std::mem::forget(memory);
     }
+}
+
+/// Why a platform that the build left out is not there.
+#[cfg(not(all(feature = "cuda", feature = "opencl")))]
+fn compiled_out(feature: &str) -> Error {
+    let message = format!("stream-executor was built without its `{feature}` feature");
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 /// Gets back the concrete type of an object that the same backend made.

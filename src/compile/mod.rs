@@ -16,6 +16,7 @@ pub(crate) mod host;
 mod lexer;
 pub(crate) mod library;
 pub(crate) mod mangling;
+#[cfg(feature = "cuda")]
 pub(crate) mod nvrtc;
 #[cfg(test)]
 mod properties;

@@ -30,15 +30,13 @@ pub(crate) struct CudaDevice {
     description: DeviceDescription,
 }
 
-impl CudaDevice {
-    /// Blocks.
-    pub(crate) fn open(ordinal: usize) -> Result<Self> {
-        let context = Context::of(Driver::get()?, ordinal)?;
-        Ok(Self {
-            context,
-            description: describe::describe(context, ordinal)?,
-        })
-    }
+/// Blocks.
+pub(crate) fn open(ordinal: usize) -> Result<Arc<dyn Backend>> {
+    let context = Context::of(Driver::get()?, ordinal)?;
+    Ok(Arc::new(CudaDevice {
+        context,
+        description: describe::describe(context, ordinal)?,
+    }))
 }
 
 impl Backend for CudaDevice {

@@ -2,19 +2,14 @@
 
 use std::sync::Arc;
 
-use super::Backend;
-use crate::types::error::{Error, ErrorKind, Result};
+use super::{Backend, compiled_out};
+use crate::types::error::Result;
 use crate::types::kind::PlatformKind;
 
 pub(crate) fn device_count(_: PlatformKind) -> Result<usize> {
-    Err(compiled_out())
+    Err(compiled_out("opencl"))
 }
 
 pub(crate) fn open(_: PlatformKind, _: usize) -> Result<Arc<dyn Backend>> {
-    Err(compiled_out())
-}
-
-fn compiled_out() -> Error {
-    let message = "stream-executor was built without its `opencl` feature";
-    Error::new(ErrorKind::Unavailable, message)
+    Err(compiled_out("opencl"))
 }

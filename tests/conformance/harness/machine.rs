@@ -36,6 +36,9 @@ impl Need {
         static COMPILER: LazyLock<Result<(), String>> = LazyLock::new(find_compiler);
         static GPUS: LazyLock<Result<c_int, String>> = LazyLock::new(count_gpus);
         match self {
+            Self::Simulator | Self::Gpu if !cfg!(feature = "cuda") => {
+                Err("the `cuda` feature is off".to_owned())
+            }
             Self::Compiler => COMPILER.clone(),
             Self::Simulator => sim::find(),
             Self::Gpu => GPUS.clone().map(drop),

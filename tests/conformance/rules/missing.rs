@@ -56,7 +56,12 @@ cases![
 ];
 
 /// Checks that every way to ask for CUDA is `Unavailable`, and that "auto" gives a working Host.
+/// Without the `cuda` feature, that is the reason.
 async fn assert_only_host(cx: Context, words: &[&str]) -> Outcome {
+    let words = match cfg!(feature = "cuda") {
+        true => words,
+        false => &["`cuda` feature"],
+    };
     for name in ["cuda", "cuda:0", "gpu", "/device:GPU:0"] {
         let error = assert_error(Device::open(name).await, ErrorKind::Unavailable, words);
         assert!(format!("{error:?}").contains(&error.to_string()));
