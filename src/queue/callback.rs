@@ -11,13 +11,14 @@ use tokio::runtime::Handle;
 
 use super::device::DeviceCore;
 use super::progress::StreamKey;
+use crate::threads::sync::local;
 use crate::threads::{self, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// A callback's stream, and its number there.
 pub(super) type Position = (StreamKey, u64);
 
-thread_local! {
+local! {
     /// The callback that this thread is running or polling.
     static CURRENT: Cell<Option<Position>> = const { Cell::new(None) };
 }

@@ -12,6 +12,8 @@ mod execute;
 mod gate;
 mod hazards;
 mod machine;
+#[cfg(all(test, loom))]
+mod models;
 mod op;
 mod peers;
 mod pinned;

@@ -1,9 +1,10 @@
 //! How far a stream has come, in a form that outlives the stream.
 
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::threads::{self, lock};
+use crate::threads;
+use crate::threads::sync::{Mutex, atomic::AtomicU64, lock};
 use crate::types::error::{Error, ErrorKind};
 
 /// A stream's index in the machine. It is reused once the stream is dropped and drained.

@@ -1,6 +1,6 @@
 //! Drives the machine: takes its lock, and has workers carry out what it decides.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::AbortRegistration;
@@ -13,7 +13,8 @@ use super::op::{Op, Work};
 use super::progress::{Progress, StreamKey};
 use crate::backend::Mark;
 use crate::threads::spin::{self, Backoff, Permit, WORKER_SPIN};
-use crate::threads::{self, Job, Worker, foreign, lock};
+use crate::threads::sync::{Mutex, global, lock};
+use crate::threads::{self, Job, Worker, foreign};
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 
@@ -24,7 +25,9 @@ const MARK_DELAY: Duration = Duration::from_micros(3);
 /// is merely busy gets to it far sooner.
 const TICK: Duration = Duration::from_millis(250);
 
-static MACHINE: Mutex<Machine> = Mutex::new(Machine::new());
+global! {
+    static MACHINE: Mutex<Machine> = Mutex::new(Machine::new());
+}
 
 /// Runs `change` under the machine's lock, and its effects after.
 pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) -> T) -> T {

@@ -1,15 +1,15 @@
 //! Where an operation's answer meets its future.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::callback;
 use super::progress::StreamKey;
-use crate::threads::lock;
 use crate::threads::spin::{self, Backoff};
+use crate::threads::sync::atomic::{AtomicBool, Ordering};
+use crate::threads::sync::{Mutex, local, lock, now};
 use crate::types::error::{Error, Result};
 
 /// The longest spin within one `poll`.
@@ -23,7 +23,7 @@ const EAGER_FOR: Duration = Duration::from_micros(20);
 /// loop of quick operations does not keep other tasks from running.
 const MOST_WITHOUT_YIELD: u32 = 16;
 
-thread_local! {
+local! {
     /// How spinning has fared on this thread. It affects speed only.
     static BACKOFF: Cell<Backoff> = const { Cell::new(Backoff::new()) };
     static WITHOUT_YIELD: Cell<u32> = const { Cell::new(0) };
@@ -172,14 +172,14 @@ impl<T> Waiter<T> {
                     self.phase = Phase::Asleep;
                     return Poll::Ready(());
                 }
-                Instant::now() + EAGER_FOR
+                now() + EAGER_FOR
             }
         };
         self.phase = Phase::EagerUntil(deadline);
         let streak = WITHOUT_YIELD.replace(0);
         if streak < MOST_WITHOUT_YIELD && spin::until(POLL_SPIN, || self.slot.is_resolved()) {
             WITHOUT_YIELD.set(streak + 1);
-        } else if Instant::now() < deadline {
+        } else if now() < deadline {
             return Poll::Pending;
         } else {
             self.phase = Phase::Asleep;

@@ -3,9 +3,12 @@
 mod call;
 mod foreign;
 mod hint;
+#[cfg(all(test, loom))]
+mod models;
 mod parallel;
 mod pool;
 pub(crate) mod spin;
+pub(crate) mod sync;
 
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -6,13 +6,13 @@
 //! threads are added one at a time, and only as fast as they fail to empty the queue.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::foreign;
 use super::spin::{self, Backoff, Permit, WORKER_SPIN};
-use super::{foreign, lock};
+use super::sync::atomic::{AtomicBool, Ordering};
+use super::sync::thread::{self, Thread};
+use super::sync::{Mutex, MutexGuard, global, lock, now};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// An idle worker exits after this long, unless no other is idle.
@@ -34,20 +34,23 @@ struct Pool {
     searching: usize,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool {
-    jobs: VecDeque::new(),
-    sleepers: Vec::new(),
-    searching: 0,
-});
+global! {
+    static POOL: Mutex<Pool> = Mutex::new(Pool {
+        jobs: VecDeque::new(),
+        sleepers: Vec::new(),
+        searching: 0,
+    });
 
-/// Whether `Pool::jobs` has any, for spinners to read without the lock.
-static HAS_JOBS: AtomicBool = AtomicBool::new(false);
+    /// Whether `Pool::jobs` has any, for spinners to read without the lock.
+    static HAS_JOBS: AtomicBool = AtomicBool::new(false);
+
+    static STARTED: Mutex<bool> = Mutex::new(false);
+}
 
 /// Makes sure of one worker, which stays for the life of the process.
 ///
 /// After that, a failure to add a thread only delays jobs.
 pub(crate) fn start() -> Result<()> {
-    static STARTED: Mutex<bool> = Mutex::new(false);
     let mut started = lock(&STARTED);
     if !*started {
         add_thread(lock(&POOL)).map_err(|error| {
@@ -175,7 +178,7 @@ impl Worker {
 /// Sleeps until recruited as a searcher, or gives `None` after [`KEEP_ALIVE`].
 fn sleep(mut pool: MutexGuard<'static, Pool>) -> Option<MutexGuard<'static, Pool>> {
     let me = thread::current();
-    let deadline = Instant::now() + KEEP_ALIVE;
+    let deadline = now() + KEEP_ALIVE;
     pool.searching -= 1;
     pool.sleepers.push(me.clone());
     while let Some(place) = pool
@@ -183,7 +186,7 @@ fn sleep(mut pool: MutexGuard<'static, Pool>) -> Option<MutexGuard<'static, Pool
         .iter()
         .rposition(|sleeper| sleeper.id() == me.id())
     {
-        let left = deadline.saturating_duration_since(Instant::now());
+        let left = deadline.saturating_duration_since(now());
         let others_idle = pool.sleepers.len() > 1;
         if left.is_zero() && others_idle {
             pool.sleepers.remove(place);

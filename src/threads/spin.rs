@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::sync::IS_MODEL;
+
 /// How long a worker spins before it sleeps: about what a sleep and a cold wake-up cost.
 pub(crate) const WORKER_SPIN: Duration = Duration::from_micros(50);
 
@@ -12,11 +14,15 @@ pub(crate) const WORKER_SPIN: Duration = Duration::from_micros(50);
 pub(crate) fn cores() -> usize {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
+    if IS_MODEL { 2 } else { *CORES }
 }
 
 /// Spins until `done` holds or `limit` has passed, and says whether it held.
 pub(crate) fn until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    if IS_MODEL {
+        // loom tries every moment for the one probe.
+        return done();
+    }
     let start = Instant::now();
     loop {
         // Reading the clock costs as much as a few probes.

@@ -1,0 +1,107 @@
+//! loom models of the pool: no queued job is ever left with nobody to run it.
+
+use std::sync::Arc;
+
+use super::spin::WORKER_SPIN;
+use super::sync::model::{self, Alarm, World, check};
+use super::{Job, Worker, push, spawn, start};
+
+const WORLD: World = World {
+    preemptions: Some(3),
+    workers: 3,
+    timeouts: false,
+};
+
+/// Queues a job, and gives the alarm that it rings.
+fn job() -> Arc<Alarm> {
+    let done = Arc::new(Alarm::default());
+    let ring = done.clone();
+    spawn(move || ring.ring());
+    done
+}
+
+#[test]
+fn job_is_run_whenever_in_a_workers_way_to_sleep_it_comes() {
+    check(WORLD, || {
+        start().unwrap();
+        job().wait();
+        job().wait();
+    });
+}
+
+#[test]
+fn jobs_from_two_threads_are_both_run() {
+    let world = World {
+        preemptions: Some(2),
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        let other = model::spawn(|| job().wait());
+        job().wait();
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn job_that_blocks_does_not_hold_up_the_next() {
+    check(WORLD, || {
+        start().unwrap();
+        let (released, done) = (Arc::new(Alarm::default()), Arc::new(Alarm::default()));
+        let (wait, ring) = (released.clone(), done.clone());
+        spawn(move || {
+            wait.wait();
+            ring.ring();
+        });
+        spawn(move || released.ring());
+        done.wait();
+    });
+}
+
+#[test]
+fn job_that_lingers_and_then_blocks_does_not_hold_up_the_next() {
+    loom::lazy_static! {
+        static ref RELEASED: Alarm = Alarm::default();
+        static ref DONE: Alarm = Alarm::default();
+    }
+    fn turn(worker: &mut Worker, _: usize) {
+        worker.linger(WORKER_SPIN, || false);
+        worker.resume();
+        RELEASED.wait();
+        DONE.ring();
+    }
+    check(WORLD, || {
+        start().unwrap();
+        push(Job::Keyed(turn, 0));
+        spawn(|| RELEASED.ring());
+        DONE.wait();
+    });
+}
+
+#[test]
+fn job_is_run_while_idle_workers_time_out() {
+    let world = World {
+        preemptions: Some(2),
+        timeouts: true,
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        [job(), job()].iter().for_each(|done| done.wait());
+        job().wait();
+    });
+}
+
+#[test]
+fn jobs_are_run_when_the_system_refuses_another_thread() {
+    let world = World {
+        preemptions: Some(4),
+        workers: 1,
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        job().wait();
+        job().wait();
+    });
+}
