@@ -95,13 +95,15 @@ fn job_is_run_while_idle_workers_time_out() {
 #[test]
 fn jobs_are_run_when_the_system_refuses_another_thread() {
     let world = World {
-        preemptions: Some(4),
+        preemptions: Some(2),
         workers: 1,
         ..WORLD
     };
     check(world, || {
         start().unwrap();
+        let other = model::spawn(|| job().wait());
         job().wait();
         job().wait();
+        other.join().unwrap();
     });
 }
