@@ -79,7 +79,9 @@ pub use api::timer::Timer;
 /// The version of cudarc whose types this crate takes and gives.
 #[cfg(feature = "cuda")]
 pub use cudarc;
-pub use types::config::{DeviceConfig, Priority, QueueLimits, StreamConfig, WaitPolicy};
+pub use types::config::{
+    DeviceConfig, KernelChecks, Priority, QueueLimits, StreamConfig, WaitPolicy,
+};
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};

@@ -6,8 +6,8 @@ use std::marker::PhantomPinned;
 
 use stream_executor::{
     Allocator, Buffer, Completion, Device, DeviceConfig, DeviceFactory, DevicePool, Error, Event,
-    HostBuffer, Kernel, LaunchDims, Module, ModuleSpec, Platform, PlatformKind, PoolLease,
-    Registry, Result, Stream, Timer,
+    HostBuffer, Kernel, KernelChecks, LaunchDims, Module, ModuleSpec, Platform, PlatformKind,
+    PoolLease, Registry, Result, Stream, Timer,
 };
 
 fn handle<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
@@ -27,6 +27,7 @@ fn handles_are_clone_send_and_sync() {
     handle::<Event>();
     handle::<ModuleSpec>();
     handle::<DeviceConfig>();
+    handle::<KernelChecks>();
     handle::<LaunchDims>();
     handle::<Error>();
     handle::<DevicePool>();

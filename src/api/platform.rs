@@ -111,7 +111,7 @@ impl Platform {
         let config = config.into();
         let (kind, ordinal) = (self.kind(), config.ordinal);
         let opened = async {
-            config.check()?;
+            config.check(kind)?;
             self.core(ordinal).await
         };
         let core = opened

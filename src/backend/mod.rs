@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::types::args::ArgPack;
-use crate::types::config::{Priority, WaitPolicy};
+use crate::types::config::{DeviceConfig, Priority, WaitPolicy};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -54,6 +54,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn has_addresses(&self) -> bool {
         true
     }
+
+    /// Takes those settings of `config` that are its own. Does not block.
+    fn configure(&self, _config: &DeviceConfig) {}
 
     /// Loads the best of `forms` that the device can run.
     fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>>;

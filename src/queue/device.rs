@@ -64,6 +64,7 @@ impl DeviceCore {
             self.pool
                 .set_limit(limit.min(self.backend.description().memory_bytes));
         }
+        self.backend.configure(config);
         with_machine(|machine, effects| machine.configure(self.key, config, effects));
     }
 

@@ -1,6 +1,7 @@
 //! The settings of a device.
 
-use super::error::{Error, Result};
+use super::error::{Error, ErrorKind, Result};
+use super::kind::PlatformKind;
 
 /// Which device of a platform to open, and with what settings.
 ///
@@ -26,6 +27,7 @@ pub struct DeviceConfig {
     pub(crate) lanes: Option<usize>,
     pub(crate) queue_limits: Option<QueueLimits>,
     pub(crate) wait_policy: Option<WaitPolicy>,
+    pub(crate) kernel_checks: Option<KernelChecks>,
 }
 
 impl DeviceConfig {
@@ -63,7 +65,24 @@ impl DeviceConfig {
         self
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    /// What to check as CUDA C runs on the CPU. It governs the modules that are loaded afterwards.
+    ///
+    /// Only Host and Mock can check. Opening any other device with checks fails with
+    /// [`Unsupported`](ErrorKind::Unsupported).
+    pub fn kernel_checks(mut self, checks: KernelChecks) -> Self {
+        self.kernel_checks = Some(checks);
+        self
+    }
+
+    pub(crate) fn check(&self, kind: PlatformKind) -> Result<()> {
+        if let Some(checks) = self.kernel_checks
+            && checks != KernelChecks::Off
+            && !matches!(kind, PlatformKind::Host | PlatformKind::Mock)
+        {
+            let message =
+                format!("kernel_checks is {checks:?}, but only Host and Mock can check kernels");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         if let Some(lanes @ (0 | 129..)) = self.lanes {
             return Err(Error::invalid(format!(
                 "lanes is {lanes}, but must be from 1 to 128"
@@ -93,6 +112,31 @@ impl From<usize> for DeviceConfig {
     fn from(ordinal: usize) -> Self {
         Self::new(ordinal)
     }
+}
+
+/// What is checked as CUDA C runs on the CPU. A check that fails stops the access before it
+/// happens, and loses the device. Rust kernels are not checked.
+///
+/// ```
+/// use stream_executor::{DeviceConfig, KernelChecks, Platform};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let config = DeviceConfig::new(0).kernel_checks(KernelChecks::Memory);
+/// let device = Platform::host(1)?.device(config).await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KernelChecks {
+    /// No access is checked. Host starts with this.
+    #[default]
+    Off,
+    /// Each access must be aligned, and within the launch's buffers, its shared memory, the
+    /// thread's own stack or the module's variables. A read-only argument must not be written.
+    Memory,
+    /// Also, two threads of a block must not touch one byte of shared memory, one with a plain
+    /// write, unless a block or warp barrier lies between them.
+    MemoryAndRaces,
 }
 
 /// How threads wait for a device's work.

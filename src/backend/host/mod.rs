@@ -5,10 +5,12 @@ pub(crate) mod machine_facts;
 mod program;
 
 use std::alloc::Layout;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{Backend, Heap, Lane, Program};
+use crate::threads::lock;
 use crate::threads::spin::cores;
+use crate::types::config::{DeviceConfig, KernelChecks};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchLimits;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -18,6 +20,8 @@ use crate::types::region::{BLOCK_ALIGN, Block};
 
 pub(crate) struct HostDevice {
     description: DeviceDescription,
+    /// For the modules that are loaded from now on.
+    checks: Mutex<KernelChecks>,
 }
 
 impl HostDevice {
@@ -37,7 +41,10 @@ impl HostDevice {
             pci_bus_id: None,
             numa_node: None,
         };
-        Self { description }
+        Self {
+            description,
+            checks: Mutex::default(),
+        }
     }
 }
 
@@ -52,6 +59,12 @@ impl Backend for HostDevice {
 
     fn is_host_memory(&self) -> bool {
         true
+    }
+
+    fn configure(&self, config: &DeviceConfig) {
+        if let Some(checks) = config.kernel_checks {
+            *lock(&self.checks) = checks;
+        }
     }
 
     fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
