@@ -31,7 +31,7 @@
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
 //! | Order and time it | [`Event`], [`Timer`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
-//! | Handle failure | [`Error`], [`ErrorKind`] |
+//! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
 //!
 //! No call blocks the caller's thread, and every handle works from any thread or runtime. The
 //! rules of ordering and failure are on [`Stream`].
@@ -63,6 +63,7 @@ mod types;
 pub use api::allocator::{Allocation, Allocator, AllocatorAttributes};
 pub use api::arg::{Arg, LaunchArgs, Null};
 pub use api::buffer::{Buffer, Element};
+pub use api::cancel_on_drop::CancelOnDrop;
 pub use api::completion::Completion;
 pub use api::device::Device;
 pub use api::event::Event;

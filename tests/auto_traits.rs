@@ -36,6 +36,7 @@ fn handles_are_clone_send_and_sync() {
     handle::<DeviceFactory>();
     movable::<HostBuffer<f32>>();
     movable::<Timer>();
+    movable::<stream_executor::CancelOnDrop>();
     standard_error::<Error>();
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod allocator;
 pub(crate) mod arg;
 mod bind;
 pub(crate) mod buffer;
+pub(crate) mod cancel_on_drop;
 pub(crate) mod completion;
 mod current;
 pub(crate) mod device;

@@ -60,6 +60,8 @@ pub struct PoolLease {
     pool: Arc<Shared>,
     index: usize,
     stream: Stream,
+    /// Set where no future of the pool's counts the item.
+    _item: Option<Arc<InFlight>>,
 }
 
 impl PoolLease {
@@ -85,6 +87,7 @@ impl PoolLease {
 }
 
 /// Counts one item as in flight on a device.
+#[derive(Debug)]
 struct InFlight(Arc<Shared>, usize);
 
 impl Drop for InFlight {
@@ -119,6 +122,36 @@ impl DevicePool {
     /// Its devices, lost ones included, in the order given.
     pub fn devices(&self) -> &[Device] {
         &self.0.devices
+    }
+
+    /// Chooses a device now, for an item that is in flight until the lease and its clones are dropped.
+    ///
+    /// Unlike [`run`](Self::run), this gives the stream to the caller, who can thus keep a
+    /// [guard](Stream::cancel_on_drop) on it while another task does the work. A task that holds the
+    /// lease until its stream has [drained](Stream::synchronize) keeps a slow device looking busy,
+    /// even when nobody waits for the result any more.
+    ///
+    /// ```
+    /// use stream_executor::{Device, DevicePool, LaunchShape, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let spec = ModuleSpec::rust("nothing", |_: LaunchShape| ());
+    /// let pool = DevicePool::new([Device::open("host").await?], spec).await?;
+    /// let on = pool.lease()?;
+    /// let _guard = on.stream().cancel_on_drop();
+    /// let task = tokio::spawn(async move { on.stream().then_do_host_callback(|| 7)?.await });
+    /// assert_eq!(task.await??, 7);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// The fault of one of the devices, if all are lost.
+    pub fn lease(&self) -> Result<PoolLease> {
+        let (item, lease) = self.choose()?;
+        Ok(PoolLease {
+            _item: Some(Arc::new(item)),
+            ..lease
+        })
     }
 
     /// Chooses a device now, and calls `work` with it. The item is in flight until the future ends.
@@ -224,6 +257,7 @@ impl DevicePool {
                 pool: self.0.clone(),
                 index,
                 stream: devices[index].stream(),
+                _item: None,
             },
         ))
     }

@@ -15,6 +15,7 @@ cases![
     map_keeps_order_uses_every_device_and_stays_within_its_bound.on_several_devices(),
     unordered_map_gives_quick_items_first,
     item_goes_to_the_least_loaded_device.on_several_devices(),
+    lease_is_in_flight_until_its_last_clone_is_dropped.on_several_devices(),
     lost_device_fails_its_items_and_the_rest_go_on
         .on_several_devices()
         .with_faults(),
@@ -86,6 +87,20 @@ async fn item_goes_to_the_least_loaded_device(cx: Context) -> Outcome {
     Ok(())
 }
 
+async fn lease_is_in_flight_until_its_last_clone_is_dropped(cx: Context) -> Outcome {
+    let (_platform, devices) = several(cx).await?;
+    let pool = DevicePool::new(devices[..2].to_vec(), plain_spec()).await?;
+    let lease = pool.lease()?;
+    let clone = lease.clone();
+    assert_eq!(step(lease, 3).await?, (stepped(3, 1), 0));
+    for _ in 0..5 {
+        assert_eq!(pool.lease()?.index(), 1);
+    }
+    drop(clone);
+    assert_eq!(pool.lease()?.index(), 0);
+    Ok(())
+}
+
 async fn lost_device_fails_its_items_and_the_rest_go_on(cx: Context) -> Outcome {
     let (_platform, devices) = several(cx).await?;
     let pool = DevicePool::new(devices[..2].to_vec(), plain_spec()).await?;
@@ -117,6 +132,7 @@ async fn lost_device_fails_its_items_and_the_rest_go_on(cx: Context) -> Outcome 
         ErrorKind::DeviceLost,
         &[&devices[1].to_string()],
     );
+    assert_error(pool.lease(), ErrorKind::DeviceLost, &[]);
     let results: Vec<_> = pool.map(stream::iter(0..3), 2, step)?.collect().await;
     assert_eq!(results.len(), 3);
     results

@@ -8,6 +8,7 @@ mod exit;
 mod failure;
 mod faults;
 mod growth;
+mod guards;
 mod limits;
 mod missing;
 mod ordering;
@@ -25,6 +26,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         failure::cases(),
         poison::cases(),
         cancellation::cases(),
+        guards::cases(),
         faults::cases(),
         callbacks::cases(),
         limits::cases(),
