@@ -1,12 +1,12 @@
 // The kernels of kernels.cu in OpenCL C. They take the same launches, and give the same pixels.
 
-// A 5 by 5 binomial blur. The input is 4 pixels wider and taller.
-__kernel void blur(int width, int height, __global const uchar* in, __global uchar* out) {
+// A 5 by 5 blur, with five weights that add up to 16. The input is 4 pixels wider and taller.
+void blur_pixel(int width, int height, const int* weights, __global const uchar* in,
+                __global uchar* out) {
     int x = get_global_id(0);
     int y = get_global_id(1);
     if (x >= width || y >= height) return;
 
-    const int weights[5] = {1, 4, 6, 4, 1};
     int sum = 0;
     for (int row = 0; row < 5; ++row) {
         for (int column = 0; column < 5; ++column) {
@@ -14,6 +14,17 @@ __kernel void blur(int width, int height, __global const uchar* in, __global uch
         }
     }
     out[y * width + x] = convert_uchar((sum + 128) / 256);
+}
+
+__kernel void blur(int width, int height, __global const uchar* in, __global uchar* out) {
+    const int binomial[5] = {1, 4, 6, 4, 1};
+    blur_pixel(width, height, binomial, in, out);
+}
+
+__kernel void weighted_blur(int width, int height, __global const int* weights,
+                            __global const uchar* in, __global uchar* out) {
+    const int own[5] = {weights[0], weights[1], weights[2], weights[3], weights[4]};
+    blur_pixel(width, height, own, in, out);
 }
 
 // The length of the Sobel gradient. The input is 2 pixels wider and taller.

@@ -1,14 +1,14 @@
 // Each kernel writes `width` by `height` pixels, and reads an input that is larger by its reach on
-// every side, so neither needs a case for the border. Integer arithmetic makes every device agree.
+// every side, so none needs a case for the border. Integer arithmetic makes every device agree.
 
-// A 5 by 5 binomial blur. The input is 4 pixels wider and taller.
-__global__ void blur(int width, int height, const unsigned char* in, unsigned char* out) {
+// A 5 by 5 blur, with five weights that add up to 16. The input is 4 pixels wider and taller.
+__device__ __forceinline__ void blur_pixel(int width, int height, const int* weights,
+                                           const unsigned char* in, unsigned char* out) {
     int x = blockIdx.x * blockDim.x + threadIdx.x;
     int y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= width || y >= height)
         return;
 
-    const int weights[5] = {1, 4, 6, 4, 1};
     int sum = 0;
     for (int row = 0; row < 5; ++row) {
         for (int column = 0; column < 5; ++column) {
@@ -16,6 +16,16 @@ __global__ void blur(int width, int height, const unsigned char* in, unsigned ch
         }
     }
     out[y * width + x] = static_cast<unsigned char>((sum + 128) / 256);
+}
+
+__global__ void blur(int width, int height, const unsigned char* in, unsigned char* out) {
+    const int binomial[5] = {1, 4, 6, 4, 1};
+    blur_pixel(width, height, binomial, in, out);
+}
+
+__global__ void weighted_blur(int width, int height, const int* weights, const unsigned char* in,
+                              unsigned char* out) {
+    blur_pixel(width, height, weights, in, out);
 }
 
 // The length of the Sobel gradient. The input is 2 pixels wider and taller.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use image::GrayImage;
-use stream_executor::{Buffer, Completion, Device, Kernel, ModuleSpec, Result, Stream};
+use stream_executor::{Buffer, Completion, Device, Kernel, LaunchDims, ModuleSpec, Result, Stream};
 use tile::Tile;
 
 /// One tile for each stage: upload, blur, Sobel and download.
@@ -19,7 +19,7 @@ pub(crate) const STREAMS: usize = 4;
 pub(crate) const BLUR_REACH: usize = 2;
 pub(crate) const SOBEL_REACH: usize = 1;
 
-/// The module of the kernels `blur` and `sobel`.
+/// The module of the kernels `blur`, `weighted_blur` and `sobel`.
 pub(crate) fn spec() -> ModuleSpec {
     ModuleSpec::cuda(include_str!("kernels.cu"))
         .named("kernels.cu")
@@ -107,6 +107,11 @@ fn timed<T>(
     Ok((queue()?, timer.stop()?))
 }
 
+/// A thread for each of `width` by `height` pixels.
+pub(crate) fn dims((width, height): (usize, usize)) -> LaunchDims {
+    LaunchDims::new((width.div_ceil(32), height.div_ceil(8)), (32, 8))
+}
+
 /// Runs `kernel` with a thread for each pixel of `to`.
 ///
 /// # Safety
@@ -118,7 +123,7 @@ pub(crate) unsafe fn launch(
     from: &Buffer<u8>,
     to: &Buffer<u8>,
 ) -> Result<Completion<()>> {
-    let dims = ((width.div_ceil(32), height.div_ceil(8)), (32, 8));
+    let dims = dims((width, height));
     // SAFETY: the caller vouches for the sizes.
     unsafe { stream.launch(kernel, dims, (width as i32, height as i32, from, to)) }
 }

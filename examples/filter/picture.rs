@@ -5,7 +5,7 @@ use std::fs;
 use std::io::Cursor;
 use std::path::Path;
 
-use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Luma, LumaA};
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, Luma, LumaA};
 
 pub(crate) type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -15,19 +15,43 @@ const FORMATS: [ImageFormat; 2] = [ImageFormat::Png, ImageFormat::Jpeg];
 pub(crate) fn read(path: &Path) -> Result<GrayImage> {
     let picture = fs::read(path)
         .map_err(Into::into)
-        .and_then(|bytes| decode(&bytes));
+        .and_then(|bytes| to_grey(open(&bytes, Limits::no_limits())?));
     picture.map_err(|error| format!("cannot read {}: {error}", path.display()).into())
 }
 
-fn decode(bytes: &[u8]) -> Result<GrayImage> {
+/// Reads the header of a PNG or JPEG, and none of its pixels.
+pub(crate) fn open(bytes: &[u8], limits: Limits) -> Result<impl ImageDecoder> {
     let format = image::guess_format(bytes)
         .ok()
         .filter(|format| FORMATS.contains(format));
     let format = format.ok_or("it is not a PNG or JPEG picture")?;
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
-    reader.no_limits();
-    let mut decoder = reader.into_decoder()?;
+    reader.limits(limits);
+    let decoder = reader.into_decoder()?;
+    if format == ImageFormat::Jpeg && !reaches_its_end(bytes) {
+        return Err("the JPEG is cut short".into());
+    }
+    Ok(decoder)
+}
 
+/// Whether a JPEG has its end marker. The decoder would make up the pixels that are missing.
+fn reaches_its_end(mut jpeg: &[u8]) -> bool {
+    loop {
+        let skip = match *jpeg {
+            [] => return false,
+            [0xff, 0xd9, ..] => return true,
+            // A segment with a length. It may hold a thumbnail, which has an end of its own.
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
+                2 + usize::from(u16::from_be_bytes([high, low]))
+            }
+            _ => 1,
+        };
+        jpeg = jpeg.get(skip..).unwrap_or_default();
+    }
+}
+
+/// Decodes a picture as a viewer would show it on white.
+pub(crate) fn to_grey(mut decoder: impl ImageDecoder) -> Result<GrayImage> {
     // The decoder aborts the process if it cannot get its memory, so ask first.
     let size = usize::try_from(decoder.total_bytes()).unwrap_or(usize::MAX);
     if Vec::<u8>::new().try_reserve_exact(size).is_err() {

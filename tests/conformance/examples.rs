@@ -10,6 +10,7 @@ use image::{GrayImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, LumaA, Rgb,
 use crate::harness::programs::{build_examples, example};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_same;
+use crate::support::pictures::{noise, reference};
 
 cases![
     quickstart_prints_its_result
@@ -22,12 +23,18 @@ cases![
     edges_explains_what_is_wrong.prepare(build_examples),
 ];
 
-pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
+/// The command that starts an example on the target's device.
+pub(crate) fn command(cx: Context, name: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(example(name));
     if cx.target == Target::OpenCl {
         command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
     }
-    Ok(command.args(arguments).current_dir(cx.scratch()).output()?)
+    command.args(arguments).current_dir(cx.scratch());
+    command
+}
+
+pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
+    Ok(command(cx, name, arguments).output()?)
 }
 
 /// Runs an example that must succeed quietly, and gives what it printed.
@@ -49,46 +56,6 @@ fn quickstart_prints_its_result(cx: Context) -> Outcome {
         "{printed}"
     );
     Ok(())
-}
-
-/// The filter by its definition: the whole picture at once, with no tiles.
-pub(crate) fn reference(picture: &GrayImage) -> Vec<u8> {
-    const BINOMIAL: [i32; 5] = [1, 4, 6, 4, 1];
-    let (width, height) = (picture.width() as i32, picture.height() as i32);
-    let grid = |margin: i32| {
-        (-margin..height + margin).flat_map(move |y| (-margin..width + margin).map(move |x| (x, y)))
-    };
-    let pixels = picture.as_raw();
-    let pixel =
-        |x: i32, y: i32| pixels[(y.clamp(0, height - 1) * width + x.clamp(0, width - 1)) as usize];
-
-    let blurred = Vec::from_iter(grid(1).map(|(x, y)| {
-        let mut sum = 128;
-        for (dy, row_weight) in (-2..).zip(BINOMIAL) {
-            for (dx, weight) in (-2..).zip(BINOMIAL) {
-                sum += row_weight * weight * i32::from(pixel(x + dx, y + dy));
-            }
-        }
-        sum / 256
-    }));
-    let at = |x: i32, y: i32| blurred[((y + 1) * (width + 2) + x + 1) as usize];
-    Vec::from_iter(grid(0).map(|(x, y)| {
-        let (mut across, mut down) = (0, 0);
-        for (offset, weight) in [(-1, 1), (0, 2), (1, 1)] {
-            across += weight * (at(x + 1, y + offset) - at(x - 1, y + offset));
-            down += weight * (at(x + offset, y + 1) - at(x + offset, y - 1));
-        }
-        let (across, down) = (across.abs(), down.abs());
-        (across.max(down) + across.min(down) * 3 / 8).min(255) as u8
-    }))
-}
-
-/// Noise over blocks: gradients of every strength, up to saturation.
-fn noise(cx: Context, width: u32, height: u32) -> GrayImage {
-    let mut rng = fastrand::Rng::with_seed(cx.seed);
-    GrayImage::from_fn(width, height, |x, y| {
-        Luma([rng.u8(..80) + 175 * ((x / 9 + y / 7) % 2) as u8])
-    })
 }
 
 /// Filters the file `input`, which must be seen as `picture`.
@@ -113,7 +80,10 @@ fn assert_filters(cx: Context, input: &str, picture: &GrayImage) -> Outcome {
 fn edges_equals_the_reference_at_any_size(cx: Context) -> Outcome {
     // The last three span several tiles, some of them narrower than the kernels' reach.
     for (width, height) in [(1, 1), (2, 3), (33, 9), (1, 2600), (5122, 2), (1025, 514)] {
-        let (picture, name) = (noise(cx, width, height), format!("{width}x{height}.png"));
+        let (picture, name) = (
+            noise(cx.seed, width, height),
+            format!("{width}x{height}.png"),
+        );
         picture.save(cx.scratch().join(&name))?;
         assert_filters(cx, &name, &picture)?;
     }
@@ -121,7 +91,7 @@ fn edges_equals_the_reference_at_any_size(cx: Context) -> Outcome {
 }
 
 fn edges_reads_every_colour_type(cx: Context) -> Outcome {
-    let picture = noise(cx, 40, 30);
+    let picture = noise(cx.seed, 40, 30);
     let grey = |x, y| picture.get_pixel(x, y)[0];
     let deep = |x, y| u16::from(grey(x, y)) * 257;
     let path = |name| cx.scratch().join(name);
@@ -142,7 +112,7 @@ fn edges_turns_a_jpeg_upright_whatever_it_is_called(cx: Context) -> Outcome {
     let mut jpeg = Vec::new();
     let mut encoder = JpegEncoder::new(&mut jpeg);
     encoder.set_exif_metadata(exif.to_vec())?;
-    noise(cx, 40, 24).write_with_encoder(encoder)?;
+    noise(cx.seed, 40, 24).write_with_encoder(encoder)?;
     let upright = imageops::rotate90(&image::load_from_memory(&jpeg)?.into_luma8());
     for name in ["photo.jpg", "misnamed.png", "no-extension"] {
         fs::write(cx.scratch().join(name), &jpeg)?;
@@ -165,7 +135,7 @@ fn edges_makes_its_own_picture(cx: Context) -> Outcome {
 
 fn edges_explains_what_is_wrong(cx: Context) -> Outcome {
     let mut png = Cursor::new(Vec::new());
-    noise(cx, 64, 64).write_to(&mut png, ImageFormat::Png)?;
+    noise(cx.seed, 64, 64).write_to(&mut png, ImageFormat::Png)?;
     let png = png.into_inner();
     let files = [
         ("good.png", &png[..]),
@@ -176,7 +146,7 @@ fn edges_explains_what_is_wrong(cx: Context) -> Outcome {
     for (name, bytes) in files {
         fs::write(cx.scratch().join(name), bytes)?;
     }
-    noise(cx, 70_000, 1).save(cx.scratch().join("wide.png"))?;
+    noise(cx.seed, 70_000, 1).save(cx.scratch().join("wide.png"))?;
 
     let mistakes: [(&[&str], &str); 11] = [
         (&["absent.png"], "cannot read absent.png"),

@@ -11,6 +11,7 @@ mod opencl;
 mod operations;
 mod property;
 mod rules;
+mod service;
 mod support;
 
 fn main() -> std::process::ExitCode {
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         property::cases(),
         opencl::cases(),
         examples::cases(),
+        service::cases(),
     ];
     harness::main(groups.into_iter().flatten().collect())
 }

@@ -6,10 +6,11 @@ use image::{GrayImage, Luma};
 use serde_json::Value;
 
 use super::simulate;
-use crate::examples::{reference, run, succeed};
+use crate::examples::{run, succeed};
 use crate::harness::programs::build_examples;
 use crate::harness::{Context, Environment, Outcome, Target, cases};
 use crate::support::assert_same;
+use crate::support::pictures::reference;
 
 cases![
     devices_prints_tables_and_json.prepare(two_devices),

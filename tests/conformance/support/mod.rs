@@ -2,6 +2,7 @@
 
 mod asserts;
 mod gate;
+pub(crate) mod pictures;
 pub(crate) mod usage;
 mod witness;
 

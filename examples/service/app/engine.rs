@@ -1,0 +1,87 @@
+//! The devices' share of a request.
+
+use axum::http::StatusCode;
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use stream_executor::{Buffer, Device, DevicePool, PoolLease, Result};
+
+use super::Slot;
+use super::codec::Tiles;
+use super::refusal::Refusal;
+use crate::filter::tile::Tile;
+use crate::filter::{self, SOBEL_REACH};
+
+/// Enough that the stream does not run dry between tiles. A cancel cannot take back what a device
+/// has been given, so more would only be more to waste.
+const TILES_AHEAD: usize = 2;
+
+#[derive(Debug)]
+pub(super) struct Engine {
+    pool: DevicePool,
+    /// One copy for each device. Kernels take it as `const`, so no request waits for another on its
+    /// account, and a request that fails or is cancelled cannot poison it.
+    weights: Vec<Buffer<i32>>,
+}
+
+impl Engine {
+    pub(super) async fn new(devices: Vec<Device>, weights: [i32; 5]) -> Result<Self> {
+        let copies = devices.iter().map(|device| device.alloc_from(weights));
+        Ok(Self {
+            weights: try_join_all(copies).await?,
+            pool: DevicePool::new(devices, filter::spec()).await?,
+        })
+    }
+
+    pub(super) fn devices(&self) -> &[Device] {
+        self.pool.devices()
+    }
+
+    /// Filters `tiles` on a new stream of the least busy device. Dropping the future cancels that
+    /// stream.
+    pub(super) async fn apply(&self, tiles: Tiles, slot: Slot) -> Result<Tiles, Refusal> {
+        let on = self.pool.lease().map_err(|fault| {
+            let reason = format!("every device is lost: {fault}");
+            Refusal(StatusCode::SERVICE_UNAVAILABLE, reason)
+        })?;
+        let weights = self.weights[on.index()].clone();
+        let _guard = on.stream().cancel_on_drop();
+        // A kernel that has started outlasts a cancel. This task holds the slot and the lease for as
+        // long, so a stuck device gathers no more than the limit, and the pool prefers the others.
+        let task = tokio::spawn(async move {
+            let _slot = slot;
+            let edges = filter_tiles(&on, &weights, tiles).await;
+            on.stream().synchronize().await.ok();
+            edges
+        });
+        Ok(task.await??)
+    }
+}
+
+/// The stream runs in order, so all tiles use the same three buffers.
+async fn filter_tiles(on: &PoolLease, weights: &Buffer<i32>, tiles: Tiles) -> Result<Tiles> {
+    let blur = on.module().kernel("weighted_blur").await?;
+    let sobel = on.module().kernel("sobel").await?;
+    let largest = tiles.first().map_or(0, |(_, pixels)| pixels.len());
+    let alloc = || on.device().alloc::<u8>(largest);
+    let (input, blurred, output) = tokio::try_join!(alloc(), alloc(), alloc())?;
+
+    let queue = on.stream();
+    let filter_tile = |(tile, pixels): (Tile, Vec<u8>)| {
+        let (blur, sobel, input, blurred, output) = (&blur, &sobel, &input, &blurred, &output);
+        async move {
+            let (wide, size) = (tile.size_with(SOBEL_REACH), tile.size_with(0));
+            let input = input.slice(..pixels.len())?;
+            let blurred = blurred.slice(..wide.0 * wide.1)?;
+            let output = output.slice(..size.0 * size.1)?;
+            queue.upload(&input, pixels)?;
+            let args = (wide.0 as i32, wide.1 as i32, weights, &input, &blurred);
+            // SAFETY: there are five weights, and `input` is larger than `blurred` by the blur's reach.
+            unsafe { queue.launch(blur, filter::dims(wide), args) }?;
+            // SAFETY: `blurred` is larger than `output` by the reach of the Sobel operator.
+            unsafe { filter::launch(queue, sobel, size, &blurred, &output) }?;
+            Ok((tile, queue.download(&output)?.await?))
+        }
+    };
+    let edges = stream::iter(tiles).map(filter_tile).buffered(TILES_AHEAD);
+    edges.try_collect().await
+}
