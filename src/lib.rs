@@ -30,6 +30,7 @@
 //! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
 //! | Order and time it | [`Event`], [`Timer`] |
+//! | Record work once, and replay it | [`Device::graph`], [`Graph`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
 //!
@@ -67,6 +68,9 @@ pub use api::cancel_on_drop::CancelOnDrop;
 pub use api::completion::Completion;
 pub use api::device::Device;
 pub use api::event::Event;
+pub use api::graph::Graph;
+pub use api::graph_builder::GraphBuilder;
+pub use api::graph_scalar::{GraphScalar, GraphValue};
 pub use api::host_buffer::HostBuffer;
 pub use api::kernel::Kernel;
 pub use api::module::Module;
@@ -100,4 +104,6 @@ mod manual {
     struct Ordering;
     #[doc = include_str!("../docs/multi-gpu.md")]
     struct MultiGpu;
+    #[doc = include_str!("../docs/graphs.md")]
+    struct Graphs;
 }

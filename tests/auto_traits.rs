@@ -6,8 +6,8 @@ use std::marker::PhantomPinned;
 
 use stream_executor::{
     Allocator, Buffer, Completion, Device, DeviceConfig, DeviceFactory, DevicePool, Error, Event,
-    HostBuffer, Kernel, KernelChecks, LaunchDims, Module, ModuleSpec, Platform, PlatformKind,
-    PoolLease, Registry, Result, Stream, Timer,
+    Graph, GraphBuilder, GraphScalar, GraphValue, HostBuffer, Kernel, KernelChecks, LaunchDims,
+    Module, ModuleSpec, Platform, PlatformKind, PoolLease, Registry, Result, Stream, Timer,
 };
 
 fn handle<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
@@ -35,6 +35,10 @@ fn handles_are_clone_send_and_sync() {
     handle::<Allocator>();
     handle::<DeviceFactory>();
     movable::<HostBuffer<f32>>();
+    handle::<Graph>();
+    handle::<GraphScalar<i32>>();
+    handle::<GraphValue>();
+    movable::<GraphBuilder>();
     movable::<Timer>();
     movable::<stream_executor::CancelOnDrop>();
     standard_error::<Error>();
@@ -57,6 +61,7 @@ fn futures_of_async_methods_are_send() {
         sendable(platform.shutdown());
         sendable(device.lost());
         sendable(device.trim());
+        sendable(device.graph().build());
         sendable(device.load(ModuleSpec::cuda("")));
         sendable(device.alloc::<u8>(1));
         sendable(device.alloc_from(NotSync(Cell::new(0))));

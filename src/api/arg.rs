@@ -7,6 +7,7 @@ use bytemuck::NoUninit;
 use smallvec::SmallVec;
 
 use super::buffer::{Buffer, Element, RawBuffer};
+use super::graph_scalar::ScalarId;
 use crate::types::region::Access;
 use crate::types::signature::Scalar;
 
@@ -44,6 +45,8 @@ pub struct Arg {
     pub(super) scalar: Option<Scalar>,
     type_name: &'static str,
     pub(super) declared: Vec<(RawBuffer, Access)>,
+    /// The scalar of a graph that it stands for. The value is that scalar's default.
+    pub(super) varies: Option<ScalarId>,
 }
 
 #[derive(Clone)]
@@ -83,6 +86,7 @@ impl Arg {
             scalar: Scalar::of::<T>(),
             type_name: type_name::<T>(),
             declared: Vec::new(),
+            varies: None,
         }
     }
 }

@@ -6,9 +6,11 @@ use smallvec::SmallVec;
 
 use super::arg::{Arg, Value};
 use super::buffer::RawBuffer;
+use super::kernel::Kernel;
 use crate::backend::Function;
 use crate::queue::{DeviceCore, Place};
 use crate::types::args::ArgPack;
+use crate::types::dims::{LaunchDims, LaunchShape};
 use crate::types::error::{Error, Result};
 use crate::types::form::RustForm;
 use crate::types::region::{Access, Region};
@@ -18,8 +20,39 @@ const POINTER_BYTES: usize = 8;
 
 pub(super) type Accesses<'a> = SmallVec<[(Place<'a>, Access); 8]>;
 
+/// Checks a launch on `device`, for a stream or for the `graph` of that number. One with no threads
+/// has no shape.
+#[inline]
+pub(super) fn check_launch<'a>(
+    device: &Arc<DeviceCore>,
+    graph: Option<u64>,
+    kernel: &'a Kernel,
+    dims: LaunchDims,
+    args: &'a [Arg],
+) -> Result<(Option<LaunchShape>, ArgPack, Accesses<'a>)> {
+    if !Arc::ptr_eq(&kernel.device, device) {
+        let other = kernel.device.name_beside(device);
+        return Err(Error::invalid(format!("the kernel was loaded on {other}")));
+    }
+    let is_stray = |arg: &Arg| arg.varies.is_some_and(|id| Some(id.graph) != graph);
+    if let Some(index) = args.iter().position(is_stray) {
+        return Err(Error::invalid(format!(
+            "argument {} is a scalar of a graph that this launch is not part of",
+            index + 1
+        )));
+    }
+    let shape = dims.check(&kernel.limits)?;
+    let (pack, mut accesses) = bind(&*kernel.function, device, args)?;
+    if let Some(shape) = shape {
+        kernel.function.check(shape, &pack)?;
+    }
+    let variables = kernel.variables.as_ref().map(Place::all_variables);
+    accesses.extend(variables.map(|place| (place, Access::Read)));
+    Ok((shape, pack, accesses))
+}
+
 /// Messages count arguments from 1.
-pub(super) fn bind<'a>(
+fn bind<'a>(
     function: &dyn Function,
     device: &Arc<DeviceCore>,
     args: &'a [Arg],

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::arg::{Arg, LaunchArgs};
-use super::bind::bind;
+use super::bind::check_launch;
 use super::completion::Completion;
 use super::device::Device;
 use super::event::Event;
@@ -103,24 +103,8 @@ impl Stream {
     ) -> Result<Completion<()>> {
         let action = fmt::from_fn(|f| write!(f, "launch of `{}`", kernel.name()));
         let refuse = |error| self.refuse(&action, error);
-        let device = &self.0.device;
-        if !Arc::ptr_eq(&kernel.device, device) {
-            let other = kernel.device.name_beside(device);
-            return Err(refuse(Error::invalid(format!(
-                "the kernel was loaded on {other}"
-            ))));
-        }
-        let shape = dims.check(&kernel.limits).map_err(refuse)?;
-        let (args, mut accesses) = bind(&*kernel.function, device, args).map_err(refuse)?;
-        if let Some(shape) = shape {
-            kernel.function.check(shape, &args).map_err(refuse)?;
-        }
-        accesses.extend(
-            kernel
-                .variables
-                .as_ref()
-                .map(|variables| (Place::all_variables(variables), Access::Read)),
-        );
+        let (shape, args, accesses) =
+            check_launch(&self.0.device, None, kernel, dims, args).map_err(refuse)?;
         let (work, accesses) = match shape {
             Some(shape) => (
                 Work::Launch {

@@ -67,14 +67,8 @@ impl Stream {
     /// As for [any operation](Self#errors). The lengths must be equal, and the two must not overlap.
     #[doc(alias = "ThenMemcpyD2D")]
     pub fn copy_to<T: Element>(&self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<Completion<()>> {
-        same_len(src.len(), dst.len()).map_err(|error| self.refuse("copy", error))?;
+        check_copy(src, dst).map_err(|error| self.refuse("copy", error))?;
         let (from, to) = (&src.raw, &dst.raw);
-        if from.overlaps(to) {
-            let (src, dst) = (from.region.range(), to.region.range());
-            let message =
-                format!("the source (bytes {src:?}) and the destination (bytes {dst:?}) overlap");
-            return Err(self.refuse("copy", Error::invalid(message)));
-        }
         from.device().check().and(to.device().check())?;
         let (src, dst) = (from.region, to.region);
         let is_local = [from, to]
@@ -101,14 +95,8 @@ impl Stream {
         dst.raw
             .check_on(&self.0.device)
             .map_err(|error| self.refuse("fill", error))?;
-        // Devices fill fastest with patterns of 1, 2 or 4 bytes, of which many values are repeats.
-        let bytes = bytemuck::bytes_of(&value);
-        let repeats = |&period: &usize| {
-            bytes.len().is_multiple_of(period) && bytes[period..] == bytes[..bytes.len() - period]
-        };
-        let period = [1, 2, 4].into_iter().find(repeats).unwrap_or(bytes.len());
         let work = Work::Fill {
-            pattern: SmallVec::from_slice(&bytes[..period]),
+            pattern: fill_pattern(bytemuck::bytes_of(&value)),
             dst: dst.raw.region,
         };
         self.submit(
@@ -175,6 +163,28 @@ impl Stream {
             slot,
         )
     }
+}
+
+/// Fails unless the two are equally long and do not overlap.
+pub(super) fn check_copy<T: Element>(src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
+    same_len(src.len(), dst.len())?;
+    if !src.raw.overlaps(&dst.raw) {
+        return Ok(());
+    }
+    let (src, dst) = (src.raw.region.range(), dst.raw.region.range());
+    Err(Error::invalid(format!(
+        "the source (bytes {src:?}) and the destination (bytes {dst:?}) overlap"
+    )))
+}
+
+/// What to repeat in order to fill with an element of these `bytes`.
+pub(super) fn fill_pattern(bytes: &[u8]) -> SmallVec<[u8; 16]> {
+    // Devices fill fastest with patterns of 1, 2 or 4 bytes, of which many values are repeats.
+    let repeats = |&period: &usize| {
+        bytes.len().is_multiple_of(period) && bytes[period..] == bytes[..bytes.len() - period]
+    };
+    let period = [1, 2, 4].into_iter().find(repeats).unwrap_or(bytes.len());
+    SmallVec::from_slice(&bytes[..period])
 }
 
 fn same_len(src: usize, dst: usize) -> Result<()> {

@@ -30,7 +30,7 @@ pub(super) fn finish(mark: &dyn Mark, policy: WaitPolicy) -> Result<()> {
 
 /// How to fill `dst` with any pattern: bytes to upload to its start, then copies to make in order,
 /// as (from, to). Each reads only bytes before those that it writes.
-pub(super) fn fill_by_doubling(
+pub(crate) fn fill_by_doubling(
     pattern: &[u8],
     dst: Region,
 ) -> (Vec<u8>, impl Iterator<Item = (Region, Region)> + use<>) {

@@ -8,6 +8,7 @@
 mod common;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 pub(crate) mod cuda;
+pub(crate) mod graph;
 pub(crate) mod host;
 #[cfg_attr(not(feature = "opencl"), path = "opencl/absent.rs")]
 pub(crate) mod opencl;
@@ -63,6 +64,11 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// A new lane. Does not block: a lane gets its driver objects when it is first used.
     fn lane(&self) -> Box<dyn Lane>;
+
+    /// What makes its driver's own graphs, if that has any. Does not block.
+    fn graph_maker(&self) -> Option<&dyn graph::GraphMaker> {
+        None
+    }
 
     /// Whether it could be given access to the memory of `peer`, another device of its platform.
     fn can_access(&self, peer: &dyn Backend) -> Result<bool>;
@@ -203,6 +209,16 @@ pub(crate) trait Lane: Send {
     /// of `Stream::launch`. Its function and memory stay alive, and free of conflicting accesses,
     /// until a later mark of this lane is reached.
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()>;
+
+    /// Queues one run of `graph`, with the arguments that it has now. After an error none of it is
+    /// queued.
+    ///
+    /// # Safety
+    /// `graph` is this device's, and stays alive like a command's function. Each of its nodes keeps
+    /// the promises of [`submit`](Self::submit).
+    unsafe fn replay(&mut self, _graph: &mut dyn graph::Executable) -> Result<()> {
+        unreachable!("only a backend with a graph maker has executables")
+    }
 
     /// A mark behind everything submitted so far, or `None` if all of that has finished.
     /// Every error is fatal.

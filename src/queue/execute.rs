@@ -69,6 +69,8 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
         Work::StopTimer { end, .. } => {
             return lane.stamp().map(|now| *end = Some(now)).map_err(timer);
         }
+        // SAFETY: the operation holds the graph's memory, and the machine has cleared its accesses.
+        Work::Replay(replay) => return unsafe { replay.submit(lane, device) },
         Work::Transit { src, dst } => {
             let (from, to) = (&*op.holds[0].device, &*op.holds[1].device);
             // SAFETY: the operation holds both regions, of equal length, and the machine has

@@ -9,7 +9,9 @@
 mod callback;
 mod device;
 mod execute;
+mod footprint;
 mod gate;
+mod graph;
 mod hazards;
 mod machine;
 #[cfg(all(test, loom))]
@@ -26,6 +28,8 @@ mod transit;
 
 pub(crate) use callback::in_callback;
 pub(crate) use device::{DeviceCore, Scope};
+pub(crate) use footprint::Footprint;
+pub(crate) use graph::{Patch, Plan, Replay, Values};
 pub(crate) use machine::Refusal;
 pub(crate) use op::{HostData, Op, TimerCell, Work};
 pub(crate) use pinned::Pinned;

@@ -6,9 +6,11 @@ use futures::future::BoxFuture;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
 
+use super::graph::Replay;
 use super::hazards::Edges;
 use super::slot::{Reply, Slot};
 use super::storage::Storage;
+use crate::backend::graph::is_word_fill;
 use crate::backend::{Function, Stamp};
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
@@ -62,6 +64,7 @@ pub(crate) enum Work {
         pattern: SmallVec<[u8; 16]>,
         dst: Region,
     },
+    Replay(Replay),
     StartTimer(Arc<TimerCell>),
     StopTimer {
         timer: Arc<TimerCell>,
@@ -119,6 +122,9 @@ impl Op {
         if let Work::Launch { function, .. } = &self.work {
             std::mem::forget(function.clone());
         }
+        if let Work::Replay(replay) = &self.work {
+            replay.abandon();
+        }
     }
 
     /// Whether anyone waits for this operation in particular, so that it needs a mark of its own.
@@ -139,9 +145,8 @@ impl Op {
     pub(super) fn keeps_worker(&self) -> bool {
         match &self.work {
             Work::Launch { function, .. } => function.as_rust().is_some(),
-            Work::Fill { pattern, dst } => {
-                !matches!(pattern.len(), 1 | 2 | 4) || !dst.offset.is_multiple_of(pattern.len())
-            }
+            Work::Fill { pattern, dst } => !is_word_fill(pattern, *dst),
+            Work::Replay(replay) => replay.is_list(),
             Work::Upload { pinned, .. } | Work::Download { pinned, .. } => !pinned,
             _ => self.runs_on_host(),
         }

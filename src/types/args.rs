@@ -8,7 +8,7 @@ use super::region::{Access, Region};
 const READ_BUFFER: u16 = u16::MAX - 1;
 const WRITTEN_BUFFER: u16 = u16::MAX;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ArgPack {
     /// Each argument starts on a word. A buffer takes three: address, offset and length.
     words: SmallVec<[u64; 8]>,
@@ -45,6 +45,17 @@ impl ArgPack {
         } else {
             WRITTEN_BUFFER
         });
+    }
+
+    /// Replaces argument `index`, which is a value as long as `bytes`.
+    pub(crate) fn set_value(&mut self, index: usize, bytes: &[u8]) {
+        let words = |&size: &u16| match size {
+            READ_BUFFER | WRITTEN_BUFFER => 3,
+            _ => usize::from(size).div_ceil(8),
+        };
+        let start = self.sizes[..index].iter().map(words).sum();
+        let value = bytemuck::cast_slice_mut(&mut self.words[start..]);
+        value[..self.sizes[index].into()].copy_from_slice(bytes);
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = PackedArg<'_>> {

@@ -7,9 +7,11 @@ use cudarc::driver::sys::CUstream;
 use super::context::{Context, Shared};
 use super::driver::cu;
 use super::event::{Event, fatal};
+use super::graph::CudaGraph;
 use super::module::CudaFunction;
 use super::staging::{Channel, Staging};
 use crate::backend::common::fill_by_doubling;
+use crate::backend::graph::Executable;
 use crate::backend::{Command, Lane, Mark, Stamp, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
@@ -138,6 +140,12 @@ impl Lane for CudaLane {
             }
         }
         Ok(())
+    }
+
+    unsafe fn replay(&mut self, graph: &mut dyn Executable) -> Result<()> {
+        let on = self.channel()?;
+        // SAFETY: the caller's promise. The graph is borrowed mutably, so no other thread uses it.
+        unsafe { own::<CudaGraph>(graph).launch(on.stream) }.map_err(Into::into)
     }
 
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {

@@ -4,6 +4,7 @@ mod context;
 mod describe;
 mod driver;
 mod event;
+mod graph;
 mod heap;
 mod lane;
 mod load;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use self::context::Context;
 use self::driver::{Driver, code, cu, guarded};
+use super::graph::GraphMaker;
 use super::{Backend, Heap, Lane, Program, own};
 use crate::types::description::DeviceDescription;
 use crate::types::error::Result;
@@ -66,6 +68,10 @@ impl Backend for CudaDevice {
 
     fn lane(&self) -> Box<dyn Lane> {
         Box::new(lane::CudaLane::new(self.context))
+    }
+
+    fn graph_maker(&self) -> Option<&dyn GraphMaker> {
+        Some(self)
     }
 
     fn can_access(&self, peer: &dyn Backend) -> Result<bool> {

@@ -198,7 +198,7 @@ impl Program for CudaModule {
 
 pub(super) struct CudaFunction {
     module: Arc<CudaModule>,
-    raw: Shared<CUfunction>,
+    pub(super) raw: Shared<CUfunction>,
     info: KernelInfo,
     registers: Option<u32>,
     has_opted_in: AtomicBool,
@@ -281,7 +281,7 @@ impl CudaFunction {
 
     /// Opts in to all the shared memory there is, once a launch needs more than the default. Asking
     /// for all of it means that no other thread can lower the setting under a launch.
-    fn allow_shared(&self, dynamic_bytes: u32) -> Result<(), Failure> {
+    pub(super) fn allow_shared(&self, dynamic_bytes: u32) -> Result<(), Failure> {
         let static_bytes = self.info.static_shared_bytes.unwrap_or(0);
         if static_bytes + dynamic_bytes > PLAIN_SHARED_BYTES
             && !self.has_opted_in.load(Ordering::Acquire)

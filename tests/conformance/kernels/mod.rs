@@ -97,7 +97,7 @@ impl Steps {
 #[derive(Clone)]
 pub(crate) struct Trouble {
     slow_copy: Kernel,
-    fault: Kernel,
+    pub(crate) fault: Kernel,
 }
 
 impl Trouble {

@@ -14,7 +14,7 @@ use stream_executor::{Device, Platform};
 
 use crate::harness::{Case, Context, Environment, Need, Outcome, Target, pocl};
 
-trait Several {
+pub(crate) trait Several {
     /// Makes sure that [`several`] finds at least two devices, or reports the case as skipped.
     fn on_several_devices(self) -> Self;
 
@@ -34,7 +34,7 @@ impl Several for Case {
 }
 
 /// The body's platform, and all its devices. Host gets three.
-async fn several(cx: Context) -> Outcome<(Platform, Vec<Device>)> {
+pub(crate) async fn several(cx: Context) -> Outcome<(Platform, Vec<Device>)> {
     let platform = match cx.target {
         Target::Host => Platform::host(3)?,
         _ => cx.platform().await?,

@@ -4,6 +4,9 @@ mod bad_launches;
 mod bad_requests;
 mod buffers;
 mod devices;
+mod graphs;
+mod graphs_driver;
+mod graphs_rules;
 mod launches;
 mod modules;
 mod rust_kernels;
@@ -19,6 +22,9 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         launches::cases(),
         rust_kernels::cases(),
         timers::cases(),
+        graphs::cases(),
+        graphs_rules::cases(),
+        graphs_driver::cases(),
         bad_launches::cases(),
         bad_requests::cases(),
     ];

@@ -22,6 +22,8 @@ pub struct Live {
     pub events: u64,
     /// Modules.
     pub modules: u64,
+    /// Graphs and executable graphs.
+    pub graphs: u64,
     /// References to primary contexts.
     pub context_retains: u64,
 }

@@ -36,6 +36,7 @@ extern "C" fn live() -> Live {
             .count() as u64,
         events: sim.events.len() as u64,
         modules: sim.modules.len() as u64,
+        graphs: (sim.graphs.len() + sim.execs.len()) as u64,
         context_retains: sim.devices.iter().map(|device| device.retains).sum(),
     }
 }

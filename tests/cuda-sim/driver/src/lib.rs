@@ -7,7 +7,7 @@
 //! until the nearest deadline, with the lock released.
 //!
 //! - `api`, `nvrtc` and `hooks` are the exported symbols; `call` is what each of them goes through.
-//! - `state` holds the resources, `schedule` decides when queued `work` runs.
+//! - `state` holds the resources, `schedule` decides when queued `work` runs; a `graph` is a list of it.
 //! - `clock`, `history`, `memory` and `access` judge whether each access is ordered.
 
 mod access;
@@ -15,6 +15,7 @@ mod api;
 mod call;
 mod clock;
 mod ffi;
+mod graph;
 mod history;
 mod hooks;
 mod kernel;

@@ -10,6 +10,7 @@ use cuda_sim::{Config, MAX_DEVICES, Rng};
 
 use crate::call::{Outcome, Tally, ThreadState};
 use crate::clock::{Clock, Tick};
+use crate::graph::{Exec, Graph};
 use crate::memory::Memory;
 use crate::ptx;
 use crate::violation::{require, violation};
@@ -115,7 +116,8 @@ pub(crate) struct State {
     pub(crate) events: BTreeMap<Handle, Event>,
     pub(crate) modules: BTreeMap<Handle, Module>,
     pub(crate) functions: BTreeMap<Handle, Function>,
-    pub(crate) graphs: Vec<Handle>,
+    pub(crate) graphs: BTreeMap<Handle, Graph>,
+    pub(crate) execs: BTreeMap<Handle, Exec>,
     /// The work that some host thread has seen finish. All that is submitted later comes after it.
     pub(crate) seen: Clock,
     /// The event, if any, that each sleeping thread waits for.
@@ -136,7 +138,8 @@ impl State {
             events: BTreeMap::new(),
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
-            graphs: Vec::new(),
+            graphs: BTreeMap::new(),
+            execs: BTreeMap::new(),
             seen: Clock::default(),
             sleepers: Vec::new(),
             next_handle: FIRST_HANDLE,

@@ -62,7 +62,7 @@ pub(crate) enum Work {
 }
 
 /// `rows` runs of `row_len` bytes, `pitch` bytes apart, each filled with `pattern`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Fill {
     pub(crate) to: u64,
     pub(crate) pattern: Vec<u8>,
@@ -80,7 +80,7 @@ impl Fill {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Kernel {
     pub(crate) twin: &'static Twin,
     pub(crate) module: Handle,

@@ -4,7 +4,8 @@ use cuda_sim::code::{self, Code};
 
 use crate::call::{Outcome, ThreadState, call};
 use crate::ffi::Out;
-use crate::state::{Capture, Handle, State, stale};
+use crate::graph::Graph;
+use crate::state::{Capture, Handle, State};
 use crate::violation::require;
 
 const GLOBAL: u32 = 0;
@@ -103,18 +104,12 @@ extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Code {
             return Err(code::STREAM_CAPTURE_INVALIDATED);
         }
         let handle = sim.new_handle();
-        sim.graphs.push(handle);
+        let captured = Graph {
+            device: sim.streams[index].device,
+            nodes: None,
+        };
+        sim.graphs.insert(handle, captured);
         graph.set(handle);
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cuGraphDestroy(graph: Handle) -> Code {
-    call(c"cuGraphDestroy", |sim| {
-        let place = sim.graphs.iter().position(|live| *live == graph);
-        sim.graphs
-            .swap_remove(place.unwrap_or_else(|| stale("graph", graph)));
         Ok(())
     })
 }

@@ -61,6 +61,8 @@ impl State {
             stream.capture = None;
         }
         self.events.retain(|_, event| event.device != device);
+        self.graphs.retain(|_, graph| graph.device != device);
+        self.execs.retain(|_, exec| exec.device != device);
         self.modules.retain(|_, module| module.device != device);
         self.functions
             .retain(|_, function| function.device != device);

@@ -8,7 +8,7 @@ use crate::call::call;
 use crate::ffi::In;
 use crate::kernel::twin_of;
 use crate::ptx::Entry;
-use crate::state::{Function, Handle};
+use crate::state::{Function, Handle, State};
 use crate::violation::{require, violation};
 use crate::work::{Kernel, Work};
 
@@ -82,6 +82,30 @@ fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8
         .collect()
 }
 
+/// Checks a launch, and copies all that the call was given of it.
+pub(super) fn read_launch(
+    function: &Function,
+    dims: Dims,
+    params: In<In<u8>>,
+    extra: In<In<u8>>,
+) -> Kernel {
+    check_sizes(function, dims);
+    Kernel {
+        twin: twin_of(&function.entry),
+        module: function.module,
+        dims,
+        args: read_args(&function.entry, params, extra),
+    }
+}
+
+impl State {
+    pub(super) fn submit_kernel(&mut self, stream: usize, kernel: Kernel) {
+        let origin = self.next_origin(stream, &format!("the kernel `{}`", kernel.twin.name));
+        self.module(kernel.module).uses.include(origin.tick);
+        self.submit(origin, Work::Kernel(kernel));
+    }
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuLaunchKernel(
     handle: Handle,
@@ -99,27 +123,14 @@ extern "C" fn cuLaunchKernel(
     call(c"cuLaunchKernel", |sim| {
         sim.load_function(handle)?;
         let index = sim.stream_with_room(stream)?;
-        let function = sim.function(handle);
         let dims = Dims {
             grid: [grid_x, grid_y, grid_z],
             block: [block_x, block_y, block_z],
             shared_bytes,
         };
-        check_sizes(function, dims);
-        let (twin, module) = (twin_of(&function.entry), function.module);
-        let args = read_args(&function.entry, params, extra);
+        let kernel = read_launch(sim.function(handle), dims, params, extra);
         if !sim.is_capturing(index)? {
-            let origin = sim.next_origin(index, &format!("the kernel `{}`", twin.name));
-            sim.module(module).uses.include(origin.tick);
-            sim.submit(
-                origin,
-                Work::Kernel(Kernel {
-                    twin,
-                    module,
-                    dims,
-                    args,
-                }),
-            );
+            sim.submit_kernel(index, kernel);
         }
         Ok(())
     })

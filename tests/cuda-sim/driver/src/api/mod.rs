@@ -8,6 +8,8 @@ mod context;
 mod device;
 mod event;
 mod function;
+mod graph;
+mod graph_exec;
 mod launch;
 mod memory;
 mod module;

@@ -22,6 +22,15 @@ impl Sim {
         );
         let device = self.healthy_current()?;
         let handle = self.new_handle();
+        let index = self.unnamed_stream(device);
+        self.streams[index].handle = Some(handle);
+        out.set(handle);
+        Ok(())
+    }
+
+    /// The index of an idle stream that has no handle. It is not given again while it has one, or has
+    /// work that the host has not seen finish.
+    pub(super) fn unnamed_stream(&mut self, device: usize) -> usize {
         // A destroyed stream whose work the host has seen finish gives up its index, so that
         // clocks stay short. Its ticks go on from there: all before them is ordered already.
         let spare = self.streams.iter().enumerate().position(|(index, stream)| {
@@ -29,10 +38,9 @@ impl Sim {
                 && stream.device == device
                 && self.seen.count(index) == stream.submitted()
         });
-        match spare {
-            Some(index) => self.streams[index].handle = Some(handle),
-            None => self.streams.push(Stream {
-                handle: Some(handle),
+        spare.unwrap_or_else(|| {
+            self.streams.push(Stream {
+                handle: None,
                 device,
                 clock: Clock::default(),
                 queue: VecDeque::new(),
@@ -40,10 +48,9 @@ impl Sim {
                 released: 0,
                 free_at: Instant::now(),
                 capture: None,
-            }),
-        }
-        out.set(handle);
-        Ok(())
+            });
+            self.streams.len() - 1
+        })
     }
 
     /// The index of a stream that can take another entry now. It may block until then.

@@ -29,29 +29,40 @@ impl Sim {
         rows: usize,
         stream: Handle,
     ) -> Outcome {
-        let size = pattern.len();
-        let row_len = width.saturating_mul(size);
-        let Some(origin) = self.begin(stream, "a fill", row_len.min(rows))? else {
+        let Some(origin) = self.begin(stream, "a fill", width.min(rows))? else {
             return Ok(());
         };
-        require!(
-            to.is_multiple_of(size as u64) && pitch.is_multiple_of(size),
-            "the fill is misaligned: the address {to:#x} and the pitch {pitch} must be multiples of {size}"
-        );
-        require!(
-            rows == 1 || (row_len..=MAX_PITCH).contains(&pitch),
-            "a pitch of {pitch} is not between the row's {row_len} bytes and {MAX_PITCH}"
-        );
-        let fill = Fill {
-            to,
-            pattern: pattern.to_vec(),
-            row_len,
-            rows,
-            pitch,
-        };
+        let fill = checked_fill(to, pitch, pattern, width, rows);
         self.claim_reachable(&origin, to, fill.span());
         self.submit(origin, Work::Fill(fill));
         Ok(())
+    }
+}
+
+/// A fill of `rows` rows of `width` elements, of which it has some.
+pub(super) fn checked_fill(
+    to: u64,
+    pitch: usize,
+    pattern: &[u8],
+    width: usize,
+    rows: usize,
+) -> Fill {
+    let size = pattern.len();
+    let row_len = width.saturating_mul(size);
+    require!(
+        to.is_multiple_of(size as u64) && pitch.is_multiple_of(size),
+        "the fill is misaligned: the address {to:#x} and the pitch {pitch} must be multiples of {size}"
+    );
+    require!(
+        rows == 1 || (row_len..=MAX_PITCH).contains(&pitch),
+        "a pitch of {pitch} is not between the row's {row_len} bytes and {MAX_PITCH}"
+    );
+    Fill {
+        to,
+        pattern: pattern.to_vec(),
+        row_len,
+        rows,
+        pitch,
     }
 }
 
@@ -67,7 +78,7 @@ impl State {
         block.device
     }
 
-    fn claim_reachable(&mut self, origin: &Origin, address: u64, len: usize) {
+    pub(super) fn claim_reachable(&mut self, origin: &Origin, address: u64, len: usize) {
         self.claim(origin, address, len);
         self.require_reachable(origin, address, len);
     }
@@ -87,7 +98,7 @@ impl State {
         true
     }
 
-    fn submit_device_copy(&mut self, origin: Origin, to: u64, from: u64, len: usize) {
+    pub(super) fn submit_device_copy(&mut self, origin: Origin, to: u64, from: u64, len: usize) {
         require!(
             to.abs_diff(from) >= len as u64,
             "the source and the destination overlap"

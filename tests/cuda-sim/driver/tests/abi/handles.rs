@@ -164,6 +164,7 @@ fn counters_follow_the_calls() {
             streams: 2,
             events: 1,
             modules: 1,
+            graphs: 0,
             context_retains: 1,
         };
         assert_eq!(control().live(), expected);

@@ -9,6 +9,7 @@ mod capture;
 mod compiler;
 mod faults;
 mod gpu;
+mod graphs;
 mod handles;
 mod launches;
 mod lifetimes;

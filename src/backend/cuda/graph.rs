@@ -1,0 +1,265 @@
+//! Recorded work as a CUDA graph: a chain of nodes, instantiated once.
+//!
+//! The driver's graph objects are not thread-safe. A `CudaGraph` is reached only through `&mut`, and
+//! is destroyed once nothing else has it. Every call here is in drivers from CUDA 12.0 on, under the
+//! name that it has in 13.0.
+
+use std::ptr::{null, null_mut};
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
+use cudarc::driver::sys::{
+    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec,
+    CUgraphNode, CUstream,
+};
+
+use super::CudaDevice;
+use super::context::{Context, Shared};
+use super::driver::{Failure, cu};
+use super::module::CudaFunction;
+use crate::backend::graph::{Executable, GraphMaker, Node};
+use crate::backend::{Function, own};
+use crate::threads::DropOnWorker;
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// A copy node is one row of a 3D copy, and the driver refuses a pitch of 2 GiB or more.
+const WIDEST_ROW: usize = 1 << 30;
+
+pub(super) struct CudaGraph(DropOnWorker<Objects>);
+
+/// Dropping them destroys them, which may block.
+struct Objects {
+    context: &'static Context,
+    /// It lasts as long as `exec`, since an update names one of its nodes.
+    template: Shared<CUgraph>,
+    /// Null until it is instantiated.
+    exec: Shared<CUgraphExec>,
+    /// For each of `nodes`, the last of the driver's nodes that stand for it.
+    handles: Vec<Shared<CUgraphNode>>,
+    /// They keep their modules loaded until the objects are destroyed.
+    nodes: Arc<[Node]>,
+}
+
+impl GraphMaker for CudaDevice {
+    unsafe fn instantiate(&self, nodes: Arc<[Node]>) -> Result<Box<dyn Executable>> {
+        self.context.bind()?;
+        let mut template = null_mut();
+        // SAFETY: the pointer is to a live value.
+        unsafe { cu!(cuGraphCreate(&mut template, 0))? };
+        let mut objects = Objects {
+            context: self.context,
+            template: Shared(template),
+            exec: Shared(null_mut()),
+            handles: Vec::with_capacity(nodes.len()),
+            nodes: nodes.clone(),
+        };
+        let (mut last, mut exec) = (null_mut(), null_mut());
+        for node in &*nodes {
+            // SAFETY: the caller's promise; and `last` is from this template.
+            last = unsafe { objects.append(node, last)? };
+            objects.handles.push(Shared(last));
+        }
+        // SAFETY: the template is live, and the pointer is to a live value.
+        unsafe { cu!(cuGraphInstantiateWithFlags(&mut exec, template, 0))? };
+        objects.exec = Shared(exec);
+        Ok(Box::new(CudaGraph(DropOnWorker::new(objects))))
+    }
+}
+
+impl Objects {
+    /// Adds `node` behind `last`, and gives the new end of the chain.
+    ///
+    /// # Safety
+    /// As for [`GraphMaker::instantiate`], with the context current. `last` is null or a node of
+    /// the template.
+    unsafe fn append(&self, node: &Node, mut last: CUgraphNode) -> Result<CUgraphNode, Failure> {
+        let (graph, context) = (self.template.0, self.context.raw.0);
+        let mut link = |add: &dyn Fn(_, _, _) -> Result<(), Failure>| {
+            let (mut new, before) = (null_mut(), last);
+            match before.is_null() {
+                true => add(&raw mut new, null(), 0)?,
+                false => add(&raw mut new, &raw const before, 1)?,
+            }
+            last = new;
+            Ok(())
+        };
+        // SAFETY: the caller's promise. The driver copies each description before it returns.
+        unsafe {
+            match node {
+                Node::Launch {
+                    function,
+                    shape,
+                    args,
+                } => with_kernel_params(&**function, *shape, args, |params| {
+                    link(&|new, before, count| {
+                        cu!(cuGraphAddKernelNode_v2(new, graph, before, count, params))
+                    })
+                })?,
+                Node::Copy { src, dst } => rows(*src, *dst).try_for_each(|row| {
+                    link(&|new, before, count| {
+                        cu!(cuGraphAddMemcpyNode(
+                            new, graph, before, count, &row, context
+                        ))
+                    })
+                })?,
+                Node::Fill { pattern, dst } => {
+                    let params = memset_params(pattern, *dst);
+                    link(&|new, before, count| {
+                        cu!(cuGraphAddMemsetNode(
+                            new, graph, before, count, &params, context
+                        ))
+                    })?;
+                }
+            }
+        }
+        Ok(last)
+    }
+}
+
+impl Drop for Objects {
+    fn drop(&mut self) {
+        if self.context.bind().is_err() {
+            return;
+        }
+        // SAFETY: each replay keeps its graph until it retires. After a fault the calls only fail.
+        unsafe {
+            if !self.exec.0.is_null() {
+                let _ = cu!(cuGraphExecDestroy(self.exec.0));
+            }
+            let _ = cu!(cuGraphDestroy(self.template.0));
+        }
+    }
+}
+
+impl CudaGraph {
+    /// # Safety
+    /// As for [`Lane::replay`](crate::backend::Lane::replay), with the stream's context current. No
+    /// other thread uses the graph.
+    pub(super) unsafe fn launch(&self, stream: CUstream) -> Result<(), Failure> {
+        // SAFETY: the caller's promise.
+        unsafe { cu!(cuGraphLaunch(self.0.exec.0, stream)) }
+    }
+}
+
+impl Executable for CudaGraph {
+    unsafe fn set_args(&mut self, index: usize, args: &ArgPack) -> Result<()> {
+        let Node::Launch {
+            function, shape, ..
+        } = &self.0.nodes[index]
+        else {
+            unreachable!("only a launch has arguments")
+        };
+        let (exec, node) = (self.0.exec.0, self.0.handles[index].0);
+        self.0.context.bind()?;
+        // SAFETY: the caller's promise. Launches that are already queued keep their arguments.
+        let set =
+            |params: &_| unsafe { cu!(cuGraphExecKernelNodeSetParams_v2(exec, node, params)) };
+        Ok(with_kernel_params(&**function, *shape, args, set)?)
+    }
+}
+
+/// Lends the description of a launch to `take`. The function's context is current.
+fn with_kernel_params(
+    function: &dyn Function,
+    shape: LaunchShape,
+    args: &ArgPack,
+    take: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let function = own::<CudaFunction>(function);
+    function.allow_shared(shape.shared_bytes)?;
+    let mut pointers = args.pointers();
+    take(&CUDA_KERNEL_NODE_PARAMS {
+        func: function.raw.0,
+        gridDimX: shape.grid[0],
+        gridDimY: shape.grid[1],
+        gridDimZ: shape.grid[2],
+        blockDimX: shape.block[0],
+        blockDimY: shape.block[1],
+        blockDimZ: shape.block[2],
+        sharedMemBytes: shape.shared_bytes,
+        kernelParams: match pointers.is_empty() {
+            true => null_mut(),
+            false => pointers.as_mut_ptr().cast(),
+        },
+        extra: null_mut(),
+        kern: null_mut(),
+        ctx: null_mut(),
+    })
+}
+
+fn memset_params(pattern: &[u8], dst: Region) -> CUDA_MEMSET_NODE_PARAMS {
+    let value = match *pattern {
+        [byte] => byte.into(),
+        [a, b] => u16::from_ne_bytes([a, b]).into(),
+        _ => bytemuck::pod_read_unaligned(pattern),
+    };
+    CUDA_MEMSET_NODE_PARAMS {
+        dst: dst.address(),
+        pitch: 0,
+        value,
+        elementSize: pattern.len() as u32,
+        width: dst.len / pattern.len(),
+        height: 1,
+    }
+}
+
+/// The copies of one row each that make up a copy.
+fn rows(src: Region, dst: Region) -> impl Iterator<Item = CUDA_MEMCPY3D> {
+    (0..dst.len).step_by(WIDEST_ROW).map(move |start| {
+        let (src, dst) = (src.part(start, WIDEST_ROW), dst.part(start, WIDEST_ROW));
+        CUDA_MEMCPY3D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcZ: 0,
+            srcLOD: 0,
+            srcMemoryType: CU_MEMORYTYPE_DEVICE,
+            srcHost: null(),
+            srcDevice: src.address(),
+            srcArray: null_mut(),
+            reserved0: null_mut(),
+            srcPitch: src.len,
+            srcHeight: 1,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstZ: 0,
+            dstLOD: 0,
+            dstMemoryType: CU_MEMORYTYPE_DEVICE,
+            dstHost: null_mut(),
+            dstDevice: dst.address(),
+            dstArray: null_mut(),
+            reserved1: null_mut(),
+            dstPitch: dst.len,
+            dstHeight: 1,
+            WidthInBytes: dst.len,
+            Height: 1,
+            Depth: 1,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copy_beyond_the_widest_pitch_is_split_with_no_gap() {
+        const GIB: u64 = 1 << 30;
+        let at = |block| Region {
+            block,
+            offset: 8,
+            len: (2 << 30) + 5,
+        };
+        let rows = rows(at(0), at(4 * GIB));
+        assert_eq!(
+            Vec::from_iter(rows.map(|row| (row.srcDevice, row.dstDevice, row.WidthInBytes))),
+            [
+                (8, 4 * GIB + 8, 1 << 30),
+                (GIB + 8, 5 * GIB + 8, 1 << 30),
+                (2 * GIB + 8, 6 * GIB + 8, 5)
+            ]
+        );
+    }
+}

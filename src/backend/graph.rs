@@ -1,0 +1,54 @@
+//! Recorded work, and what a platform whose driver has graphs of its own provides for it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Function;
+pub(crate) use super::common::fill_by_doubling;
+use crate::types::args::ArgPack;
+use crate::types::dims::LaunchShape;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// A [`Command`](super::Command) that can be kept. No region is empty.
+pub(crate) enum Node {
+    Launch {
+        function: Arc<dyn Function>,
+        shape: LaunchShape,
+        args: ArgPack,
+    },
+    Copy {
+        src: Region,
+        dst: Region,
+    },
+    Fill {
+        pattern: SmallVec<[u8; 16]>,
+        dst: Region,
+    },
+}
+
+/// Whether a fill is of aligned words of 1, 2 or 4 bytes, for which every driver has a command.
+pub(crate) fn is_word_fill(pattern: &[u8], dst: Region) -> bool {
+    matches!(pattern.len(), 1 | 2 | 4) && dst.offset.is_multiple_of(pattern.len())
+}
+
+/// A device whose driver can run many commands from one call.
+pub(crate) trait GraphMaker {
+    /// A graph that runs `nodes` one after another, and keeps them.
+    ///
+    /// # Safety
+    /// There is a node, and each fill [is of words](is_word_fill). The functions are this device's,
+    /// with matching arguments. The regions are within its reach, and alive during the call.
+    unsafe fn instantiate(&self, nodes: Arc<[Node]>) -> Result<Box<dyn Executable>>;
+}
+
+/// A driver's graph, ready for [`Lane::replay`](super::Lane::replay).
+pub(crate) trait Executable: Any + Send {
+    /// Gives other arguments to a launch, for the replays that are queued from now on.
+    ///
+    /// # Safety
+    /// Node `index` is a launch, whose own arguments differ from `args` only in their values.
+    unsafe fn set_args(&mut self, index: usize, args: &ArgPack) -> Result<()>;
+}
