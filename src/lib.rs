@@ -33,6 +33,8 @@
 //! | Record work once, and replay it | [`Device::graph`], [`Graph`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
+//! | See what happens | [`Timeline`], [`Counters`], and `tracing` spans |
+//! | Test with no GPU | [`Mock`], [`KernelChecks`] |
 //!
 //! No call blocks the caller's thread, and every handle works from any thread or runtime. The
 //! rules of ordering and failure are on [`Stream`].
@@ -71,8 +73,11 @@ pub use api::event::Event;
 pub use api::graph::Graph;
 pub use api::graph_builder::GraphBuilder;
 pub use api::graph_scalar::{GraphScalar, GraphValue};
+pub use api::hold::Hold;
 pub use api::host_buffer::HostBuffer;
 pub use api::kernel::Kernel;
+pub use api::mock::Mock;
+pub use api::mock_builder::MockBuilder;
 pub use api::module::Module;
 pub use api::module_spec::ModuleSpec;
 pub use api::platform::Platform;
@@ -80,6 +85,7 @@ pub use api::pool::{DevicePool, PoolLease};
 pub use api::registry::{DeviceFactory, Listing, Registry};
 pub use api::rust_kernel::RustKernel;
 pub use api::stream::Stream;
+pub use api::timeline::Timeline;
 pub use api::timer::Timer;
 /// The version of cudarc whose types this crate takes and gives.
 #[cfg(feature = "cuda")]
@@ -87,11 +93,14 @@ pub use cudarc;
 pub use types::config::{
     DeviceConfig, KernelChecks, Priority, QueueLimits, StreamConfig, WaitPolicy,
 };
+pub use types::counters::Counters;
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};
 pub use types::hints::{BankConfig, CacheConfig};
 pub use types::kind::PlatformKind;
+pub use types::mock::{MockLink, MockStep};
+pub use types::operation::{Operation, OperationKind};
 pub use types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 pub use types::stats::MemoryStats;
 

@@ -9,6 +9,7 @@ use super::registry::Registry;
 use super::stream::Stream;
 use crate::queue::{DeviceCore, Scope, StreamCore};
 use crate::types::config::StreamConfig;
+use crate::types::counters::Counters;
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, Result};
 use crate::types::hints::BankConfig;
@@ -130,6 +131,20 @@ impl Device {
                 .set(config, || device.backend.set_bank_config(config))
         };
         self.core.call("setting the bank config", set).await
+    }
+
+    /// How much work the device has queued, running and behind it, for a metrics exporter.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = stream_executor::Platform::host(1)?.device(0).await?;
+    /// let data = device.alloc_from([1u32, 2, 3]).await?;
+    /// let counters = device.counters();
+    /// assert_eq!((counters.done(), counters.uploaded_bytes()), (1, 12));
+    /// # Ok(()) }
+    /// ```
+    pub fn counters(&self) -> Counters {
+        self.core.counters()
     }
 
     pub(super) fn check_open(&self, action: &str) -> Result<()> {

@@ -14,6 +14,7 @@ use super::stream::Stream;
 use crate::memory::Pool;
 use crate::queue::{self, Storage, StreamCore};
 use crate::types::error::Result;
+use crate::types::mock::MockStep;
 use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
 
@@ -106,6 +107,12 @@ impl Device {
         let lease = match len {
             0 => None,
             _ => {
+                if let Some(simulation) = &self.core.simulation {
+                    simulation
+                        .script
+                        .step(MockStep::Allocation)
+                        .map_err(failed)?;
+                }
                 // The work that a callback would wait for may be behind that callback.
                 let lease = pin!(pool.allocate(len, !queue::in_callback()));
                 match select(lease, pin!(self.lost())).await {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::buffer::Element;
 use super::device::Device;
 use crate::queue::{Pinned, Storage};
-use crate::threads;
+
 use crate::types::error::Result;
 
 /// Elements in pooled host memory, pinned or plain, which read and write as a slice.
@@ -49,18 +49,19 @@ impl<T: Element> HostBuffer<T> {
         };
         let (storage, region) = device.lease::<T>(pool, len).await?;
         let is_pinned = pinned && len > 0 && core.backend.pinned_heap().is_some();
-        threads::call(move || {
-            let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
-            // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
-            unsafe { start.write_bytes(0, len) };
-            let pin = is_pinned.then(|| Pinned::list(storage.clone(), region));
-            Ok(Self {
-                elements: NonNull::slice_from_raw_parts(start, len),
-                pin,
-                _storage: storage,
+        core.venue
+            .call(move || {
+                let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
+                // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
+                unsafe { start.write_bytes(0, len) };
+                let pin = is_pinned.then(|| Pinned::list(storage.clone(), region));
+                Ok(Self {
+                    elements: NonNull::slice_from_raw_parts(start, len),
+                    pin,
+                    _storage: storage,
+                })
             })
-        })
-        .await
+            .await
     }
 
     /// Whether it is page-locked. On a platform that gains nothing from that, no memory is.

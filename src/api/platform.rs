@@ -5,15 +5,16 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use super::device::Device;
+use super::mock::Mock;
 use crate::backend::{Backend, cuda, host, opencl};
-use crate::queue::{self, DeviceCore, Scope};
+use crate::queue::{self, DeviceCore, Journal, Scope};
 use crate::threads::{self, lock};
 use crate::types::config::DeviceConfig;
-use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::error::{Error, Result};
 use crate::types::kind::PlatformKind;
 
 /// Far more than any machine has GPUs to stand in for.
-const MOST_HOST_DEVICES: usize = 256;
+pub(super) const MOST_MADE_DEVICES: usize = 256;
 
 /// The devices of one kind, and a way to shut down all work that was started through them.
 ///
@@ -40,14 +41,16 @@ struct Inner {
     is_shared: bool,
     devices: Box<[OnceLock<Arc<DeviceCore>>]>,
     scope: Arc<Scope>,
+    /// A Mock's log.
+    log: Option<Arc<Journal>>,
 }
 
 impl Platform {
     /// Loads the driver of a platform. Its devices are shared with all others who open them in this
-    /// process; [`Host`](PlatformKind::Host) has one.
+    /// process; [`Host`](PlatformKind::Host) has one. [`Mock`](PlatformKind::Mock) has one, fresh each time.
     ///
     /// # Errors
-    /// [`Unavailable`](ErrorKind::Unavailable) if the machine has no such driver or no such device.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the machine has no such driver or no such device.
     pub async fn open(kind: PlatformKind) -> Result<Self> {
         threads::start()?;
         let count = match kind {
@@ -56,10 +59,7 @@ impl Platform {
                 threads::call(move || opencl::device_count(kind)).await
             }
             PlatformKind::Host => Ok(1),
-            _ => Err(Error::new(
-                ErrorKind::Unavailable,
-                "this version has no backend for it",
-            )),
+            PlatformKind::Mock => return Self::mock(1),
         };
         let count = count.map_err(|error| error.during(format!("opening {kind}")))?;
         Ok(Self::new(kind, count, true))
@@ -68,11 +68,11 @@ impl Platform {
     /// A fresh platform of `devices` CPU devices, isolated from every other.
     ///
     /// # Errors
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
     pub fn host(devices: usize) -> Result<Self> {
-        if !(1..=MOST_HOST_DEVICES).contains(&devices) {
+        if !(1..=MOST_MADE_DEVICES).contains(&devices) {
             return Err(Error::invalid(format!(
-                "opening Host: {devices} devices were asked for, but it has from 1 to {MOST_HOST_DEVICES}"
+                "opening Host: {devices} devices were asked for, but it has from 1 to {MOST_MADE_DEVICES}"
             )));
         }
         threads::start()?;
@@ -86,7 +86,36 @@ impl Platform {
             is_shared,
             devices,
             scope: Arc::default(),
+            log: None,
         }))
+    }
+
+    /// A fresh [`Mock`] of `devices` devices with the default hardware, isolated from every other.
+    /// [`Mock::of`] gives its controls.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
+    pub fn mock(devices: usize) -> Result<Self> {
+        Ok(Mock::builder().devices(devices).build()?.platform())
+    }
+
+    pub(super) fn of_mock(devices: Vec<Arc<DeviceCore>>, log: Arc<Journal>) -> Self {
+        Self(Arc::new(Inner {
+            kind: PlatformKind::Mock,
+            is_shared: false,
+            devices: devices.into_iter().map(OnceLock::from).collect(),
+            scope: Arc::default(),
+            log: Some(log),
+        }))
+    }
+
+    pub(super) fn log(&self) -> Option<Arc<Journal>> {
+        self.0.log.clone()
+    }
+
+    /// The devices that are open, which on a Mock is all of them.
+    pub(super) fn opened(&self) -> impl Iterator<Item = &Arc<DeviceCore>> {
+        self.0.devices.iter().filter_map(OnceLock::get)
     }
 
     /// Which platform this is.
@@ -103,9 +132,9 @@ impl Platform {
     /// Opens a device, by its ordinal or with a [`DeviceConfig`].
     ///
     /// # Errors
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) for an ordinal or a setting out of range,
-    /// [`DeviceLost`](ErrorKind::DeviceLost) if the device has faulted, and
-    /// [`Shutdown`](ErrorKind::Shutdown) after [`shutdown`](Self::shutdown).
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for an ordinal or a setting out of range,
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted, and
+    /// [`Shutdown`](crate::ErrorKind::Shutdown) after [`shutdown`](Self::shutdown).
     #[doc(alias = "ExecutorForDevice", alias = "GetExecutor")]
     pub async fn device(&self, config: impl Into<DeviceConfig>) -> Result<Device> {
         let config = config.into();
@@ -155,7 +184,7 @@ impl Platform {
     /// its own future, not here.
     ///
     /// # Errors
-    /// [`InvalidArgument`](ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
     pub fn shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         queue::drain(&self.0.scope, false)
     }

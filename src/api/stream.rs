@@ -53,6 +53,12 @@ impl Stream {
         Device::new(self.0.device.clone(), self.0.scope.clone())
     }
 
+    /// Tells it from the device's other streams in spans and [records](crate::Operation::stream).
+    /// It counts from 1, in the order in which they are made.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
     /// The priority that it was made with.
     pub fn priority(&self) -> Priority {
         self.0.config.priority
@@ -213,7 +219,7 @@ impl Stream {
         })
     }
 
-    fn explain(&self, action: impl fmt::Display, refusal: Refusal) -> Error {
+    pub(super) fn explain(&self, action: impl fmt::Display, refusal: Refusal) -> Error {
         match refusal {
             Refusal::Failed(cause) => cause,
             Refusal::Closed(error) => self.refuse(action, error),

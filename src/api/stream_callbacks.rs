@@ -104,6 +104,7 @@ impl Stream {
         let work = Work::AsyncCallback {
             future,
             runtime: Handle::try_current().ok(),
+            is_hold: false,
         };
         self.submit("callback", Op::new(work), &[], slot)
     }

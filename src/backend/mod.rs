@@ -10,6 +10,7 @@ mod common;
 pub(crate) mod cuda;
 pub(crate) mod graph;
 pub(crate) mod host;
+pub(crate) mod mock;
 #[cfg_attr(not(feature = "opencl"), path = "opencl/absent.rs")]
 pub(crate) mod opencl;
 

@@ -10,13 +10,14 @@ use tokio::sync::Notify;
 
 use super::ledger::{Ledger, block_size};
 use crate::backend::Heap;
-use crate::threads::{self, lock};
+use crate::threads::{self, Venue, lock};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Block;
 use crate::types::stats::MemoryStats;
 
 pub(crate) struct Pool {
     heap: Arc<dyn Heap>,
+    venue: Venue,
     ledger: Mutex<Ledger>,
     /// Held while blocks go back to the heap, so that a trim also waits for frees under way.
     freeing: Mutex<()>,
@@ -26,10 +27,11 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    pub(crate) fn new(heap: Arc<dyn Heap>, limit: usize) -> Arc<Self> {
+    pub(crate) fn new(heap: Arc<dyn Heap>, limit: usize, venue: Venue) -> Arc<Self> {
         let (ledger, freeing) = Default::default();
         let pool = Self {
             heap,
+            venue,
             ledger,
             freeing,
             released: Notify::new(),
@@ -69,7 +71,7 @@ impl Pool {
                 return Ok(lease);
             }
             let may_retry = !retried && leaving();
-            match threads::call(move || lease.obtain_block()).await {
+            match self.venue.call(move || lease.obtain_block()).await {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && may_retry => retried = true,
                 result => return result,
             }
@@ -117,11 +119,12 @@ impl Pool {
     /// Gives every cached block back to the heap.
     pub(crate) async fn empty_cache(self: &Arc<Self>) -> Result<()> {
         let pool = self.clone();
-        threads::call(move || {
-            pool.trim(0);
-            Ok(())
-        })
-        .await
+        self.venue
+            .call(move || {
+                pool.trim(0);
+                Ok(())
+            })
+            .await
     }
 
     /// Gives cached blocks back to the heap until `keep` bytes at most are left. Blocks.

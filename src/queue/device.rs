@@ -1,18 +1,23 @@
 //! A device as the queue sees it.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use super::journal::Journals;
 use super::machine::DeviceKey;
 use super::peers::Links;
 use super::pump::with_machine;
+use super::simulation::Simulation;
+use super::trace::Dial;
 use crate::backend::{Backend, Lane, host};
 use crate::memory::Pool;
-use crate::threads::{self, Hint, foreign};
+use crate::threads::{Hint, Venue, foreign};
 use crate::types::config::DeviceConfig;
+use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::hints::BankConfig;
 
@@ -25,6 +30,13 @@ pub(crate) struct DeviceCore {
     pub(crate) host_pool: Arc<Pool>,
     pub(crate) bank_config: Hint<BankConfig>,
     pub(super) links: Links,
+    /// The pump, if the device is a Mock's.
+    pub(crate) simulation: Option<Arc<Simulation>>,
+    pub(crate) venue: Venue,
+    pub(crate) journals: Journals,
+    pub(super) dial: Dial,
+    /// How many streams users have made.
+    pub(super) streams_made: AtomicU64,
     label: String,
     /// Set under the machine's lock as its streams fail, so that nobody sees one without the other.
     fault: OnceLock<Error>,
@@ -36,20 +48,38 @@ pub(crate) struct DeviceCore {
 impl DeviceCore {
     /// Blocks.
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        Self::with(backend, None, Venue::Worker)
+    }
+
+    pub(crate) fn simulated(backend: Arc<dyn Backend>, simulation: Arc<Simulation>) -> Arc<Self> {
+        Self::with(backend, Some(simulation), Venue::Caller)
+    }
+
+    fn with(
+        backend: Arc<dyn Backend>,
+        simulation: Option<Arc<Simulation>>,
+        venue: Venue,
+    ) -> Arc<Self> {
         let host_bytes = host::machine_facts::memory_bytes();
         let description = backend.description();
         Arc::new(Self {
             key: with_machine(|machine, _| machine.add_device()),
-            pool: Pool::new(backend.heap(), description.memory_bytes),
+            pool: Pool::new(backend.heap(), description.memory_bytes, venue),
             pinned_pool: Pool::new(
                 backend
                     .pinned_heap()
                     .unwrap_or_else(|| Arc::new(host::SystemHeap)),
                 host_bytes,
+                venue,
             ),
-            host_pool: Pool::new(Arc::new(host::SystemHeap), host_bytes),
+            host_pool: Pool::new(Arc::new(host::SystemHeap), host_bytes, venue),
             bank_config: Hint::default(),
             links: Links::default(),
+            simulation,
+            venue,
+            journals: Journals::default(),
+            dial: Dial::default(),
+            streams_made: AtomicU64::new(0),
             label: description.label(),
             fault: OnceLock::new(),
             faulted: Notify::new(),
@@ -66,6 +96,22 @@ impl DeviceCore {
         }
         self.backend.configure(config);
         with_machine(|machine, effects| machine.configure(self.key, config, effects));
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        Counters {
+            memory: self.pool.stats(),
+            ..with_machine(|machine, _| machine.counters(self.key))
+        }
+    }
+
+    /// The host's time, or a Mock's virtual time.
+    pub(super) fn now(&self) -> Duration {
+        static ZERO: LazyLock<Instant> = LazyLock::new(Instant::now);
+        match &self.simulation {
+            None => ZERO.elapsed(),
+            Some(simulation) => simulation.now(),
+        }
     }
 
     /// Fails with the fault, if the device has had one.
@@ -97,7 +143,7 @@ impl DeviceCore {
     }
 
     /// Fails the whole device, and gives its first fault.
-    pub(super) fn lose(&self, error: Error) -> Error {
+    pub(crate) fn lose(&self, error: Error) -> Error {
         // The call that notices a fault is rarely the one that caused it, so it is not named.
         let fault = Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"));
         let is_first = with_machine(|machine, effects| {
@@ -108,6 +154,9 @@ impl DeviceCore {
             is_first
         });
         if is_first {
+            if let Some(simulation) = &self.simulation {
+                simulation.lose(self);
+            }
             // Wakers and subscribers are foreign code.
             let _ = foreign(|| self.faulted.notify_waiters());
             let _ = foreign(|| tracing::error!(device = %self, %fault, "device lost"));
@@ -137,12 +186,13 @@ impl DeviceCore {
     ) -> Result<T> {
         self.check()?;
         let device = self.clone();
-        threads::call(move || {
-            device
-                .making_room(|| call(&device))
-                .map_err(|error| device.failed(action, error))
-        })
-        .await
+        self.venue
+            .call(move || {
+                device
+                    .making_room(|| call(&device))
+                    .map_err(|error| device.failed(action, error))
+            })
+            .await
     }
 
     /// Its name, for a message about `other`. Devices of two Host platforms have the same name.

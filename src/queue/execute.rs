@@ -11,13 +11,13 @@ use crate::backend::{Command, Lane};
 use crate::threads::foreign;
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// Hands `ops` to the batch's lane, as far as the first failure. Also gives the number of
-/// operations that an older mark was seen to cover.
+/// Hands `ops` to the batch's lane, as far as the first failure or until the stream `is_stopped`.
+/// Also gives the number of operations that an older mark was seen to cover.
 pub(super) fn submit(
     batch: Batch,
     ops: &mut [Op],
-    stream: &Progress,
     device: &DeviceCore,
+    is_stopped: impl Fn() -> bool,
 ) -> (Handover, Option<u64>) {
     let Batch {
         mut lane,
@@ -34,11 +34,17 @@ pub(super) fn submit(
         .try_for_each(|mark| lane.wait(&**mark))
         .map_err(fatal);
     for op in ops {
-        if stream.has_failed() || handover.error.is_some() {
+        if is_stopped() || handover.error.is_some() {
             break;
         }
         handover.begun += 1;
-        handover.error = device.making_room(|| begin(op, &mut *lane, device)).err();
+        let mut trace = op.trace.take();
+        let mut submit = |lane: &mut dyn Lane| device.making_room(|| begin(op, lane, device));
+        let submitted = match &mut trace {
+            None => submit(&mut *lane),
+            Some(trace) => trace.around((device, &mut *lane), submit),
+        };
+        (op.trace, handover.error) = (trace, submitted.err());
     }
     let mut reached = None;
     // A lane with waits in it is busy, even if no operation follows them.
@@ -151,7 +157,11 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
     let first = stream.retired() - retired.ops.len() as u64;
     for (count, op) in (first + 1..).zip(retired.ops.drain(..)) {
         let Op {
-            work, holds, reply, ..
+            work,
+            holds,
+            reply,
+            trace,
+            ..
         } = op;
 
         let failure = stream.failure_within(count);
@@ -165,8 +175,12 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
                 format!("a destructor panicked: {panic}"),
             )),
         };
+        let outcome = failure.map_or(outcome, Err);
+        if let Some(trace) = trace {
+            trace.finish(outcome.as_ref().err(), device);
+        }
         if let Some(reply) = reply {
-            let _ = foreign(move || reply.resolve(failure.map_or(outcome, Err)));
+            let _ = foreign(move || reply.resolve(outcome));
         }
     }
     for (inherits, reply) in retired.observers.drain(..) {

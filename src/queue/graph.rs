@@ -17,6 +17,7 @@ use crate::backend::{Command, Lane};
 use crate::threads::lock;
 use crate::types::args::ArgPack;
 use crate::types::error::Result;
+use crate::types::signature::KernelInfo;
 
 /// The bytes of all the scalars of a graph, end to end.
 pub(crate) type Values = SmallVec<[u8; 32]>;
@@ -93,6 +94,13 @@ impl Replay {
             values,
             done: 0,
         }
+    }
+
+    pub(super) fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+        self.plan.nodes.iter().filter_map(|node| match node {
+            Node::Launch { function, .. } => Some(function.info()),
+            _ => None,
+        })
     }
 
     /// Whether it takes a call for each node.

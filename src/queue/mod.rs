@@ -4,7 +4,8 @@
 //! edges, *resolved* when its future has the answer, and *retired* when it and all that it depends
 //! on have stopped touching memory. A stream's operations retire in order.
 //!
-//! [`machine`] decides, with no I/O and no clock. [`pump`] carries its decisions out on workers.
+//! [`machine`] decides, with no I/O and no clock. [`pump`] carries its decisions out on workers,
+//! and [`simulation`] does so for a Mock.
 
 mod callback;
 mod device;
@@ -13,6 +14,7 @@ mod footprint;
 mod gate;
 mod graph;
 mod hazards;
+mod journal;
 mod machine;
 #[cfg(all(test, loom))]
 mod models;
@@ -21,19 +23,23 @@ mod peers;
 mod pinned;
 mod progress;
 mod pump;
+mod simulation;
 mod slot;
 mod storage;
 mod stream;
+mod trace;
 mod transit;
 
 pub(crate) use callback::in_callback;
 pub(crate) use device::{DeviceCore, Scope};
 pub(crate) use footprint::Footprint;
 pub(crate) use graph::{Patch, Plan, Replay, Values};
+pub(crate) use journal::Journal;
 pub(crate) use machine::Refusal;
 pub(crate) use op::{HostData, Op, TimerCell, Work};
 pub(crate) use pinned::Pinned;
 pub(crate) use progress::Edge;
+pub(crate) use simulation::{Latch, Simulation};
 pub(crate) use slot::{Slot, Waiter};
 pub(crate) use storage::{Place, Storage};
 pub(crate) use stream::{StreamCore, drain, observe};

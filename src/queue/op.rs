@@ -10,12 +10,15 @@ use super::graph::Replay;
 use super::hazards::Edges;
 use super::slot::{Reply, Slot};
 use super::storage::Storage;
+use super::trace::Trace;
 use crate::backend::graph::is_word_fill;
 use crate::backend::{Function, Stamp};
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
+use crate::types::operation::OperationKind;
 use crate::types::region::Region;
+use crate::types::signature::KernelInfo;
 
 pub(crate) struct Op {
     pub(super) work: Work,
@@ -29,6 +32,7 @@ pub(crate) struct Op {
     pub(super) bytes: usize,
     /// Whether an event or another stream waits for this very operation.
     pub(super) wanted: bool,
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 pub(crate) enum Work {
@@ -76,7 +80,39 @@ pub(crate) enum Work {
     AsyncCallback {
         future: BoxFuture<'static, Result<()>>,
         runtime: Option<Handle>,
+        /// Whether it is a test's hold on the stream, which no record shows.
+        is_hold: bool,
     },
+}
+
+impl Work {
+    /// Its kind and its size in bytes, unless it only orders or times other work.
+    pub(super) fn summary(&self) -> Option<(OperationKind, usize)> {
+        Some(match self {
+            Self::Launch { .. } => (OperationKind::Launch, 0),
+            Self::Replay(_) => (OperationKind::Replay, 0),
+            Self::Upload { dst, .. } => (OperationKind::Upload, dst.len),
+            Self::Download { src, .. } => (OperationKind::Download, src.len),
+            Self::Copy { dst, .. } | Self::Transit { dst, .. } => (OperationKind::Copy, dst.len),
+            Self::Fill { dst, .. } => (OperationKind::Fill, dst.len),
+            Self::Callback(_) | Self::AsyncCallback { is_hold: false, .. } => {
+                (OperationKind::Callback, 0)
+            }
+            Self::Nothing
+            | Self::StartTimer(_)
+            | Self::StopTimer { .. }
+            | Self::AsyncCallback { is_hold: true, .. } => return None,
+        })
+    }
+
+    /// Whether it runs a kernel that `chosen` picks.
+    pub(super) fn launches(&self, chosen: impl Fn(&KernelInfo) -> bool) -> bool {
+        match self {
+            Self::Launch { function, .. } => chosen(function.info()),
+            Self::Replay(replay) => replay.kernels().any(chosen),
+            _ => false,
+        }
+    }
 }
 
 /// Where a timer's first reading goes.
@@ -107,6 +143,7 @@ impl Op {
             reply: None,
             bytes,
             wanted: false,
+            trace: None,
         }
     }
 

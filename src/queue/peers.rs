@@ -12,7 +12,7 @@ use super::device::DeviceCore;
 use super::transit;
 use crate::backend::{Command, leak_if_lost};
 use crate::memory::Lease;
-use crate::threads::{self, lock};
+use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::peers::PeerStatus;
 use crate::types::region::Region;
@@ -81,13 +81,14 @@ impl DeviceCore {
         };
         let leases = [lease(&self).await?, lease(&peer).await?];
         // The worker owns the lock, so an attempt ends properly even if this future is dropped.
-        threads::call(move || {
-            let status = self.try_link(&peer, &leases)?;
-            self.links
-                .with(&peer, |link| link.is_enabled = status.is_enabled());
-            Ok(verdict.insert(status).clone())
-        })
-        .await
+        self.venue
+            .call(move || {
+                let status = self.try_link(&peer, &leases)?;
+                self.links
+                    .with(&peer, |link| link.is_enabled = status.is_enabled());
+                Ok(verdict.insert(status).clone())
+            })
+            .await
     }
 
     /// Blocks. `leases` are this device's, then the peer's.

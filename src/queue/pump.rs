@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::AbortRegistration;
+use tracing::{Instrument, Span};
 
 use super::callback::{self, Task};
 use super::device::DeviceCore;
@@ -43,7 +44,10 @@ pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) ->
         threads::push(Job::Keyed(turn, key));
     }
     for key in effects.sweeps {
-        threads::push(Job::Keyed(sweep, key));
+        threads::push(Job::Keyed(|_, key| sweep(key), key));
+    }
+    for (simulation, job) in effects.simulated {
+        simulation.push(job);
     }
     // A panic in foreign code must not end the turn that happens to be here.
     for waker in effects.wakers {
@@ -75,7 +79,7 @@ fn sleeper(worker: &mut Worker, key: StreamKey) {
     Pump::new(key).run(worker, Role::Sleeper);
 }
 
-fn sweep(_: &mut Worker, key: StreamKey) {
+pub(super) fn sweep(key: StreamKey) {
     while let Some((replies, cause)) = with_machine(|machine, effects| machine.sweep(key, effects))
     {
         for reply in replies {
@@ -91,20 +95,20 @@ enum Role {
 }
 
 /// One worker's dealings with one stream.
-struct Pump {
+pub(super) struct Pump {
     stream: Arc<Progress>,
-    device: Arc<DeviceCore>,
+    pub(super) device: Arc<DeviceCore>,
     policy: WaitPolicy,
     /// The operations that the worker is running.
-    hand: Vec<Op>,
+    pub(super) hand: Vec<Op>,
     retired: Retired,
     /// What to tell the machine at the next step.
-    handover: Option<Handover>,
+    pub(super) handover: Option<Handover>,
     reached: Option<u64>,
 }
 
 impl Pump {
-    fn new(key: StreamKey) -> Self {
+    pub(super) fn new(key: StreamKey) -> Self {
         let (stream, device, policy) = with_machine(|machine, _| machine.context(key));
         let (hand, retired) = Default::default();
         Self {
@@ -142,7 +146,16 @@ impl Pump {
         })
     }
 
-    fn settle(&mut self) {
+    /// The turn's next step, and the stream's count of signals at that instant.
+    pub(super) fn step(&mut self, patient: bool) -> (Step, u64) {
+        let key = self.stream.key;
+        self.report(|machine, pump, effects| {
+            let step = machine.step(key, patient, (&mut pump.hand, &mut pump.retired), effects);
+            (step, pump.stream.signals())
+        })
+    }
+
+    pub(super) fn settle(&mut self) {
         execute::settle(&mut self.retired, &self.stream, &self.device);
     }
 
@@ -152,10 +165,7 @@ impl Pump {
         let (mut patient, mut unmarked) = (may_spin, false);
         let mut polling = Backoff::new();
         loop {
-            let (step, signals) = self.report(|machine, pump, effects| {
-                let step = machine.step(key, patient, (&mut pump.hand, &mut pump.retired), effects);
-                (step, pump.stream.signals())
-            });
+            let (step, signals) = self.step(patient);
             if !matches!(step, Step::Linger | Step::Leave) || !self.retired.is_empty() {
                 worker.resume();
             }
@@ -168,7 +178,9 @@ impl Pump {
                     }
                     unmarked = !batch.needs_mark;
                     let (handover, reached) =
-                        execute::submit(batch, &mut self.hand, &self.stream, &self.device);
+                        execute::submit(batch, &mut self.hand, &self.device, || {
+                            self.stream.has_failed()
+                        });
                     (self.handover, self.reached) = (Some(handover), reached);
                     may_spin
                 }
@@ -236,7 +248,11 @@ impl Pump {
 
     /// Runs the callback in hand. An async one takes the turn along to its runtime, and gives
     /// `None`.
-    fn call(&mut self, number: u64, abort: Option<AbortRegistration>) -> Option<Handover> {
+    pub(super) fn call(
+        &mut self,
+        number: u64,
+        abort: Option<AbortRegistration>,
+    ) -> Option<Handover> {
         let finished = |outcome: Result<()>| Handover {
             lane: None,
             begun: 1,
@@ -247,19 +263,34 @@ impl Pump {
             return Some(Handover::default());
         }
         let key = self.stream.key;
+        let trace = self.hand[0].trace.as_mut();
+        let span = trace.map(|trace| trace.begin(&self.device).clone());
         match (
             std::mem::replace(&mut self.hand[0].work, Work::Nothing),
             abort,
         ) {
             (Work::Callback(code), _) => Some(finished(
-                callback::run((key, number), &self.device, code).flatten(),
+                callback::run((key, number), &self.device, || {
+                    let _entered = span.map(Span::entered);
+                    code()
+                })
+                .flatten(),
             )),
-            (Work::AsyncCallback { future, runtime }, Some(abort)) => {
+            (
+                Work::AsyncCallback {
+                    future, runtime, ..
+                },
+                Some(abort),
+            ) => {
+                let future = match span {
+                    Some(span) => Box::pin(future.instrument(span)),
+                    None => future,
+                };
                 let mut hand = std::mem::take(&mut self.hand);
                 let report = move |outcome| {
                     with_machine(|machine, effects| {
                         machine.hand_in(key, &mut hand, finished(outcome), effects);
-                        effects.turns.push(key);
+                        machine.resume(key, effects);
                     });
                 };
                 Task::new(future, abort, (key, number), self.device.clone(), report).spawn(runtime);

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::callback;
 use super::progress::StreamKey;
+use super::simulation::Simulation;
 use crate::threads::spin::{self, Backoff};
 use crate::threads::sync::atomic::{AtomicBool, Ordering};
 use crate::threads::sync::{Mutex, local, lock, now};
@@ -120,19 +121,27 @@ pub(crate) struct Waiter<T> {
     phase: Phase,
 }
 
-#[derive(Clone, Copy)]
+/// What a future does while it has no answer.
+pub(super) enum Manner {
+    Spin,
+    Sleep,
+    /// Sleeps, once it has seen to it that the Mock is being driven.
+    Attend(Arc<Simulation>),
+}
+
 enum Phase {
     Unpolled,
     EagerUntil(Instant),
     Asleep,
+    Attending(Arc<Simulation>),
 }
 
 impl<T> Waiter<T> {
-    pub(super) fn new(slot: Arc<Slot<T>>, stream: StreamKey, count: u64, may_spin: bool) -> Self {
-        let phase = if may_spin {
-            Phase::Unpolled
-        } else {
-            Phase::Asleep
+    pub(super) fn new(slot: Arc<Slot<T>>, stream: StreamKey, count: u64, manner: Manner) -> Self {
+        let phase = match manner {
+            Manner::Spin => Phase::Unpolled,
+            Manner::Sleep => Phase::Asleep,
+            Manner::Attend(simulation) => Phase::Attending(simulation),
         };
         Self {
             slot,
@@ -163,6 +172,10 @@ impl<T> Waiter<T> {
     fn spin(&mut self) -> Poll<()> {
         let deadline = match self.phase {
             Phase::Asleep => return Poll::Ready(()),
+            Phase::Attending(ref simulation) => {
+                simulation.attend();
+                return Poll::Ready(());
+            }
             Phase::EagerUntil(deadline) => deadline,
             Phase::Unpolled => {
                 let mut backoff = BACKOFF.get();

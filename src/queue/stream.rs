@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::callback;
 use super::device::{DeviceCore, Scope};
@@ -9,8 +10,9 @@ use super::machine::{Line, Refusal};
 use super::op::Op;
 use super::progress::{Edge, Progress, StreamKey};
 use super::pump::with_machine;
-use super::slot::{Reply, Slot, Waiter};
+use super::slot::{Manner, Reply, Slot, Waiter};
 use super::storage::Place;
+use super::trace::Trace;
 use crate::types::config::StreamConfig;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
@@ -21,12 +23,17 @@ pub(crate) struct StreamCore {
     pub(crate) device: Arc<DeviceCore>,
     pub(crate) scope: Arc<Scope>,
     pub(crate) config: StreamConfig,
-    /// Whether it does the library's own work, which no queue limit refuses.
-    is_internal: bool,
+    /// Counts from 1 on each device. 0 is for the library's own work, which no queue limit refuses.
+    pub(crate) id: u64,
 }
 
 impl StreamCore {
     pub(crate) fn new(device: Arc<DeviceCore>, scope: Arc<Scope>, config: StreamConfig) -> Self {
+        let id = device.streams_made.fetch_add(1, Relaxed) + 1;
+        Self::numbered(id, device, scope, config)
+    }
+
+    fn numbered(id: u64, device: Arc<DeviceCore>, scope: Arc<Scope>, config: StreamConfig) -> Self {
         let progress = with_machine(|machine, _| {
             machine.add_stream(device.clone(), scope.clone(), config.priority)
         });
@@ -35,15 +42,13 @@ impl StreamCore {
             device,
             scope,
             config,
-            is_internal: false,
+            id,
         }
     }
 
     /// A stream for the library's own work.
     pub(crate) fn internal(device: Arc<DeviceCore>, scope: Arc<Scope>) -> Self {
-        let mut stream = Self::new(device, scope, StreamConfig::new());
-        stream.is_internal = true;
-        stream
+        Self::numbered(0, device, scope, StreamConfig::new())
     }
 
     /// Queues `op`, which makes `accesses`, and whose answer goes to `slot`.
@@ -56,8 +61,8 @@ impl StreamCore {
         op.reply = Some(slot.clone());
         op.holds
             .extend(accesses.iter().map(|(place, _)| place.storage.clone()));
-        let (count, may_spin) = self.admit(op, accesses)?;
-        Ok(Waiter::new(slot, self.progress.key, count, may_spin))
+        let (count, manner) = self.admit(op, accesses)?;
+        Ok(Waiter::new(slot, self.progress.key, count, manner))
     }
 
     /// Queues `op`, which has no future, behind `after`.
@@ -66,10 +71,15 @@ impl StreamCore {
         self.admit(op, &[]).map(drop)
     }
 
-    fn admit(&self, op: Op, accesses: &[(Place<'_>, Access)]) -> Result<(u64, bool), Refusal> {
+    fn admit(
+        &self,
+        mut op: Op,
+        accesses: &[(Place<'_>, Access)],
+    ) -> Result<(u64, Manner), Refusal> {
+        op.trace = Trace::of(&op.work, self);
         let key = self.progress.key;
         with_machine(
-            |machine, effects| match machine.check_admission(key, &op, self.is_internal) {
+            |machine, effects| match machine.check_admission(key, &op, self.id == 0) {
                 Ok(()) => Ok(machine.admit(key, op, accesses, effects)),
                 Err(refusal) => {
                     effects.garbage.push(Box::new(op));
@@ -143,11 +153,16 @@ impl Drop for PlaceInLine {
 /// Resolves once every operation of `edge` has, with the first failure among them.
 pub(crate) fn observe(edge: &Edge) -> Waiter<()> {
     let slot = Slot::new(Some(()));
-    let may_spin = with_machine(|machine, effects| machine.observe(edge, slot.clone(), effects));
-    if may_spin.is_none() {
+    let manner = with_machine(|machine, effects| machine.observe(edge, slot.clone(), effects));
+    if manner.is_none() {
         slot.resolve(edge.failure().map_or(Ok(()), Err));
     }
-    Waiter::new(slot, edge.stream.key, edge.count, may_spin == Some(true))
+    Waiter::new(
+        slot,
+        edge.stream.key,
+        edge.count,
+        manner.unwrap_or(Manner::Sleep),
+    )
 }
 
 /// Refuses new work in `scope`, and gives a future that waits for what it has queued. With `force`,

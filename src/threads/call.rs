@@ -32,6 +32,26 @@ static CALLS: Mutex<Calls> = Mutex::new(Calls {
     runners: 0,
 });
 
+/// Where a device's blocking calls run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Venue {
+    Worker,
+    /// On Mock. A paused clock would run on while a task waits for a worker.
+    Caller,
+}
+
+impl Venue {
+    pub(crate) async fn call<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self {
+            Self::Worker => call(work).await,
+            Self::Caller => work(),
+        }
+    }
+}
+
 /// Runs `work` on a worker, and awaits its result on any executor.
 ///
 /// If the future is dropped, work that has begun runs to its end, and other work may be skipped.

@@ -13,11 +13,11 @@ pub(crate) mod sync;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use call::call;
+pub(crate) use call::{Venue, call};
 pub(crate) use foreign::{epoch, foreign};
 pub(crate) use hint::Hint;
-pub(crate) use parallel::share;
-pub(crate) use pool::{Job, Worker, push, start};
+pub(crate) use parallel::{alone, share};
+pub(crate) use pool::{Job, Worker, is_worker, push, start};
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

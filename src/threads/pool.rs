@@ -5,6 +5,7 @@
 //! doing anything that can block. A searcher that turns to work recruits its own replacement, so
 //! threads are added one at a time, and only as fast as they fail to empty the queue.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -100,7 +101,17 @@ fn add_thread(mut pool: MutexGuard<'_, Pool>) -> std::io::Result<()> {
     })
 }
 
+thread_local! {
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is one of the pool's.
+pub(crate) fn is_worker() -> bool {
+    IS_WORKER.get()
+}
+
 fn work() {
+    IS_WORKER.set(true);
     spin::cores();
     let mut worker = Worker {
         searching: true,

@@ -1,5 +1,7 @@
 //! The settings of a device.
 
+use std::sync::Arc;
+
 use super::error::{Error, ErrorKind, Result};
 use super::kind::PlatformKind;
 
@@ -185,7 +187,7 @@ pub enum Priority {
 #[must_use]
 pub struct StreamConfig {
     pub(crate) priority: Priority,
-    pub(crate) label: Option<String>,
+    pub(crate) label: Option<Arc<str>>,
 }
 
 impl StreamConfig {
@@ -201,10 +203,10 @@ impl StreamConfig {
         self
     }
 
-    /// A name for the stream, which the errors of its calls give.
+    /// A name for the stream, which the errors of its calls give, and its spans and records.
     #[doc(alias = "SetName")]
     pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.label = Some(label.into());
+        self.label = Some(label.into().into());
         self
     }
 }

@@ -195,6 +195,11 @@ impl LaunchShape {
         self.block
     }
 
+    /// The dynamic shared memory of each block.
+    pub fn shared_bytes(&self) -> usize {
+        self.shared_bytes as usize
+    }
+
     pub(crate) fn block_count(&self) -> u64 {
         self.grid.iter().map(|&axis| u64::from(axis)).product()
     }

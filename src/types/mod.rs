@@ -2,12 +2,15 @@
 
 pub(crate) mod args;
 pub(crate) mod config;
+pub(crate) mod counters;
 pub(crate) mod description;
 pub(crate) mod dims;
 pub(crate) mod error;
 pub(crate) mod form;
 pub(crate) mod hints;
 pub(crate) mod kind;
+pub(crate) mod mock;
+pub(crate) mod operation;
 pub(crate) mod peers;
 pub(crate) mod region;
 pub(crate) mod signature;

@@ -7,10 +7,10 @@ use crate::queue::device::Scope;
 use crate::queue::hazards::Newcomer;
 use crate::queue::op::Op;
 use crate::queue::progress::{Edge, StreamKey};
-use crate::queue::slot::Reply;
+use crate::queue::slot::{Manner, Reply};
 use crate::queue::storage::Place;
 use crate::threads::lock;
-use crate::types::config::{Load, WaitPolicy};
+use crate::types::config::Load;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
 
@@ -56,14 +56,14 @@ impl Machine {
     }
 
     /// Admits an operation that has passed [`check_admission`](Self::check_admission). Returns how
-    /// many the stream has had, and whether the future may spin.
+    /// many the stream has had, and how the future is to wait.
     pub(in crate::queue) fn admit(
         &mut self,
         key: StreamKey,
         mut op: Op,
         accesses: &[(Place<'_>, Access)],
         effects: &mut Effects,
-    ) -> (u64, bool) {
+    ) -> (u64, Manner) {
         let stream = &self.streams[key];
         let count = stream.admitted() + 1;
         let newcomer = Newcomer {
@@ -98,7 +98,7 @@ impl Machine {
         if stream.pending.len() == 1 {
             stream.wake(effects);
         }
-        (count, device.policy != WaitPolicy::Sleep)
+        (count, stream.manner(device.policy))
     }
 
     /// An edge to all that the stream has admitted. It is failed if the stream is.
@@ -114,14 +114,14 @@ impl Machine {
         }
     }
 
-    /// Has `reply` resolved once every operation of `edge` is. Returns whether its future may spin,
+    /// Has `reply` resolved once every operation of `edge` is. Returns how its future is to wait,
     /// or `None` if they are resolved already.
     pub(in crate::queue) fn observe(
         &mut self,
         edge: &Edge,
         reply: Arc<dyn Reply>,
         effects: &mut Effects,
-    ) -> Option<bool> {
+    ) -> Option<Manner> {
         let stream = self
             .streams
             .get_mut(edge.stream.key)
@@ -139,7 +139,7 @@ impl Machine {
         if edge.is_retired() || edge.failure().is_some() {
             stream.wake(effects);
         }
-        Some(self.devices[stream.device.key].policy != WaitPolicy::Sleep)
+        Some(stream.manner(self.devices[stream.device.key].policy))
     }
 
     /// Refuses all further work in `scope`, and lists its streams.

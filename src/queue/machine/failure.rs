@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{DeviceKey, Effects, Machine};
 use crate::queue::progress::StreamKey;
+use crate::queue::simulation::Job;
 use crate::queue::slot::Reply;
 use crate::types::error::Error;
 
@@ -71,7 +72,12 @@ impl Machine {
             .max(stream.progress.failed_from())
             .max(stream.progress.retired());
         if first < stream.admitted() && !std::mem::replace(&mut stream.has_sweeper, true) {
-            effects.sweeps.push(key);
+            match &stream.device.simulation {
+                None => effects.sweeps.push(key),
+                Some(simulation) => effects
+                    .simulated
+                    .push((simulation.clone(), Job::Sweep(key))),
+            }
         }
     }
 

@@ -35,9 +35,11 @@ use super::device::{DeviceCore, Scope};
 use super::gate::Gate;
 use super::op::Op;
 use super::progress::{Progress, StreamKey};
-use super::slot::Reply;
+use super::simulation::{Job, Simulation};
+use super::slot::{Manner, Reply};
 use crate::backend::Mark;
 use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, WaitPolicy};
+use crate::types::counters::Counters;
 
 use lanes::{LaneHold, Lanes};
 
@@ -57,6 +59,8 @@ pub(super) struct Effects {
     pub(super) turns: SmallVec<[StreamKey; 2]>,
     /// Streams that need a sweeper.
     pub(super) sweeps: Vec<StreamKey>,
+    /// Turns and sweeps of Mock streams.
+    pub(super) simulated: Vec<(Arc<Simulation>, Job)>,
     /// Whether some line of waiting tasks is held up.
     pub(super) needs_ticks: bool,
     pub(super) wakers: Vec<Waker>,
@@ -68,6 +72,8 @@ pub(super) struct Effects {
 #[derive(Default)]
 pub(super) struct Device {
     load: Load,
+    /// But for the memory, and what is queued.
+    counters: Counters,
     limits: QueueLimits,
     policy: WaitPolicy,
     gate: Gate,
@@ -144,7 +150,25 @@ impl Stream {
         if std::mem::replace(&mut self.has_turn, true) {
             self.progress.signal();
         } else {
-            effects.turns.push(self.progress.key);
+            self.pass_turn(effects);
+        }
+    }
+
+    /// Has a worker take the turn, which is claimed.
+    fn pass_turn(&self, effects: &mut Effects) {
+        let key = self.progress.key;
+        match &self.device.simulation {
+            None => effects.turns.push(key),
+            Some(simulation) => effects.simulated.push((simulation.clone(), Job::Turn(key))),
+        }
+    }
+
+    /// How its futures wait, given the device's policy.
+    fn manner(&self, policy: WaitPolicy) -> Manner {
+        match (&self.device.simulation, policy) {
+            (Some(simulation), _) => Manner::Attend(simulation.clone()),
+            (None, WaitPolicy::Sleep) => Manner::Sleep,
+            (None, _) => Manner::Spin,
         }
     }
 
@@ -238,6 +262,19 @@ impl Machine {
     pub(super) fn orphan(&mut self, key: StreamKey, effects: &mut Effects) {
         self.streams[key].orphaned = true;
         self.remove_if_done(key, effects);
+    }
+
+    /// An async callback gives back the turn that it took along.
+    pub(super) fn resume(&self, key: StreamKey, effects: &mut Effects) {
+        self.streams[key].pass_turn(effects);
+    }
+
+    pub(super) fn counters(&self, device: DeviceKey) -> Counters {
+        let Device { load, counters, .. } = self.devices[device];
+        Counters {
+            queued: load.operations as u64 - counters.in_flight,
+            ..counters
+        }
     }
 
     /// What a worker needs of a stream in which it has a role.

@@ -6,6 +6,8 @@ use super::{Effects, Machine, Observers};
 use crate::backend::Mark;
 use crate::queue::op::Op;
 use crate::queue::progress::StreamKey;
+use crate::types::counters::Counters;
+use crate::types::operation::OperationKind;
 
 /// A queue that a flood has grown beyond this gives its memory back once it is empty.
 const KEPT_CAPACITY: usize = 4096;
@@ -104,11 +106,12 @@ impl Machine {
             return;
         }
         let stream = &mut self.streams[key];
-        let bytes: usize = out.ops[out.ops.len() - newly..]
-            .iter()
-            .map(|op| op.bytes)
-            .sum();
-        for load in [&mut stream.load, &mut self.devices[stream.device.key].load] {
+        let ops = &out.ops[out.ops.len() - newly..];
+        let bytes: usize = ops.iter().map(|op| op.bytes).sum();
+        let device = &mut self.devices[stream.device.key];
+        let failed = count.saturating_sub(stream.progress.failed_from());
+        tally(&mut device.counters, ops, newly.min(failed as usize));
+        for load in [&mut stream.load, &mut device.load] {
             load.operations -= newly;
             load.bytes -= bytes;
         }
@@ -132,6 +135,22 @@ impl Machine {
             && !(stream.has_sweeper && *entry.key() > stream.progress.failed_from())
         {
             out.observers.append(&mut entry.remove());
+        }
+    }
+}
+
+/// Counts `ops` as retired. The last `failed` of them have failed.
+fn tally(counters: &mut Counters, ops: &[Op], failed: usize) {
+    let done = &ops[..ops.len() - failed];
+    counters.in_flight -= ops.len() as u64;
+    counters.done += done.len() as u64;
+    counters.failed += failed as u64;
+    for (kind, bytes) in done.iter().filter_map(|op| op.work.summary()) {
+        match kind {
+            OperationKind::Upload => counters.uploaded_bytes += bytes as u64,
+            OperationKind::Download => counters.downloaded_bytes += bytes as u64,
+            OperationKind::Copy => counters.copied_bytes += bytes as u64,
+            _ => {}
         }
     }
 }

@@ -163,6 +163,7 @@ impl Machine {
             let (abort, registration) = is_async.then(AbortHandle::new_pair).unzip();
             stream.abort = abort;
             stream.taken += 1;
+            self.devices[stream.device.key].counters.in_flight += 1;
             hand.push(callback);
             let number = stream.taken - 1;
             self.return_lane(key, effects);
@@ -172,7 +173,11 @@ impl Machine {
             return None;
         }
         let stream = &mut self.streams[key];
-        let room = BATCH - (stream.submitted() - stream.marked) as usize;
+        let room = match stream.device.simulation {
+            None => BATCH - (stream.submitted() - stream.marked) as usize,
+            // Each operation takes its own time, and other streams may come between any two.
+            Some(_) => 1,
+        };
         while let Some(op) = stream.pending.pop_front_if(|op| {
             hand.is_empty() || !op.keeps_worker() && op.edges.iter().all(Edge::is_spent)
         }) {
@@ -184,6 +189,7 @@ impl Machine {
         }
         stream.taken += hand.len() as u64;
         stream.lane.used += hand.len();
+        self.devices[stream.device.key].counters.in_flight += hand.len() as u64;
         Some(self.batch(key, waits, hand))
     }
 
@@ -193,7 +199,7 @@ impl Machine {
         let is_full = stream.taken - stream.marked >= BATCH as u64;
         let keeps_worker = hand.first().is_some_and(Op::keeps_worker);
         // A lane that runs on the host has finished by the time it is marked, at no cost.
-        let is_free = stream.device.backend.is_host_memory();
+        let is_free = stream.device.backend.is_host_memory() || stream.device.simulation.is_some();
         let needs_mark =
             is_free || is_full || keeps_worker || hand.last().is_none_or(Op::needs_mark);
         let needs_sleeper = keeps_worker && !stream.has_sleeper && !stream.marks.is_empty();
@@ -230,6 +236,7 @@ impl Machine {
         for op in hand.drain(handover.begun..).rev() {
             stream.pending.push_front(op);
             stream.taken -= 1;
+            self.devices[stream.device.key].counters.in_flight -= 1;
         }
         stream.flight.extend(hand.drain(..));
         stream.abort = None;
@@ -314,6 +321,7 @@ impl Machine {
             out.ops.extend(stream.pending.pop_front());
             stream.taken += 1;
             stream.marked = stream.taken;
+            self.devices[stream.device.key].counters.in_flight += 1;
         }
         let count = self.streams[key].taken;
         self.publish(key, count, out, effects);

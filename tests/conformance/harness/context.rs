@@ -1,8 +1,9 @@
 //! What a body knows about the process it runs in.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use stream_executor::{Device, DeviceConfig, Platform, Result};
+use stream_executor::{Device, DeviceConfig, Mock, MockLink, Platform, Result};
 use tokio::runtime::{Builder, Runtime};
 
 use super::sim;
@@ -19,11 +20,33 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) async fn device(self) -> Result<Device> {
-        Device::open(self.target.device_name()).await
+        match self.target {
+            Target::Mock => self.mock().device(0).await,
+            _ => Device::open(self.target.device_name()).await,
+        }
     }
 
     pub(crate) async fn platform(self) -> Result<Platform> {
-        Platform::open(self.target.kind()).await
+        match self.target {
+            Target::Mock => Ok(self.mock().platform()),
+            _ => Platform::open(self.target.kind()).await,
+        }
+    }
+
+    /// The `mock` target. Each Mock is fresh, so the bodies share this one as they would a GPU.
+    pub(crate) fn mock(self) -> &'static Mock {
+        static MOCK: OnceLock<Mock> = OnceLock::new();
+        MOCK.get_or_init(|| {
+            let mut builder = Mock::builder().devices(3).seed(self.seed);
+            if self.seed % 4 < 2 {
+                builder = builder.host_bandwidth(25 << 30).memory_bandwidth(1 << 40);
+            }
+            let builder = builder
+                .link(1, 2, MockLink::Absent)
+                .link(2, 0, MockLink::Absent)
+                .link(2, 1, MockLink::Absent);
+            builder.build().expect("the hardware is valid")
+        })
     }
 
     pub(crate) async fn configured(self, config: DeviceConfig) -> Result<Device> {

@@ -61,12 +61,12 @@ pub(super) fn run(
     // The simulated NVRTC's images must never reach a GPU, nor hide a missing recording.
     let cache = match cx.target {
         Target::Sim => folder.path().join("cache"),
-        Target::Host | Target::Cuda | Target::OpenCl => programs::root().join("kernel-cache"),
+        _ => programs::root().join("kernel-cache"),
     };
     environment.set("STREAM_EXECUTOR_CACHE_DIR", cache);
     match cx.target {
         // With no GPU in sight, "auto" means Host on every machine.
-        Target::Host => environment.set("CUDA_VISIBLE_DEVICES", ""),
+        Target::Host | Target::Mock => environment.set("CUDA_VISIBLE_DEVICES", ""),
         Target::Sim => sim::select(&mut environment, cx.seed)?,
         Target::Cuda => {}
         Target::OpenCl => pocl::select(&mut environment, cx.seed)?,

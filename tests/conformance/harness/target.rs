@@ -13,10 +13,15 @@ pub(crate) enum Target {
     Cuda,
     /// The OpenCL backend on two devices of PoCL.
     OpenCl,
+    /// One Mock for the whole process, with its clock running.
+    Mock,
 }
 
 impl Target {
-    pub(crate) const ALL: [Self; 4] = [Self::Host, Self::Sim, Self::Cuda, Self::OpenCl];
+    pub(crate) const ALL: [Self; 5] = [Self::Host, Self::Sim, Self::Cuda, Self::OpenCl, Self::Mock];
+
+    /// The targets that run CUDA C and Rust kernels on the CPU.
+    pub(crate) const CPU: [Self; 2] = [Self::Host, Self::Mock];
 
     /// The targets that go through the CUDA backend.
     pub(crate) const CUDA_BACKEND: [Self; 2] = [Self::Sim, Self::Cuda];
@@ -28,6 +33,7 @@ impl Target {
             Self::Sim => "sim",
             Self::Cuda => "cuda",
             Self::OpenCl => "opencl",
+            Self::Mock => "mock",
         }
     }
 
@@ -40,6 +46,7 @@ impl Target {
             Self::Host => PlatformKind::Host,
             Self::Sim | Self::Cuda => PlatformKind::Cuda,
             Self::OpenCl => PlatformKind::OpenCl,
+            Self::Mock => PlatformKind::Mock,
         }
     }
 
@@ -49,13 +56,14 @@ impl Target {
             Self::Host => "host:0",
             Self::Sim | Self::Cuda => "cuda:0",
             Self::OpenCl => "opencl:0",
+            Self::Mock => "mock:0",
         }
     }
 
     /// What the machine must have for the target to count as present.
     pub(super) fn needs(self) -> &'static [Need] {
         match self {
-            Self::Host => &[Need::Compiler],
+            Self::Host | Self::Mock => &[Need::Compiler],
             Self::Sim => &[Need::Simulator],
             Self::Cuda => &[Need::Gpu, Need::Nvrtc],
             Self::OpenCl => &[Need::Pocl, Need::Compiler],

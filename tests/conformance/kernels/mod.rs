@@ -98,6 +98,7 @@ impl Steps {
 pub(crate) struct Trouble {
     slow_copy: Kernel,
     pub(crate) fault: Kernel,
+    target: Target,
 }
 
 impl Trouble {
@@ -108,11 +109,20 @@ impl Trouble {
             }
             Target::Sim | Target::Cuda => ModuleSpec::cuda(include_str!("gpu.cu")).named("gpu.cu"),
             Target::OpenCl => pocl::trouble(),
+            Target::Mock => {
+                let time = |shape: LaunchShape| Duration::from_millis(shape.shared_bytes() as u64);
+                cx.mock().kernel_time_with("slow_copy", time);
+                let copy = |shape, _: u32, n, from: &[u32], to: &mut [u32]| {
+                    slow_copy(shape, 0, n, from, to)
+                };
+                ModuleSpec::rust("slow_copy", copy).with(ModuleSpec::rust("fault", fault))
+            }
         };
         let module = device.load(spec).await?;
         Ok(Self {
             slow_copy: module.kernel("slow_copy").await?,
             fault: module.kernel("fault").await?,
+            target: cx.target,
         })
     }
 
@@ -125,8 +135,13 @@ impl Trouble {
         to: &Buffer<u32>,
     ) -> Result<Completion<()>> {
         let n = from.len().min(to.len()) as u32;
+        let mut dims = LaunchDims::new(1, 1);
+        if self.target == Target::Mock {
+            // A Mock sees only a launch's shape when it asks how long that takes.
+            dims = dims.shared_bytes(milliseconds as usize);
+        }
         // SAFETY: the kernel touches the first `n` elements of each buffer.
-        unsafe { stream.launch(&self.slow_copy, (1, 1), (milliseconds, n, from, to)) }
+        unsafe { stream.launch(&self.slow_copy, dims, (milliseconds, n, from, to)) }
     }
 
     pub(crate) fn fault(&self, stream: &Stream) -> Result<Completion<()>> {

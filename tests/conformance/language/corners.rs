@@ -8,7 +8,7 @@ use crate::harness::{Context, Outcome, Target, cases};
 cases![
     private_shared_variables_are_read_again_after_a_barrier,
     warps_can_poll_with_any_atomic_or_a_fence,
-    least_integer_over_minus_one_wraps.only(&[Target::Host], "a GPU leaves this undefined"),
+    least_integer_over_minus_one_wraps.only(&Target::CPU, "a GPU leaves this undefined"),
     fast_power_of_a_negative_base_is_nan,
     wide_shifts_lose_every_bit,
     lambda_beside_volatile_memory_stays_constant,

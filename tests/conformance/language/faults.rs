@@ -15,17 +15,17 @@ const CULPRIT: &str = "block (2, 0, 0), thread (37, 0, 0)";
 
 cases![
     failed_assert_names_its_expression_line_block_and_thread.only(
-        &[Target::Host],
+        &Target::CPU,
         "NVIDIA's driver writes these to standard error"
     ),
     trap_loses_the_device,
-    division_by_zero_is_a_fault_and_not_a_signal.only(&[Target::Host], UNDEFINED),
-    barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&[Target::Host], UNDEFINED),
-    lane_outside_its_own_mask_is_a_fault.only(&[Target::Host], UNDEFINED),
-    wide_shift_in_an_assignment_is_a_fault.only(&[Target::Host], SATURATES),
-    cast_that_a_gpu_would_saturate_is_a_fault.only(&[Target::Host], SATURATES),
+    division_by_zero_is_a_fault_and_not_a_signal.only(&Target::CPU, UNDEFINED),
+    barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&Target::CPU, UNDEFINED),
+    lane_outside_its_own_mask_is_a_fault.only(&Target::CPU, UNDEFINED),
+    wide_shift_in_an_assignment_is_a_fault.only(&Target::CPU, SATURATES),
+    cast_that_a_gpu_would_saturate_is_a_fault.only(&Target::CPU, SATURATES),
     fault_stops_the_blocks_that_spin_on_its_lock
-        .only(&[Target::Host], "NVIDIA's driver writes to standard error"),
+        .only(&Target::CPU, "NVIDIA's driver writes to standard error"),
     ndebug_turns_asserts_off,
     printf_reaches_standard_output,
     threads_keep_large_locals_across_a_barrier,
@@ -43,7 +43,7 @@ async fn assert_faults(cx: Context, kernel: &str, culprit: u32, words: &[&str]) 
     let loaded = Loaded::new(cx, source!("faults.cu")).await?;
     // SAFETY: these kernels take no buffers.
     let result = unsafe { loaded.run(kernel, (4, 64), (culprit,)) }.await;
-    let words = if cx.target == Target::Host {
+    let words = if Target::CPU.contains(&cx.target) {
         words
     } else {
         &[]

@@ -10,7 +10,7 @@ use super::answer_of;
 use crate::harness::{Context, Environment, Outcome, Target, cases};
 use crate::support::{assert_error, eventually};
 
-const HOST: &[Target] = &[Target::Host];
+const HOST: &[Target] = &Target::CPU;
 const NO_PROCESS: &str = "NVRTC is not a process";
 
 cases![
@@ -119,7 +119,7 @@ async fn variable_outside_the_module_is_refused(cx: Context) -> Outcome {
 async fn no_code_runs_as_a_module_loads(cx: Context) -> Outcome {
     let mut lines = vec!["__device__ int x = (crash(), 1);"];
     let mut words = &["initialization"][..];
-    if cx.target == Target::Host {
+    if Target::CPU.contains(&cx.target) {
         words = &["static constructors"];
         lines.push("__attribute__((constructor)) void early() { crash(); }");
         lines.push("struct Late { ~Late() { crash(); } } late;");
@@ -204,7 +204,7 @@ async fn process_can_exit_in_the_middle_of_a_compile(cx: Context) -> Outcome {
     tokio::time::sleep(Duration::from_millis(2 + 60 * cx.round as u64)).await;
     drop(compile);
     // NVRTC is safe only from an exit on the main thread.
-    if cx.target == Target::Host {
+    if Target::CPU.contains(&cx.target) {
         std::process::exit(0);
     }
     Ok(())

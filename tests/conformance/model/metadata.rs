@@ -14,7 +14,7 @@ const SYMBOLS: &str = "symbols are CUDA C's own: OpenCL gives the host no way to
 cases![
     description_agrees_with_what_launches_allow,
     kernel_tells_its_names_and_parameters.except(OPENCL, "it is about C++ names and types"),
-    rust_kernel_knows_no_registers_or_shared_memory.only(&[Target::Host], "it needs Rust kernels"),
+    rust_kernel_knows_no_registers_or_shared_memory.only(&Target::CPU, "it needs Rust kernels"),
     hints_are_kept_and_change_no_result,
     large_dynamic_shared_memory_needs_no_extra_call,
     best_block_size_can_be_launched,

@@ -30,7 +30,7 @@ cases![
         .rounds(16),
     current_device_follows_its_task.on_several_devices(),
     forced_shutdown_cancels_what_has_not_started,
-    urgent_stream_gets_the_next_lane.only(&[Target::Host], "it needs Rust kernels"),
+    urgent_stream_gets_the_next_lane.only(&Target::CPU, "it needs Rust kernels"),
     streams_of_every_priority_share_lanes_and_stay_ordered,
     label_names_the_stream_in_errors,
 ];

@@ -32,6 +32,7 @@ async fn every_name_of_a_device_opens_the_same_one(cx: Context) -> Outcome {
         .await?;
     let names: &[&str] = match cx.target {
         Target::Host => &["auto", "host", "host:0"],
+        Target::Mock => &["mock", "mock:0", "/device:TEST:0"],
         Target::OpenCl => &["opencl", "OpenCL:0", "/device:ACCELERATOR:0"],
         Target::Sim | Target::Cuda => &["auto", "gpu", "cuda", "cuda:0", "/device:GPU:0"],
     };

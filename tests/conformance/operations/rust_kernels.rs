@@ -10,7 +10,7 @@ use crate::harness::{Context, ON_PURPOSE, Outcome, Target, cases};
 use crate::kernels::{Steps, plain_spec};
 use crate::support::{Gate, assert_error, assert_pending, read};
 
-const HOST: &[Target] = &[Target::Host];
+const HOST: &[Target] = &Target::CPU;
 const REASON: &str = "Rust kernels run on Host";
 
 cases![

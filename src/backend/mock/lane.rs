@@ -1,0 +1,141 @@
+//! Runs each command at once, and keeps a bill of the virtual time that it should have taken.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::program::Skipped;
+use super::script::Script;
+use crate::backend::{Command, Function, Lane, Mark, Stamp, own};
+use crate::threads::{alone, foreign, lock};
+use crate::types::dims::LaunchShape;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::mock::MockLink;
+use crate::types::region::Region;
+
+thread_local! {
+    /// The bill of the operation that this thread is running, which may use several devices' lanes.
+    static BILL: RefCell<Option<Bill>> = const { RefCell::new(None) };
+}
+
+/// Bytes are summed before they are turned into time, so a copy costs the same in any pieces.
+#[derive(Default)]
+struct Bill {
+    kernels: Duration,
+    /// Each bandwidth, with the bytes that have moved at it.
+    transfers: Vec<(u64, u128)>,
+}
+
+impl Bill {
+    fn nanos(&self) -> u64 {
+        let time = |&(rate, bytes): &(u64, u128)| (bytes * 1_000_000_000).div_ceil(rate.into());
+        let total = self.kernels.as_nanos() + self.transfers.iter().map(time).sum::<u128>();
+        total.try_into().unwrap_or(u64::MAX)
+    }
+}
+
+/// Runs `operation`, and also gives the nanoseconds that its commands on Mock lanes cost.
+pub(crate) fn billed<T>(operation: impl FnOnce() -> T) -> (T, u64) {
+    let outer = BILL.replace(Some(Bill::default()));
+    let result = operation();
+    (result, BILL.replace(outer).map_or(0, |bill| bill.nanos()))
+}
+
+fn charge(change: impl FnOnce(&mut Bill)) {
+    BILL.with_borrow_mut(|bill| bill.as_mut().map(change));
+}
+
+fn charge_bytes(bandwidth: Option<u64>, region: Region) {
+    let Some(rate) = bandwidth else { return };
+    charge(
+        |bill| match bill.transfers.iter_mut().find(|(known, _)| *known == rate) {
+            Some((_, bytes)) => *bytes += region.len as u128,
+            None => bill.transfers.push((rate, region.len as u128)),
+        },
+    );
+}
+
+pub(super) struct MockLane {
+    pub(super) host: Box<dyn Lane>,
+    pub(super) ordinal: usize,
+    pub(super) script: Arc<Script>,
+}
+
+impl MockLane {
+    fn charge_launch(&self, function: &dyn Function, shape: LaunchShape) -> Result<()> {
+        let Some(time) = self.script.time_of(function.info()) else {
+            return Ok(());
+        };
+        let time = foreign(move || time(shape)).map_err(|panic| {
+            let message = format!("the closure that gives its duration panicked: {panic}");
+            Error::new(ErrorKind::Callback, message)
+        })?;
+        charge(|bill| bill.kernels = bill.kernels.saturating_add(time));
+        Ok(())
+    }
+
+    /// The other device, if one has either region.
+    fn peer(&self, regions: [Region; 2]) -> Option<usize> {
+        let owners = lock(&self.script.owners);
+        let owner = |region: Region| owners.get(&region.block).copied();
+        regions
+            .into_iter()
+            .filter_map(owner)
+            .find(|&owner| owner != self.ordinal)
+    }
+}
+
+impl Lane for MockLane {
+    unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
+        let hardware = &self.script.hardware;
+        match command {
+            Command::Launch {
+                function, shape, ..
+            } => {
+                self.charge_launch(function, shape)?;
+                if (function as &dyn Any).is::<Skipped>() {
+                    return Ok(());
+                }
+            }
+            Command::Upload { dst: region, .. }
+            | Command::Download { src: region, .. }
+            | Command::PinnedUpload { dst: region, .. }
+            | Command::PinnedDownload { src: region, .. } => {
+                charge_bytes(hardware.host_bandwidth, region);
+            }
+            Command::Fill { dst, .. } => charge_bytes(hardware.memory_bandwidth, dst),
+            Command::Copy { src, dst } => match self.peer([src, dst]) {
+                None => charge_bytes(hardware.memory_bandwidth, dst),
+                Some(peer) => {
+                    charge_bytes(hardware.link_bandwidth(self.ordinal, peer), dst);
+                    if hardware.link(self.ordinal, peer) == MockLink::Corrupting {
+                        return Ok(());
+                    }
+                }
+            },
+        }
+        // The blocks of a grid run in order, so that atomics give the same results each time.
+        // SAFETY: the caller's promise. Every region of a Mock is host memory, and every function
+        // that is not skipped is Host's.
+        alone(|| unsafe { self.host.submit(command) })
+    }
+
+    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+        Ok(None)
+    }
+
+    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+        let spent = BILL.with_borrow(|bill| bill.as_ref().map_or(0, Bill::nanos));
+        Ok(Box::new(Nanos(self.script.now().saturating_add(spent))))
+    }
+}
+
+struct Nanos(u64);
+
+impl Stamp for Nanos {
+    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+        let start = own::<Self>(start);
+        Ok(Duration::from_nanos(self.0.saturating_sub(start.0)))
+    }
+}

@@ -1,0 +1,129 @@
+//! A device for tests. It computes as Host does, and a [`Script`] says what that costs and what
+//! fails. Its methods run on the thread that drives the test.
+
+mod lane;
+mod program;
+mod script;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use lane::billed;
+pub(crate) use script::{Hardware, Script};
+
+use super::host::{HostDevice, SystemHeap};
+use super::{Backend, Heap, Lane, Program};
+use crate::threads::lock;
+use crate::types::config::{DeviceConfig, KernelChecks};
+use crate::types::description::DeviceDescription;
+use crate::types::error::Result;
+use crate::types::form::Form;
+use crate::types::kind::PlatformKind;
+use crate::types::mock::{MockLink, MockStep};
+use crate::types::region::Block;
+
+pub(crate) struct MockDevice {
+    host: HostDevice,
+    description: DeviceDescription,
+    script: Arc<Script>,
+}
+
+impl MockDevice {
+    pub(crate) fn open(ordinal: usize, script: Arc<Script>) -> Self {
+        let description = DeviceDescription {
+            kind: PlatformKind::Mock,
+            ordinal,
+            name: "Mock".into(),
+            vendor: "stream-executor".into(),
+            driver_version: None,
+            compute_capability: None,
+            compute_units: 1,
+            memory_bytes: script.hardware.memory_bytes,
+            limits: script.hardware.limits,
+            pci_bus_id: None,
+            numa_node: None,
+        };
+        let host = HostDevice::open(ordinal);
+        host.configure(&DeviceConfig::new(ordinal).kernel_checks(KernelChecks::Memory));
+        Self {
+            host,
+            description,
+            script,
+        }
+    }
+}
+
+impl Backend for MockDevice {
+    fn description(&self) -> &DeviceDescription {
+        &self.description
+    }
+
+    fn heap(&self) -> Arc<dyn Heap> {
+        Arc::new(MockHeap {
+            ordinal: self.description.ordinal,
+            script: self.script.clone(),
+        })
+    }
+
+    /// It is, but copies must take the ways that they take on a GPU, to cost what they cost there.
+    fn is_host_memory(&self) -> bool {
+        false
+    }
+
+    fn configure(&self, config: &DeviceConfig) {
+        self.host.configure(config);
+    }
+
+    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
+        self.script.step(MockStep::Load)?;
+        let program = program::MockProgram::load(&self.host, forms, self.script.clone())?;
+        Ok(Arc::new(program))
+    }
+
+    fn lane(&self) -> Box<dyn Lane> {
+        Box::new(lane::MockLane {
+            host: self.host.lane(),
+            ordinal: self.description.ordinal,
+            script: self.script.clone(),
+        })
+    }
+
+    fn can_access(&self, peer: &dyn Backend) -> Result<bool> {
+        self.script.step(MockStep::Peer)?;
+        let peer = (peer as &dyn Any).downcast_ref::<Self>();
+        Ok(peer.is_some_and(|peer| {
+            let (from, to) = (self.description.ordinal, peer.description.ordinal);
+            self.script.hardware.link(from, to) != MockLink::Absent
+        }))
+    }
+
+    fn set_peer_access(&self, _: &dyn Backend, _: bool) -> Result<()> {
+        self.script.step(MockStep::Peer)
+    }
+}
+
+/// Ordinary memory, of which the script knows the device.
+struct MockHeap {
+    ordinal: usize,
+    script: Arc<Script>,
+}
+
+impl Heap for MockHeap {
+    fn allocate(&self, bytes: usize) -> Result<Block> {
+        let block = SystemHeap.allocate(bytes)?;
+        lock(&self.script.owners).insert(block, self.ordinal);
+        Ok(block)
+    }
+
+    unsafe fn free(&self, block: Block, bytes: usize) {
+        lock(&self.script.owners).remove(&block);
+        // SAFETY: the caller's promise; `allocate` had the block from this heap.
+        unsafe { SystemHeap.free(block, bytes) }
+    }
+
+    /// A cache that is over its limit shrinks in the background, at a time that no seed decides.
+    /// The device's memory bounds it still.
+    fn cache_limit(&self) -> usize {
+        usize::MAX
+    }
+}

@@ -1,0 +1,162 @@
+//! What a test has said of a Mock: its hardware, its kernels, and the faults to come.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::threads::lock;
+use crate::types::dims::{LaunchLimits, LaunchShape};
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::form::RustForm;
+use crate::types::mock::{MockLink, MockStep};
+use crate::types::region::Block;
+use crate::types::signature::KernelInfo;
+
+pub(crate) type KernelTime = Arc<dyn Fn(LaunchShape) -> Duration + Send + Sync>;
+
+/// What is fixed when a Mock is built. Bandwidths are bytes a second; `None` takes no time.
+#[derive(Clone, Debug)]
+pub(crate) struct Hardware {
+    pub(crate) memory_bytes: usize,
+    pub(crate) limits: LaunchLimits,
+    pub(crate) host_bandwidth: Option<u64>,
+    pub(crate) memory_bandwidth: Option<u64>,
+    pub(crate) peer_bandwidth: Option<u64>,
+    /// The links that differ from `peer_bandwidth`, by (from, to).
+    pub(crate) link_bandwidths: HashMap<(usize, usize), u64>,
+    /// The links that differ from the default, by (from, to).
+    pub(crate) links: HashMap<(usize, usize), MockLink>,
+}
+
+impl Hardware {
+    pub(super) fn link(&self, from: usize, to: usize) -> MockLink {
+        self.links.get(&(from, to)).copied().unwrap_or_default()
+    }
+
+    pub(super) fn link_bandwidth(&self, from: usize, to: usize) -> Option<u64> {
+        let own = self.link_bandwidths.get(&(from, to));
+        own.copied().or(self.peer_bandwidth)
+    }
+}
+
+/// All the devices of one Mock share it.
+pub(crate) struct Script {
+    pub(super) hardware: Hardware,
+    /// The virtual time in nanoseconds. Only the simulation writes it.
+    pub(crate) now: AtomicU64,
+    /// The device of each block.
+    pub(super) owners: Mutex<HashMap<Block, usize>>,
+    /// By kernel name; a later entry overrides an earlier one.
+    times: Mutex<Vec<(String, KernelTime)>>,
+    /// Likewise. `None` skips the kernel.
+    stand_ins: Mutex<Vec<(String, Option<Arc<RustForm>>)>>,
+    steps: Mutex<HashMap<MockStep, Countdown>>,
+    /// By device.
+    losses: Mutex<HashMap<usize, Countdown>>,
+}
+
+/// Counts events of one kind, and knows which of them are to fail.
+#[derive(Default)]
+struct Countdown {
+    seen: u64,
+    fatal: BTreeSet<u64>,
+}
+
+impl Countdown {
+    fn arm(&mut self, nth: u64) {
+        self.fatal.insert(self.seen.saturating_add(nth));
+    }
+
+    fn strikes(&mut self) -> bool {
+        self.seen += 1;
+        self.fatal.remove(&self.seen)
+    }
+}
+
+impl Script {
+    pub(crate) fn new(hardware: Hardware) -> Self {
+        let (now, owners, times, stand_ins, steps, losses) = Default::default();
+        Self {
+            hardware,
+            now,
+            owners,
+            times,
+            stand_ins,
+            steps,
+            losses,
+        }
+    }
+
+    pub(super) fn now(&self) -> u64 {
+        self.now.load(Relaxed)
+    }
+
+    pub(crate) fn set_time(&self, kernel: &str, time: KernelTime) {
+        drop(replace(&self.times, kernel, time));
+    }
+
+    pub(super) fn time_of(&self, kernel: &KernelInfo) -> Option<KernelTime> {
+        let times = lock(&self.times);
+        let found = times.iter().rfind(|(name, _)| Self::names(name, kernel));
+        found.map(|(_, time)| time.clone())
+    }
+
+    pub(crate) fn set_stand_in(&self, kernel: &str, stand_in: Option<Arc<RustForm>>) {
+        drop(replace(&self.stand_ins, kernel, stand_in));
+    }
+
+    pub(super) fn stand_ins(&self) -> Vec<(String, Option<Arc<RustForm>>)> {
+        lock(&self.stand_ins).clone()
+    }
+
+    /// Whether a module would give `kernel` for `name`.
+    pub(crate) fn names(name: &str, kernel: &KernelInfo) -> bool {
+        let found = crate::backend::find_kernel(std::slice::from_ref(kernel), name);
+        matches!(found, Ok(Some(_)))
+    }
+
+    pub(crate) fn fail_nth(&self, step: MockStep, nth: u64) {
+        lock(&self.steps).entry(step).or_default().arm(nth);
+    }
+
+    pub(crate) fn steps_taken(&self, step: MockStep) -> u64 {
+        lock(&self.steps).get(&step).map_or(0, |count| count.seen)
+    }
+
+    /// Counts a step, and fails if it is one that should.
+    pub(crate) fn step(&self, step: MockStep) -> Result<()> {
+        if !lock(&self.steps).entry(step).or_default().strikes() {
+            return Ok(());
+        }
+        let kind = match step {
+            MockStep::Allocation => ErrorKind::OutOfMemory,
+            MockStep::Load => ErrorKind::Compile,
+            MockStep::Launch | MockStep::Copy | MockStep::Peer => ErrorKind::Unavailable,
+        };
+        Err(Error::new(kind, "the test made it fail"))
+    }
+
+    pub(crate) fn lose_at(&self, device: usize, nth: u64) {
+        lock(&self.losses).entry(device).or_default().arm(nth);
+    }
+
+    /// Counts an operation of `device`, and says whether the device is lost at it.
+    pub(crate) fn is_fatal_operation(&self, device: usize) -> bool {
+        lock(&self.losses).entry(device).or_default().strikes()
+    }
+
+    /// The fault of a device that the test loses.
+    pub(crate) fn fault() -> Error {
+        Error::new(ErrorKind::DeviceLost, "the test made it fault")
+    }
+}
+
+/// Makes `value` the newest entry, and gives back the one that it replaces: a user's closure, to
+/// drop outside the lock.
+fn replace<T>(list: &Mutex<Vec<(String, T)>>, name: &str, value: T) -> Option<T> {
+    let mut list = lock(list);
+    let old = list.iter().position(|(known, _)| known == name);
+    list.push((name.to_owned(), value));
+    old.map(|index| list.remove(index).1)
+}

@@ -1,0 +1,63 @@
+//! Figures about a device's work.
+
+use super::stats::MemoryStats;
+
+/// A device's counters at one instant, from [`Device::counters`](crate::Device::counters).
+///
+/// Each operation that the device's streams have accepted is in exactly one of
+/// [`queued`](Self::queued), [`in_flight`](Self::in_flight), [`done`](Self::done) and
+/// [`failed`](Self::failed). Waits, timers and the writes that give new buffers their contents count
+/// too. The first two are gauges; the others, and the bytes, never fall.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub(crate) queued: u64,
+    pub(crate) in_flight: u64,
+    pub(crate) done: u64,
+    pub(crate) failed: u64,
+    pub(crate) uploaded_bytes: u64,
+    pub(crate) downloaded_bytes: u64,
+    pub(crate) copied_bytes: u64,
+    pub(crate) memory: MemoryStats,
+}
+
+impl Counters {
+    /// Operations that wait in the library's queue.
+    pub fn queued(&self) -> u64 {
+        self.queued
+    }
+
+    /// Operations that the device has been given, and callbacks that are running.
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight
+    }
+
+    /// Operations that have succeeded.
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
+    /// Operations that have failed, been skipped or been cancelled, and have let go of their memory.
+    pub fn failed(&self) -> u64 {
+        self.failed
+    }
+
+    /// The bytes of the uploads that have succeeded.
+    pub fn uploaded_bytes(&self) -> u64 {
+        self.uploaded_bytes
+    }
+
+    /// The bytes of the downloads that have succeeded.
+    pub fn downloaded_bytes(&self) -> u64 {
+        self.downloaded_bytes
+    }
+
+    /// The bytes of the copies between buffers that have succeeded, but for those within graphs.
+    pub fn copied_bytes(&self) -> u64 {
+        self.copied_bytes
+    }
+
+    /// The state of the pool of device memory.
+    pub fn memory(&self) -> MemoryStats {
+        self.memory
+    }
+}

@@ -1,0 +1,88 @@
+//! Kernels that Mock cannot run, and what a test gives in their place.
+
+use std::time::Duration;
+
+use stream_executor::ErrorKind::{Compile, InvalidArgument, Unsupported};
+use stream_executor::{LaunchShape, Mock, ModuleSpec, Result};
+
+use crate::{assert_error, run};
+
+/// `advance(unsigned n, unsigned salt, unsigned* data)`.
+const PTX: &str = include_str!("../conformance/kernels/advance.ptx");
+
+const TENSOR_CORES: &str = r#"
+    __global__ void fancy(unsigned* x) { asm("mov.u32 %0, %%laneid;" : "=r"(x[0])); }
+    __global__ void plain(unsigned* x) { x[0] = 1; }"#;
+
+#[tokio::test]
+async fn ptx_alone_is_an_error_that_names_the_ways_out() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.skip_kernel("another");
+    let loaded = mock.device(0).await?.load(ModuleSpec::ptx(PTX)).await;
+    assert_error(loaded, Unsupported, &["PTX", "stand_in", "skip_kernel"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stand_in_runs_in_place_of_ptx() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    let set = |_: LaunchShape, n: u32, salt: u32, data: &mut [u32]| data[..n as usize].fill(salt);
+    mock.stand_in(ModuleSpec::rust("advance", set))?;
+    let device = mock.device(0).await?;
+    let module = device.load(ModuleSpec::ptx(PTX)).await?;
+    assert_error(module.kernel("other").await, InvalidArgument, &["advance"]);
+    let (advance, data) = (
+        module.kernel("advance").await?,
+        device.alloc::<u32>(3).await?,
+    );
+    let stream = device.stream();
+    // SAFETY: the kernel is a Rust closure.
+    unsafe { stream.launch(&advance, (1, 1), (2u32, 7u32, &data))? };
+    assert_eq!(stream.download(&data)?.await?, [7, 7, 0]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_skipped_kernel_has_its_arguments_checked_and_takes_its_time() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.skip_kernel("advance");
+    let time = |shape: LaunchShape| Duration::from_nanos(shape.grid()[0].into());
+    mock.kernel_time_with("advance", time);
+    let device = mock.device(0).await?;
+    let module = device.load(ModuleSpec::ptx(PTX)).await?;
+    let (advance, data) = (
+        module.kernel("advance").await?,
+        device.alloc_from([4]).await?,
+    );
+    let stream = device.stream();
+    assert_error(run(&stream, &advance, &data), InvalidArgument, &["takes 3"]);
+    let timer = stream.start_timer()?;
+    // SAFETY: the kernel does not run.
+    unsafe { stream.launch(&advance, (123, 1), (1u32, 7u32, &data))? };
+    assert_eq!(timer.stop()?.await?, Duration::from_nanos(123));
+    assert_eq!(stream.download(&data)?.await?, [4]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stand_in_excuses_only_itself_in_source_that_does_not_compile() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    let device = mock.device(0).await?;
+    let load = || device.load(ModuleSpec::cuda(TENSOR_CORES));
+    assert!(load().await.is_err());
+    let nine = |_: LaunchShape, x: &mut [u32]| x[0] = 9;
+    mock.stand_in(ModuleSpec::rust("fancy", nine))?;
+    let (module, data) = (load().await?, device.alloc(1).await?);
+    let stream = device.stream();
+    run(&stream, &module.kernel("fancy").await?, &data)?;
+    assert_eq!(stream.download(&data)?.await?, [9]);
+    assert_error(module.kernel("plain").await, Compile, &["`plain`"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stand_in_must_be_rust() -> Result<()> {
+    let given = Mock::builder().build()?.stand_in(ModuleSpec::ptx(PTX));
+    assert_error(given, InvalidArgument, &["no Rust kernel"]);
+    Ok(())
+}
