@@ -35,6 +35,7 @@
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
 //! | See what happens | [`Timeline`], [`Counters`], and `tracing` spans |
 //! | Test with no GPU | [`Mock`], [`KernelChecks`] |
+//! | Call cuBLAS or NCCL, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
 //!
 //! No call blocks the caller's thread, and every handle works from any thread or runtime. The
 //! rules of ordering and failure are on [`Stream`].
@@ -75,6 +76,8 @@ pub use api::graph_builder::GraphBuilder;
 pub use api::graph_scalar::{GraphScalar, GraphValue};
 pub use api::hold::Hold;
 pub use api::host_buffer::HostBuffer;
+#[cfg(feature = "cuda")]
+pub use api::interop::{AdoptError, BufferView, BufferViewMut, CudaScope};
 pub use api::kernel::Kernel;
 pub use api::mock::Mock;
 pub use api::mock_builder::MockBuilder;
@@ -115,4 +118,7 @@ mod manual {
     struct MultiGpu;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[cfg(feature = "cuda")]
+    #[doc = include_str!("../docs/interop.md")]
+    struct Interop;
 }

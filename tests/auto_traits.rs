@@ -84,6 +84,27 @@ fn futures_of_async_methods_are_send() {
     };
 }
 
+#[test]
+#[cfg(feature = "cuda")]
+fn cudarc_interop_can_cross_tasks() {
+    use std::sync::Arc;
+
+    use stream_executor::cudarc::driver::{CudaEvent, CudaSlice, CudaStream};
+    use stream_executor::{AdoptError, BufferView, BufferViewMut, CudaScope};
+
+    standard_error::<AdoptError<f32>>();
+    movable::<CudaScope>();
+    movable::<BufferView<'static, f32>>();
+    movable::<BufferViewMut<'static, f32>>();
+    let _ =
+        |device: Device, slice: CudaSlice<f32>, stream: Arc<CudaStream>, event: Arc<CudaEvent>| {
+            sendable(device.cuda_context());
+            sendable(device.import_cuda_stream(&stream));
+            sendable(device.import_cuda_event(&event));
+            sendable(device.adopt(slice));
+        };
+}
+
 /// Host data need only be `Send`.
 struct NotSync(Cell<u8>);
 

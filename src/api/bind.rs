@@ -89,14 +89,7 @@ fn bind<'a>(
         }
         let mut uses = |buffer: &'a RawBuffer, access| {
             accesses.push((buffer.place(), access));
-            let owner = buffer.device();
-            if device.reaches(owner) {
-                return owner.check();
-            }
-            Err(Error::invalid(format!(
-                "the buffer of argument {number} is on {}, to which this device has no peer access; bring it over with `copy_to`",
-                owner.name_beside(device)
-            )))
+            check_reach(device, buffer, number)
         };
         arg.declared
             .iter()
@@ -115,6 +108,16 @@ fn bind<'a>(
         check_slices(closure, args)?;
     }
     Ok((pack, accesses))
+}
+
+/// Fails unless work on `device` can use `buffer`, which argument `number` gives or declares.
+pub(super) fn check_reach(device: &DeviceCore, buffer: &RawBuffer, number: usize) -> Result<()> {
+    match buffer.out_of_reach(device) {
+        None => buffer.device().check(),
+        Some(place) => Err(Error::invalid(format!(
+            "the buffer of argument {number} is {place}; bring it over with `copy_to`"
+        ))),
+    }
 }
 
 fn is_constant(param: &Param) -> bool {

@@ -71,6 +71,18 @@ impl RawBuffer {
         Arc::ptr_eq(&self.owner.0, &other.owner.0) && self.region.overlaps(other.region)
     }
 
+    /// Where the buffer is, for a message, if the commands of `device` cannot address it.
+    pub(super) fn out_of_reach(&self, device: &DeviceCore) -> Option<String> {
+        if self.owner.0.is_reached_by(device) {
+            return None;
+        }
+        let why = match device.reaches(self.device()) {
+            true => "and peer access does not cover adopted memory",
+            false => "to which this device has no peer access",
+        };
+        Some(format!("on {}, {why}", self.device().name_beside(device)))
+    }
+
     /// Fails unless the buffer is on `device`.
     pub(super) fn check_on(&self, device: &Arc<DeviceCore>) -> Result<()> {
         if Arc::ptr_eq(self.device(), device) {

@@ -7,7 +7,7 @@ use super::module::Module;
 use super::module_spec::ModuleSpec;
 use super::registry::Registry;
 use super::stream::Stream;
-use crate::queue::{DeviceCore, Scope, StreamCore};
+use crate::queue::{DeviceCore, LaneClass, Scope, StreamCore};
 use crate::types::config::StreamConfig;
 use crate::types::counters::Counters;
 use crate::types::description::DeviceDescription;
@@ -91,6 +91,33 @@ impl Device {
             self.scope.clone(),
             config,
         ))
+    }
+
+    /// A new stream that keeps one native stream for life, as NCCL needs, and as suits a library
+    /// handle that is bound to a stream. It works on every platform.
+    ///
+    /// It is apart from the [lanes](crate::DeviceConfig::lanes) that other streams share, so it
+    /// neither waits for one nor keeps one from them. Work on another stream that depends on its
+    /// work goes to the device only once that has finished.
+    ///
+    /// ```
+    /// use stream_executor::{Device, StreamConfig};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Device::open("auto").await?;
+    /// let collectives = device.dedicated_stream(StreamConfig::new().label("collectives"))?;
+    /// collectives.fill(&device.alloc::<f32>(4).await?, 1.0)?.await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`QueueFull`](crate::ErrorKind::QueueFull) if the device has 32. One counts until it has been
+    /// dropped and its work has ended.
+    pub fn dedicated_stream(&self, config: StreamConfig) -> Result<Stream> {
+        StreamCore::new(self.core.clone(), self.scope.clone(), config)
+            .in_class(LaneClass::Dedicated)
+            .map(Stream::new)
+            .map_err(|error| self.core.failed("making a dedicated stream", error))
     }
 
     /// Compiles and loads the best form of `spec` that this device can run.

@@ -154,18 +154,12 @@ impl GraphBuilder {
     /// one to which it has [peer access](crate::Platform::enable_peer_access).
     pub fn copy_to<T: Element>(&mut self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
         check_copy(src, dst).map_err(|error| self.refuse("copy", error))?;
-        for (side, owner) in [
-            ("source", src.raw.device()),
-            ("destination", dst.raw.device()),
-        ] {
-            if !self.device.core.reaches(owner) {
-                let message = format!(
-                    "the {side} is on {}, to which this device has no peer access; copy it on a stream",
-                    owner.name_beside(&self.device.core)
-                );
+        for (side, buffer) in [("source", &src.raw), ("destination", &dst.raw)] {
+            if let Some(place) = buffer.out_of_reach(&self.device.core) {
+                let message = format!("the {side} is {place}; copy it on a stream");
                 return Err(self.refuse("copy", Error::invalid(message)));
             }
-            owner.check()?;
+            buffer.device().check()?;
         }
         if !dst.is_empty() {
             self.uses(src, Access::Read);

@@ -17,6 +17,8 @@ pub(crate) mod graph_scalar;
 pub(crate) mod hold;
 pub(crate) mod host_buffer;
 mod host_data;
+#[cfg(feature = "cuda")]
+pub(crate) mod interop;
 pub(crate) mod kernel;
 pub(crate) mod mock;
 pub(crate) mod mock_builder;

@@ -221,6 +221,13 @@ pub(crate) trait Lane: Send {
         unreachable!("only a backend with a graph maker has executables")
     }
 
+    /// Calls `code` once with the native queue, in a type of the backend's own, to queue work on it.
+    /// An error may come before the call or after it.
+    fn lend(&mut self, _code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
+        let message = "the platform does not lend its native queues";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
     /// A mark behind everything submitted so far, or `None` if all of that has finished.
     /// Every error is fatal.
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>>;

@@ -69,6 +69,7 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
             return Ok(());
         }
         Work::Download { src, .. } if src.len == 0 => return Ok(()),
+        Work::Native(native) => return native.run(lane, device),
         Work::StartTimer(cell) => {
             return lane.stamp().map(|now| drop(cell.set(now))).map_err(timer);
         }
@@ -78,11 +79,11 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
         // SAFETY: the operation holds the graph's memory, and the machine has cleared its accesses.
         Work::Replay(replay) => return unsafe { replay.submit(lane, device) },
         Work::Transit { src, dst } => {
-            let (from, to) = (&*op.holds[0].device, &*op.holds[1].device);
+            let (from, to) = (&*op.holds[0], &*op.holds[1]);
             // SAFETY: the operation holds both regions, of equal length, and the machine has
             // cleared its accesses.
             let copied = unsafe { transit::copy((device, lane), (from, *src), (to, *dst)) };
-            if from.is_lost() || to.is_lost() {
+            if from.device.is_lost() || to.device.is_lost() {
                 op.abandon();
             }
             return copied;

@@ -18,6 +18,7 @@ mod journal;
 mod machine;
 #[cfg(all(test, loom))]
 mod models;
+mod native;
 mod op;
 mod peers;
 mod pinned;
@@ -35,7 +36,7 @@ pub(crate) use device::{DeviceCore, Scope};
 pub(crate) use footprint::Footprint;
 pub(crate) use graph::{Patch, Plan, Replay, Values};
 pub(crate) use journal::Journal;
-pub(crate) use machine::Refusal;
+pub(crate) use machine::{LaneClass, Refusal};
 pub(crate) use op::{HostData, Op, TimerCell, Work};
 pub(crate) use pinned::Pinned;
 pub(crate) use progress::Edge;

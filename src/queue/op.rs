@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 
 use super::graph::Replay;
 use super::hazards::Edges;
+use super::native::Native;
 use super::slot::{Reply, Slot};
 use super::storage::Storage;
 use super::trace::Trace;
@@ -69,6 +70,7 @@ pub(crate) enum Work {
         dst: Region,
     },
     Replay(Replay),
+    Native(Box<Native>),
     StartTimer(Arc<TimerCell>),
     StopTimer {
         timer: Arc<TimerCell>,
@@ -91,6 +93,7 @@ impl Work {
         Some(match self {
             Self::Launch { .. } => (OperationKind::Launch, 0),
             Self::Replay(_) => (OperationKind::Replay, 0),
+            Self::Native(_) => (OperationKind::Native, 0),
             Self::Upload { dst, .. } => (OperationKind::Upload, dst.len),
             Self::Download { src, .. } => (OperationKind::Download, src.len),
             Self::Copy { dst, .. } | Self::Transit { dst, .. } => (OperationKind::Copy, dst.len),
@@ -162,6 +165,9 @@ impl Op {
         if let Work::Replay(replay) = &self.work {
             replay.abandon();
         }
+        if let Work::Native(native) = &self.work {
+            native.abandon();
+        }
     }
 
     /// Whether anyone waits for this operation in particular, so that it needs a mark of its own.
@@ -185,6 +191,7 @@ impl Op {
             Work::Fill { pattern, dst } => !is_word_fill(pattern, *dst),
             Work::Replay(replay) => replay.is_list(),
             Work::Upload { pinned, .. } | Work::Download { pinned, .. } => !pinned,
+            Work::Native(_) => true,
             _ => self.runs_on_host(),
         }
     }

@@ -22,6 +22,8 @@ enum Memory {
     Leased(Option<Lease>),
     /// All the variables of a module, as regions of block 0 whose offsets are their addresses.
     Variables(Arc<dyn Program>),
+    /// An application's allocation, which this value frees when it is dropped, without blocking.
+    Adopted(Arc<dyn Send + Sync>),
 }
 
 impl Storage {
@@ -41,10 +43,27 @@ impl Storage {
         })
     }
 
+    pub(crate) fn adopted(device: Arc<DeviceCore>, owner: Arc<dyn Send + Sync>) -> Arc<Self> {
+        Arc::new(Self {
+            memory: Memory::Adopted(owner),
+            device,
+            hazards: Mutex::default(),
+        })
+    }
+
+    /// Whether the commands of `device` can address it. Adopted memory may be from a stream-ordered
+    /// pool, which peer access does not cover.
+    pub(crate) fn is_reached_by(&self, device: &DeviceCore) -> bool {
+        match self.memory {
+            Memory::Adopted(_) => std::ptr::eq(&*self.device, device),
+            _ => device.reaches(&self.device),
+        }
+    }
+
     pub(crate) fn lease(&self) -> Option<&Lease> {
         match &self.memory {
             Memory::Leased(lease) => lease.as_ref(),
-            Memory::Variables(_) => None,
+            Memory::Variables(_) | Memory::Adopted(_) => None,
         }
     }
 
@@ -53,6 +72,7 @@ impl Storage {
         match &self.memory {
             Memory::Leased(lease) => lease.iter().for_each(Lease::abandon),
             Memory::Variables(module) => std::mem::forget(module.clone()),
+            Memory::Adopted(owner) => std::mem::forget(owner.clone()),
         }
     }
 }

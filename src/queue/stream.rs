@@ -1,13 +1,15 @@
 //! The queue's front: what the API calls to queue work and to wait for it.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::callback;
 use super::device::{DeviceCore, Scope};
-use super::machine::{Line, Refusal};
-use super::op::Op;
+use super::machine::{LaneClass, Line, Refusal};
+use super::native::Native;
+use super::op::{Op, Work};
 use super::progress::{Edge, Progress, StreamKey};
 use super::pump::with_machine;
 use super::slot::{Manner, Reply, Slot, Waiter};
@@ -49,6 +51,23 @@ impl StreamCore {
     /// A stream for the library's own work.
     pub(crate) fn internal(device: Arc<DeviceCore>, scope: Arc<Scope>) -> Self {
         Self::numbered(0, device, scope, StreamConfig::new())
+    }
+
+    /// Takes a new stream out of the pool of shared lanes.
+    pub(crate) fn in_class(self, class: LaneClass) -> Result<Self> {
+        with_machine(|machine, _| machine.set_lane_class(self.progress.key, class))?;
+        Ok(self)
+    }
+
+    /// An operation of this stream that runs `code` with its lane's native queue, and gives the
+    /// value to `slot`.
+    pub(crate) fn native<T: Send + 'static>(
+        &self,
+        slot: &Arc<Slot<T>>,
+        code: impl FnOnce(&dyn Any) -> Result<T> + Send + 'static,
+    ) -> Op {
+        let native = Native::new(self.progress.key, slot, code);
+        Op::new(Work::Native(Box::new(native)))
     }
 
     /// Queues `op`, which makes `accesses`, and whose answer goes to `slot`.

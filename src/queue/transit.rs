@@ -9,6 +9,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::device::DeviceCore;
+use super::storage::Storage;
 use crate::backend::{Command, Lane, Mark, leak_if_lost};
 use crate::threads::lock;
 use crate::types::error::Result;
@@ -18,7 +19,7 @@ use crate::types::region::Region;
 /// piece is going to its destination while the next is coming from the source.
 const PIECE: usize = 2 << 20;
 
-type Side<'a> = (&'a DeviceCore, Region);
+type Side<'a> = (&'a Storage, Region);
 
 /// The stream's own device and lane.
 type Home<'a> = (&'a DeviceCore, &'a mut dyn Lane);
@@ -31,14 +32,14 @@ type Home<'a> = (&'a DeviceCore, &'a mut dyn Lane);
 pub(super) unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
     // SAFETY: the caller's promise, which lasts until both sides have been drained below.
     let sent = unsafe { send(&mut home, src, dst) };
-    let drained = [src.0, dst.0].map(|device| {
+    let drained = [&src.0.device, &dst.0.device].map(|device| {
         let mark = on_lane(&mut home, device, |lane| lane.mark());
         finish(device, mark)
     });
     drained
         .into_iter()
         .fold(sent, Result::and)
-        .and(src.0.check())
+        .and(src.0.device.check())
 }
 
 /// Waits for a lane's new mark, and checks that its device is not lost.
@@ -51,17 +52,22 @@ pub(super) fn finish(device: &DeviceCore, mark: Result<Option<Arc<dyn Mark>>>) -
 
 /// # Safety
 /// As for [`copy`], until the lanes of both sides have been drained.
-unsafe fn send(home: &mut Home<'_>, (from, src): Side<'_>, (to, dst): Side<'_>) -> Result<()> {
+unsafe fn send(
+    home: &mut Home<'_>,
+    (source, src): Side<'_>,
+    (target, dst): Side<'_>,
+) -> Result<()> {
+    let (from, to) = (&*source.device, &*target.device);
     from.check().and(to.check())?;
     // Either side can copy directly if it reaches the other; the stream's own lane is the better.
     let sides = if std::ptr::eq(home.0, to) {
-        [(to, from), (from, to)]
+        [(to, source), (from, target)]
     } else {
-        [(from, to), (to, from)]
+        [(from, target), (to, source)]
     };
     let direct = sides
         .into_iter()
-        .find(|(one, other)| one.reaches(other))
+        .find(|(one, other)| other.is_reached_by(one))
         .map(|(one, _)| one);
     let mut submit = |device, command| {
         // SAFETY: each command below goes to a device that reaches its regions, with matching lengths.

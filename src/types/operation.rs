@@ -25,7 +25,7 @@ pub enum OperationKind {
     Callback,
     /// Replayed a graph.
     Replay,
-    /// Lent the native stream to a closure.
+    /// Lent the native stream to a closure, or had it wait for an application's own work.
     Native,
 }
 

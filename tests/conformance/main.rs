@@ -4,6 +4,7 @@
 
 mod examples;
 mod harness;
+mod interop;
 mod kernels;
 mod language;
 mod model;
@@ -22,6 +23,7 @@ fn main() -> std::process::ExitCode {
         language::cases(),
         property::cases(),
         opencl::cases(),
+        interop::cases(),
         examples::cases(),
         service::cases(),
     ];

@@ -7,8 +7,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
 use super::driver::{Driver, Failure, cu};
@@ -30,8 +31,11 @@ const MARK_FLAGS: u32 = 1 | 2;
 
 pub(super) struct Context {
     pub(super) driver: &'static Driver,
+    pub(super) ordinal: usize,
     pub(super) device: CUdevice,
     pub(super) raw: Shared<CUcontext>,
+    /// The same context as cudarc's safe layer has it, once somebody has asked for that.
+    pub(super) safe: Mutex<Option<Arc<CudaContext>>>,
     /// Idle streams: normal, then urgent.
     streams: [Mutex<Vec<Shared<CUstream>>>; 2],
     /// Idle events: untimed, then timed.
@@ -41,6 +45,13 @@ pub(super) struct Context {
 thread_local! {
     /// The context that we last made current here, and the epoch at which we did.
     static BOUND: Cell<Option<(CUcontext, u64)>> = const { Cell::new(None) };
+}
+
+/// Without this, a worker's queries and frees would break a graph capture on any other thread.
+pub(super) fn relax_capture_mode() -> Result<(), Failure> {
+    let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: the pointer is to a live value.
+    unsafe { cu!(cuThreadExchangeStreamCaptureMode(&mut mode)) }
 }
 
 impl Context {
@@ -56,11 +67,13 @@ impl Context {
             cu!(cuDeviceGet(&mut device, ordinal as i32))?;
             cu!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
         }
-        let (streams, events) = Default::default();
+        let (safe, streams, events) = Default::default();
         let context = Self {
             driver,
+            ordinal,
             device,
             raw: Shared(raw),
+            safe,
             streams,
             events,
         };
@@ -76,15 +89,11 @@ impl Context {
         if bound == Some(wanted) {
             return Ok(());
         }
-        // SAFETY: the context is retained, and the mode is a live value.
-        unsafe {
-            if bound.is_none() {
-                // Otherwise our queries would break a graph capture on any thread of the process.
-                let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-                cu!(cuThreadExchangeStreamCaptureMode(&mut mode))?;
-            }
-            cu!(cuCtxSetCurrent(self.raw.0))?;
+        if bound.is_none() {
+            relax_capture_mode()?;
         }
+        // SAFETY: the context is retained.
+        unsafe { cu!(cuCtxSetCurrent(self.raw.0))? };
         BOUND.set(Some(wanted));
         Ok(())
     }

@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUevent, CUfunction, CUmodule, CUresult};
 use libloading::Library;
 
@@ -70,10 +71,22 @@ const REQUIRED: &[&str] = &[
     "cuModuleUnload",
     "cuOccupancyMaxPotentialBlockSize",
     "cuStreamCreateWithPriority",
+    "cuStreamEndCapture",
+    "cuStreamIsCapturing",
     "cuStreamQuery",
     "cuStreamSynchronize",
     "cuStreamWaitEvent",
     "cuThreadExchangeStreamCaptureMode",
+];
+
+/// What the parts of cudarc's safe layer that we use call besides.
+const REQUIRED_BY_CUDARC: &[&str] = &[
+    "cuCtxGetCurrent",
+    "cuDevicePrimaryCtxRelease_v2",
+    "cuEventDestroy_v2",
+    "cuMemFreeAsync",
+    "cuStreamCreate",
+    "cuStreamDestroy_v2",
 ];
 
 /// Calls one of cudarc's driver functions, and checks its result.
@@ -133,7 +146,7 @@ impl Driver {
             |name| format!("the NVIDIA driver lacks `{name}`: install one of CUDA 12.0 or later");
         // SAFETY: the address is only tested, never called.
         let lacks = |name: &&&str| unsafe { find::<usize>(library, name) }.is_none();
-        if let Some(name) = REQUIRED.iter().find(lacks) {
+        if let Some(name) = REQUIRED.iter().chain(REQUIRED_BY_CUDARC).find(lacks) {
             return Err(missing(*name));
         }
         let (mut version, mut count) = (0, 0);
@@ -209,6 +222,12 @@ pub(super) mod code {
 }
 
 impl Failure {
+    /// An error from cudarc's safe layer, in which `call` says what was being done.
+    pub(super) fn of(call: &'static str, error: DriverError) -> Self {
+        let result = error.0;
+        Self { call, result }
+    }
+
     pub(super) fn code(self) -> u32 {
         self.result as u32
     }
@@ -265,6 +284,16 @@ pub(super) fn guarded(name: &'static str, call: impl FnOnce() -> CUresult) -> Re
     let result = (!EXITING.load(SeqCst)).then(call);
     CALLS_UNDER_WAY.fetch_sub(1, SeqCst);
     checked(name, result)
+}
+
+/// Like [`guarded`], for code that may make any number of calls. It must not unwind.
+pub(super) fn guarded_code<T>(code: impl FnOnce() -> T) -> T {
+    let mut value = None;
+    let _ = guarded("", || {
+        value = Some(code());
+        CUresult::CUDA_SUCCESS
+    });
+    value.expect("`guarded` returns only after the call")
 }
 
 /// Sleeps until `event` is reached. An exit does not wait for this call, which may never return.

@@ -1,5 +1,6 @@
 //! A lane as a CUDA stream.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use cudarc::driver::sys::CUstream;
@@ -8,6 +9,7 @@ use super::context::{Context, Shared};
 use super::driver::cu;
 use super::event::{Event, fatal};
 use super::graph::CudaGraph;
+use super::interop;
 use super::module::CudaFunction;
 use super::staging::{Channel, Staging};
 use crate::backend::common::fill_by_doubling;
@@ -146,6 +148,10 @@ impl Lane for CudaLane {
         let on = self.channel()?;
         // SAFETY: the caller's promise. The graph is borrowed mutably, so no other thread uses it.
         unsafe { own::<CudaGraph>(graph).launch(on.stream) }.map_err(Into::into)
+    }
+
+    fn lend(&mut self, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
+        interop::lend(self.channel()?, code)
     }
 
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {

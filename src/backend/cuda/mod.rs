@@ -1,11 +1,13 @@
 //! NVIDIA GPUs, through cudarc's bindings to the driver, which is loaded at run time.
 
+mod adopted;
 mod context;
 mod describe;
 mod driver;
 mod event;
 mod graph;
 mod heap;
+mod interop;
 mod lane;
 mod load;
 mod module;
@@ -13,8 +15,10 @@ mod staging;
 
 use std::sync::Arc;
 
+pub(crate) use self::adopted::Adopted;
 use self::context::Context;
 use self::driver::{Driver, code, cu, guarded};
+pub(crate) use self::interop::{Loan, describe_error};
 use super::graph::GraphMaker;
 use super::{Backend, Heap, Lane, Program, own};
 use crate::types::description::DeviceDescription;

@@ -27,6 +27,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 pub(crate) use admit::Refusal;
+pub(crate) use lanes::LaneClass;
 pub(super) use ready::Line;
 pub(super) use retire::{Retired, Sleep};
 pub(super) use step::{Batch, Handover, Step};
@@ -215,7 +216,7 @@ impl Machine {
             self.wake_lines(|stream| stream.device.key == key, effects);
         }
         if let Some(lanes) = config.lanes {
-            self.devices[key].lanes.limit = lanes;
+            self.devices[key].lanes.set_limit(lanes);
             self.grant_lanes(key, effects);
         }
     }
@@ -291,6 +292,7 @@ impl Machine {
         let stream = &self.streams[key];
         let in_use = stream.has_turn || stream.has_sleeper || stream.has_sweeper;
         if stream.orphaned && !in_use && !stream.lane.is_in_line && stream.load.operations == 0 {
+            self.release_lane(key);
             effects.garbage.push(Box::new(self.streams.remove(key)));
         }
     }

@@ -294,7 +294,8 @@ impl Machine {
                 .marks
                 .iter()
                 .find(|(count, _)| *count >= edge.count);
-            match covering.filter(|_| on_device && producer.device.key == device) {
+            let may_follow = producer.device.key == device && producer.lane.is_shared();
+            match covering.filter(|_| on_device && may_follow) {
                 Some((_, Some(mark))) => waits.push(mark.clone()),
                 _ => {
                     producer.dependents.push(Reverse((edge.count, key)));

@@ -26,6 +26,9 @@ pub(crate) enum Need {
     Pocl,
     /// No CUDA driver on the library path.
     NoDriver,
+    /// No cuBLAS on the library path.
+    #[cfg(feature = "cuda")]
+    NoCublas,
     /// No NVRTC in the system's own folders, so that the library path decides whether there is one.
     NoSystemNvrtc,
 }
@@ -51,6 +54,12 @@ impl Need {
             Self::NoDriver => match open(&DRIVER_NAMES) {
                 Some(_) => Err("this machine has a CUDA driver".to_owned()),
                 None => Ok(()),
+            },
+            #[cfg(feature = "cuda")]
+            // SAFETY: loading cuBLAS has no preconditions.
+            Self::NoCublas => match unsafe { cudarc::cublas::sys::is_culib_present() } {
+                true => Err("this machine has cuBLAS".to_owned()),
+                false => Ok(()),
             },
             Self::NoSystemNvrtc => match has_system_nvrtc() {
                 true => Err("NVRTC is installed for the whole system".to_owned()),

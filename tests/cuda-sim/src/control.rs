@@ -36,6 +36,7 @@ pub struct Live {
 #[repr(C)]
 pub struct Hooks {
     pub mark_runtime_thread: extern "C" fn(marked: bool),
+    pub allow_application: extern "C" fn(),
     pub live: extern "C" fn() -> Live,
     /// Gives the name, which is never freed, and the count of one function; null past the last.
     pub call_count: extern "C" fn(index: usize, count: &mut u64) -> *const c_char,
@@ -77,6 +78,12 @@ impl Control {
     /// Lets this thread call the driver again.
     pub fn unmark_runtime_thread(self) {
         (self.hooks.mark_runtime_thread)(false);
+    }
+
+    /// Allows two habits of code that uses cudarc, which are otherwise violations: the legacy default
+    /// stream, and using an unrecorded event that is neither timed nor blocking.
+    pub fn allow_application(self) {
+        (self.hooks.allow_application)();
     }
 
     /// What is allocated now.

@@ -35,6 +35,14 @@ impl Installation {
         &self.folder
     }
 
+    /// Adds a `libcublas.so`, which has SGEMM alone.
+    ///
+    /// # Errors
+    /// The folder cannot be written.
+    pub fn add_cublas(&self) -> io::Result<()> {
+        replace_link(&steady_library()?, &self.folder.join("libcublas.so"))
+    }
+
     /// This process's `LD_LIBRARY_PATH`, with the folder in front.
     pub fn library_path(&self) -> OsString {
         let mut path = self.folder.clone().into_os_string();

@@ -44,6 +44,11 @@ impl State {
         let (block, _) = self.memory.locate(address, len, &origin.label);
         let (device, owner) = (origin.device, block.device);
         if block.kind != Kind::Pinned && owner != device {
+            require!(
+                !block.is_pooled,
+                "{} on device {device} uses pool memory of device {owner}, which peer access does not cover",
+                origin.label
+            );
             let grant = self.devices[device].grants[owner].as_mut();
             let Some(grant) = grant.filter(|grant| grant.born <= origin.items_before) else {
                 violation!(

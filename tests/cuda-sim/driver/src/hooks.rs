@@ -11,6 +11,7 @@ use crate::violation::{self, require};
 #[unsafe(export_name = "cudaSimHooks")]
 static HOOKS: Hooks = Hooks {
     mark_runtime_thread,
+    allow_application,
     live,
     call_count,
     items,
@@ -22,6 +23,10 @@ static HOOKS: Hooks = Hooks {
 
 extern "C" fn mark_runtime_thread(marked: bool) {
     ThreadState::update(|thread| thread.is_runtime = marked);
+}
+
+extern "C" fn allow_application() {
+    Sim::lock().has_application = true;
 }
 
 extern "C" fn live() -> Live {

@@ -39,6 +39,8 @@ pub(crate) struct Block {
     pub(crate) len: usize,
     /// How many items had been submitted when it was allocated.
     pub(crate) born: u64,
+    /// Whether it is from a stream-ordered pool, which peer access does not cover.
+    pub(crate) is_pooled: bool,
     /// The work that is known to use it.
     pub(crate) uses: Clock,
     pub(crate) history: History,
@@ -106,6 +108,7 @@ impl Memory {
             address,
             len,
             born,
+            is_pooled: false,
             uses,
             history,
             storage,

@@ -77,7 +77,7 @@ pub(crate) struct Event {
 }
 
 /// One `cuEventRecord`. Waits keep the one that they saw, whatever happens to the event later.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Record {
     pub(crate) clock: Clock,
     pub(crate) time: OnceLock<Instant>,
@@ -118,6 +118,10 @@ pub(crate) struct State {
     pub(crate) functions: BTreeMap<Handle, Function>,
     pub(crate) graphs: BTreeMap<Handle, Graph>,
     pub(crate) execs: BTreeMap<Handle, Exec>,
+    /// The stream of each cuBLAS handle.
+    pub(crate) blas_streams: BTreeMap<Handle, Handle>,
+    /// Whether the test has allowed what `Control::allow_application` lists.
+    pub(crate) has_application: bool,
     /// The work that some host thread has seen finish. All that is submitted later comes after it.
     pub(crate) seen: Clock,
     /// The event, if any, that each sleeping thread waits for.
@@ -140,6 +144,8 @@ impl State {
             functions: BTreeMap::new(),
             graphs: BTreeMap::new(),
             execs: BTreeMap::new(),
+            blas_streams: BTreeMap::new(),
+            has_application: false,
             seen: Clock::default(),
             sleepers: Vec::new(),
             next_handle: FIRST_HANDLE,
@@ -232,10 +238,7 @@ impl State {
 
     /// The index of a stream of this thread's context, or the device's sticky error.
     pub(crate) fn stream(&mut self, handle: Handle) -> Result<usize, Code> {
-        require!(
-            handle > 2,
-            "the default stream {handle:#x} synchronises implicitly: create a stream"
-        );
+        let handle = self.named_stream(handle);
         let found = self
             .streams
             .iter()

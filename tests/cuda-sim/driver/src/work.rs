@@ -57,6 +57,8 @@ pub(crate) enum Work {
     },
     Fill(Fill),
     Kernel(Kernel),
+    /// Of the block at this address.
+    Free(u64),
     /// Takes the place of the item at which the test wants a fault.
     Fault(Code),
 }
@@ -134,6 +136,7 @@ impl State {
                 fault = (kernel.twin.run)(&mut launch).err().map(|trap| trap.0);
                 stated = launch.duration();
             }
+            Work::Free(address) => self.free_in_order(origin, *address),
             Work::Fault(code) => fault = Some(*code),
         }
         Progress::Running {

@@ -4,6 +4,7 @@ use crate::twin::Twin;
 
 mod conformance;
 mod filter;
+mod layer;
 mod probes;
 mod saxpy;
 mod variables;
@@ -11,6 +12,7 @@ mod variables;
 const GROUPS: &[&[Twin]] = &[
     conformance::TWINS,
     filter::TWINS,
+    layer::TWINS,
     probes::TWINS,
     saxpy::TWINS,
     variables::TWINS,

@@ -150,9 +150,9 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             // STREAM_PRIORITIES_SUPPORTED.
             15 | 19 | 31 | 41 | 78 => 1,
             // KERNEL_EXEC_TIMEOUT, INTEGRATED, COMPUTE_MODE, ECC_ENABLED, PCI_DEVICE_ID, TCC_DRIVER,
-            // PCI_DOMAIN_ID, MANAGED_MEMORY, MULTI_GPU_BOARD, COOPERATIVE_LAUNCH and
-            // MEMORY_POOLS_SUPPORTED.
-            17 | 18 | 20 | 32 | 34 | 35 | 50 | 83 | 84 | 95 | 115 => 0,
+            // PCI_DOMAIN_ID, MANAGED_MEMORY, MULTI_GPU_BOARD and COOPERATIVE_LAUNCH.
+            17 | 18 | 20 | 32 | 34 | 35 | 50 | 83 | 84 | 95 => 0,
+            115 => usize::from(sim.has_pools()), // MEMORY_POOLS_SUPPORTED
             // NUMA_CONFIG, NUMA_ID and HOST_NUMA_ID, which came with CUDA 12.2.
             130 | 131 | 134 if sim.config.driver.number() < 12020 => {
                 return Err(code::INVALID_VALUE);

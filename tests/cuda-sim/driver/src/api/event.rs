@@ -19,7 +19,11 @@ impl State {
     /// The real driver counts an unrecorded event as complete, which hides the missing record.
     pub(super) fn recorded(&mut self, handle: Handle) -> Result<Arc<Record>, Code> {
         let event = self.event(handle);
-        let (device, record) = (event.device, event.record.clone());
+        let (device, mut record) = (event.device, event.record.clone());
+        // cudarc gives each slice two such events, and waits on them before their first record.
+        if !event.timed && !event.blocking && self.has_application {
+            record.get_or_insert_default();
+        }
         self.healthy(device)?;
         Ok(record.unwrap_or_else(|| violation!("the event {handle:#x} has never been recorded")))
     }

@@ -35,7 +35,7 @@ impl State {
     }
 
     /// The device that owns the block of `kind` that starts at `address`.
-    fn owner(&self, kind: Kind, address: u64) -> usize {
+    pub(super) fn owner(&self, kind: Kind, address: u64) -> usize {
         match self.memory.starting_at(address) {
             Some(block) if block.kind == kind => block.device,
             _ => violation!(

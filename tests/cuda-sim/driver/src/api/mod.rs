@@ -3,8 +3,10 @@
 //! An error that a correct program can meet is returned. One that only a bug can cause is a
 //! violation, also where the real driver would return it or let it pass.
 
+mod application;
 mod capture;
 mod context;
+mod cublas;
 mod device;
 mod event;
 mod function;
@@ -13,5 +15,6 @@ mod graph_exec;
 mod launch;
 mod memory;
 mod module;
+mod pools;
 mod stream;
 mod transfer;

@@ -171,6 +171,18 @@ impl State {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuModuleLoadData(out: Out<Handle>, image: In<u8>) -> Code {
+    call(c"cuModuleLoadData", |sim| {
+        let device = sim.healthy_current()?;
+        sim.unsafe_during_capture()?;
+        let read = read_image(image, sim.config.driver).map_err(|refusal| refusal.0)?;
+        out.set(sim.load(device, read)?);
+        sim.maybe_drain(device);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuModuleLoadDataEx(
     out: Out<Handle>,
     image: In<u8>,

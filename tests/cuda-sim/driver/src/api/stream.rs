@@ -8,26 +8,13 @@ use cuda_sim::code::Code;
 use crate::call::{Outcome, Sim, call};
 use crate::clock::Clock;
 use crate::ffi::Out;
-use crate::state::{Handle, Stream};
+use crate::state::{Handle, State, Stream};
 use crate::violation::require;
 use crate::work::Work;
 
 const NON_BLOCKING: u32 = 1;
 
-impl Sim {
-    fn create_stream(&mut self, out: Out<Handle>, flags: u32) -> Outcome {
-        require!(
-            flags <= NON_BLOCKING,
-            "{flags} is not a set of stream flags"
-        );
-        let device = self.healthy_current()?;
-        let handle = self.new_handle();
-        let index = self.unnamed_stream(device);
-        self.streams[index].handle = Some(handle);
-        out.set(handle);
-        Ok(())
-    }
-
+impl State {
     /// The index of an idle stream that has no handle. It is not given again while it has one, or has
     /// work that the host has not seen finish.
     pub(super) fn unnamed_stream(&mut self, device: usize) -> usize {
@@ -51,6 +38,21 @@ impl Sim {
             });
             self.streams.len() - 1
         })
+    }
+}
+
+impl Sim {
+    fn create_stream(&mut self, out: Out<Handle>, flags: u32) -> Outcome {
+        require!(
+            flags <= NON_BLOCKING,
+            "{flags} is not a set of stream flags"
+        );
+        let device = self.healthy_current()?;
+        let handle = self.new_handle();
+        let index = self.unnamed_stream(device);
+        self.streams[index].handle = Some(handle);
+        out.set(handle);
+        Ok(())
     }
 
     /// The index of a stream that can take another entry now. It may block until then.

@@ -5,6 +5,7 @@
 #[macro_use]
 mod harness;
 
+mod application;
 mod capture;
 mod compiler;
 mod faults;

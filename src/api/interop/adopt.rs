@@ -1,0 +1,132 @@
+//! Making a buffer of an application's `CudaSlice`.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cudarc::driver::CudaSlice;
+
+use crate::api::buffer::{Buffer, Element, byte_len};
+use crate::api::device::Device;
+use crate::backend::cuda::{Adopted, Loan};
+use crate::queue::{Op, Slot, Storage, Work};
+use crate::types::error::{Error, Result};
+use crate::types::region::{Access, BLOCK_ALIGN, Region};
+
+const ACTION: &str = "adopting a CUDA slice";
+
+impl Device {
+    /// Makes a buffer of `slice`, with no copy.
+    ///
+    /// Work on the buffer comes after all that the slice's own stream has been given, and after each
+    /// use on another stream that cudarc has tracked. The future does not wait for that work, only
+    /// for a worker to [import](Self::import_cuda_stream) it.
+    ///
+    /// When the buffer has been dropped and its work has ended, a worker drops the slice. If the GPU
+    /// faults under that work, the slice is leaked. Its memory counts in no limit or statistic. Peer
+    /// access does not cover it, so another GPU's kernels cannot use it; `copy_to` can.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let device = stream_executor::Device::open("cuda").await?;
+    /// let theirs = device.cuda_context().await?.new_stream()?;
+    /// let weights = device.adopt(theirs.clone_htod(&[1.0f32, 2.0])?).await?;
+    /// assert_eq!(device.stream().download(&weights)?.await?, [1.0, 2.0]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// Those of [`import_cuda_stream`](Self::import_cuda_stream), for the slice's stream. The error
+    /// [gives the slice back](AdoptError::into_slice), as it was.
+    ///
+    /// # Cancel safety
+    /// Dropping the future drops the slice, as dropping an [`AdoptError`] does.
+    pub fn adopt<T: Element>(
+        &self,
+        slice: CudaSlice<T>,
+    ) -> impl Future<Output = Result<Buffer<T>, AdoptError<T>>> + Send + use<T> {
+        let bytes = self.check_cuda(ACTION, |cuda| {
+            cuda.check_stream(slice.stream())?;
+            byte_len::<T>(slice.len())
+        });
+        let (device, slice) = (self.clone(), Arc::new(Adopted::new(slice)));
+        async move {
+            let adopted = async { device.buffer_of(&slice, bytes?).await }.await;
+            adopted.map_err(|error| AdoptError { error, slice })
+        }
+    }
+
+    async fn buffer_of<T: Element>(
+        &self,
+        slice: &Arc<Adopted<T>>,
+        len: usize,
+    ) -> Result<Buffer<T>> {
+        let theirs = slice.clone();
+        let follow = move |lane: &Loan| theirs.with(|slice| lane.follow_slice(slice));
+        let (stream, address) = self.follow(ACTION, follow).await?;
+        // A region's offset tells its alignment, and cudarc can wrap any address.
+        let offset = (address % BLOCK_ALIGN as u64) as usize;
+        if !offset.is_multiple_of(align_of::<T>()) {
+            let message = format!(
+                "its address {address:#x} is not aligned to {}",
+                align_of::<T>()
+            );
+            return Err(self.core.failed(ACTION, Error::invalid(message)));
+        }
+        let region = Region {
+            block: address - offset as u64,
+            offset,
+            len,
+        };
+        let buffer = Buffer::new(Storage::adopted(self.core.clone(), slice.clone()), region);
+        // To the queue, the application's pending work is the buffer's first writer.
+        let written = [(buffer.raw.place(), Access::Overwrite)];
+        stream.submit(
+            ACTION,
+            Op::new(Work::Nothing),
+            &written,
+            Slot::new(Some(())),
+        )?;
+        Ok(buffer)
+    }
+}
+
+/// Why [`Device::adopt`] refused a slice, with the slice. It converts to an [`Error`].
+///
+/// Dropping it has a worker drop the slice. One of the per-thread stream is dropped on the spot,
+/// since that stream is another on a worker.
+pub struct AdoptError<T: 'static> {
+    error: Error,
+    slice: Arc<Adopted<T>>,
+}
+
+impl<T> AdoptError<T> {
+    /// The reason.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The slice, as it was given.
+    pub fn into_slice(self) -> CudaSlice<T> {
+        self.slice.give_back()
+    }
+}
+
+impl<T> From<AdoptError<T>> for Error {
+    fn from(refusal: AdoptError<T>) -> Self {
+        refusal.error
+    }
+}
+
+impl<T> fmt::Display for AdoptError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.error, f)
+    }
+}
+
+impl<T> fmt::Debug for AdoptError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.error, f)
+    }
+}
+
+impl<T> std::error::Error for AdoptError<T> {}

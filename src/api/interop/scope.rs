@@ -1,0 +1,193 @@
+//! A closure that queues work on a stream's native stream.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, DriverError};
+
+use super::view::{BufferView, BufferViewMut};
+use crate::api::arg::{Arg, LaunchArgs, Value};
+use crate::api::bind::{Accesses, check_reach};
+use crate::api::buffer::{Buffer, Element};
+use crate::api::completion::Completion;
+use crate::api::stream::Stream;
+use crate::backend::cuda::{CudaDevice, Loan, describe_error};
+use crate::queue::{DeviceCore, Slot, Storage};
+use crate::types::error::{Error, Result};
+use crate::types::region::{Access, Region};
+
+const ACTION: &str = "CUDA closure";
+
+type AnyError = Box<dyn StdError + Send + Sync>;
+
+impl Stream {
+    /// Queues `closure`, which gets the native stream and queues work of its own there, such as
+    /// cuBLAS, cuDNN or NCCL calls. The future gives its value once that work is done.
+    ///
+    /// `buffers` is a tuple, or a `Vec<`[`Arg`]`>`, of all that the work touches. As in a launch, a
+    /// buffer counts as read and written unless it is given [`as_read`](Buffer::as_read) or
+    /// [`as_write`](Buffer::as_write). The work is ordered against all other work on those buffers,
+    /// and keeps them alive.
+    ///
+    /// The closure runs on a worker, with the primary context current, as soon as the work before it
+    /// has been given to the GPU. That work need not have finished. It should only queue and return,
+    /// and must not wait for other work of this library; awaiting its own stream gives an error.
+    /// Its captures are dropped as it returns, while its value is kept until the work is done.
+    ///
+    /// If it panics or returns `Err`, the stream fails and the buffers that it should have written
+    /// are poisoned. What it had queued by then still runs, and keeps its buffers until it ends. An
+    /// [`Error`] keeps its kind; others are [`Callback`](crate::ErrorKind::Callback), but for the
+    /// driver's out of memory. If the device faults, the value is leaked.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = stream_executor::Device::open("cuda").await?;
+    /// let (x, y) = (device.alloc_from([1, 2, 3]).await?, device.alloc::<i32>(3).await?);
+    /// let (stream, to) = (device.stream(), y.clone());
+    /// // SAFETY: the copy is on the lent stream, reads `x`, and writes all of `y`.
+    /// unsafe {
+    ///     stream.then_do_cuda((x.as_read(), y.as_write()), move |cuda| {
+    ///         Ok(cuda.stream().memcpy_dtod(&cuda.view(&x)?, &mut cuda.view_mut(&to)?)?)
+    ///     })?
+    /// };
+    /// assert_eq!(stream.download(&y)?.await?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Safety
+    /// - The work keeps the promises of [`launch`](Self::launch) about `buffers`, and touches no
+    ///   other buffer. Memory that is not a buffer stays valid until the work is done.
+    /// - When the closure returns or unwinds, all its work on `buffers` is on the lent stream, or
+    ///   has finished, or that stream has been made to wait for it.
+    /// - The native stream is not destroyed. A clone of it may be kept, as a cuBLAS handle does, but
+    ///   outside a closure that was lent it, nothing captures it or queues work on a buffer there.
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the device is a CUDA one, and as for
+    /// [any operation](Self#errors).
+    ///
+    /// # Cancel safety
+    /// Dropping the future discards the value; the closure still runs.
+    #[doc(alias = "cuStream", alias = "platform_specific_handle")]
+    pub unsafe fn then_do_cuda<T, F>(
+        &self,
+        buffers: impl LaunchArgs,
+        closure: F,
+    ) -> Result<Completion<T>>
+    where
+        T: Send + 'static,
+        F: FnOnce(&CudaScope) -> Result<T, Box<dyn StdError + Send + Sync>> + Send + 'static,
+    {
+        buffers.with_args(|buffers| {
+            let accesses =
+                accesses(&self.0.device, buffers).map_err(|error| self.refuse(ACTION, error))?;
+            let declared = accesses
+                .iter()
+                .map(|(place, access)| (place.storage.clone(), place.region, *access))
+                .collect();
+            let (slot, device) = (Slot::new(None), self.0.device.clone());
+            let op = self.0.native(&slot, move |queue| {
+                let run = |stream| closure(&CudaScope { stream, declared }).map_err(into_error);
+                Loan::of(queue)
+                    .with_stream(run)
+                    .map_err(|error| error.during(format!("{ACTION} on {device}")))
+            });
+            self.submit(ACTION, op, &accesses, slot)
+        })
+    }
+}
+
+fn accesses<'a>(device: &DeviceCore, buffers: &'a [Arg]) -> Result<Accesses<'a>> {
+    CudaDevice::of(&*device.backend)?;
+    let mut accesses = Accesses::new();
+    for (number, arg) in (1..).zip(buffers) {
+        let given = match &arg.value {
+            Value::Buffer(buffer, stated) => Some((buffer, stated.unwrap_or(Access::ReadWrite))),
+            Value::Bytes(_) if arg.declared.is_empty() => {
+                return Err(Error::invalid(format!(
+                    "argument {number} is {arg:?}, but only buffers are declared; capture other values"
+                )));
+            }
+            Value::Bytes(_) | Value::Null => None,
+        };
+        let declared = arg
+            .declared
+            .iter()
+            .map(|(buffer, access)| (buffer, *access));
+        for (buffer, access) in declared.chain(given) {
+            check_reach(device, buffer, number)?;
+            accesses.push((buffer.place(), access));
+        }
+    }
+    Ok(accesses)
+}
+
+fn into_error(error: AnyError) -> Error {
+    if let Some(ours) = error.downcast_ref::<Error>() {
+        return ours.clone();
+    }
+    match error.downcast_ref::<DriverError>() {
+        Some(drivers) => describe_error(*drivers),
+        None => Error::other(error),
+    }
+}
+
+/// What the closure of [`Stream::then_do_cuda`] gets: the native stream, and its declared buffers
+/// in the form that cudarc takes.
+pub struct CudaScope {
+    stream: Arc<CudaStream>,
+    declared: Vec<(Arc<Storage>, Region, Access)>,
+}
+
+impl CudaScope {
+    /// The native stream. It is the same in every closure of a
+    /// [dedicated stream](crate::Device::dedicated_stream), and may differ each time on any other.
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.stream
+    }
+
+    /// `buffer`, for cudarc to read.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless it is a declared buffer, or a
+    /// slice or cast of one.
+    pub fn view<T: Element>(&self, buffer: &Buffer<T>) -> Result<BufferView<'_, T>> {
+        self.find(buffer, |_| true, "")
+    }
+
+    /// `buffer`, for cudarc to write.
+    ///
+    /// # Errors
+    /// As for [`view`](Self::view), and if it is declared only `as_read`.
+    pub fn view_mut<T: Element>(&self, buffer: &Buffer<T>) -> Result<BufferViewMut<'_, T>> {
+        self.find(buffer, |access| access != Access::Read, " as written")
+            .map(BufferViewMut::new)
+    }
+
+    fn find<T: Element>(
+        &self,
+        buffer: &Buffer<T>,
+        allows: fn(Access) -> bool,
+        how: &str,
+    ) -> Result<BufferView<'_, T>> {
+        let place = buffer.raw.place();
+        let wanted = place.region.range();
+        let covers = |(storage, region, access): &(Arc<Storage>, Region, Access)| {
+            let is_within = region.offset <= wanted.start && wanted.end <= region.range().end;
+            Arc::ptr_eq(storage, place.storage) && is_within && allows(*access)
+        };
+        if !self.declared.iter().any(covers) {
+            let message = format!("{buffer:?} is not within a buffer that is declared{how}");
+            return Err(Error::invalid(message));
+        }
+        let address = place.region.address();
+        Ok(BufferView::new(&self.stream, address, buffer.len()))
+    }
+}
+
+impl fmt::Debug for CudaScope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CudaScope").finish_non_exhaustive()
+    }
+}

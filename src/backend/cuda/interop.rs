@@ -1,0 +1,198 @@
+//! Where our streams meet cudarc's safe layer: lending one, and having one follow an application's.
+
+use std::any::Any;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUstream, CUstreamCaptureStatus};
+use cudarc::driver::{CudaContext, CudaEvent, CudaSlice, CudaStream, DevicePtrMut, DriverError};
+
+use super::CudaDevice;
+use super::context::Context;
+use super::driver::{Failure, code, cu, guarded_code};
+use super::event::Event;
+use super::staging::Channel;
+use crate::backend::{Backend, own};
+use crate::threads::{foreign, lock};
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// `CU_STREAM_PER_THREAD`, which names a different stream on each thread.
+const PER_THREAD: usize = 2;
+
+pub(super) fn is_per_thread(stream: &CudaStream) -> bool {
+    stream.cu_stream() as usize == PER_THREAD
+}
+
+impl CudaDevice {
+    /// Does not block.
+    pub(crate) fn of(backend: &dyn Backend) -> Result<&Self> {
+        (backend as &dyn Any).downcast_ref().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Unsupported,
+                "only a CUDA device works with cudarc",
+            )
+        })
+    }
+
+    /// Blocks.
+    pub(crate) fn safe_context(&self) -> Result<Arc<CudaContext>> {
+        self.context.bind()?;
+        let made = guarded_code(|| foreign(|| self.context.safe()));
+        made.map_err(|panic| Error::new(ErrorKind::Unavailable, panic))?
+    }
+
+    /// Fails unless `context` is this GPU's primary one. Does not block.
+    pub(crate) fn check_context(&self, context: &CudaContext) -> Result<()> {
+        if context.cu_ctx() == self.context.raw.0 {
+            return Ok(());
+        }
+        Err(Error::invalid(match context.ordinal() {
+            ordinal if ordinal != self.context.ordinal => format!("it belongs to cuda:{ordinal}"),
+            _ => "its context is not the primary one, which `CudaContext::new` gives".to_owned(),
+        }))
+    }
+
+    /// Fails unless a worker can name `stream`, in this GPU's context. Does not block.
+    pub(crate) fn check_stream(&self, stream: &CudaStream) -> Result<()> {
+        self.check_context(stream.context())?;
+        if is_per_thread(stream) {
+            return Err(Error::invalid(
+                "the per-thread stream is a different stream on each thread; use `new_stream`",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Context {
+    /// The context as cudarc has it. It is never dropped, so no caller's drop reaches the driver.
+    fn safe(&self) -> Result<Arc<CudaContext>> {
+        let mut kept = lock(&self.safe);
+        if let Some(context) = &*kept {
+            return Ok(context.clone());
+        }
+        let context = self.fresh()?;
+        // cudarc orders a slice's uses across streams only while it owns a stream, and lent ones do
+        // not count. With tracking off, making the first does not wait for the whole GPU.
+        // SAFETY: no slice is made meanwhile, since nobody else has the context yet.
+        let stream = unsafe {
+            context.disable_event_tracking();
+            let stream = context.new_stream();
+            context.enable_event_tracking();
+            stream
+        };
+        std::mem::forget(stream.map_err(|error| Failure::of("cuStreamCreate", error))?);
+        Ok(kept.insert(context).clone())
+    }
+
+    /// A handle that shares with no other the errors that cudarc keeps for later.
+    fn fresh(&self) -> Result<Arc<CudaContext>, Failure> {
+        CudaContext::new(self.ordinal).map_err(|error| Failure::of("CudaContext::new", error))
+    }
+}
+
+/// A lane's stream, with its context current, for the length of one call.
+pub(crate) struct Loan(Channel);
+
+/// `code` does not unwind, and counts as [`foreign`], since it may change the current context.
+pub(super) fn lend(on: Channel, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
+    guarded_code(|| code(&Loan(on)));
+    on.context.bind()?;
+    // SAFETY: a channel's stream is live, and its context current.
+    if !unsafe { is_capturing(on.stream) }? {
+        return Ok(());
+    }
+    // Or else the lane's marks, and the work of its next stream, would go into the graph.
+    let mut graph = null_mut();
+    // SAFETY: as above; and nobody else gets the graph. A broken capture ends too, with an error.
+    unsafe {
+        if cu!(cuStreamEndCapture(on.stream, &mut graph)).is_ok() {
+            cu!(cuGraphDestroy(graph))?;
+        }
+    }
+    Err(Error::invalid(
+        "it left the stream capturing, so its work has not run",
+    ))
+}
+
+/// # Safety
+/// `stream` is a live stream of the current context.
+unsafe fn is_capturing(stream: CUstream) -> Result<bool, Failure> {
+    let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+    let mut status = none;
+    // SAFETY: the caller's promise; and the pointer is to a live value.
+    unsafe { cu!(cuStreamIsCapturing(stream, &mut status))? };
+    Ok(status != none)
+}
+
+/// What is followed has passed the checks of [`CudaDevice`].
+impl Loan {
+    /// What a CUDA lane has lent.
+    pub(crate) fn of(queue: &dyn Any) -> &Self {
+        own(queue)
+    }
+
+    /// Runs `code` with the stream as cudarc has it.
+    pub(crate) fn with_stream<T>(
+        &self,
+        code: impl FnOnce(Arc<CudaStream>) -> Result<T>,
+    ) -> Result<T> {
+        let context = self.0.context.safe()?;
+        // SAFETY: the stream is of this context, and is never destroyed.
+        let value = code(unsafe { context.wrap_borrowed_stream(self.0.stream) });
+        // cudarc keeps the failure of a wait or a free for its next call, which is another's.
+        let kept = context.check_err().map_err(describe_error);
+        value.and_then(|value| kept.map(|()| value))
+    }
+
+    /// Puts later work behind all that `stream` has been given so far.
+    pub(crate) fn follow_stream(&self, stream: &CudaStream) -> Result<()> {
+        let (on, theirs) = (self.0, stream.cu_stream());
+        // SAFETY: both streams are live and of the current context, and the event is recorded.
+        unsafe {
+            if is_capturing(theirs)? {
+                return Err(Error::invalid("the stream is capturing a graph"));
+            }
+            let event = Event::record(on.context, theirs, false)?;
+            Ok(cu!(cuStreamWaitEvent(on.stream, event.raw.0, 0))?)
+        }
+    }
+
+    /// Puts later work behind the latest record of `event`.
+    pub(crate) fn follow_event(&self, event: &CudaEvent) -> Result<()> {
+        // The query fails on a record within a capture, which a wait would make the lane join.
+        // SAFETY: the event and the stream are live.
+        unsafe {
+            match cu!(cuEventQuery(event.cu_event())) {
+                Err(failure) if failure.code() == code::NOT_READY => {
+                    Ok(cu!(cuStreamWaitEvent(self.0.stream, event.cu_event(), 0))?)
+                }
+                reached => Ok(reached?),
+            }
+        }
+    }
+
+    /// Puts later work behind every use of `slice` that cudarc knows of, and gives its address.
+    pub(crate) fn follow_slice<T>(&self, slice: &mut CudaSlice<T>) -> Result<u64> {
+        // Its own stream has its allocation, and all its uses if cudarc does not track them.
+        self.follow_stream(slice.stream())?;
+        let context = self.0.context.fresh()?;
+        // SAFETY: the stream is of this context, and is never destroyed.
+        let stream = unsafe { context.wrap_borrowed_stream(self.0.stream) };
+        let (address, _) = slice.device_ptr_mut(&stream);
+        let waited = context.check_err();
+        waited.map_err(|error| Failure::of("cuStreamWaitEvent", error))?;
+        Ok(address)
+    }
+}
+
+/// An error that an application's code got from cudarc, put into words here because that takes a
+/// driver call. It may be about any device, so it loses none: a fault shows at the lane's next call.
+pub(crate) fn describe_error(error: DriverError) -> Error {
+    let failure = Failure::of("a call through cudarc", error);
+    let kind = match failure.kind() {
+        ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+        _ => ErrorKind::Callback,
+    };
+    Error::new(kind, failure.to_string())
+}
