@@ -1,6 +1,8 @@
 //! A replay is one operation to the rules of ordering, ownership and failure.
 
-use stream_executor::{Buffer, Device, DeviceConfig, ErrorKind, Graph, Module, ModuleSpec, Result};
+use stream_executor::{
+    Buffer, Device, DeviceConfig, ErrorKind, Graph, LaunchShape, Module, ModuleSpec, Result,
+};
 
 use super::graphs::{Stepper, advance, after};
 use crate::harness::{Context, Outcome, Target, cases, pocl};
@@ -18,6 +20,10 @@ cases![
     replays_that_write_no_buffer_are_ordered_too,
     only_bytes_that_are_read_first_fail_on_poison,
     cancelled_replay_poisons_exactly_what_it_writes,
+    replay_that_has_started_ends_in_spite_of_a_cancel.only(
+        &[Target::Host],
+        "only a Rust kernel can tell that it is running"
+    ),
     variables_are_ordered_against_a_graphs_launches.except(&[Target::OpenCl], NO_SYMBOLS),
     graph_that_reads_a_variable_waits_for_launches.except(&[Target::OpenCl], NO_SYMBOLS),
     queued_replay_needs_no_handle_and_then_frees_everything,
@@ -170,6 +176,25 @@ async fn cancelled_replay_poisons_exactly_what_it_writes(cx: Context) -> Outcome
     device.stream().fill(&element(&data, 2)?, 7)?;
     device.stream().replay(&graph)?;
     assert_eq!(read(&device, &data).await?, [10, 10, 10, 13, 7]);
+    Ok(())
+}
+
+async fn replay_that_has_started_ends_in_spite_of_a_cancel(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (data, stream) = (device.alloc::<u32>(1).await?, device.stream());
+    let own = stream.clone();
+    let spec = ModuleSpec::rust("cancel", move |_: LaunchShape| own.cancel());
+    let cancel = device.load(spec).await?.kernel("cancel").await?;
+    let mut builder = device.graph();
+    // SAFETY: the kernel is safe Rust.
+    unsafe { builder.launch(&cancel, (1, 1), ())? };
+    builder.fill(&data, 1)?;
+    let (graph, gate) = (builder.build().await?, Gate::on(&stream)?);
+    let (replay, next) = (stream.replay(&graph)?, stream.download(&data)?);
+    gate.open();
+    replay.await?;
+    assert_error(next.await, ErrorKind::Cancelled, &[]);
+    assert_eq!(read(&device, &data).await?, [1]);
     Ok(())
 }
 
