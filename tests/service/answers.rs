@@ -71,9 +71,10 @@ async fn bad_picture_gets_400_with_the_reason() -> Outcome {
     flipped[100] ^= 1;
     // A comment that holds an end marker, as a thumbnail does.
     let commented = [&jpeg[..2], b"\xff\xfe\0\x04\xff\xd9", &jpeg[2..]].concat();
-    let mistakes: [(&[u8], &str); 9] = [
+    let mistakes: [(&[u8], &str); 10] = [
         (b"", "not a PNG or JPEG"),
         (b"some text", "not a PNG or JPEG"),
+        (b"--boundary\r\nContent-Disposition: form-data", "a form"),
         (b"GIF89a\x01\0\x01\0\0\0\0;", "not a PNG or JPEG"),
         (&sample.file[..12], "cannot read the body"),
         (
@@ -108,6 +109,11 @@ async fn picture_that_decodes_too_large_gets_413() -> Outcome {
     server.post(&vast).await?.assert_is(413, "65535 x 65535");
     let thin = png(&GrayImage::new(65_536, 1));
     server.post(&thin).await?.assert_is(413, "65535 a side");
+    // A PNG's signature, and a header of 2^31 - 1 by 1 grey pixels.
+    let start =
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x7f\xff\xff\xff\0\0\0\x01\x08\0\0\0\0\x85\x5d\x6c\x01";
+    let wide = [start, &thin[start.len()..]].concat();
+    server.post(&wide).await?.assert_is(413, "a row");
     Ok(())
 }
 

@@ -95,6 +95,13 @@ impl Client {
         })
     }
 
+    /// Ends the connection, and returns once the service has noticed.
+    pub(crate) async fn leave(mut self) -> io::Result<()> {
+        self.0.shutdown().await?;
+        assert_eq!(self.rest().await?, b"");
+        Ok(())
+    }
+
     /// Waits for the service to close the connection, and gives what came before that.
     pub(crate) async fn rest(mut self) -> io::Result<Vec<u8>> {
         let mut rest = Vec::new();

@@ -105,19 +105,16 @@ fn usage(service: &Process, field: &str) -> Outcome<u64> {
     Ok(value.ok_or("procfs lacks a field")?.parse()?)
 }
 
-/// Prints the service's memory and threads every 3 s.
+/// Prints the service's memory and threads ten times.
 async fn watch(service: &Process, start: Instant, end: Instant) -> Outcome {
     println!("  time      RSS  threads");
     loop {
         let (mib, threads) = (usage(service, "VmRSS:")? >> 10, usage(service, "Threads:")?);
-        println!(
-            "  {:2} s {mib:4} MiB {threads:8}",
-            start.elapsed().as_secs()
-        );
+        println!(" {:3} s {mib:4} MiB {threads:8}", start.elapsed().as_secs());
         if Instant::now() >= end {
             return Ok(());
         }
-        sleep(Duration::from_secs(3)).await;
+        sleep((end - start) / 10).await;
     }
 }
 
@@ -142,6 +139,7 @@ async fn long_run() -> Outcome {
     let samples = samples(&[(160, 120), (320, 240), (640, 480), (1100, 200)]);
     let binary = env::current_exe()?.with_file_name("../examples/service");
     let options = env::var("SERVICE_OPTIONS").unwrap_or_default();
+    let seconds = env::var("LOAD_SECONDS").map_or(Ok(30), |text| text.parse())?;
     for limit in ["256", "32"] {
         let mut command = Command::new(&binary);
         command
@@ -154,7 +152,7 @@ async fn long_run() -> Outcome {
         );
 
         let (address, start) = (service.address, Instant::now());
-        let end = start + Duration::from_secs(30);
+        let end = start + Duration::from_secs(seconds);
         let probe = tokio::task::spawn_blocking(move || probe(address, end));
         let (tally, watched) =
             tokio::join!(load(address, &samples, end), watch(&service, start, end));

@@ -15,6 +15,7 @@ mod server;
 
 mod answers;
 mod clients;
+mod faults;
 mod load;
 
 type Outcome<T = ()> = filter::picture::Result<T>;

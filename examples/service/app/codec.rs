@@ -1,5 +1,6 @@
 //! The CPU's share of a request: from a file to tiles, and back.
 
+use std::error::Error;
 use std::io::Cursor;
 use std::sync::Arc;
 
@@ -48,12 +49,19 @@ impl Codecs {
 /// Gives a picture's size, and its tiles with the margin that the kernels need. The size is checked
 /// in the header, since a small file can hold a vast picture.
 pub(super) fn decode(file: &[u8], max_pixels: u64) -> Result<((u32, u32), Tiles), Refusal> {
-    let unreadable = |error: Box<dyn std::error::Error + Send + Sync>| {
-        let status = match error.downcast_ref() {
-            Some(ImageError::Limits(_)) => StatusCode::PAYLOAD_TOO_LARGE,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        Refusal(status, format!("cannot read the body: {error}"))
+    let unreadable = |error: Box<dyn Error + Send + Sync>| match error.downcast_ref() {
+        Some(ImageError::Limits(_)) => {
+            let reason = format!("a row or the metadata is over {METADATA_BYTES} bytes, decoded");
+            Refusal(StatusCode::PAYLOAD_TOO_LARGE, reason)
+        }
+        _ if file.starts_with(b"--") => {
+            let reason = "the body is a form; send the bytes of the PNG or JPEG alone";
+            Refusal(StatusCode::BAD_REQUEST, reason.into())
+        }
+        _ => Refusal(
+            StatusCode::BAD_REQUEST,
+            format!("cannot read the body: {error}"),
+        ),
     };
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(METADATA_BYTES);

@@ -44,8 +44,8 @@ impl Upload {
     /// The deadline is for the whole body, so that a trickle does not put it off.
     pub(super) async fn read(mut self) -> Result<Vec<u8>, Refusal> {
         self.is_coming = true;
-        let declared = self.body.size_hint().lower();
-        let mut file = Vec::with_capacity(declared.min(self.max_bytes as u64) as usize);
+        // The declared size is only a claim, so it reserves little.
+        let mut file = Vec::with_capacity(self.body.size_hint().lower().min(1 << 20) as usize);
         let mut chunks = mem::take(&mut self.body).into_data_stream();
         loop {
             let next = timeout_at(self.deadline, chunks.try_next()).await;
