@@ -1,16 +1,19 @@
 //! What the library adds to an OpenCL launch, beside the driver's own calls on the same device.
 
+#[path = "support/fixture.rs"]
+mod fixture;
 mod support;
 
 use std::error::Error;
 use std::ptr::null;
 
+use fixture::AddOne;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::CL_DEVICE_TYPE_ALL;
 use opencl3::memory::{CL_MEM_COPY_HOST_PTR, ClMem};
 use opencl3::program::Program;
-use stream_executor::{Buffer, Completion, Device, ErrorKind, Kernel, ModuleSpec, Stream};
+use stream_executor::{Device, ErrorKind};
 use support::{ROUNDS, Samples, report};
 
 const SOURCE: &str = include_str!("kernels/add_one.cl");
@@ -62,41 +65,6 @@ impl Raw {
     }
 }
 
-struct Ours {
-    stream: Stream,
-    kernel: Kernel,
-    from: Buffer<u32>,
-    to: Buffer<u32>,
-}
-
-impl Ours {
-    async fn open(device: &Device) -> stream_executor::Result<Self> {
-        let module = device.load(ModuleSpec::opencl(SOURCE)).await?;
-        Ok(Self {
-            kernel: module.kernel("add_one").await?,
-            from: device.alloc_from([41]).await?,
-            to: device.alloc(1).await?,
-            stream: device.stream(),
-        })
-    }
-
-    fn launch(&self) -> stream_executor::Result<Completion<()>> {
-        // SAFETY: the kernel's one thread touches the one element of each buffer.
-        unsafe {
-            self.stream
-                .launch(&self.kernel, (1, 1), (&self.from, &self.to))
-        }
-    }
-
-    /// Launches `count` times, and awaits the last.
-    async fn run(&self, count: usize) -> stream_executor::Result<()> {
-        for _ in 1..count {
-            self.launch()?;
-        }
-        self.launch()?.await
-    }
-}
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Failure> {
     let device = match Device::open("opencl").await {
@@ -108,7 +76,8 @@ async fn main() -> Result<(), Failure> {
     };
     let name = device.description().name();
     println!("{device}: {name}");
-    let (raw, ours) = (Raw::open(name)?, Ours::open(&device).await?);
+    let raw = Raw::open(name)?;
+    let ours = AddOne::new(device.stream(), &AddOne::kernel(&device).await?).await?;
 
     for (title, launches, runs) in [
         ("One launch and its wait", 1, TRIPS_PER_ROUND),
@@ -118,11 +87,13 @@ async fn main() -> Result<(), Failure> {
         for _ in 0..ROUNDS {
             rows[0].round(runs, async || raw.run(launches)).await?;
             rows[1]
-                .round(runs, async || ours.run(launches).await)
+                .round(runs, async || {
+                    (1..launches).try_for_each(|_| ours.launch().map(drop))?;
+                    ours.launch()?.await
+                })
                 .await?;
         }
         report(&format!("{title}, on a current-thread runtime"), &rows);
     }
-    assert_eq!(ours.stream.download(&ours.to)?.await?, [42]);
-    Ok(())
+    Ok(ours.check().await?)
 }

@@ -116,6 +116,8 @@ async fn survey(host_devices: Option<usize>) -> Result<Vec<Survey>> {
     for listing in Registry::global().list().await {
         let name = listing.factory().name().to_owned();
         let platform = match (listing.devices(), host_devices) {
+            // It is no device of this machine's.
+            _ if name == "mock" => continue,
             (_, Some(count)) if name == "host" => Ok(Platform::host(count)?),
             (Ok(devices), _) => Platform::open(devices[0].kind()).await,
             (Err(why), _) => Err(why.clone()),

@@ -36,6 +36,12 @@ fn handles_are_clone_send_and_sync() {
     handle::<DeviceFactory>();
     movable::<HostBuffer<f32>>();
     handle::<Graph>();
+    handle::<stream_executor::Mock>();
+    handle::<stream_executor::MockBuilder>();
+    handle::<stream_executor::Timeline>();
+    handle::<stream_executor::Operation>();
+    handle::<stream_executor::Counters>();
+    movable::<stream_executor::Hold>();
     handle::<GraphScalar<i32>>();
     handle::<GraphValue>();
     movable::<GraphBuilder>();

@@ -10,6 +10,7 @@ pub(crate) struct Samples {
     name: String,
     all: Vec<Duration>,
     round_medians: Vec<Duration>,
+    pause: Option<Duration>,
 }
 
 impl Samples {
@@ -18,7 +19,14 @@ impl Samples {
             name: name.into(),
             all: Vec::new(),
             round_medians: Vec::new(),
+            pause: None,
         }
+    }
+
+    /// Has the thread sleep for `pause` before each run, so that other threads go to sleep too.
+    #[allow(dead_code, reason = "not every benchmark has a cold row")]
+    pub(crate) fn pausing(self, pause: Option<Duration>) -> Self {
+        Self { pause, ..self }
     }
 
     /// Times `count` runs of `work`, after a tenth as many to warm up.
@@ -32,6 +40,9 @@ impl Samples {
         }
         let mut times = Vec::with_capacity(count);
         for _ in 0..count {
+            if let Some(pause) = self.pause {
+                std::thread::sleep(pause);
+            }
             let start = Instant::now();
             work().await?;
             times.push(start.elapsed());
@@ -48,7 +59,8 @@ fn quantile(times: &[Duration], share: f64) -> Duration {
     sorted[((sorted.len() - 1) as f64 * share).round() as usize]
 }
 
-/// Prints a table in which each row's speed is a ratio to the first's.
+/// Prints a table in which each row's speed is a ratio to the first's. A row whose median is
+/// within the spread of the first's rounds is marked as level.
 pub(crate) fn report(title: &str, rows: &[Samples]) {
     let micros = |times: &[Duration], share| quantile(times, share).as_secs_f64() * 1e6;
     println!("\n{title}");
@@ -64,8 +76,14 @@ pub(crate) fn report(title: &str, rows: &[Samples]) {
             micros(&row.round_medians, 1.0)
         );
         let speed = micros(&rows[0].all, 0.5) / median;
+        let (least, most) = (
+            micros(&rows[0].round_medians, 0.0),
+            micros(&rows[0].round_medians, 1.0),
+        );
+        let is_level = !std::ptr::eq(row, &rows[0]) && (least..=most).contains(&median);
+        let verdict = if is_level { " (level)" } else { "" };
         println!(
-            "{:<44}{median:>12.2}{:>12.2}{spread:>26}{speed:>9.1}x",
+            "{:<44}{median:>12.2}{:>12.2}{spread:>26}{speed:>9.2}x{verdict}",
             row.name,
             micros(&row.all, 0.99)
         );

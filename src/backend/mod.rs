@@ -1,7 +1,8 @@
 //! What a platform must provide: allocate, load, and lanes that submit, mark and poll.
 //!
 //! Backends check nothing that a caller can foresee, and keep nothing alive: the layers above do.
-//! Unless it says otherwise, every method may block and is called only on a worker. Dropping a
+//! Unless it says otherwise, every method may block and is called only on a worker, or
+//! within [`Backend::borrow_thread`]. Dropping a
 //! backend's object never blocks. An error of kind `DeviceLost` loses the device; any other fails
 //! only the call.
 
@@ -59,6 +60,12 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Takes those settings of `config` that are its own. Does not block.
     fn configure(&self, _config: &DeviceConfig) {}
+
+    /// Runs `work`, which may use the device, on a thread that is not ours, and then restores that
+    /// thread's driver state. If it cannot do both, it does not run `work`.
+    fn borrow_thread(&self, work: &mut dyn FnMut()) {
+        work();
+    }
 
     /// Loads the best of `forms` that the device can run.
     fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>>;

@@ -14,6 +14,7 @@ mod footprint;
 mod gate;
 mod graph;
 mod hazards;
+mod inline;
 mod journal;
 mod machine;
 #[cfg(all(test, loom))]

@@ -179,6 +179,17 @@ impl Op {
         matches!(self.work, Work::Callback(_) | Work::AsyncCallback { .. })
     }
 
+    /// Whether it is a host callback that no future, event or trace follows.
+    pub(super) fn is_unwatched_callback(&self) -> bool {
+        matches!(self.work, Work::Callback(_)) && !self.needs_mark() && self.trace.is_none()
+    }
+
+    /// Whether an inline stream may hand it over on the caller's thread. One that owns a user's value
+    /// may not: the caller may hold a lock that the value's destructor takes.
+    pub(super) fn may_run_inline(&self) -> bool {
+        !self.keeps_worker() && !matches!(self.work, Work::Upload { .. } | Work::Download { .. })
+    }
+
     /// Whether it runs outside its lane's order, and so must wait until all before it has retired.
     pub(super) fn runs_on_host(&self) -> bool {
         self.is_callback() || matches!(self.work, Work::Transit { .. })

@@ -1,5 +1,6 @@
 //! Drives the machine: takes its lock, and has workers carry out what it decides.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use tracing::{Instrument, Span};
 use super::callback::{self, Task};
 use super::device::DeviceCore;
 use super::execute;
+use super::inline;
 use super::machine::{Effects, Handover, Machine, Retired, Sleep, Step};
 use super::op::{Op, Work};
 use super::progress::{Progress, StreamKey};
@@ -39,6 +41,9 @@ pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) ->
     drop(machine);
     if starts_ticker {
         threads::spawn(tick);
+    }
+    if effects.starts_minder {
+        threads::spawn(inline::mind);
     }
     for key in effects.turns {
         threads::push(Job::Keyed(turn, key));
@@ -101,16 +106,29 @@ pub(super) struct Pump {
     policy: WaitPolicy,
     /// The operations that the worker is running.
     pub(super) hand: Vec<Op>,
-    retired: Retired,
+    pub(super) retired: Retired,
     /// What to tell the machine at the next step.
     pub(super) handover: Option<Handover>,
-    reached: Option<u64>,
+    pub(super) reached: Option<u64>,
+}
+
+thread_local! {
+    /// The empty lists of this thread's last pump, which spare the next two allocations.
+    static SPARE: Cell<[Vec<Op>; 2]> = const { Cell::new([Vec::new(), Vec::new()]) };
 }
 
 impl Pump {
     pub(super) fn new(key: StreamKey) -> Self {
         let (stream, device, policy) = with_machine(|machine, _| machine.context(key));
-        let (hand, retired) = Default::default();
+        Self::of(stream, device, policy)
+    }
+
+    pub(super) fn of(stream: Arc<Progress>, device: Arc<DeviceCore>, policy: WaitPolicy) -> Self {
+        let [hand, ops] = SPARE.try_with(Cell::take).unwrap_or_default();
+        let retired = Retired {
+            ops,
+            observers: Vec::new(),
+        };
         Self {
             stream,
             device,
@@ -122,6 +140,11 @@ impl Pump {
         }
     }
 
+    /// Ends a pump that has nothing in hand, and nothing to settle.
+    pub(super) fn recycle(self) {
+        let _ = SPARE.try_with(|spare| spare.set([self.hand, self.retired.ops]));
+    }
+
     fn run(mut self, worker: &mut Worker, first: Role) {
         let mut role = Some(first);
         while let Some(current) = role {
@@ -130,10 +153,14 @@ impl Pump {
                 Role::Sleeper => self.sleep(),
             };
         }
+        self.recycle();
     }
 
     /// Tells the machine what has happened since the last step, and decides the next.
-    fn report<T>(&mut self, decide: impl FnOnce(&mut Machine, &mut Self, &mut Effects) -> T) -> T {
+    pub(super) fn report<T>(
+        &mut self,
+        decide: impl FnOnce(&mut Machine, &mut Self, &mut Effects) -> T,
+    ) -> T {
         let key = self.stream.key;
         with_machine(|machine, effects| {
             if let Some(handover) = self.handover.take() {
@@ -246,57 +273,67 @@ impl Pump {
         }
     }
 
-    /// Runs the callback in hand. An async one takes the turn along to its runtime, and gives
-    /// `None`.
+    /// Runs the callbacks in hand, as far as the first failure. An async one takes the turn along to
+    /// its runtime, and gives `None`.
     pub(super) fn call(
         &mut self,
-        number: u64,
-        abort: Option<AbortRegistration>,
+        first: u64,
+        mut abort: Option<AbortRegistration>,
     ) -> Option<Handover> {
-        let finished = |outcome: Result<()>| Handover {
+        let finished = |begun, error| Handover {
             lane: None,
-            begun: 1,
-            error: outcome.err(),
-            mark: Some(None),
+            begun,
+            error,
+            mark: (begun > 0).then_some(None),
         };
-        if self.stream.has_failed() {
-            return Some(Handover::default());
-        }
         let key = self.stream.key;
-        let trace = self.hand[0].trace.as_mut();
-        let span = trace.map(|trace| trace.begin(&self.device).clone());
-        match (
-            std::mem::replace(&mut self.hand[0].work, Work::Nothing),
-            abort,
-        ) {
-            (Work::Callback(code), _) => Some(finished(
-                callback::run((key, number), &self.device, || {
-                    let _entered = span.map(Span::entered);
-                    code()
-                })
-                .flatten(),
-            )),
-            (
-                Work::AsyncCallback {
-                    future, runtime, ..
-                },
-                Some(abort),
-            ) => {
-                let future = match span {
-                    Some(span) => Box::pin(future.instrument(span)),
-                    None => future,
-                };
-                let mut hand = std::mem::take(&mut self.hand);
-                let report = move |outcome| {
-                    with_machine(|machine, effects| {
-                        machine.hand_in(key, &mut hand, finished(outcome), effects);
-                        machine.resume(key, effects);
-                    });
-                };
-                Task::new(future, abort, (key, number), self.device.clone(), report).spawn(runtime);
-                None
+        for (index, number) in (0..self.hand.len()).zip(first..) {
+            if self.stream.has_failed() {
+                return Some(finished(index, None));
             }
-            _ => unreachable!("only callbacks are called"),
+            if let Some(before) = index.checked_sub(1) {
+                // Its future is gone, and this callback may wait for its value to be dropped.
+                let _ = foreign(|| drop(self.hand[before].reply.take()));
+            }
+            let op = &mut self.hand[index];
+            let span = op
+                .trace
+                .as_mut()
+                .map(|trace| trace.begin(&self.device).clone());
+            match (std::mem::replace(&mut op.work, Work::Nothing), abort.take()) {
+                (Work::Callback(code), _) => {
+                    let outcome = callback::run((key, number), &self.device, || {
+                        let _entered = span.map(Span::entered);
+                        code()
+                    });
+                    if let Err(error) = outcome.flatten() {
+                        return Some(finished(index + 1, Some(error)));
+                    }
+                }
+                (
+                    Work::AsyncCallback {
+                        future, runtime, ..
+                    },
+                    Some(abort),
+                ) => {
+                    let future = match span {
+                        Some(span) => Box::pin(future.instrument(span)),
+                        None => future,
+                    };
+                    let mut hand = std::mem::take(&mut self.hand);
+                    let report = move |outcome: Result<()>| {
+                        with_machine(|machine, effects| {
+                            machine.hand_in(key, &mut hand, finished(1, outcome.err()), effects);
+                            machine.resume(key, effects);
+                        });
+                    };
+                    Task::new(future, abort, (key, number), self.device.clone(), report)
+                        .spawn(runtime);
+                    return None;
+                }
+                _ => unreachable!("only callbacks are called"),
+            }
         }
+        Some(finished(self.hand.len(), None))
     }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::callback;
+use super::inline::Inline;
 use super::progress::StreamKey;
 use super::simulation::Simulation;
 use crate::threads::spin::{self, Backoff};
@@ -127,6 +128,8 @@ pub(super) enum Manner {
     Sleep,
     /// Sleeps, once it has seen to it that the Mock is being driven.
     Attend(Arc<Simulation>),
+    /// Polls the device itself, briefly, and then sleeps.
+    Inline(Inline),
 }
 
 enum Phase {
@@ -134,6 +137,7 @@ enum Phase {
     EagerUntil(Instant),
     Asleep,
     Attending(Arc<Simulation>),
+    Inline(Inline),
 }
 
 impl<T> Waiter<T> {
@@ -142,6 +146,7 @@ impl<T> Waiter<T> {
             Manner::Spin => Phase::Unpolled,
             Manner::Sleep => Phase::Asleep,
             Manner::Attend(simulation) => Phase::Attending(simulation),
+            Manner::Inline(inline) => Phase::Inline(inline),
         };
         Self {
             slot,
@@ -152,6 +157,10 @@ impl<T> Waiter<T> {
     }
 
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        if matches!(self.phase, Phase::Inline(_)) {
+            // Such futures are nearly always ready at once, and a loop of them must yield at times.
+            std::task::ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+        }
         if !self.slot.is_resolved() {
             if callback::is_behind_current(self.stream, self.count) {
                 return Poll::Ready(Err(callback::own_stream_error()));
@@ -174,6 +183,11 @@ impl<T> Waiter<T> {
             Phase::Asleep => return Poll::Ready(()),
             Phase::Attending(ref simulation) => {
                 simulation.attend();
+                return Poll::Ready(());
+            }
+            Phase::Inline(ref inline) => {
+                inline.wait(|| !self.slot.is_resolved());
+                self.phase = Phase::Asleep;
                 return Poll::Ready(());
             }
             Phase::EagerUntil(deadline) => deadline,

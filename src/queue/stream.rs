@@ -36,9 +36,8 @@ impl StreamCore {
     }
 
     fn numbered(id: u64, device: Arc<DeviceCore>, scope: Arc<Scope>, config: StreamConfig) -> Self {
-        let progress = with_machine(|machine, _| {
-            machine.add_stream(device.clone(), scope.clone(), config.priority)
-        });
+        let progress =
+            with_machine(|machine, _| machine.add_stream(device.clone(), scope.clone(), &config));
         Self {
             progress,
             device,
@@ -97,15 +96,19 @@ impl StreamCore {
     ) -> Result<(u64, Manner), Refusal> {
         op.trace = Trace::of(&op.work, self);
         let key = self.progress.key;
-        with_machine(
-            |machine, effects| match machine.check_admission(key, &op, self.id == 0) {
+        let (count, manner, has_turn) = with_machine(|machine, effects| {
+            match machine.check_admission(key, &op, self.id == 0) {
                 Ok(()) => Ok(machine.admit(key, op, accesses, effects)),
                 Err(refusal) => {
                     effects.garbage.push(Box::new(op));
                     Err(refusal)
                 }
-            },
-        )
+            }
+        })?;
+        if let (Manner::Inline(inline), true) = (&manner, has_turn) {
+            inline.submit();
+        }
+        Ok((count, manner))
     }
 
     /// An edge to all that is queued now.

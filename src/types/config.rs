@@ -172,7 +172,7 @@ pub enum Priority {
     High,
 }
 
-/// The priority and the label of a new stream.
+/// The settings of a new stream.
 ///
 /// ```
 /// use stream_executor::{Device, Priority, StreamConfig};
@@ -188,6 +188,7 @@ pub enum Priority {
 pub struct StreamConfig {
     pub(crate) priority: Priority,
     pub(crate) label: Option<Arc<str>>,
+    pub(crate) inline: bool,
 }
 
 impl StreamConfig {
@@ -207,6 +208,20 @@ impl StreamConfig {
     #[doc(alias = "SetName")]
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into().into());
+        self
+    }
+
+    /// Lets the caller's thread make the driver calls, which saves the two hops to a worker and back.
+    ///
+    /// A launch, a fill, a copy within the device, a replay or a timer is handed to the driver within
+    /// its call, if nothing is queued before it and no worker is busy with the stream. The first poll
+    /// of a future then polls the device for up to 50 µs before it leaves the rest to a worker. The
+    /// thread's CUDA context is left as it was.
+    ///
+    /// This gives up the promise that no call blocks: a driver may, and on Host the kernel itself runs
+    /// within `launch`. Mock ignores it.
+    pub fn inline(mut self, inline: bool) -> Self {
+        self.inline = inline;
         self
     }
 }

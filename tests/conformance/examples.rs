@@ -26,7 +26,7 @@ cases![
 /// The command that starts an example on the target's device.
 pub(crate) fn command(cx: Context, name: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(example(name));
-    if cx.target == Target::OpenCl {
+    if matches!(cx.target, Target::OpenCl | Target::Mock) {
         command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
     }
     command.args(arguments).current_dir(cx.scratch());

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
-use super::driver::{Driver, Failure, cu};
+use super::driver::{self, Driver, Failure, cu};
 use crate::threads::{self, lock};
 
 /// A driver handle, which the driver lets any thread use.
@@ -96,6 +96,36 @@ impl Context {
         unsafe { cu!(cuCtxSetCurrent(self.raw.0))? };
         BOUND.set(Some(wanted));
         Ok(())
+    }
+
+    /// Runs `work` with this thread set up like a worker, and then puts it back as it was.
+    pub(super) fn borrow_thread(&self, work: &mut dyn FnMut()) {
+        let (mut theirs, mut mode) = (
+            null_mut(),
+            CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
+        );
+        // A driver call would never return, and this may be the thread that exits.
+        if driver::is_exiting() {
+            return;
+        }
+        // SAFETY: the pointers are to live values.
+        let asked = unsafe {
+            cu!(cuCtxGetCurrent(&mut theirs))
+                .and_then(|()| cu!(cuThreadExchangeStreamCaptureMode(&mut mode)))
+        };
+        if asked.is_err() {
+            return;
+        }
+        let outer = BOUND.replace(Some((theirs, threads::epoch())));
+        work();
+        let ours = BOUND.replace(outer).map(|(context, _)| context);
+        // SAFETY: the thread had this context and this mode. Only a fault could make either call fail.
+        unsafe {
+            if ours != Some(theirs) {
+                let _ = cu!(cuCtxSetCurrent(theirs));
+            }
+            let _ = cu!(cuThreadExchangeStreamCaptureMode(&mut mode));
+        }
     }
 
     /// An idle stream. The context is current.

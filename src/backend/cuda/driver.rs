@@ -24,6 +24,7 @@ const OLDEST_VERSION: u32 = 12_000;
 const REQUIRED: &[&str] = &[
     "cuCtxDisablePeerAccess",
     "cuCtxEnablePeerAccess",
+    "cuCtxGetCurrent",
     "cuCtxGetStreamPriorityRange",
     "cuCtxSetCurrent",
     "cuDeviceCanAccessPeer",
@@ -81,7 +82,6 @@ const REQUIRED: &[&str] = &[
 
 /// What the parts of cudarc's safe layer that we use call besides.
 const REQUIRED_BY_CUDARC: &[&str] = &[
-    "cuCtxGetCurrent",
     "cuDevicePrimaryCtxRelease_v2",
     "cuEventDestroy_v2",
     "cuMemFreeAsync",
@@ -294,6 +294,10 @@ pub(super) fn guarded_code<T>(code: impl FnOnce() -> T) -> T {
         CUresult::CUDA_SUCCESS
     });
     value.expect("`guarded` returns only after the call")
+}
+
+pub(super) fn is_exiting() -> bool {
+    EXITING.load(SeqCst)
 }
 
 /// Sleeps until `event` is reached. An exit does not wait for this call, which may never return.

@@ -58,6 +58,10 @@ impl Backend for CudaDevice {
         Some(Arc::new(heap::PinnedHeap(self.context)))
     }
 
+    fn borrow_thread(&self, work: &mut dyn FnMut()) {
+        self.context.borrow_thread(work);
+    }
+
     fn is_host_memory(&self) -> bool {
         false
     }

@@ -56,14 +56,14 @@ impl Machine {
     }
 
     /// Admits an operation that has passed [`check_admission`](Self::check_admission). Returns how
-    /// many the stream has had, and how the future is to wait.
+    /// many the stream has had, how the future is to wait, and whether the caller has the turn.
     pub(in crate::queue) fn admit(
         &mut self,
         key: StreamKey,
         mut op: Op,
         accesses: &[(Place<'_>, Access)],
         effects: &mut Effects,
-    ) -> (u64, Manner) {
+    ) -> (u64, Manner, bool) {
         let stream = &self.streams[key];
         let count = stream.admitted() + 1;
         let newcomer = Newcomer {
@@ -93,12 +93,19 @@ impl Machine {
             load.operations += 1;
             load.bytes += op.bytes;
         }
+        let is_inline = stream.is_inline
+            && stream.pending.is_empty()
+            && !stream.has_turn
+            && !stream.has_sleeper
+            && op.may_run_inline();
         stream.pending.push_back(op);
         // Behind a pending operation, whatever gets that one going gets to this one too.
-        if stream.pending.len() == 1 {
+        if is_inline {
+            stream.has_turn = true;
+        } else if stream.pending.len() == 1 {
             stream.wake(effects);
         }
-        (count, stream.manner(device.policy))
+        (count, stream.manner(device.policy), is_inline)
     }
 
     /// An edge to all that the stream has admitted. It is failed if the stream is.

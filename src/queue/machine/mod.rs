@@ -12,6 +12,7 @@
 
 mod admit;
 mod failure;
+mod inline;
 mod lanes;
 mod ready;
 mod retire;
@@ -34,14 +35,16 @@ pub(super) use step::{Batch, Handover, Step};
 
 use super::device::{DeviceCore, Scope};
 use super::gate::Gate;
+use super::inline::Inline;
 use super::op::Op;
 use super::progress::{Progress, StreamKey};
 use super::simulation::{Job, Simulation};
 use super::slot::{Manner, Reply};
 use crate::backend::Mark;
-use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, WaitPolicy};
+use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, StreamConfig, WaitPolicy};
 use crate::types::counters::Counters;
 
+use inline::{Minder, Parking};
 use lanes::{LaneHold, Lanes};
 
 pub(super) type DeviceKey = usize;
@@ -51,6 +54,7 @@ pub(super) struct Machine {
     devices: Slab<Device>,
     /// Whether a worker is ticking the lines of tasks that wait for room.
     has_ticker: bool,
+    minder: Minder,
 }
 
 /// What to do after the lock is released.
@@ -64,6 +68,7 @@ pub(super) struct Effects {
     pub(super) simulated: Vec<(Arc<Simulation>, Job)>,
     /// Whether some line of waiting tasks is held up.
     pub(super) needs_ticks: bool,
+    pub(super) starts_minder: bool,
     pub(super) wakers: Vec<Waker>,
     pub(super) aborts: Vec<AbortHandle>,
     /// Values whose destructors take the lock, or are a user's.
@@ -120,6 +125,11 @@ struct Stream {
     settling: bool,
     /// Every handle has been dropped.
     orphaned: bool,
+
+    is_inline: bool,
+    parking: Parking,
+    /// A future has found the turn taken, and counts on its holder not to park the stream.
+    is_awaited: bool,
 }
 
 /// Each reply with the `inherits` of its edge.
@@ -146,6 +156,11 @@ impl Stream {
         !self.is_on_device() && !self.has_sleeper
     }
 
+    /// Whether someone waits for the last operation that was handed over, should it have no mark.
+    fn is_mark_due(&self) -> bool {
+        self.mark_due || self.flight.back().is_some_and(Op::needs_mark)
+    }
+
     /// Gets a worker to look at the stream.
     fn wake(&mut self, effects: &mut Effects) {
         if std::mem::replace(&mut self.has_turn, true) {
@@ -168,6 +183,11 @@ impl Stream {
     fn manner(&self, policy: WaitPolicy) -> Manner {
         match (&self.device.simulation, policy) {
             (Some(simulation), _) => Manner::Attend(simulation.clone()),
+            (None, _) if self.is_inline => Manner::Inline(Inline {
+                stream: self.progress.clone(),
+                device: self.device.clone(),
+                policy,
+            }),
             (None, WaitPolicy::Sleep) => Manner::Sleep,
             (None, _) => Manner::Spin,
         }
@@ -178,7 +198,7 @@ impl Stream {
         if count > self.taken {
             self.pending[(count - 1 - self.taken) as usize].wanted = true;
         } else if count > self.marked {
-            // The turn is not given up while an operation lacks a mark.
+            // While an operation lacks a mark, the turn is given up only by parking the stream.
             self.mark_due = true;
             self.progress.signal();
         }
@@ -191,6 +211,7 @@ impl Machine {
             streams: Slab::new(),
             devices: Slab::new(),
             has_ticker: false,
+            minder: Minder::new(),
         }
     }
 
@@ -225,10 +246,11 @@ impl Machine {
         &mut self,
         device: Arc<DeviceCore>,
         scope: Arc<Scope>,
-        priority: Priority,
+        config: &StreamConfig,
     ) -> Arc<Progress> {
         let entry = self.streams.vacant_entry();
         let progress = Arc::new(Progress::new(entry.key()));
+        let is_inline = config.inline && device.simulation.is_none();
         if let Err(fault) = device.check() {
             progress.fail(0, fault);
         }
@@ -236,7 +258,7 @@ impl Machine {
             progress: progress.clone(),
             device,
             scope,
-            priority,
+            priority: config.priority,
             load: Load::default(),
             gate: Gate::default(),
             pending: VecDeque::new(),
@@ -255,6 +277,9 @@ impl Machine {
             swept: 0,
             settling: false,
             orphaned: false,
+            is_inline,
+            parking: Parking::Unlisted,
+            is_awaited: false,
         });
         progress
     }

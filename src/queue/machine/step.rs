@@ -27,7 +27,7 @@ const SKIP_CHUNK: usize = 256;
 pub(in crate::queue) enum Step {
     /// Hand the operations to the lane, then [hand in](Machine::hand_in) the result.
     Submit(Batch),
-    /// Run the one operation, a callback of this number, then hand in the result.
+    /// Run the operations, which are callbacks from this number on, then hand in the result.
     Call(u64, Option<AbortRegistration>),
     /// Poll this mark, which covers this many operations, until it is reached or the stream is
     /// signalled.
@@ -84,6 +84,7 @@ impl Machine {
         (hand, out): (&mut Vec<Op>, &mut Retired),
         effects: &mut Effects,
     ) -> Step {
+        self.streams[key].is_awaited = false;
         if !self.streams[key].has_sleeper {
             self.retire_finished(key, out, effects);
         }
@@ -96,21 +97,23 @@ impl Machine {
             self.release_observers(key, u64::MAX, out);
         }
         let stream = &self.streams[key];
-        if unmarked && stream.mark_due {
-            return self.batch(key, Vec::new(), hand);
+        if unmarked && stream.is_mark_due() {
+            return self.batch(key, Vec::new(), hand, false);
         }
-        if let Some(step) = self.advance(key, (hand, out), effects) {
+        if let Some(step) = self.advance(key, false, (hand, out), effects) {
             return step;
         }
 
         self.return_lane(key, effects);
         let stream = &mut self.streams[key];
-        let expects_more = patient && stream.pending.is_empty() && !stream.orphaned;
+        // A worker that lingers would keep the next operation of an inline stream from its caller.
+        let expects_more =
+            patient && stream.pending.is_empty() && !stream.orphaned && !stream.is_inline;
         if unmarked {
             return if expects_more {
                 Step::Linger
             } else {
-                self.batch(key, Vec::new(), hand)
+                self.batch(key, Vec::new(), hand, false)
             };
         }
         if !stream.has_sleeper {
@@ -135,9 +138,10 @@ impl Machine {
 
     /// Starts the first pending operation, or skips failed ones. `None` means that there is none,
     /// or that the stream has stalled and is woken when it can go on.
-    fn advance(
+    pub(super) fn advance(
         &mut self,
         key: StreamKey,
+        is_inline: bool,
         (hand, out): (&mut Vec<Op>, &mut Retired),
         effects: &mut Effects,
     ) -> Option<Step> {
@@ -146,7 +150,7 @@ impl Machine {
         if stream.progress.has_failed() {
             return self.skip(key, out, effects);
         }
-        let waits = match self.clearance(key, !runs_on_host) {
+        let waits = match self.clearance(key, !runs_on_host, effects) {
             Clearance::Behind(waits) => waits,
             Clearance::Stalled => return None,
             Clearance::Failed(cause) => {
@@ -158,16 +162,8 @@ impl Machine {
         if runs_on_host && !stream.is_drained() || stream.flight.len() >= MOST_IN_FLIGHT {
             return None;
         }
-        if let Some(callback) = stream.pending.pop_front_if(|op| op.is_callback()) {
-            let is_async = matches!(callback.work, Work::AsyncCallback { .. });
-            let (abort, registration) = is_async.then(AbortHandle::new_pair).unzip();
-            stream.abort = abort;
-            stream.taken += 1;
-            self.devices[stream.device.key].counters.in_flight += 1;
-            hand.push(callback);
-            let number = stream.taken - 1;
-            self.return_lane(key, effects);
-            return Some(Step::Call(number, registration));
+        if stream.pending[0].is_callback() {
+            return Some(self.take_callbacks(key, hand, effects));
         }
         if !self.claim_lane(key, effects) {
             return None;
@@ -190,18 +186,67 @@ impl Machine {
         stream.taken += hand.len() as u64;
         stream.lane.used += hand.len();
         self.devices[stream.device.key].counters.in_flight += hand.len() as u64;
-        Some(self.batch(key, waits, hand))
+        Some(self.batch(key, waits, hand, is_inline))
+    }
+
+    /// Takes the first pending operation, a callback. Host callbacks that nobody waits for go
+    /// together, since nobody can tell that they retire together.
+    fn take_callbacks(
+        &mut self,
+        key: StreamKey,
+        hand: &mut Vec<Op>,
+        effects: &mut Effects,
+    ) -> Step {
+        let stream = &mut self.streams[key];
+        let device = &mut self.devices[stream.device.key];
+        let limits = device.limits;
+        // But for `ready`, which counts those that have run until the last has.
+        let room = match stream.device.simulation {
+            None => BATCH.min(limits.stream.operations.min(limits.device.operations) / BATCH),
+            Some(_) => 0,
+        };
+        while let Some(op) = stream
+            .pending
+            .pop_front_if(|op| hand.len() < room && op.is_unwatched_callback())
+        {
+            hand.push(op);
+        }
+        if hand.is_empty() {
+            hand.extend(stream.pending.pop_front());
+        }
+        let is_async = matches!(hand[0].work, Work::AsyncCallback { .. });
+        let (abort, registration) = is_async.then(AbortHandle::new_pair).unzip();
+        let first = stream.taken;
+        stream.abort = abort;
+        stream.taken += hand.len() as u64;
+        device.counters.in_flight += hand.len() as u64;
+        self.return_lane(key, effects);
+        Step::Call(first, registration)
     }
 
     /// The step that submits `hand`. If that is empty, it only marks the lane.
-    fn batch(&mut self, key: StreamKey, waits: Vec<Arc<dyn Mark>>, hand: &[Op]) -> Step {
+    ///
+    /// Inline, the future does not exist yet and may well be dropped, so its mark can wait.
+    pub(super) fn batch(
+        &mut self,
+        key: StreamKey,
+        waits: Vec<Arc<dyn Mark>>,
+        hand: &[Op],
+        is_inline: bool,
+    ) -> Step {
         let stream = &mut self.streams[key];
         let is_full = stream.taken - stream.marked >= BATCH as u64;
         let keeps_worker = hand.first().is_some_and(Op::keeps_worker);
         // A lane that runs on the host has finished by the time it is marked, at no cost.
         let is_free = stream.device.backend.is_host_memory() || stream.device.simulation.is_some();
-        let needs_mark =
-            is_free || is_full || keeps_worker || hand.last().is_none_or(Op::needs_mark);
+        let is_wanted = |op: &Op| {
+            if is_inline {
+                op.wanted
+            } else {
+                op.needs_mark()
+            }
+        };
+        let needs_mark = is_free || is_full || keeps_worker || hand.last().is_none_or(is_wanted);
         let needs_sleeper = keeps_worker && !stream.has_sleeper && !stream.marks.is_empty();
         stream.has_sleeper |= needs_sleeper;
         let oldest = stream
@@ -265,7 +310,7 @@ impl Machine {
 
     /// Looks at the edges of the first pending operation, and drops those that are met. If it has
     /// to stall, it leaves word with the stream that it waits for.
-    fn clearance(&mut self, key: StreamKey, on_device: bool) -> Clearance {
+    fn clearance(&mut self, key: StreamKey, on_device: bool, effects: &mut Effects) -> Clearance {
         let stream = &mut self.streams[key];
         if stream.pending[0].edges.is_empty() {
             return Clearance::Behind(Vec::new());
@@ -299,6 +344,7 @@ impl Machine {
                 Some((_, Some(mark))) => waits.push(mark.clone()),
                 _ => {
                     producer.dependents.push(Reverse((edge.count, key)));
+                    producer.unpark(effects);
                     break Clearance::Stalled;
                 }
             }
@@ -316,7 +362,7 @@ impl Machine {
         let before = self.streams[key].taken;
         while out.ops.len() < SKIP_CHUNK
             && !self.streams[key].pending.is_empty()
-            && matches!(self.clearance(key, false), Clearance::Behind(_))
+            && matches!(self.clearance(key, false, effects), Clearance::Behind(_))
         {
             let stream = &mut self.streams[key];
             out.ops.extend(stream.pending.pop_front());

@@ -77,6 +77,13 @@ impl Context {
         }
     }
 
+    /// Undoes [`Self::forbid_driver_calls`], for a thread that uses inline streams.
+    pub(crate) fn allow_driver_calls(self) {
+        if self.target == Target::Sim {
+            sim::control().unmark_runtime_thread();
+        }
+    }
+
     /// An empty folder that is removed after the process ends.
     pub(crate) fn scratch(self) -> PathBuf {
         std::env::var_os(super::process::SCRATCH)

@@ -20,6 +20,9 @@ pub(crate) enum Target {
 impl Target {
     pub(crate) const ALL: [Self; 5] = [Self::Host, Self::Sim, Self::Cuda, Self::OpenCl, Self::Mock];
 
+    /// Why a case about sharing a device leaves Mock out.
+    pub(crate) const FRESH: &str = "each Mock is opened afresh";
+
     /// The targets that run CUDA C and Rust kernels on the CPU.
     pub(crate) const CPU: [Self; 2] = [Self::Host, Self::Mock];
 

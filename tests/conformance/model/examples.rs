@@ -13,7 +13,9 @@ use crate::support::assert_same;
 use crate::support::pictures::reference;
 
 cases![
-    devices_prints_tables_and_json.prepare(two_devices),
+    devices_prints_tables_and_json
+        .except(&[Target::Mock], "it lists real devices")
+        .prepare(two_devices),
     pipeline_filters_a_folder_and_skips_what_it_cannot_read
         .prepare(two_devices)
         .rounds(3),

@@ -18,7 +18,7 @@ cases![
     every_spelling_opens_the_same_gpu
         .only(&[Target::Sim], "it needs a known number of GPUs")
         .prepare(uneven_links),
-    listing_has_every_platform_or_the_reason_for_its_absence,
+    listing_has_every_platform_or_the_reason_for_its_absence.except(&[Target::Mock], Target::FRESH),
     best_available_factory_of_a_type_serves_it.only(&[Target::Host], ALIKE),
     factory_names_are_unambiguous.only(&[Target::Host], ALIKE),
     variable_overrides_auto_only.prepare(|environment| {

@@ -29,8 +29,8 @@ cases![
         .prepare(uneven_links)
         .rounds(16),
     current_device_follows_its_task.on_several_devices(),
-    forced_shutdown_cancels_what_has_not_started,
-    urgent_stream_gets_the_next_lane.only(&Target::CPU, "it needs Rust kernels"),
+    forced_shutdown_cancels_what_has_not_started.except(&[Target::Mock], Target::FRESH),
+    urgent_stream_gets_the_next_lane.only(&[Target::Host], "it needs Rust kernels that block"),
     streams_of_every_priority_share_lanes_and_stay_ordered,
     label_names_the_stream_in_errors,
 ];

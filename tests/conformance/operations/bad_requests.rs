@@ -158,7 +158,7 @@ async fn malformed_device_name(cx: Context) -> Outcome {
 }
 
 async fn device_that_does_not_exist(cx: Context) -> Outcome {
-    let platform = cx.platform().await?;
+    let platform = stream_executor::Platform::open(cx.target.kind()).await?;
     let count = platform.device_count();
     let name = cx.target.device_name().replace('0', "97");
     for (opened, ordinal) in [

@@ -7,7 +7,7 @@ use crate::support::{assert_error, read};
 
 cases![
     device_says_what_it_is,
-    every_name_of_a_device_opens_the_same_one,
+    every_name_of_a_device_opens_the_same_one.except(&[Target::Mock], Target::FRESH),
     settings_belong_to_the_device,
     each_host_platform_is_fresh_and_isolated.only(&[Target::Host], "it is about Host itself"),
 ];
@@ -32,7 +32,7 @@ async fn every_name_of_a_device_opens_the_same_one(cx: Context) -> Outcome {
         .await?;
     let names: &[&str] = match cx.target {
         Target::Host => &["auto", "host", "host:0"],
-        Target::Mock => &["mock", "mock:0", "/device:TEST:0"],
+        Target::Mock => unreachable!("it is left out"),
         Target::OpenCl => &["opencl", "OpenCL:0", "/device:ACCELERATOR:0"],
         Target::Sim | Target::Cuda => &["auto", "gpu", "cuda", "cuda:0", "/device:GPU:0"],
     };

@@ -9,6 +9,7 @@ mod graphs_driver;
 mod graphs_rules;
 mod launches;
 mod modules;
+mod observing;
 mod rust_kernels;
 mod timers;
 mod transfers;
@@ -22,6 +23,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         launches::cases(),
         rust_kernels::cases(),
         timers::cases(),
+        observing::cases(),
         graphs::cases(),
         graphs_rules::cases(),
         graphs_driver::cases(),

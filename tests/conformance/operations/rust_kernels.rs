@@ -18,7 +18,9 @@ cases![
     slices_are_exactly_the_buffers.only(HOST, REASON),
     shared_slice_is_only_a_read.only(HOST, REASON),
     aliased_and_mistyped_arguments_are_refused.only(HOST, REASON),
-    kernels_of_two_streams_run_at_once.only(HOST, REASON),
+    kernels_of_two_streams_run_at_once
+        .except(&[Target::Mock], "it runs one kernel at a time")
+        .only(HOST, REASON),
     running_kernel_keeps_its_outcome_when_cancelled.only(HOST, REASON),
     rust_kernel_wins_over_source_of_the_same_name.only(HOST, REASON),
     panic_is_a_device_fault_with_its_message.only(HOST, REASON),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, Target, cases};
 use crate::kernels::Trouble;
 use crate::support::{Gate, settle};
 
@@ -10,7 +10,7 @@ cases![
     timer_covers_the_kernel_between_its_marks,
     timer_starts_when_the_stream_reaches_it,
     timer_stops_when_the_stream_reaches_it,
-    timer_covers_a_callback,
+    timer_covers_a_callback.except(&[Target::Mock], "a callback takes no virtual time"),
     nested_timers_nest,
     abandoned_timer_holds_nothing_up,
 ];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use futures::future::{BoxFuture, FutureExt, TryFutureExt};
-use stream_executor::{Buffer, Completion, Device, Error, Result, Stream};
+use stream_executor::{Buffer, Completion, Device, Error, Result, Stream, StreamConfig};
 use tokio::sync::oneshot;
 
 use super::program::{BUFFER_DEVICES, LEN, Program, Slice, Step, Work, failure_message};
@@ -43,12 +43,16 @@ pub(super) async fn run(
     program: &Program,
     devices: &[Device; 2],
     kernels: &Steps,
+    inline: bool,
 ) -> Outcome<History> {
+    // Of any three streams, one is an ordinary one.
+    let config = |number| StreamConfig::new().inline(inline && number % 3 != 0);
     let streams = Vec::from_iter(
         program
             .streams
             .iter()
-            .map(|&device| devices[device].stream()),
+            .enumerate()
+            .map(|(number, &device)| devices[device].stream_with(config(number))),
     );
     let mut executor = Executor {
         kernels,

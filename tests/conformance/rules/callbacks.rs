@@ -4,7 +4,7 @@ use std::sync::{Arc, Barrier, Mutex};
 
 use futures::executor::block_on;
 use futures::future::try_join_all;
-use stream_executor::{ErrorKind, Result};
+use stream_executor::{Error, ErrorKind, Result};
 
 use crate::harness::{Context, Outcome, cases};
 use crate::kernels::Steps;
@@ -23,6 +23,8 @@ cases![
     callback_can_drop_the_last_handles,
     async_callback_can_use_its_runtime,
     device_work_before_a_blocked_callback_is_visible_to_others,
+    value_that_nobody_awaits_is_dropped_before_the_next_callback,
+    cancel_stops_a_run_of_callbacks_that_nobody_awaits,
 ];
 
 fn callback_can_take_a_mutex_that_an_enqueuer_holds(cx: Context) -> Outcome {
@@ -208,4 +210,35 @@ async fn device_work_before_a_blocked_callback_is_visible_to_others(cx: Context)
     hold.open();
     assert_eq!(read(&device, &data).await?, [1]);
     Ok(fill.await?)
+}
+
+async fn value_that_nobody_awaits_is_dropped_before_the_next_callback(cx: Context) -> Outcome {
+    let stream = cx.device().await?.stream();
+    let gate = Gate::on(&stream)?;
+    let permits = Arc::new(tokio::sync::Semaphore::new(1));
+    for _ in 0..100 {
+        let permits = permits.clone();
+        stream.then_try_host_callback(|| permits.try_acquire_owned().map_err(Error::other))?;
+    }
+    gate.open();
+    Ok(stream.synchronize().await?)
+}
+
+async fn cancel_stops_a_run_of_callbacks_that_nobody_awaits(cx: Context) -> Outcome {
+    let (stream, journal) = (cx.device().await?.stream(), Journal::default());
+    let gate = Gate::on(&stream)?;
+    let (enter, entered) = tokio::sync::oneshot::channel();
+    let (leave, left) = std::sync::mpsc::channel::<()>();
+    stream.then_do_host_callback(journal.noting(1))?;
+    stream.then_do_host_callback(move || (enter.send(()), left.recv()))?;
+    stream.then_do_host_callback(journal.noting(2))?;
+    let awaited = stream.then_do_host_callback(journal.noting(3))?;
+    gate.open();
+    entered.await?;
+    stream.cancel();
+    assert_error(awaited.await, ErrorKind::Cancelled, &[]);
+    drop(leave);
+    assert_error(stream.synchronize().await, ErrorKind::Cancelled, &[]);
+    assert_eq!(journal.entries(), [1]);
+    Ok(())
 }

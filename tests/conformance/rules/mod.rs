@@ -9,6 +9,7 @@ mod failure;
 mod faults;
 mod growth;
 mod guards;
+mod inline;
 mod limits;
 mod missing;
 mod ordering;
@@ -29,6 +30,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         guards::cases(),
         faults::cases(),
         callbacks::cases(),
+        inline::cases(),
         limits::cases(),
         growth::cases(),
         threads::cases(),

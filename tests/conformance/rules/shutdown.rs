@@ -2,14 +2,14 @@
 
 use stream_executor::ErrorKind;
 
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, Target, cases};
 use crate::kernels::plain_module;
 use crate::support::{Gate, Witness, assert_error, assert_pending, read, settle};
 
 cases![
     shutdown_refuses_new_work_and_drains_the_old,
     shutdown_waits_for_a_stream_whose_handles_are_gone,
-    shutdown_leaves_other_handles_of_the_device_alone,
+    shutdown_leaves_other_handles_of_the_device_alone.except(&[Target::Mock], Target::FRESH),
     shutdown_can_be_repeated_and_passes_over_failed_streams,
 ];
 
