@@ -21,6 +21,7 @@ pub(super) struct Ledger {
     cache: BTreeMap<usize, Vec<Block>>,
     /// The bytes of allocations that only queued work still holds, by ticket.
     leaving: BTreeMap<u64, usize>,
+    leaving_bytes: usize,
     next_ticket: u64,
 }
 
@@ -44,7 +45,7 @@ impl Ledger {
         self.stats.in_use -= bytes;
         self.stats.count -= 1;
         if let Some(ticket) = ticket {
-            self.leaving.remove(&ticket);
+            self.leaving_bytes -= self.leaving.remove(&ticket).unwrap_or(0);
         }
     }
 
@@ -74,6 +75,7 @@ impl Ledger {
 
     pub(super) fn announce_leaving(&mut self, bytes: usize) -> u64 {
         self.leaving.insert(self.next_ticket, bytes);
+        self.leaving_bytes += bytes;
         self.next_ticket += 1;
         self.next_ticket - 1
     }
@@ -89,7 +91,9 @@ impl Ledger {
 
     /// The bytes still to come back from tickets below `horizon`.
     pub(super) fn leaving_before(&self, horizon: u64) -> usize {
-        self.leaving.range(..horizon).map(|(_, bytes)| bytes).sum()
+        // A waiter asks at each release, and its horizon is recent, so the later tickets are fewer.
+        let later = self.leaving.range(horizon..).map(|(_, bytes)| bytes);
+        self.leaving_bytes - later.sum::<usize>()
     }
 }
 

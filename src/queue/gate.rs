@@ -5,7 +5,7 @@
 //! ignores its wake-up for a whole [tick](Gate::tick) is stepped over. It keeps its ticket, and so
 //! is first again if it is ever polled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
 
 use super::machine::Effects;
@@ -15,6 +15,8 @@ use super::progress::StreamKey;
 pub(super) struct Gate {
     /// By ticket. One that has no waker has been woken.
     line: BTreeMap<u64, (StreamKey, Option<Waker>)>,
+    /// The same tickets by stream, so that failing one stream takes no search of the whole line.
+    by_stream: BTreeSet<(StreamKey, u64)>,
     next_ticket: u64,
     /// All up to this ticket had been woken at the last tick, and none has looked since.
     suspects: Option<u64>,
@@ -38,6 +40,7 @@ impl Gate {
         self.next_ticket = self.next_ticket.max(number + 1);
         *ticket = Some(number);
         self.suspects.take_if(|last| number <= *last);
+        self.by_stream.insert((stream, number));
         *waker = self
             .line
             .insert(number, (stream, waker.take()))
@@ -54,12 +57,16 @@ impl Gate {
     ) {
         let Some(number) = ticket.take() else { return };
         // Waking its waker keeps that one's destructor outside the lock.
-        effects
-            .wakers
-            .extend(self.line.remove(&number).and_then(|(_, waker)| waker));
+        effects.wakers.extend(self.remove(number));
         if has_room {
             self.wake_first(1, effects);
         }
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Waker> {
+        let (stream, waker) = self.line.remove(&number)?;
+        self.by_stream.remove(&(stream, number));
+        waker
     }
 
     pub(super) fn wake_first(&mut self, count: usize, effects: &mut Effects) {
@@ -79,15 +86,25 @@ impl Gate {
         effects.needs_ticks |= self.is_held_up();
     }
 
+    /// Wakes, in order, all who wait on behalf of `stream`.
+    pub(super) fn wake_stream(&mut self, stream: StreamKey, effects: &mut Effects) {
+        for (_, number) in self.by_stream.range((stream, 0)..=(stream, u64::MAX)) {
+            let place = self.line.get_mut(number);
+            effects
+                .wakers
+                .extend(place.and_then(|(_, waker)| waker.take()));
+        }
+        effects.needs_ticks |= self.is_held_up();
+    }
+
     /// Steps over those at the front who have ignored their wake-up since the last tick.
     pub(super) fn tick(&mut self, effects: &mut Effects) {
         let mut stepped_over = 0;
-        while let Some(first) = self
-            .line
-            .first_entry()
-            .filter(|first| Some(*first.key()) <= self.suspects)
+        while let Some((&first, _)) = self.line.first_key_value()
+            && Some(first) <= self.suspects
         {
-            first.remove();
+            // A suspect has been woken, so it has no waker to drop here.
+            self.remove(first);
             stepped_over += 1;
         }
         // Doubling gets past any number of abandoned futures in a few ticks.

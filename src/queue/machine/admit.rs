@@ -66,19 +66,22 @@ impl Machine {
     ) -> (u64, Manner, bool) {
         let stream = &self.streams[key];
         let count = stream.admitted() + 1;
-        let newcomer = Newcomer {
-            stream: &stream.progress,
-            count,
-        };
-        op.edges.retain(|edge| !edge.is_on(&stream.progress));
+        let progress = stream.progress.clone();
+        op.edges.retain(|edge| !edge.is_on(&progress));
         // Overwrites go last, or one would hide poison from a read by the same operation.
         for overwrites in [false, true] {
             for &(place, access) in accesses {
                 if (access == Access::Overwrite) == overwrites {
+                    let newcomer = &mut Newcomer {
+                        stream: &progress,
+                        count,
+                        edges: &mut op.edges,
+                        join: &mut |edges| self.join(&place.storage.device, edges, effects),
+                    };
                     let mut hazards = lock(&place.storage.hazards);
-                    hazards.access(place.region.range(), access, newcomer, &mut op.edges);
+                    hazards.access(place.region.range(), access, newcomer);
                     if let Some(fence) = place.fence(access) {
-                        hazards.access(fence, Access::Fence, newcomer, &mut op.edges);
+                        hazards.access(fence, Access::Fence, newcomer);
                     }
                 }
             }

@@ -20,11 +20,9 @@ impl Machine {
             effects.garbage.push(Box::new(unused));
         }
         stream.gate.wake_all(|_| true, effects);
-        let device = &mut self.devices[stream.device.key];
-        // A lost device wakes its whole line at once, which spares a search for each stream.
-        if !stream.device.is_lost() {
-            device.gate.wake_all(|waiter| waiter == key, effects);
-        }
+        self.devices[stream.device.key]
+            .gate
+            .wake_stream(key, effects);
         self.wake_dependents(key, u64::MAX, effects);
     }
 

@@ -13,6 +13,7 @@
 mod admit;
 mod failure;
 mod inline;
+mod join;
 mod lanes;
 mod ready;
 mod retire;
@@ -125,6 +126,8 @@ struct Stream {
     settling: bool,
     /// Every handle has been dropped.
     orphaned: bool,
+    /// Its one operation only stands for its edges: see [`join`].
+    is_join: bool,
 
     is_inline: bool,
     parking: Parking,
@@ -280,6 +283,7 @@ impl Machine {
             is_inline,
             parking: Parking::Unlisted,
             is_awaited: false,
+            is_join: false,
         });
         progress
     }

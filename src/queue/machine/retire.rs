@@ -110,7 +110,11 @@ impl Machine {
         let bytes: usize = ops.iter().map(|op| op.bytes).sum();
         let device = &mut self.devices[stream.device.key];
         let failed = count.saturating_sub(stream.progress.failed_from());
-        tally(&mut device.counters, ops, newly.min(failed as usize));
+        if stream.is_join {
+            device.counters.in_flight -= 1;
+        } else {
+            tally(&mut device.counters, ops, newly.min(failed as usize));
+        }
         for load in [&mut stream.load, &mut device.load] {
             load.operations -= newly;
             load.bytes -= bytes;

@@ -146,7 +146,7 @@ impl Machine {
         effects: &mut Effects,
     ) -> Option<Step> {
         let stream = &self.streams[key];
-        let runs_on_host = stream.pending.front()?.runs_on_host();
+        let runs_on_host = stream.pending.front()?.runs_on_host() || stream.is_join;
         if stream.progress.has_failed() {
             return self.skip(key, out, effects);
         }
@@ -159,6 +159,9 @@ impl Machine {
             }
         };
         let stream = &mut self.streams[key];
+        if stream.is_join {
+            return self.skip(key, out, effects);
+        }
         if runs_on_host && !stream.is_drained() || stream.flight.len() >= MOST_IN_FLIGHT {
             return None;
         }
@@ -353,7 +356,7 @@ impl Machine {
         clearance
     }
 
-    /// Retires failed operations, unrun, as soon as all that they come after has retired.
+    /// Retires failed operations and joins, unrun, as soon as all that they come after has retired.
     fn skip(&mut self, key: StreamKey, out: &mut Retired, effects: &mut Effects) -> Option<Step> {
         if !self.streams[key].is_drained() {
             self.request_sweep(key, effects);

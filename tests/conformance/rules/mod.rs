@@ -4,6 +4,7 @@ mod blocking;
 mod callbacks;
 mod cancellation;
 mod conflicts;
+mod crowds;
 mod exit;
 mod failure;
 mod faults;
@@ -24,6 +25,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         blocking::cases(),
         ownership::cases(),
         conflicts::cases(),
+        crowds::cases(),
         failure::cases(),
         poison::cases(),
         cancellation::cases(),
