@@ -12,6 +12,7 @@ cases![
     threads_that_return_early_are_not_waited_for,
     barriers_count_votes,
     shuffles_follow_their_operand_and_width,
+    warp_shuffle_reduction_gives_the_exact_sum,
     votes_keep_to_their_mask,
     lanes_in_different_branches_are_not_active_together,
     warp_keeps_in_step_through_volatile_memory,
@@ -48,6 +49,19 @@ async fn shared_memory_works_in_every_form_from_two_streams_at_once(cx: Context)
     futures::future::try_join(launch(&outs[0]), launch(&outs[1])).await?;
     for out in &outs {
         assert_same(&loaded.read(out).await?, &expected);
+    }
+    Ok(())
+}
+
+async fn warp_shuffle_reduction_gives_the_exact_sum(cx: Context) -> Outcome {
+    let (loaded, values) = (load(cx).await?, scattered(10_007));
+    let input = loaded.holding(&values).await?;
+    for dims in [(1, 32), (7, 96), (3, 1024)] {
+        let total = loaded.zeros::<i32>(1).await?;
+        let args = (values.len() as u32, &input, &total);
+        // SAFETY: the kernel reads the input's elements, and adds to the one total.
+        unsafe { loaded.run("sum_by_shuffles", dims, args) }.await?;
+        assert_eq!(loaded.read(&total).await?, [values.iter().sum::<i32>()]);
     }
     Ok(())
 }

@@ -9,13 +9,19 @@ use std::time::Duration;
 
 use stream_executor::{LaunchShape, ModuleSpec};
 
-use crate::harness::{Context, Outcome, Target, cases};
+use crate::harness::{Context, Environment, Outcome, Target, cases};
 use crate::kernels::{Steps, Trouble};
 use crate::support::usage::{process_cpu_time, thread_cpu_time};
-use crate::support::{Gate, assert_pending, assert_same, pattern, poll_once, read};
+use crate::support::{
+    Gate, assert_pending, assert_same, eventually, pattern, poll_once, read, settle,
+};
 
 cases![
     ticker_keeps_ticking_through_a_whole_job,
+    task_on_the_callers_thread_runs_during_a_compile
+        .only(&[Target::Host], "only the C++ compiler can be held")
+        .prepare(hold_the_compiler),
+    drops_do_not_wait_for_a_running_kernel,
     large_upload_on_a_gated_stream_returns_at_once,
     timeout_around_long_work_returns_and_the_stream_goes_on,
     polling_a_pending_future_barely_spins,
@@ -75,6 +81,55 @@ fn ticker_keeps_ticking_through_a_whole_job(cx: Context) -> Outcome {
         assert_same(&received, &sent);
         Ok(())
     })
+}
+
+/// The compiler says that it has started, and then waits for leave to go on.
+fn hold_the_compiler(environment: &mut Environment) -> Outcome {
+    let (folder, compiler) = (environment.scratch.clone(), std::env::var("CXX"));
+    let script = format!(
+        "here=$(dirname \"$0\"); touch \"$here/started\"\n\
+         while [ -d \"$here\" ] && [ ! -e \"$here/go\" ]; do sleep 0.01; done\n\
+         exec {} \"$@\"",
+        compiler.as_deref().unwrap_or("c++")
+    );
+    std::fs::write(folder.join("held"), script)?;
+    environment.set("CXX", format!("sh {}", folder.join("held").display()));
+    environment.set("STREAM_EXECUTOR_CACHE_DIR", folder.join("cache"));
+    Ok(())
+}
+
+/// Waiting for a compiler takes no CPU time, so the ticker's allowance would not notice it.
+fn task_on_the_callers_thread_runs_during_a_compile(cx: Context) -> Outcome {
+    cx.current_thread_runtime().block_on(async {
+        let releaser = tokio::spawn(async move {
+            let started = cx.scratch().join("started");
+            eventually("the compiler starts", || started.exists()).await;
+            std::fs::write(cx.scratch().join("go"), "")
+        });
+        let empty = ModuleSpec::cuda("__global__ void empty() {}");
+        cx.device().await?.load(empty).await?;
+        Ok(releaser.await??)
+    })
+}
+
+/// Freeing memory, unloading a module and closing a context each wait for a whole GPU to drain.
+async fn drops_do_not_wait_for_a_running_kernel(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (trouble, steps) = (
+        Trouble::load(cx, &device).await?,
+        Steps::load(&device).await?,
+    );
+    let (from, to) = (device.alloc(1).await?, device.alloc(1).await?);
+    let idle = (
+        device.alloc::<u8>(1 << 20).await?,
+        device.alloc_pinned::<u8>(1 << 20).await?,
+    );
+    let stream = device.stream();
+    let mut kernel = trouble.slow_copy(&stream, 2000, &from, &to)?;
+    settle().await;
+    drop((idle, steps, from, to, trouble, stream, device));
+    assert_pending(&mut kernel);
+    Ok(kernel.await?)
 }
 
 async fn large_upload_on_a_gated_stream_returns_at_once(cx: Context) -> Outcome {

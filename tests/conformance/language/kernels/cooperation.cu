@@ -77,6 +77,29 @@ __global__ void shuffles(int operand, int width, const long long* in, long long*
     out[7] = __shfl_xor(own, operand, width);
 }
 
+// The reduction of every textbook: within each warp, then among the warps, then among the blocks.
+__device__ int warp_sum(int value) {
+    for (int reach = warpSize / 2; reach > 0; reach /= 2)
+        value += __shfl_down_sync(~0U, value, reach);
+    return value;
+}
+
+__global__ void sum_by_shuffles(unsigned n, const int* in, int* total) {
+    __shared__ int of_warps[32];
+    const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    int sum = 0;
+    for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += blockDim.x * gridDim.x)
+        sum += in[i];
+    sum = warp_sum(sum);
+    if (lane == 0)
+        of_warps[warp] = sum;
+    __syncthreads();
+    if (warp == 0)
+        sum = warp_sum(lane < blockDim.x / 32 ? of_warps[lane] : 0);
+    if (threadIdx.x == 0)
+        atomicAdd(total, sum);
+}
+
 // The lanes of each warp split in two by their value, and each part votes among itself.
 __global__ void warp_votes(const unsigned* in, unsigned* out) {
     const unsigned own = in[threadIdx.x];
