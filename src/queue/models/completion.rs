@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use super::kind;
 use crate::queue::progress::{Edge, Progress};
-use crate::queue::slot::{Reply, Slot, Waiter};
+use crate::queue::slot::{Manner, Reply, Slot, Waiter};
 use crate::threads::sync::model::{self, Alarm, World, block_on};
 use crate::types::error::{Error, Result};
 
@@ -17,7 +17,12 @@ fn check(body: impl Fn() + Send + Sync + 'static) {
 /// A future, and the thread that answers it with `outcome`.
 fn answered(outcome: Result<u32>, may_spin: bool) -> (Waiter<u32>, loom::thread::JoinHandle<()>) {
     let slot = Slot::new(None);
-    let waiter = Waiter::new(slot.clone(), 0, 1, may_spin);
+    let manner = if may_spin {
+        Manner::Spin
+    } else {
+        Manner::Sleep
+    };
+    let waiter = Waiter::new(slot.clone(), 0, 1, manner);
     let worker = model::spawn(move || slot.resolve(outcome.map(|value| slot.put(value))));
     (waiter, worker)
 }
@@ -56,7 +61,7 @@ fn dropped_future_lets_go_of_its_task_and_of_the_value() {
         check(move || {
             let (task, value) = (Arc::new(Alarm::default()), Arc::new(()));
             let slot = Slot::new(Some(value.clone()));
-            let mut waiter = Waiter::new(slot.clone(), 0, 1, false);
+            let mut waiter = Waiter::new(slot.clone(), 0, 1, Manner::Sleep);
             let worker = model::spawn(move || {
                 if is_answered {
                     slot.resolve(Ok(()));
