@@ -7,7 +7,7 @@ use crate::kernels::{Steps, Trouble, stepped};
 use crate::support::{Gate, assert_error, assert_pending, read, settle};
 
 const LIMIT: usize = 32;
-const NEEDS_A_KERNEL_THAT_SLEEPS: &str = "an hour's kernel would hold up real hardware";
+const NEEDS_A_KERNEL_THAT_SLEEPS: &str = "only these can leave an hour's kernel asleep";
 
 cases![
     its_work_is_ordered_against_other_streams,
