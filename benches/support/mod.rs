@@ -60,14 +60,15 @@ fn quantile(times: &[Duration], share: f64) -> Duration {
 }
 
 /// Prints a table in which each row's speed is a ratio to the first's. A row whose median is
-/// within the spread of the first's rounds is marked as level.
-pub(crate) fn report(title: &str, rows: &[Samples]) {
+/// within the spread of the first's rounds is marked as level. Returns the ratios.
+pub(crate) fn report(title: &str, rows: &[Samples]) -> Vec<f64> {
     let micros = |times: &[Duration], share| quantile(times, share).as_secs_f64() * 1e6;
     println!("\n{title}");
     println!(
         "{:<44}{:>12}{:>12}{:>26}{:>10}",
         "", "median µs", "p99 µs", "round medians µs", "speed"
     );
+    let mut speeds = Vec::new();
     for row in rows {
         let median = micros(&row.all, 0.5);
         let spread = format!(
@@ -87,5 +88,7 @@ pub(crate) fn report(title: &str, rows: &[Samples]) {
             row.name,
             micros(&row.all, 0.99)
         );
+        speeds.push(speed);
     }
+    speeds
 }

@@ -91,9 +91,10 @@ fn bind<'a>(
             accesses.push((buffer.place(), access));
             check_reach(device, buffer, number)
         };
-        arg.declared
-            .iter()
-            .try_for_each(|(buffer, access)| uses(buffer, *access))?;
+        for (buffer, access) in &arg.declared {
+            pack.declare(buffer.region, *access);
+            uses(buffer, *access)?;
+        }
         match &arg.value {
             Value::Bytes(bytes) => pack.push_value(bytes),
             Value::Null => pack.push_buffer(Region::NULL, Access::Read),

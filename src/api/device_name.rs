@@ -37,6 +37,7 @@ impl DeviceName {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::random_text::{SEEDS, babble, mutate};
 
     #[test]
     fn each_spelling_gives_the_same_parts() {
@@ -61,5 +62,36 @@ mod tests {
         ] {
             assert!(DeviceName::parse(name).is_err(), "{name}");
         }
+    }
+
+    #[test]
+    fn any_text_is_refused_or_has_the_parts_that_it_spells() {
+        let words = "/device: / : gpu GPU host 0 1 007 + - 18446744073709551616 é İ ٣ \0";
+        let random = (0..SEEDS).flat_map(|seed| {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            [
+                babble(random, words, &["", "", " "]),
+                mutate(random, "/device:GPU:12"),
+            ]
+        });
+        let long = ["/", ":", "/device:", "9", " "].map(|run| run.repeat(1 << 16));
+        let mut ordinals = 0;
+        for text in random.chain(long) {
+            let DeviceName { family, ordinal } = match DeviceName::parse(&text) {
+                Ok(name) => name,
+                Err(error) => {
+                    assert_eq!(error.kind(), crate::ErrorKind::InvalidArgument, "{text:?}");
+                    continue;
+                }
+            };
+            assert!(text.to_ascii_lowercase().contains(&family), "{text:?}");
+            if let Some(ordinal) = ordinal {
+                let (_, digits) = text.trim().rsplit_once(':').unwrap();
+                assert!(digits.bytes().all(|byte| byte.is_ascii_digit()), "{text:?}");
+                assert_eq!(digits.parse(), Ok(ordinal), "{text:?}");
+                ordinals += 1;
+            }
+        }
+        assert!(ordinals > 100, "only {ordinals} texts had an ordinal");
     }
 }

@@ -46,6 +46,7 @@ const HOST: &[Header] = headers!("host":
     "iostream",
     "mma.h",
     "se_atomics.h",
+    "se_checks.h",
     "se_conversions.h",
     "se_entry.h",
     "se_faults.h",
@@ -58,6 +59,15 @@ const HOST: &[Header] = headers!("host":
     "se_shifts.h",
     "se_sync.h",
     "se_vectors.h",
+);
+
+/// The source of the checker, which is compiled apart from the module that it is linked into.
+pub(super) const CHECKER: &[Header] = headers!("checker":
+    "se_checker.cc",
+    "se_checker.h",
+    "se_hooks.h",
+    "se_races.h",
+    "se_wrappers.h",
 );
 
 /// NVRTC has no standard headers at all. Those that only host code can use get a stand-in too.
@@ -142,7 +152,7 @@ pub(super) fn is_cuda_header(name: &str) -> bool {
 pub(super) fn fingerprint() -> [u8; 32] {
     static HASH: LazyLock<[u8; 32]> = LazyLock::new(|| {
         let mut key = Key::new("headers");
-        for &(name, text) in [COMMON, HOST, NVRTC].into_iter().flatten() {
+        for &(name, text) in [COMMON, HOST, CHECKER, NVRTC].into_iter().flatten() {
             key.add(name).add(text);
         }
         key.add_all(NEEDLESS).add_all(BLAS).finish()

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use super::host::tests::translate;
+use super::host::tests::{edit_compiler_output, translate};
 use super::unit::Unit;
 use super::{encoding, lexer, mangling, ptx};
+use crate::types::random_text::{SEEDS, babble, mutate};
+use crate::types::signature::ParamKind;
 use crate::types::source::CudaSource;
-
-const SEEDS: u64 = 1500;
 
 const CUDA: &str = r#"__global__ __device__ __shared__ __constant__ __launch_bounds__ __forceinline__
     __attribute__ __activemask extern "C" template namespace inline typedef using operator alignas
@@ -20,36 +20,11 @@ const PTX: &str = ".entry .func .param .global .const .extern .maxntid .align .b
     _Z1kPf _ZZ $x ( ) [ ] { } , ; = 0 8 4294967296 99999999999999999999 // /* \" é";
 const MANGLED: &str = "_Z _ZZ _ZN N E I J L X T_ T0_ S_ S0_ St P K V R F A4_ A_ M Dp DT sr ad Li1E \
     Lj2E i f v 1k 6float4 6__half 10_INTERNAL_ 12_GLOBAL__N_1 14__device_stub_ 99 é";
-
-/// Up to 60 of the words of `vocabulary`, with any of `gaps` after each.
-fn babble(random: &mut Rng, vocabulary: &str, gaps: &[&str]) -> String {
-    let words = Vec::from_iter(vocabulary.split_whitespace());
-    let pick = |_| {
-        [
-            words[random.usize(..words.len())],
-            gaps[random.usize(..gaps.len())],
-        ]
-    };
-    let mut parts = Vec::from_iter((0..60).flat_map(pick));
-    parts.truncate(random.usize(..=parts.len()));
-    parts.concat()
-}
-
-/// `text` with some runs of its characters dropped, repeated or moved.
-fn mutate(random: &mut Rng, text: &str) -> String {
-    let mut characters = Vec::from_iter(text.chars());
-    for _ in 0..random.usize(1..6) {
-        let start = random.usize(..=characters.len());
-        let run = Vec::from_iter(
-            characters.drain(start..characters.len().min(start + random.usize(..12))),
-        );
-        for _ in 0..random.usize(..3) {
-            let at = random.usize(..=characters.len());
-            characters.splice(at..at, run.iter().copied());
-        }
-    }
-    String::from_iter(characters)
-}
+const SIGNATURE: &str = "void k ns :: < > ( ) [ ] , * & const volatile unsigned long int float4 \
+    (anonymous namespace) operator 32u 0x1f -1 true ' \" é";
+const PROBE: &str = "_ZN15stream_executor5probeINS_9SignatureIFviPKf1SPA4_fEJLi4ELi1ELi8ELi4ELi12ELi1ELi8ELi4EEEEEE";
+const ASSEMBLY: &str = "idivl %ecx .quad .section .tbss.x .rodata. \"awT\" \"aM\" _sub_I_00099_0 \
+    call void @llvm.memcpy( i8* align 16 %7 ) !dbg !12 é";
 
 fn read_source(text: &str) {
     let mut end = 0;
@@ -92,6 +67,7 @@ fn read_symbol(symbol: &str) {
         "{symbol:?}"
     );
     mangling::probed_params(symbol);
+    mangling::variable_name(symbol);
 }
 
 #[test]
@@ -147,6 +123,71 @@ fn any_symbol_is_described() {
             random,
             "_ZN2ns1tIfLj32EEEvPT_1SPA4_KfPK6float4PFviE",
         ));
+    }
+}
+
+/// The parameters are written here, so their sizes are known.
+#[test]
+fn ptx_parameters_have_the_sizes_that_are_written() {
+    let types = [
+        ("u8", 1),
+        ("s16", 2),
+        ("f32", 4),
+        ("b32", 4),
+        ("u64", 8),
+        ("f64", 8),
+    ];
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let (mut params, mut sizes) = (Vec::new(), Vec::new());
+        for nth in 0..random.usize(..8) {
+            let (name, size) = types[random.usize(..types.len())];
+            let gap = [" ", "\t", "\n", " /* ) */ ", " // .param\n"][random.usize(..5)];
+            let count = random.bool().then(|| random.usize(1..100));
+            params.push(match count {
+                Some(count) => format!(".param{gap}.align 8 .{name}{gap}p{nth}[{count}]"),
+                None => format!(".param{gap}.{name}{gap}p{nth}"),
+            });
+            sizes.push(ParamKind::Untyped {
+                size: size * count.unwrap_or(1),
+            });
+        }
+        let text = format!(".visible .entry k({}) {{ ret; }}", params.join(","));
+        let found = ptx::kernels(&text).pop().and_then(|kernel| kernel.params);
+        let kinds = found.map(|params| Vec::from_iter(params.iter().map(|param| param.kind)));
+        assert_eq!(kinds, Some(sizes), "{text:?}");
+    }
+}
+
+/// Signatures come back as symbols, and users spell the names that are matched against them.
+#[test]
+fn any_signature_is_split_and_any_name_compared() {
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let [one, other] = [(); 2].map(|()| babble(random, SIGNATURE, &[" ", ""]));
+        assert!(mangling::same_name(&one, &one), "{one:?}");
+        let is_same = mangling::same_name(&one, &other);
+        assert_eq!(
+            is_same,
+            mangling::same_name(&other, &one),
+            "{one:?} {other:?}"
+        );
+        let real = "void ns::t<float, 32u>(float const (*) [4], void (*)(int, char))";
+        for function in [one, mutate(random, real)] {
+            let params = mangling::split_function(&function).map_or(0, |(_, params)| params.len());
+            assert!(params <= function.matches(',').count() + 1, "{function:?}");
+        }
+        read_symbol(&mutate(random, PROBE));
+    }
+}
+
+#[test]
+fn any_compiler_output_is_edited() {
+    for seed in 0..SEEDS {
+        let random = &mut Rng::with_seed(seed);
+        let text = babble(random, ASSEMBLY, &[" ", ", ", "", "\n"]);
+        edit_compiler_output(&text);
+        edit_compiler_output(&format!("call void @llvm.memcpy({text}"));
     }
 }
 
@@ -210,6 +251,13 @@ fn deep_nesting_and_long_runs_take_linear_time() {
     }
     for run in ["P", "PF", "N1a", "1aI", "A1_", "DTad"] {
         within_reason(run, &|| read_symbol(&format!("_Z1k{}i", run.repeat(3000))));
+    }
+    for run in ["(", "a<", "a::", "unsigned ", "(*)(", "1u,"] {
+        let text = run.repeat(COUNT);
+        within_reason(run, &|| {
+            assert!(mangling::same_name(&text, &text));
+            mangling::split_function(&format!("void k{text}({text})"));
+        });
     }
     // Each parameter names the one before it twice.
     let doubling = (0..35).map(|nth| char::from_digit(nth, 36).unwrap().to_ascii_uppercase());

@@ -13,6 +13,18 @@ pub(crate) struct ArgPack {
     /// Each argument starts on a word. A buffer takes three: address, offset and length.
     words: SmallVec<[u64; 8]>,
     sizes: SmallVec<[u16; 8]>,
+    declared: Vec<UsedBuffer>,
+}
+
+/// A buffer that a launch may touch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct UsedBuffer {
+    /// Of its argument, from 1.
+    pub(crate) number: usize,
+    pub(crate) region: Region,
+    pub(crate) is_written: bool,
+    /// Whether the argument only points to it, by the caller's word.
+    pub(crate) is_declared: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -21,10 +33,6 @@ pub(crate) struct PackedArg<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) buffer: Option<Region>,
     /// Whether it is a buffer that the launch is ordered as a writer of.
-    #[cfg_attr(
-        not(feature = "opencl"),
-        expect(dead_code, reason = "only OpenCL asks")
-    )]
     pub(crate) is_written: bool,
 }
 
@@ -56,6 +64,29 @@ impl ArgPack {
         let start = self.sizes[..index].iter().map(words).sum();
         let value = bytemuck::cast_slice_mut(&mut self.words[start..]);
         value[..self.sizes[index].into()].copy_from_slice(bytes);
+    }
+
+    /// Notes a buffer that the next argument points to.
+    pub(crate) fn declare(&mut self, region: Region, access: Access) {
+        self.declared.push(UsedBuffer {
+            number: self.sizes.len() + 1,
+            region,
+            is_written: access != Access::Read,
+            is_declared: true,
+        });
+    }
+
+    /// The arguments that are buffers or null, and then the buffers that were declared.
+    pub(crate) fn buffers(&self) -> impl Iterator<Item = UsedBuffer> {
+        let given = (1..).zip(self.iter()).filter_map(|(number, arg)| {
+            Some(UsedBuffer {
+                number,
+                region: arg.buffer?,
+                is_written: arg.is_written,
+                is_declared: false,
+            })
+        });
+        given.chain(self.declared.iter().copied())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = PackedArg<'_>> {

@@ -46,6 +46,13 @@ impl HostDevice {
             checks: Mutex::default(),
         }
     }
+
+    /// Has it run the blocks of a launch in order, on the thread that submits it. Even a kernel with
+    /// atomics then does the same each time.
+    pub(crate) fn on_one_core(mut self) -> Self {
+        self.description.compute_units = 1;
+        self
+    }
 }
 
 impl Backend for HostDevice {
@@ -68,7 +75,12 @@ impl Backend for HostDevice {
     }
 
     fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
-        Ok(Arc::new(program::HostProgram::load(forms)?))
+        let checks = *lock(&self.checks);
+        Ok(Arc::new(program::HostProgram::load(
+            forms,
+            checks,
+            self.description.compute_units,
+        )?))
     }
 
     fn lane(&self) -> Box<dyn Lane> {

@@ -1,18 +1,15 @@
 //! Kernels on the CPU: Rust closures, and CUDA C with its blocks spread over the cores.
 
 use std::ops::Range;
-use std::sync::atomic::{
-    AtomicBool, AtomicU64,
-    Ordering::{Relaxed, Release},
-};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::host::{self, Library, Seats};
-use crate::threads::spin::cores;
+use crate::compile::host::{self, FirstFault, Library, Seats};
 use crate::threads::{self, DropOnWorker, foreign};
 use crate::types::args::ArgPack;
+use crate::types::config::KernelChecks;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
@@ -30,10 +27,12 @@ pub(super) struct HostProgram {
     closures: Vec<Arc<RustForm>>,
     /// The compiled source, if there is source. An error says why there is no compiler.
     library: Option<Result<SharedLibrary>>,
+    /// The most cores that one launch takes.
+    cores: usize,
 }
 
 impl HostProgram {
-    pub(super) fn load(forms: &[Form]) -> Result<Self> {
+    pub(super) fn load(forms: &[Form], checks: KernelChecks, cores: usize) -> Result<Self> {
         let (mut closures, mut source) = (Vec::new(), None);
         for form in forms {
             match form {
@@ -42,7 +41,8 @@ impl HostProgram {
                 _ => {}
             }
         }
-        let library = source.map(|source| Ok(Arc::new(DropOnWorker::new(host::build(source)?))));
+        let library =
+            source.map(|source| Ok(Arc::new(DropOnWorker::new(host::build(source, checks)?))));
         match library {
             None if closures.is_empty() => Err(Form::none_runs(forms, "CUDA C or Rust kernels")),
             Some(Err::<_, Error>(error))
@@ -50,7 +50,11 @@ impl HostProgram {
             {
                 Err(error)
             }
-            library => Ok(Self { closures, library }),
+            library => Ok(Self {
+                closures,
+                library,
+                cores,
+            }),
         }
     }
 }
@@ -87,6 +91,7 @@ impl Program for HostProgram {
                 Ok(Arc::new(HostFunction::Compiled(Compiled {
                     library,
                     index,
+                    cores: self.cores,
                     was_short,
                 })))
             }
@@ -142,6 +147,7 @@ impl HostFunction {
 pub(super) struct Compiled {
     library: SharedLibrary,
     index: usize,
+    cores: usize,
     /// Whether the last launch was short, so that the next begins on one core.
     was_short: AtomicBool,
 }
@@ -150,31 +156,27 @@ impl Compiled {
     /// # Safety
     /// As for [`Lane::submit`](crate::backend::Lane::submit).
     unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
-        let stop = AtomicBool::new(false);
+        let fault = FirstFault::new();
         let run_blocks = |blocks: Range<u64>| {
             // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
-            unsafe {
-                self.library
-                    .run(self.index, &shape, &args.pointers(), blocks, &stop)
-            }
+            unsafe { self.library.run(self.index, &shape, args, blocks, &fault) }
         };
         let total = shape.block_count();
         let threads = shape.block.iter().product::<u32>() as usize;
-        let seats = Seats::take(total.min(cores() as u64) as usize, threads);
+        let seats = Seats::take(total.min(self.cores as u64) as usize, threads);
         let cores = seats.count() as u64;
         if cores == 1 {
-            return run_blocks(0..total);
+            run_blocks(0..total);
+            return fault.into_result();
         }
 
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
-        let (next, fault) = (AtomicU64::new(0), OnceLock::new());
+        let next = AtomicU64::new(0);
         let run_piece = || {
             let first = next.fetch_add(piece, Relaxed);
-            let is_due = first < total && fault.get().is_none();
-            if is_due && let Err(cause) = run_blocks(first..total.min(first + piece)) {
-                let _ = fault.set(cause);
-                // Only now, so that the error of a block that is stopped cannot come first.
-                stop.store(true, Release);
+            let is_due = first < total && !fault.precedes(first);
+            if is_due {
+                run_blocks(first..total.min(first + piece));
             }
             is_due
         };
@@ -189,6 +191,6 @@ impl Compiled {
             self.was_short
                 .store(start.elapsed() < SHORT_LAUNCH, Relaxed);
         }
-        fault.into_inner().map_or(Ok(()), Err)
+        fault.into_result()
     }
 }

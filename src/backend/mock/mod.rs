@@ -43,7 +43,7 @@ impl MockDevice {
             pci_bus_id: None,
             numa_node: None,
         };
-        let host = HostDevice::open(ordinal);
+        let host = HostDevice::open(ordinal).on_one_core();
         host.configure(&DeviceConfig::new(ordinal).kernel_checks(KernelChecks::Memory));
         Self {
             host,

@@ -99,6 +99,7 @@ pub(super) fn measure(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::types::random_text::{SEEDS, babble, mutate};
 
     #[test]
     fn vector_of_three_is_as_large_as_one_of_four() {
@@ -108,6 +109,32 @@ mod tests {
         assert_eq!(layout("long16"), Some((128, None)));
         for name in ["int32", "float1", "real", "void", ""] {
             assert_eq!(layout(name), None, "{name}");
+        }
+    }
+
+    /// The names in a signature come from the driver, and so from the source.
+    #[test]
+    fn any_type_name_has_a_layout_only_if_the_language_has_it() {
+        let widths = [("", 1), ("2", 2), ("3", 4), ("4", 4), ("8", 8), ("16", 16)];
+        let known = Vec::from_iter(SCALARS.iter().flat_map(|(element, scalar)| {
+            widths.map(|(width, lanes)| (format!("{element}{width}"), lanes * scalar.size()))
+        }));
+        let words = "u char int float half 0 1 2 3 4 6 8 * struct é ٣";
+        for seed in 0..SEEDS {
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let (real, _) = &known[random.usize(..known.len())];
+            let long = format!("{real}{}", "1".repeat(seed as usize));
+            for name in [babble(random, words, &[""]), mutate(random, real), long] {
+                let size = known
+                    .iter()
+                    .find(|(known, _)| *known == name)
+                    .map(|found| found.1);
+                assert_eq!(
+                    Layout::built_in(&name).map(|layout| layout.size),
+                    size,
+                    "{name:?}"
+                );
+            }
         }
     }
 }

@@ -7,6 +7,15 @@ use std::ptr;
 
 pub(super) const WARP_SIZE: usize = 32;
 
+/// The index of the `nth` block of a grid, or thread of a block, with x running fastest.
+pub(super) fn coordinates(nth: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
+    let (width, height) = (u64::from(width), u64::from(height));
+    if nth < width {
+        return [nth as u32, 0, 0];
+    }
+    [nth % width, nth / width % height, nth / width / height].map(|axis| axis as u32)
+}
+
 /// What a fiber is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]

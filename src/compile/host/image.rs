@@ -114,7 +114,9 @@ impl Image {
                 continue;
             }
             let entry = format!("{ENTRY}{nth}");
-            let shared = object.reachable(&entry).filter(|item| is_shared(item));
+            let shared = object
+                .reachable(&entry)
+                .filter(|item| item.is_thread_local && is_shared_variable(&item.name));
             let shared: u64 = shared.map(|item| item.size).sum();
             if shared > MAX_STATIC_SHARED_BYTES {
                 return Err(format!(
@@ -182,13 +184,12 @@ impl Image {
 }
 
 /// Whether a thread-local is one of the user's `__shared__` variables.
-fn is_shared(item: &Item) -> bool {
-    let is_guard = item.name.starts_with("_ZGV") || item.name.starts_with("__tls_guard");
-    if !item.is_thread_local || is_guard {
+pub(super) fn is_shared_variable(symbol: &str) -> bool {
+    if symbol.starts_with("_ZGV") || symbol.starts_with("__tls_guard") {
         return false;
     }
     // The optimiser may split a variable, and numbers the pieces.
-    let symbol = item.name.split(['.', '$']).next().unwrap_or_default();
+    let symbol = symbol.split(['.', '$']).next().unwrap_or_default();
     let name = mangling::variable_name(symbol);
     !name.contains("stream_executor") && !BUILTIN_VARIABLES.contains(&name.as_str())
 }

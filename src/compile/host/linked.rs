@@ -5,8 +5,8 @@ use std::ops::Range;
 use object::{BinaryFormat, Object as _, ObjectSection, ObjectSymbol};
 
 /// Sections that stay writable once loaded, and hold none of the loader's tables.
-const WRITABLE: &[&str] = &[".bss", ".data", "__bss", "__common", "__data"];
-const READ_ONLY: &[&str] = &[".data.rel.ro", ".rodata", "__const"];
+pub(super) const WRITABLE: &[&str] = &[".bss", ".data", "__bss", "__common", "__data"];
+pub(super) const READ_ONLY: &[&str] = &[".data.rel.ro", ".rodata", "__const"];
 
 pub(super) struct Linked<'a>(object::File<'a>);
 

@@ -3,7 +3,9 @@
 //! [`pipeline`] makes a shared library of a source, and [`scheduler`] runs its kernels.
 
 mod abi;
+mod checks;
 mod division;
+mod first_fault;
 mod image;
 mod linked;
 mod listing;
@@ -26,18 +28,21 @@ mod warp;
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicBool;
 
+use self::checks::Checks;
+pub(crate) use self::first_fault::FirstFault;
 use self::image::Image;
 use self::linked::{Data, Linked};
 use self::process::Scratch;
-use self::scheduler::Entry;
+use self::scheduler::{Entry, Stop};
 use self::stacks::Guarded;
 pub(crate) use self::stacks::Seats;
 use self::toolchain::Toolchain;
 use super::cache::{Cache, Key};
 use super::library::loader_message;
 use super::unit::Unit;
+use crate::types::args::ArgPack;
+use crate::types::config::KernelChecks;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::signature::KernelInfo;
@@ -52,6 +57,7 @@ pub(crate) struct Library {
     entries: Vec<Entry>,
     globals: Vec<Global>,
     prints: bool,
+    checks: Option<Checks>,
     _code: libloading::Library,
 }
 
@@ -70,24 +76,36 @@ unsafe impl Send for Library {}
 unsafe impl Sync for Library {}
 
 /// Compiles `source`, or finds it in the cache, and loads it. None of its code runs.
-pub(crate) fn build(source: &CudaSource) -> Result<Library> {
+pub(crate) fn build(source: &CudaSource, checks: KernelChecks) -> Result<Library> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         let message = "CUDA C runs on the CPU only on x86-64 and AArch64";
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
+    if checks != KernelChecks::Off && !cfg!(target_os = "linux") {
+        let message = "kernels can be checked only on Linux: set `KernelChecks::Off`";
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
     let unit = Unit::gather(source)?;
-    build_with(&unit, &Toolchain::find()?, Cache::open().as_ref())
+    build_with(&unit, &Toolchain::find()?, Cache::open().as_ref(), checks)
 }
 
-fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> Result<Library> {
-    let cached = cache.zip(unit.key("host")).map(|(cache, mut key)| {
+fn build_with(
+    unit: &Unit<'_>,
+    toolchain: &Toolchain,
+    cache: Option<&Cache>,
+    checks: KernelChecks,
+) -> Result<Library> {
+    // One build serves with and without the search for races.
+    let is_checked = checks != KernelChecks::Off;
+    let target = if is_checked { "checked host" } else { "host" };
+    let cached = cache.zip(unit.key(target)).map(|(cache, mut key)| {
         toolchain.add_to(key.add(*TRANSLATOR_HASH));
         (cache, key)
     });
     // An entry from a machine that shares the cache may need libraries that this one lacks.
     let hit = (cached.as_ref())
         .and_then(|(cache, key)| Image::decode(cache.get(key)?))
-        .and_then(|image| Library::load(&image, cache).ok());
+        .and_then(|image| Library::load(&image, cache, checks).ok());
     tracing::debug!(
         source = unit.source.name,
         cached = hit.is_some(),
@@ -96,8 +114,8 @@ fn build_with(unit: &Unit<'_>, toolchain: &Toolchain, cache: Option<&Cache>) -> 
     if let Some(library) = hit {
         return Ok(library);
     }
-    let image = pipeline::compile(unit, toolchain, cache)?;
-    let library = Library::load(&image, cache).map_err(|failure| match failure {
+    let image = pipeline::compile(unit, toolchain, cache, is_checked)?;
+    let library = Library::load(&image, cache, checks).map_err(|failure| match failure {
         NotLoaded::System(cause) => {
             let message = format!("cannot load the compiled `{}`: {cause}", unit.source.name);
             Error::new(ErrorKind::Unavailable, message)
@@ -124,6 +142,7 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("../headers.rs"),
     include_bytes!("../lexer.rs"),
     include_bytes!("../mangling.rs"),
+    include_bytes!("checks/instrument.rs"),
     include_bytes!("division.rs"),
     include_bytes!("image.rs"),
     include_bytes!("linked.rs"),
@@ -152,7 +171,7 @@ impl From<String> for NotLoaded {
 }
 
 impl Library {
-    fn load(image: &Image, cache: Option<&Cache>) -> Result<Self, NotLoaded> {
+    fn load(image: &Image, cache: Option<&Cache>, checks: KernelChecks) -> Result<Self, NotLoaded> {
         let code = open(&image.library, cache)?;
         let address = |symbol: &str| {
             // SAFETY: the symbol is only taken as an address.
@@ -175,7 +194,11 @@ impl Library {
             // SAFETY: `data` is of `code`, which is loaded.
             unsafe { Global::new(name, record.cast(), &data) }
         });
+        let finds_races = checks == KernelChecks::MemoryAndRaces;
+        let checks =
+            (checks != KernelChecks::Off).then(|| Checks::new(&code, &image.library, finds_races));
         Ok(Self {
+            checks: checks.transpose()?,
             kernels: image.kernels.iter().map(image::Kernel::describe).collect(),
             entries: entries.collect::<Result<_, String>>()?,
             globals: globals.collect::<Result<_, NotLoaded>>()?,
@@ -189,29 +212,31 @@ impl Library {
         &self.kernels
     }
 
-    /// Runs the blocks with these linear indices (x fastest) on this thread. An error describes a
-    /// device fault. Once `stop` is set, a block that waits is abandoned with an error: it may be
-    /// spinning on one that has faulted. The caller holds one of [`Seats`] for this thread.
+    /// Runs the blocks with these linear indices (x fastest) on this thread, and reports a device
+    /// fault to `fault`. The caller holds one of [`Seats`] for this thread.
     ///
     /// # Safety
-    /// `shape` must have been checked, and hold `blocks`. `params[i]` must point at a value, not
-    /// necessarily aligned, for the kernel's parameter `i`. The kernel must touch only memory that
-    /// it may.
+    /// `shape` must have been checked, and hold `blocks`. `args` must fit the kernel's parameters.
+    /// The kernel must touch only memory that it may.
     pub(crate) unsafe fn run(
         &self,
         kernel: usize,
         shape: &LaunchShape,
-        params: &[*const u8],
+        args: &ArgPack,
         blocks: Range<u64>,
-        stop: &AtomicBool,
-    ) -> Result<(), String> {
+        fault: &FirstFault,
+    ) {
+        let (entry, checks) = (self.entries[kernel], self.checks.as_ref());
+        let first = blocks.start;
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
-        let result = unsafe { scheduler::run(self.entries[kernel], shape, params, blocks, stop) };
+        let result = unsafe { scheduler::run(entry, checks, shape, args, blocks, fault) };
         if self.prints {
             // SAFETY: null stands for every stream.
             unsafe { libc::fflush(std::ptr::null_mut()) };
         }
-        result
+        if let Err(Stop::Fault(cause)) = result {
+            fault.report(first, cause);
+        }
     }
 
     pub(crate) fn has_globals(&self) -> bool {

@@ -97,10 +97,11 @@ impl Object {
         };
         for section in file.sections() {
             let (index, name) = (section.index().0, section.name()?);
-            object.runs_on_load |= LOAD_TIME_SECTIONS.iter().any(|&special| {
-                let suffix = name.strip_prefix(special);
-                suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('.'))
-            });
+            object.runs_on_load |= section.size() > 0
+                && LOAD_TIME_SECTIONS.iter().any(|&special| {
+                    let suffix = name.strip_prefix(special);
+                    suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('.'))
+                });
             if is_mach_o {
                 // Its symbols have no sizes: each reaches to the next.
                 let mut end = section.address() + section.size();

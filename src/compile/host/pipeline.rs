@@ -5,14 +5,15 @@ use std::io;
 use std::process::Command;
 use std::time::Instant;
 
+use super::checks::instrument;
 use super::image::Image;
 use super::linked::Linked;
 use super::listing::{Listing, OUR_HEADERS};
 use super::object::Object;
 use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
-use super::{division, refusals, rewrite};
-use crate::compile::cache::Cache;
+use super::{TRANSLATOR_HASH, division, refusals, rewrite};
+use crate::compile::cache::{Cache, Key};
 use crate::compile::headers;
 use crate::compile::unit::{Unit, line_directive};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -21,10 +22,13 @@ pub(super) fn compile(
     unit: &Unit<'_>,
     toolchain: &Toolchain,
     cache: Option<&Cache>,
+    is_checked: bool,
 ) -> Result<Image> {
     let pipeline = Scratch::new(cache).map(|scratch| Pipeline {
         unit,
         toolchain,
+        cache,
+        is_checked,
         scratch,
         started: Instant::now(),
     });
@@ -54,6 +58,8 @@ pub(super) fn compile(
 struct Pipeline<'a> {
     unit: &'a Unit<'a>,
     toolchain: &'a Toolchain,
+    cache: Option<&'a Cache>,
+    is_checked: bool,
     scratch: Scratch,
     started: Instant,
 }
@@ -73,11 +79,9 @@ impl Pipeline<'_> {
         };
 
         self.scratch.write("module.ii", &source.text)?;
-        let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
-        compiler.args(Toolchain::own_options(&preprocessed));
-        (self.call(compiler.args(["-S", "module.ii", "-o", "module.s"]))).map_err(explain)?;
-
-        let assembly = std::fs::read(self.scratch.path("module.s"))?;
+        let assembly = self
+            .translate(Toolchain::is_gnu(&preprocessed))
+            .map_err(explain)?;
         self.scratch.write("module.s", division::guard(&assembly))?;
         let mut assembler = self.toolchain.assembler();
         (self.call(assembler.args(["-c", "module.s", "-o", "module.o"]))).map_err(explain)?;
@@ -94,6 +98,10 @@ impl Pipeline<'_> {
         let mut image = Image::describe(&source, &object).map_err(Failure::Rejected)?;
 
         let mut linker = self.toolchain.linker();
+        if self.is_checked {
+            self.build_checker()?;
+            linker.arg(instrument::linker_option()).arg("checker.o");
+        }
         (self.call(linker.args(["module.o", "-o", "module.so"]))).map_err(explain)?;
         image.library = std::fs::read(self.scratch.path("module.so"))?;
         let linked = Linked::parse(&image.library)
@@ -103,6 +111,58 @@ impl Pipeline<'_> {
             |name: &str| linked.imports(name) && object.imports.iter().any(|i| i == name);
         refusals::check_exits(&listing, is_called).map_err(Failure::Rejected)?;
         Ok(image)
+    }
+
+    /// Compiles `module.ii` to assembly.
+    fn translate(&self, is_gnu: bool) -> Result<Vec<u8>, Failure> {
+        let compile = |arguments: &[&str]| {
+            let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
+            compiler.args(Toolchain::own_options(is_gnu));
+            if self.is_checked {
+                compiler.args(instrument::compiler_options(is_gnu));
+            }
+            self.call(compiler.args(arguments).args(["-S", "-o", "output"]))?;
+            Ok::<_, Failure>(std::fs::read(self.scratch.path("output"))?)
+        };
+        let assembly = if self.is_checked && !is_gnu {
+            let unoptimised =
+                compile(&["module.ii", "-emit-llvm", "-Xclang", "-disable-llvm-passes"])?;
+            let checked = instrument::check_copies(&String::from_utf8_lossy(&unoptimised));
+            self.scratch.write("module.ll", checked)?;
+            compile(&["module.ll"])?
+        } else {
+            compile(&["module.ii"])?
+        };
+        Ok(match self.is_checked {
+            true => instrument::prepare_assembly(&assembly),
+            false => assembly,
+        })
+    }
+
+    /// Makes `checker.o`, which is the same for every module.
+    fn build_checker(&self) -> Result<(), Failure> {
+        let mut key = Key::new("checker");
+        self.toolchain
+            .add_to(key.add(*TRANSLATOR_HASH).add(headers::fingerprint()));
+        if let Some(object) = self.cache.and_then(|cache| cache.get(&key)?.pop()) {
+            return Ok(self.scratch.write("checker.o", object)?);
+        }
+        for (name, text) in headers::CHECKER {
+            self.scratch.write(format!("checker/{name}"), text)?;
+        }
+        let mut compiler = self.toolchain.compiler(false);
+        compiler.args(instrument::CHECKER_OPTIONS);
+        self.call(compiler.args([
+            "-Ichecker",
+            "-c",
+            "checker/se_checker.cc",
+            "-o",
+            "checker.o",
+        ]))?;
+        if let Some(cache) = self.cache {
+            cache.put(&key, &[std::fs::read(self.scratch.path("checker.o"))?]);
+        }
+        Ok(())
     }
 
     fn preprocess(&self) -> Result<String, Failure> {
@@ -132,6 +192,9 @@ impl Pipeline<'_> {
         compiler.args(["-include", headers::START]);
         compiler.args(&self.unit.defines);
         compiler.args(source.fast_math.then_some("-D__USE_FAST_MATH__"));
+        if self.is_checked {
+            compiler.args(instrument::DEFINES);
+        }
         for dir in &self.unit.unseen_dirs {
             compiler.arg("-I").arg(dir);
         }

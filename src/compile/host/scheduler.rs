@@ -13,11 +13,13 @@ use std::ffi::{CStr, c_char};
 use std::io;
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Acquire};
 
-use super::abi::{Fault, Fiber, Launch, Resume, Scope, WARP_SIZE, Wait};
+use super::abi::{Fault, Fiber, Launch, Resume, Scope, WARP_SIZE, Wait, coordinates};
+use super::checks::{Checker, Checks};
+use super::first_fault::{FirstFault, Patience};
 use super::stacks::{Guarded, Loan};
 use super::warp::{NotInMask, Place, Warp, lanes_of};
+use crate::types::args::ArgPack;
 use crate::types::dims::{LaunchLimits, LaunchShape};
 
 /// The code of one kernel.
@@ -26,6 +28,13 @@ pub(super) struct Entry {
     pub(super) resume: Resume,
     /// Where a new fiber starts.
     pub(super) start: usize,
+}
+
+/// Why some blocks were not run to their end.
+pub(super) enum Stop {
+    Fault(String),
+    /// Another block has faulted.
+    Abandoned,
 }
 
 /// What an OS thread keeps from one launch to the next.
@@ -45,19 +54,21 @@ thread_local! {
 }
 
 /// # Safety
-/// As for [`Library::run`](super::Library::run); `entry` must be of a module that is loaded.
+/// As for [`Library::run`](super::Library::run); `entry` and `checks` must be of one module that is loaded.
 pub(super) unsafe fn run(
     entry: Entry,
+    checks: Option<&Checks>,
     shape: &LaunchShape,
-    params: &[*const u8],
+    args: &ArgPack,
     blocks: Range<u64>,
-    stop: &AtomicBool,
-) -> Result<(), String> {
-    let ending = |_| "the thread that runs it is ending".to_owned();
+    first_fault: &FirstFault,
+) -> Result<(), Stop> {
+    let ending = |_| Stop::Fault("the thread that runs it is ending".to_owned());
     let mut workspace = match WORKSPACE.try_with(Cell::take).map_err(ending)? {
         Some(workspace) => workspace,
         None => Workspace::new().map_err(no_memory)?,
     };
+    let params = args.pointers();
     let mut launch = Launch {
         home: Fiber::IDLE,
         params: params.as_ptr(),
@@ -80,12 +91,16 @@ pub(super) unsafe fn run(
         votes: [0; 2],
         tally: [0; 2],
     };
+    // SAFETY: the module is loaded, and `Run` holds the checker for as long as it resumes it.
+    let checker = checks.map(|checks| unsafe { Checker::start(checks, shape, args, &launch) });
     let mut run = Run {
         entry,
         launch: &raw mut launch,
         workspace: &mut workspace,
         loan: None,
-        stop,
+        checker: checker.transpose().map_err(no_memory)?,
+        piece: blocks.start,
+        first_fault,
     };
     let result = run.blocks(blocks);
     drop(run);
@@ -96,8 +111,8 @@ pub(super) unsafe fn run(
     result
 }
 
-fn no_memory(error: io::Error) -> String {
-    format!("no memory for the stacks of its threads: {error}")
+fn no_memory(error: io::Error) -> Stop {
+    Stop::Fault(format!("no memory to run its threads: {error}"))
 }
 
 impl Workspace {
@@ -120,7 +135,10 @@ struct Run<'a> {
     launch: *mut Launch,
     workspace: &'a mut Workspace,
     loan: Option<Loan>,
-    stop: &'a AtomicBool,
+    checker: Option<Checker<'a>>,
+    /// The first of its blocks.
+    piece: u64,
+    first_fault: &'a FirstFault,
 }
 
 impl Run<'_> {
@@ -134,7 +152,7 @@ impl Run<'_> {
         self.launch.cast()
     }
 
-    fn blocks(&mut self, mut blocks: Range<u64>) -> Result<(), String> {
+    fn blocks(&mut self, mut blocks: Range<u64>) -> Result<(), Stop> {
         while !blocks.is_empty() {
             let launch = self.launch();
             launch.block_index = coordinates(blocks.start, launch.grid);
@@ -156,23 +174,24 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn resume(&mut self, first: *mut Fiber) -> Result<(), String> {
+    fn resume(&mut self, first: *mut Fiber) -> Result<(), Stop> {
         // SAFETY: each fiber of the chain is new or waiting, on a stack of its own, and the chain
         // leads home. The caller of `run` vouches for what the kernel does.
         unsafe { (self.entry.resume)(self.launch, first) };
         match self.launch().fault.what.is_null() {
             true => Ok(()),
-            false => Err(self.fault()),
+            false => Err(Stop::Fault(self.fault())),
         }
     }
 
     /// Runs the rest of a block, of which the threads before `waiter` have returned.
-    fn finish_block(&mut self, waiter: Fiber) -> Result<(), String> {
+    fn finish_block(&mut self, waiter: Fiber) -> Result<(), Stop> {
         let mut chain = self.start_fibers(waiter)?;
         let mut is_whole_block = false;
+        let mut patience = Patience::default();
         loop {
-            if self.stop.load(Acquire) {
-                return Err("another block has faulted".to_owned());
+            if self.first_fault.ends(self.piece, &mut patience) {
+                return Err(Stop::Abandoned);
             }
             self.launch().irregular = 0;
             self.resume(chain)?;
@@ -186,12 +205,15 @@ impl Run<'_> {
             if is_whole_block {
                 let launch = self.launch();
                 launch.tally = std::mem::take(&mut launch.votes);
+                if let Some(checker) = &mut self.checker {
+                    checker.pass_barrier();
+                }
             }
         }
     }
 
     /// Gives each thread after `waiter` a fiber, and returns their chain.
-    fn start_fibers(&mut self, waiter: Fiber) -> Result<*mut Fiber, String> {
+    fn start_fibers(&mut self, waiter: Fiber) -> Result<*mut Fiber, Stop> {
         let [width, height, depth] = self.launch().block;
         let count = (width * height * depth) as usize;
         let [x, y, z] = waiter.thread;
@@ -246,7 +268,7 @@ impl Run<'_> {
 
     /// The fibers that may go on, and whether they are passing a block barrier. The chain is empty
     /// once all have returned.
-    fn link_next_round(&mut self) -> Result<(*mut Fiber, bool), String> {
+    fn link_next_round(&mut self) -> Result<(*mut Fiber, bool), Stop> {
         let mut chain = self.home();
         let Workspace {
             fibers,
@@ -264,8 +286,11 @@ impl Run<'_> {
             let place_of = |lane: usize| unsafe { place(scopes[start + lane]) };
             let released = match warp.release(lanes, &mut offers[start..], place_of) {
                 Ok(released) => released,
-                Err(NotInMask(lane)) => return Err(self.not_in_mask(start + lane)),
+                Err(NotInMask(lane)) => return Err(Stop::Fault(self.not_in_mask(start + lane))),
             };
+            if let Some(checker) = &mut self.checker {
+                checker.meet(start, lanes, released);
+            }
             for lane in lanes_of(released.reverse_bits()).map(|bit| WARP_SIZE - 1 - bit) {
                 lanes[lane].next = std::mem::replace(&mut chain, base.wrapping_add(start + lane));
             }
@@ -277,7 +302,7 @@ impl Run<'_> {
             match fiber.wait {
                 Wait::DONE => {}
                 Wait::BLOCK => fiber.next = std::mem::replace(&mut chain, base.wrapping_add(nth)),
-                _ => return Err(self.deadlock()),
+                _ => return Err(Stop::Fault(self.deadlock())),
             }
         }
         warps.fill(Warp::default());
@@ -295,6 +320,11 @@ impl Run<'_> {
             // SAFETY: a module's fault holds null or string literals, and it is still loaded.
             (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
         };
+        let thread = self.launch().fault.thread;
+        let whereabouts = self.whereabouts(thread);
+        if let Some((what, sequel)) = self.checker.as_mut().and_then(Checker::violation) {
+            return format!("{what} in {whereabouts}{sequel}");
+        }
         let fault = &self.launch().fault;
         let what = text(fault.what).unwrap_or_default();
         let what = match text(fault.expression) {
@@ -302,8 +332,6 @@ impl Run<'_> {
             None => what.into_owned(),
         };
         let place = text(fault.file).map(|file| format!(" at {file}:{}", fault.line));
-        let thread = fault.thread;
-        let whereabouts = self.whereabouts(thread);
         format!("{what}{} in {whereabouts}", place.unwrap_or_default())
     }
 
@@ -352,13 +380,4 @@ unsafe fn place(innermost: *const Scope) -> Place {
     }
     place.reverse();
     place
-}
-
-/// The index of the `nth` block, with x running fastest.
-fn coordinates(nth: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
-    let (width, height) = (u64::from(width), u64::from(height));
-    if nth < width {
-        return [nth as u32, 0, 0];
-    }
-    [nth % width, nth / width % height, nth / width / height].map(|axis| axis as u32)
 }

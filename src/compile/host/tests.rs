@@ -5,7 +5,12 @@ use super::*;
 
 /// Builds without touching the user's cache.
 pub(in crate::compile) fn build_uncached(source: &CudaSource) -> Result<Library> {
-    build_with(&Unit::gather(source)?, &Toolchain::find()?, None)
+    build_with(
+        &Unit::gather(source)?,
+        &Toolchain::find()?,
+        None,
+        KernelChecks::Off,
+    )
 }
 
 /// Everything that reads preprocessed text.
@@ -17,6 +22,23 @@ pub(in crate::compile) fn translate(text: &str) {
     refusals::explain(&listing, text);
 }
 
+/// Everything that reads what a compiler has written. It adds lines, and drops next to none.
+pub(in crate::compile) fn edit_compiler_output(text: &str) {
+    let (lines, dropped) = (text.lines().count(), text.matches(".quad").count());
+    let count = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().count();
+    assert!(
+        count(&division::guard(text.as_bytes())) >= lines,
+        "{text:?}"
+    );
+    let prepared = checks::instrument::prepare_assembly(text.as_bytes());
+    assert!(count(&prepared) + dropped >= lines, "{text:?}");
+    let checked = checks::instrument::check_copies(text);
+    let kept = checked
+        .lines()
+        .filter(|line| !line.contains("@stream_executor_aligned"));
+    assert!(kept.eq(text.lines()), "{text:?}");
+}
+
 /// Runs some blocks of a kernel that takes one pointer.
 fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &mut [T]) {
     let shape = LaunchShape {
@@ -24,19 +46,11 @@ fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &m
         block: [block, 1, 1],
         shared_bytes: 0,
     };
-    let mut unaligned = [0; 9];
-    unaligned[1..].copy_from_slice(&data.as_mut_ptr().expose_provenance().to_ne_bytes());
+    let (mut args, fault) = (ArgPack::default(), FirstFault::new());
+    args.push_value(&data.as_mut_ptr().expose_provenance().to_ne_bytes());
     // SAFETY: each test's kernel stays within its data.
-    unsafe {
-        library.run(
-            0,
-            &shape,
-            &[unaligned[1..].as_ptr()],
-            blocks,
-            &AtomicBool::new(false),
-        )
-    }
-    .unwrap();
+    unsafe { library.run(0, &shape, &args, blocks, &fault) };
+    fault.into_result().unwrap();
 }
 
 #[test]
@@ -107,9 +121,15 @@ fn entry_from_another_compiler_is_not_used() {
     let cache = Cache::at(&folder.path().join("cache")).unwrap();
     let source = CudaSource::inline("");
     let unit = Unit::gather(&source).unwrap();
-    build_with(&unit, &Toolchain::find().unwrap(), Some(&cache)).unwrap();
+    build_with(
+        &unit,
+        &Toolchain::find().unwrap(),
+        Some(&cache),
+        KernelChecks::Off,
+    )
+    .unwrap();
     let failing = Toolchain::named("false".as_ref()).unwrap();
-    let error = build_with(&unit, &failing, Some(&cache)).unwrap_err();
+    let error = build_with(&unit, &failing, Some(&cache), KernelChecks::Off).unwrap_err();
     assert!(
         error.to_string().contains("the compiler ended with"),
         "{error}"

@@ -109,9 +109,14 @@ impl Toolchain {
         command
     }
 
-    /// The options that only the compiler which made `preprocessed` takes.
-    pub(super) fn own_options(preprocessed: &str) -> &'static [&'static str] {
-        match preprocessed.contains("using stream_executor_is_gnu") {
+    /// Whether it was g++ that made `preprocessed`, and not clang++.
+    pub(super) fn is_gnu(preprocessed: &str) -> bool {
+        preprocessed.contains("using stream_executor_is_gnu")
+    }
+
+    /// The options that only one of the two takes.
+    pub(super) fn own_options(is_gnu: bool) -> &'static [&'static str] {
+        match is_gnu {
             // g++ would conclude that a call which switches fibers leaves static variables alone,
             // and keep `__shared__` ones in registers across it.
             true => &["-fno-ipa-reference"],

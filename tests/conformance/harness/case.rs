@@ -56,6 +56,12 @@ impl Case {
         }
     }
 
+    /// Names another run of the same body, such as one in another environment.
+    pub(crate) fn variant(mut self, name: &str) -> Self {
+        self.name = format!("{}::{name}", self.name);
+        self
+    }
+
     /// Reports the case as skipped on `targets`, for `reason`.
     pub(crate) fn except(mut self, targets: &[Target], reason: &'static str) -> Self {
         self.exclusions

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use stream_executor::ModuleSpec;
 
 use super::answer_of;
-use crate::harness::{Context, Environment, Outcome, cases};
+use crate::harness::{Context, Environment, Outcome, Target, cases};
 
 cases![
     entry_is_reused_and_rebuilt_when_damaged.prepare(own_cache),
@@ -46,13 +46,20 @@ async fn evaluate(
     Ok(unsafe { answer_of(cx, options(ModuleSpec::cuda(source))) }.await?)
 }
 
-/// The cache's only file, and its inode, which a rewrite changes.
+/// The file of the cache's only module, and its inode, which a rewrite changes.
 fn only_entry(cx: Context) -> Outcome<(PathBuf, u64)> {
-    let files = fs::read_dir(cx.scratch().join("cache"))?.collect::<Result<Vec<_>, _>>()?;
-    let [file] = &files[..] else {
-        return Err(format!("the cache holds {files:?}").into());
-    };
-    Ok((file.path(), file.metadata()?.ino()))
+    let mut files = Vec::new();
+    for file in fs::read_dir(cx.scratch().join("cache"))? {
+        let path = file?.path();
+        let facts = fs::metadata(&path)?;
+        files.push((facts.modified()?, path, facts.ino()));
+    }
+    // Mock also keeps the checker, which a build needs before it has the module.
+    files.sort();
+    match &files[usize::from(cx.target == Target::Mock)..] {
+        [(_, path, inode)] => Ok((path.clone(), *inode)),
+        _ => Err(format!("the cache holds {files:?}").into()),
+    }
 }
 
 async fn entry_is_reused_and_rebuilt_when_damaged(cx: Context) -> Outcome {

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use stream_executor::{ErrorKind, Platform};
 
-use super::{Loaded, source};
+use super::{Loaded, line_of, source};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_error;
 
@@ -33,9 +33,10 @@ cases![
 
 /// The file and line of `text`, as a fault gives them.
 fn place_of(text: &str) -> String {
-    let mut lines = include_str!("kernels/faults.cu").lines();
-    let index = lines.position(|line| line.contains(text));
-    format!("faults.cu:{}", index.expect("the text is in the file") + 1)
+    format!(
+        "faults.cu:{}",
+        line_of(include_str!("kernels/faults.cu"), text)
+    )
 }
 
 /// Checks that `kernel` faults, on Host with `words`, and that the process can go on.

@@ -1,5 +1,6 @@
 //! CUDA C as people write it, held to values that are worked out here in Rust.
 
+mod accesses;
 mod cache;
 mod cooperation;
 mod corners;
@@ -7,22 +8,44 @@ mod declarations;
 mod faults;
 mod libraries;
 mod numbers;
+mod races;
 mod refusals;
 mod sources;
 
 use bytemuck::Pod;
-use stream_executor::{Buffer, Device, LaunchArgs, LaunchDims, Module, ModuleSpec, Result};
+use stream_executor::{
+    Buffer, Device, DeviceConfig, KernelChecks, LaunchArgs, LaunchDims, Module, ModuleSpec,
+    Platform, Result,
+};
 
 use crate::harness::{Case, Context, Target};
 
+/// Set in the process of a case that is run again with checks on.
+const CHECKED: &str = "STREAM_EXECUTOR_TEST_CHECKED";
+
 pub(crate) fn cases() -> Vec<Case> {
+    let kernels = || {
+        let modules = [
+            declarations::cases(),
+            cooperation::cases(),
+            corners::cases(),
+            numbers::cases(),
+            libraries::cases(),
+            faults::cases(),
+        ];
+        modules.into_iter().flatten()
+    };
+    let again = kernels().map(|case| {
+        let case = case.except(&[Target::Mock], "Mock checks memory in the plain run");
+        case.variant("checked").prepare(|environment| {
+            environment.set(CHECKED, "1");
+            Ok(())
+        })
+    });
+    let checked = (again.chain(accesses::cases()).chain(races::cases()))
+        .map(|case| case.except(&[Target::Cuda], "kernels are checked only on the CPU"));
     let modules = [
-        declarations::cases(),
-        cooperation::cases(),
-        corners::cases(),
-        numbers::cases(),
-        libraries::cases(),
-        faults::cases(),
+        Vec::from_iter(kernels().chain(checked)),
         refusals::cases(),
         sources::cases(),
         cache::cases(),
@@ -51,7 +74,24 @@ struct Loaded {
 
 impl Loaded {
     async fn new(cx: Context, spec: ModuleSpec) -> Result<Self> {
-        let device = cx.device().await?;
+        if std::env::var_os(CHECKED).is_some() {
+            let modes = [KernelChecks::MemoryAndRaces, KernelChecks::Memory];
+            return Self::checked(cx, modes[cx.round % 2], spec).await;
+        }
+        Self::on(cx.device().await?, spec).await
+    }
+
+    /// On a device of its own, since a fault loses it.
+    async fn checked(cx: Context, checks: KernelChecks, spec: ModuleSpec) -> Result<Self> {
+        let config = DeviceConfig::new(0).kernel_checks(checks);
+        let platform = match cx.target {
+            Target::Mock => Platform::mock(1)?,
+            _ => Platform::host(1)?,
+        };
+        Self::on(platform.device(config).await?, spec).await
+    }
+
+    async fn on(device: Device, spec: ModuleSpec) -> Result<Self> {
         let module = device.load(spec).await?;
         Ok(Self { device, module })
     }
@@ -100,6 +140,12 @@ impl Loaded {
 async unsafe fn answer_of(cx: Context, spec: ModuleSpec) -> Result<i32> {
     // SAFETY: the caller's promise.
     unsafe { Loaded::new(cx, spec).await?.answer("answer").await }
+}
+
+/// The number of the first line of `source` that holds `text`.
+fn line_of(source: &str, text: &str) -> usize {
+    let index = source.lines().position(|line| line.contains(text));
+    index.expect("the text is in the file") + 1
 }
 
 /// Values from -500 to 499 with no pattern to them.

@@ -1,6 +1,6 @@
 //! Opening platforms and devices.
 
-use stream_executor::{Device, DeviceConfig, ErrorKind, Platform, PlatformKind};
+use stream_executor::{Device, DeviceConfig, ErrorKind, KernelChecks, Platform, PlatformKind};
 
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::{assert_error, read};
@@ -9,6 +9,7 @@ cases![
     device_says_what_it_is,
     every_name_of_a_device_opens_the_same_one.except(&[Target::Mock], Target::FRESH),
     settings_belong_to_the_device,
+    only_the_cpu_accepts_kernel_checks,
     each_host_platform_is_fresh_and_isolated.only(&[Target::Host], "it is about Host itself"),
 ];
 
@@ -78,6 +79,22 @@ async fn each_host_platform_is_fresh_and_isolated(cx: Context) -> Outcome {
             read(&stranger, &data).await,
             ErrorKind::InvalidArgument,
             &[],
+        );
+    }
+    Ok(())
+}
+
+async fn only_the_cpu_accepts_kernel_checks(cx: Context) -> Outcome {
+    let with = |checks| cx.configured(DeviceConfig::new(0).kernel_checks(checks));
+    with(KernelChecks::Off).await?;
+    let result = with(KernelChecks::Memory).await;
+    if matches!(cx.target.kind(), PlatformKind::Host | PlatformKind::Mock) {
+        result?;
+    } else {
+        assert_error(
+            result,
+            ErrorKind::Unsupported,
+            &["kernel_checks", "only Host and Mock"],
         );
     }
     Ok(())

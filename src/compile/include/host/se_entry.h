@@ -64,7 +64,9 @@ template <auto Kernel, class... Params>
                         threadIdx.x = index - base;
                         threadIdx.y = y;
                         threadIdx.z = z;
+                        start_checking();
                         Kernel(params...);
+                        stop_checking();
                         if (has_waited) {
                             return;
                         }

@@ -8,6 +8,7 @@ namespace stream_executor {
 // The strings must be literals, or null.
 [[noreturn, gnu::cold, gnu::noinline, maybe_unused]] static void
 fail(const char* what, const char* expression, const char* file, unsigned line) {
+    stop_checking();
     launch->fault = {what, expression, file, line, {threadIdx.x, threadIdx.y, threadIdx.z}};
     switch_fiber(current, &launch->home);
     __builtin_unreachable();
@@ -20,6 +21,7 @@ struct CheckedPlace {
 };
 
 [[noreturn]] static inline void fail_check(const char* what, const void* record) {
+    stop_checking();
     const auto* place = static_cast<const CheckedPlace*>(record);
     fail(what, nullptr, place->file, place->line);
 }
@@ -32,6 +34,13 @@ struct CheckedPlace {
 }
 #define __builtin_trap() __trap()
 #define __brkpt() __trap()
+
+#if defined(SE_CHECKED)
+// The checker calls this once it has recorded an access that must not happen.
+extern "C" [[noreturn, gnu::used]] inline void stream_executor_abandon() {
+    stream_executor::fail("a check failed", nullptr, nullptr, 0);
+}
+#endif
 
 // The compiler calls these for the checks that `compile::host::toolchain` turns on.
 extern "C" [[gnu::used]] inline void

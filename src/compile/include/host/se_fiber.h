@@ -3,6 +3,7 @@
 // The structs mirror those of `compile::host::abi`, which describes each field.
 #pragma once
 
+#include <se_checks.h>
 #include <se_vectors.h>
 
 // They are static and their addresses never escape, so the compiler knows that a kernel's stores
@@ -64,6 +65,10 @@ static thread_local Launch* launch;
 static thread_local Fiber* current;
 // Whether the running thread has ever waited, which ends a sweep.
 static thread_local bool has_waited;
+
+static inline unsigned thread_rank() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
 
 // Suspends `from` and resumes `to`, or starts it with itself as the argument. Returns the record of
 // this fiber once it is resumed: the scheduler may have moved it.
@@ -130,6 +135,7 @@ static thread_local bool has_waited;
 
 // Lets other threads run until the scheduler finds that `reason` is met.
 [[gnu::always_inline]] static inline Fiber* wait_for(Wait reason) {
+    const Unchecked unchecked;
     Fiber* self = current;
     self->wait = reason;
     SE_COPY_AXES(self->thread, threadIdx);
@@ -145,6 +151,7 @@ static thread_local bool has_waited;
 
 // The memory behind an `extern __shared__` variable, as the reference that replaces it.
 template <class Reference> static Reference dynamic_shared() {
+    const Unchecked unchecked;
     return *static_cast<std::remove_reference_t<Reference>*>(launch->dynamic_shared);
 }
 

@@ -9,11 +9,14 @@ namespace stream_executor {
 // One function or loop that the running thread is in. It mirrors `compile::host::abi::Scope`.
 class Scope {
 public:
-    [[gnu::always_inline]] explicit Scope(unsigned position = 0)
-        : outer(innermost()), progress(position) {
-        innermost() = this;
+    [[gnu::always_inline]] explicit Scope(unsigned position = 0) : progress(position) {
+        const Unchecked unchecked;
+        outer = std::exchange(innermost(), this);
     }
-    [[gnu::always_inline]] ~Scope() { innermost() = outer; }
+    [[gnu::always_inline]] ~Scope() {
+        const Unchecked unchecked;
+        innermost() = outer;
+    }
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
 

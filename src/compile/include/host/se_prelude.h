@@ -65,3 +65,10 @@ using ushort = unsigned short;
 #include <se_shifts.h>
 #include <se_sync.h>
 #include <se_vectors.h>
+
+// g++ would expand these in place after it has added its checks. The C++ library uses them too.
+#if defined(SE_CHECKED) && !defined(__clang__)
+#define __builtin_memcpy ::memcpy
+#define __builtin_memmove ::memmove
+#define __builtin_memset ::memset
+#endif

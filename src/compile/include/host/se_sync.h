@@ -6,10 +6,6 @@
 
 namespace stream_executor {
 
-static inline unsigned thread_rank() {
-    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-}
-
 // What the lanes of a warp brought to one operation. It is valid until this thread next waits.
 struct Offers {
     const unsigned long long* values;
@@ -18,8 +14,14 @@ struct Offers {
 
     bool has(unsigned lane) const { return (members >> lane & 1U) != 0; }
 
+    unsigned long long of(unsigned lane) const {
+        const Unchecked unchecked;
+        return values[lane];
+    }
+
     // The members whose value equals `wanted`.
     unsigned matching(unsigned long long wanted) const {
+        const Unchecked unchecked;
         unsigned found = 0;
         for (unsigned lane = 0; lane < warpSize; ++lane) {
             found |= static_cast<unsigned>(values[lane] == wanted) << lane;
@@ -30,12 +32,14 @@ struct Offers {
 
 [[gnu::noinline, maybe_unused]] static unsigned meet(Wait reason, unsigned mask,
                                                      unsigned long long value) {
+    const Unchecked unchecked;
     current->mask = mask;
     current->value = value;
     return wait_for(reason)->mask;
 }
 
 static inline Offers offer(unsigned mask, unsigned long long value) {
+    const Unchecked unchecked;
     const unsigned members = meet(Wait::warp, mask, value);
     const unsigned rank = thread_rank();
     return {launch->offers + (rank - rank % warpSize), members, rank % warpSize};
@@ -57,7 +61,7 @@ static Value shuffle(unsigned mask, Value value, int width, Source source) {
     const Offers offers = offer(mask, bits_of(value));
     const unsigned lane = source(offers.own_lane, offers.own_lane & ~(width - 1U));
     // CUDA leaves the value of an absent lane undefined.
-    const unsigned long long bits = offers.has(lane) ? offers.values[lane] : 0;
+    const unsigned long long bits = offers.has(lane) ? offers.of(lane) : 0;
     __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof value);
     return value;
 }
@@ -67,7 +71,7 @@ static Value reduce_lanes(unsigned mask, Value value, Combine combine) {
     const Offers offers = offer(mask, bits_of(value));
     for (unsigned lane = 0; lane < warpSize; ++lane) {
         if (offers.has(lane) && lane != offers.own_lane) {
-            value = combine(value, static_cast<Value>(offers.values[lane]));
+            value = combine(value, static_cast<Value>(offers.of(lane)));
         }
     }
     return value;
@@ -99,11 +103,16 @@ static inline void stall_if_repeated() {
 
 static inline void hold_optimizer() { asm volatile("" ::: "memory"); }
 
-// How many threads of the block voted yes, and how many no.
-static inline const unsigned* vote(int predicate) {
+// How many threads of the block voted each way.
+struct Tally {
+    unsigned yes, no;
+};
+
+static inline Tally vote(int predicate) {
+    const Unchecked unchecked;
     launch->votes[predicate != 0 ? 0 : 1] += 1;
     wait_for(Wait::block);
-    return launch->tally;
+    return {launch->tally[0], launch->tally[1]};
 }
 
 } // namespace stream_executor
@@ -112,13 +121,13 @@ static inline const unsigned* vote(int predicate) {
     stream_executor::wait_for(stream_executor::Wait::block);
 }
 static inline int __syncthreads_count(int predicate) {
-    return static_cast<int>(stream_executor::vote(predicate)[0]);
+    return static_cast<int>(stream_executor::vote(predicate).yes);
 }
 static inline int __syncthreads_and(int predicate) {
-    return static_cast<int>(stream_executor::vote(predicate)[1] == 0);
+    return static_cast<int>(stream_executor::vote(predicate).no == 0);
 }
 static inline int __syncthreads_or(int predicate) {
-    return static_cast<int>(stream_executor::vote(predicate)[0] != 0);
+    return static_cast<int>(stream_executor::vote(predicate).yes != 0);
 }
 static inline void __syncwarp(unsigned mask = ~0U) { stream_executor::offer(mask, 0); }
 

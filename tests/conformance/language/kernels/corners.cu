@@ -101,7 +101,9 @@ __global__ void hidden_volatiles(const int* in, int* out) {
     const unsigned lane = threadIdx.x;
     for (auto& row : rows) {
         row[lane] = in[lane];
-        row[32 + lane % 16] = 0;
+        if (lane < 16) {
+            row[32 + lane] = 0;
+        }
     }
     __syncthreads();
     fold_with_trailing_type(rows[0], lane);

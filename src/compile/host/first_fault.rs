@@ -1,0 +1,64 @@
+//! Picks the fault that a launch reports: that of its lowest block, however the cores are timed.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crate::threads::lock;
+
+/// A lower block that goes on after a fault for both this long and this many rounds is taken to be
+/// spinning on the block that had it. Counting rounds keeps a busy machine from changing the result.
+const PATIENCE: (Duration, u64) = (Duration::from_secs(1), 1 << 14);
+
+/// How far one block has gone on since it heard of a fault.
+#[derive(Debug, Default)]
+pub(super) struct Patience {
+    since: Option<Instant>,
+    rounds: u64,
+}
+
+impl Patience {
+    fn runs_out(&mut self) -> bool {
+        let since = self.since.get_or_insert_with(Instant::now);
+        self.rounds += 1;
+        self.rounds > PATIENCE.1 && since.elapsed() > PATIENCE.0
+    }
+}
+
+/// Shared by the threads that run the pieces of one grid. A piece is known by its first block.
+#[derive(Debug)]
+pub(crate) struct FirstFault {
+    /// The lowest piece that has faulted. It changes only under the lock.
+    piece: AtomicU64,
+    cause: Mutex<Option<String>>,
+}
+
+impl FirstFault {
+    pub(crate) fn new() -> Self {
+        Self {
+            piece: AtomicU64::new(u64::MAX),
+            cause: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn report(&self, piece: u64, cause: String) {
+        let mut first = lock(&self.cause);
+        if self.piece.fetch_min(piece, Relaxed) > piece {
+            *first = Some(cause);
+        }
+    }
+
+    /// Whether a lower piece has faulted, so that nothing in this one matters.
+    pub(crate) fn precedes(&self, piece: u64) -> bool {
+        self.piece.load(Relaxed) < piece
+    }
+
+    /// Whether a block of `piece` should be given up, rather than run for another round.
+    pub(super) fn ends(&self, piece: u64, patience: &mut Patience) -> bool {
+        self.precedes(u64::MAX) && (self.precedes(piece) || patience.runs_out())
+    }
+
+    pub(crate) fn into_result(self) -> Result<(), String> {
+        lock(&self.cause).take().map_or(Ok(()), Err)
+    }
+}
