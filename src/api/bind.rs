@@ -21,7 +21,7 @@ const POINTER_BYTES: usize = 8;
 pub(super) type Accesses<'a> = SmallVec<[(Place<'a>, Access); 8]>;
 
 /// Checks a launch on `device`, for a stream or for the `graph` of that number. One with no threads
-/// has no shape.
+/// has no shape. It fills `pack` and `accesses`, which are too large to return cheaply.
 #[inline]
 pub(super) fn check_launch<'a>(
     device: &Arc<DeviceCore>,
@@ -29,7 +29,8 @@ pub(super) fn check_launch<'a>(
     kernel: &'a Kernel,
     dims: LaunchDims,
     args: &'a [Arg],
-) -> Result<(Option<LaunchShape>, ArgPack, Accesses<'a>)> {
+    (pack, accesses): (&mut ArgPack, &mut Accesses<'a>),
+) -> Result<Option<LaunchShape>> {
     if !Arc::ptr_eq(&kernel.device, device) {
         let other = kernel.device.name_beside(device);
         return Err(Error::invalid(format!("the kernel was loaded on {other}")));
@@ -42,13 +43,14 @@ pub(super) fn check_launch<'a>(
         )));
     }
     let shape = dims.check(&kernel.limits)?;
-    let (pack, mut accesses) = bind(&*kernel.function, device, args)?;
+    bind(&*kernel.function, device, args, (pack, accesses))?;
     if let Some(shape) = shape {
-        kernel.function.check(shape, &pack)?;
+        kernel.function.check(shape, pack)?;
     }
-    let variables = kernel.variables.as_ref().map(Place::all_variables);
-    accesses.extend(variables.map(|place| (place, Access::Read)));
-    Ok((shape, pack, accesses))
+    if let Some(variables) = &kernel.variables {
+        accesses.push((Place::all_variables(variables), Access::Read));
+    }
+    Ok(shape)
 }
 
 /// Messages count arguments from 1.
@@ -56,7 +58,8 @@ fn bind<'a>(
     function: &dyn Function,
     device: &Arc<DeviceCore>,
     args: &'a [Arg],
-) -> Result<(ArgPack, Accesses<'a>)> {
+    (pack, accesses): (&mut ArgPack, &mut Accesses<'a>),
+) -> Result<()> {
     let params = function.info().params.as_deref();
     if let Some(params) = params.filter(|params| params.len() != args.len()) {
         let types: Vec<_> = params.iter().map(|param| param.spelling.as_str()).collect();
@@ -81,7 +84,6 @@ fn bind<'a>(
         )));
     }
 
-    let (mut pack, mut accesses) = (ArgPack::default(), Accesses::new());
     for (index, arg) in args.iter().enumerate() {
         let (number, param) = (index + 1, params.map(|params| &params[index]));
         if let Some(param) = param {
@@ -108,7 +110,7 @@ fn bind<'a>(
     if let Some(closure) = function.as_rust() {
         check_slices(closure, args)?;
     }
-    Ok((pack, accesses))
+    Ok(())
 }
 
 /// Fails unless work on `device` can use `buffer`, which argument `number` gives or declares.

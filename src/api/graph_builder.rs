@@ -119,8 +119,16 @@ impl GraphBuilder {
 
     fn record_launch(&mut self, kernel: &Kernel, dims: LaunchDims, args: &[Arg]) -> Result<()> {
         let graph = Some(self.recording.id);
-        let (shape, pack, accesses) = check_launch(&self.device.core, graph, kernel, dims, args)
-            .map_err(|error| self.refuse(format_args!("launch of `{}`", kernel.name()), error))?;
+        let (mut pack, mut accesses) = Default::default();
+        let shape = check_launch(
+            &self.device.core,
+            graph,
+            kernel,
+            dims,
+            args,
+            (&mut pack, &mut accesses),
+        )
+        .map_err(|error| self.refuse(format_args!("launch of `{}`", kernel.name()), error))?;
         let Some(shape) = shape else {
             return Ok(());
         };

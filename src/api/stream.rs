@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::arg::{Arg, LaunchArgs};
+use super::arg::{Arg, LaunchArgs, Value};
 use super::bind::check_launch;
 use super::completion::Completion;
 use super::device::Device;
@@ -11,6 +11,7 @@ use super::event::Event;
 use super::kernel::Kernel;
 use super::timer::Timer;
 use crate::queue::{self, Op, Place, Refusal, Slot, StreamCore, TimerCell, Work};
+use crate::threads::prefetch;
 use crate::types::config::Priority;
 use crate::types::dims::LaunchDims;
 use crate::types::error::{Error, Result};
@@ -107,16 +108,31 @@ impl Stream {
         dims: LaunchDims,
         args: &[Arg],
     ) -> Result<Completion<()>> {
+        prefetch::shared(&kernel.function);
+        for arg in args {
+            if let Value::Buffer(buffer, _) = &arg.value {
+                prefetch::shared(buffer.place().storage);
+            }
+        }
+        self.0.expect_work();
         let action = fmt::from_fn(|f| write!(f, "launch of `{}`", kernel.name()));
         let refuse = |error| self.refuse(&action, error);
-        let (shape, args, accesses) =
-            check_launch(&self.0.device, None, kernel, dims, args).map_err(refuse)?;
+        let (mut pack, mut accesses) = Default::default();
+        let shape = check_launch(
+            &self.0.device,
+            None,
+            kernel,
+            dims,
+            args,
+            (&mut pack, &mut accesses),
+        )
+        .map_err(refuse)?;
         let (work, accesses) = match shape {
             Some(shape) => (
                 Work::Launch {
                     function: kernel.function.clone(),
                     shape,
-                    args,
+                    args: pack,
                 },
                 &accesses[..],
             ),

@@ -1,6 +1,7 @@
 //! A stream's callbacks.
 
 use futures::FutureExt;
+use smallbox::smallbox;
 use tokio::runtime::Handle;
 
 use super::completion::Completion;
@@ -50,8 +51,12 @@ impl Stream {
         F: FnOnce() -> Result<T> + Send + 'static,
     {
         let slot = Slot::new(None);
-        let answer = slot.clone();
-        let work = Work::Callback(Box::new(move || callback().map(|value| answer.put(value))));
+        let mut once = Some((callback, slot.clone()));
+        let work = Work::Callback(smallbox!(move || {
+            once.take().map_or(Ok(()), |(callback, answer)| {
+                callback().map(|value| answer.put(value))
+            })
+        }));
         self.submit("callback", Op::new(work), &[], slot)
     }
 

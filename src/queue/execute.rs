@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 
 use super::device::DeviceCore;
 use super::machine::{Batch, Handover, Retired};
-use super::op::{Op, Work};
+use super::op::{Body, Op, Work};
 use super::progress::Progress;
 use super::transit;
 use crate::backend::{Command, Lane};
@@ -56,7 +56,7 @@ pub(super) fn submit(
     (handover, reached.map(|(count, _)| count))
 }
 
-fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
+fn begin(op: &mut Body, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
     let timer = |error| device.failed("timer", error);
     let (action, command) = match &mut op.work {
         Work::Nothing | Work::Callback(_) | Work::AsyncCallback { .. } => return Ok(()),
@@ -156,19 +156,11 @@ fn begin(op: &mut Op, lane: &mut dyn Lane, device: &DeviceCore) -> Result<()> {
 /// Lets go of what retired operations hold, then resolves their futures, in order.
 pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCore) {
     let first = stream.retired() - retired.ops.len() as u64;
-    for (count, op) in (first + 1..).zip(retired.ops.drain(..)) {
-        let Op {
-            work,
-            holds,
-            reply,
-            trace,
-            ..
-        } = op;
-
+    for (count, mut op) in (first + 1..).zip(retired.ops.drain(..)) {
         let failure = stream.failure_within(count);
         let outcome = match foreign(|| {
-            drop(holds);
-            conclude(work, failure.is_none(), device)
+            op.holds.clear();
+            conclude(&mut op.work, failure.is_none(), device)
         }) {
             Ok(concluded) => concluded,
             Err(panic) => Err(Error::new(
@@ -177,11 +169,14 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
             )),
         };
         let outcome = failure.map_or(outcome, Err);
-        if let Some(trace) = trace {
+        if let Some(trace) = op.trace.take() {
             trace.finish(outcome.as_ref().err(), device);
         }
-        if let Some(reply) = reply {
+        if let Some(reply) = op.reply.take() {
             let _ = foreign(move || reply.resolve(outcome));
+        }
+        if matches!(op.work, Work::Nothing) {
+            op.recycle();
         }
     }
     for (inherits, reply) in retired.observers.drain(..) {
@@ -190,8 +185,15 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
 }
 
 /// Drops `work`, after giving its value to its future if it has `succeeded`.
-fn conclude(work: Work, succeeded: bool, device: &DeviceCore) -> Result<()> {
-    match work {
+fn conclude(work: &mut Work, succeeded: bool, device: &DeviceCore) -> Result<()> {
+    if !matches!(
+        work,
+        Work::Upload { .. } | Work::Download { .. } | Work::StopTimer { .. } | Work::Native(_)
+    ) {
+        *work = Work::Nothing;
+        return Ok(());
+    }
+    match std::mem::replace(work, Work::Nothing) {
         Work::Upload { src: data, .. } | Work::Download { dst: data, .. } if succeeded => {
             // SAFETY: a download that succeeds has filled its destination.
             unsafe { data.deliver() }

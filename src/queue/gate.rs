@@ -23,6 +23,11 @@ pub(super) struct Gate {
 }
 
 impl Gate {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.line.is_empty()
+    }
+
     /// Whether the holder of `ticket` passes. If not, it has a ticket, and `waker` is swapped for
     /// any that it left before: the caller clones and drops wakers, outside the machine's lock.
     pub(super) fn try_pass(

@@ -8,12 +8,14 @@
 //! and [`simulation`] does so for a Mock.
 
 mod callback;
+mod calling;
 mod device;
 mod execute;
 mod footprint;
 mod gate;
 mod graph;
 mod hazards;
+mod husks;
 mod inline;
 mod journal;
 mod machine;

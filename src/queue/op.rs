@@ -1,19 +1,24 @@
 //! An operation, with everything that must stay alive until it retires.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
+use smallbox::SmallBox;
+use smallbox::space::S8;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
 
 use super::graph::Replay;
 use super::hazards::Edges;
+use super::husks;
 use super::native::Native;
 use super::slot::{Reply, Slot};
 use super::storage::Storage;
 use super::trace::Trace;
 use crate::backend::graph::is_word_fill;
 use crate::backend::{Function, Stamp};
+use crate::threads::prefetch;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
@@ -21,8 +26,26 @@ use crate::types::operation::OperationKind;
 use crate::types::region::Region;
 use crate::types::signature::KernelInfo;
 
-pub(crate) struct Op {
-    pub(super) work: Work,
+/// It is boxed because it is moved from list to list, mostly under the machine's lock.
+pub(crate) struct Op(Box<Body>);
+
+impl Deref for Op {
+    type Target = Body;
+
+    fn deref(&self) -> &Body {
+        &self.0
+    }
+}
+
+impl DerefMut for Op {
+    fn deref_mut(&mut self) -> &mut Body {
+        &mut self.0
+    }
+}
+
+/// The work comes last, since most kinds fill only its start.
+#[repr(C, align(64))]
+pub(crate) struct Body {
     /// What it waits for in other streams. Edges are removed as they are met.
     pub(super) edges: Edges,
     /// Its memory, in the order in which the accesses were declared.
@@ -34,8 +57,10 @@ pub(crate) struct Op {
     /// Whether an event or another stream waits for this very operation.
     pub(super) wanted: bool,
     pub(super) trace: Option<Box<Trace>>,
+    pub(super) work: Work,
 }
 
+#[repr(u8)]
 pub(crate) enum Work {
     /// Only a place in the order: a wait, or a command on no bytes.
     Nothing,
@@ -77,7 +102,8 @@ pub(crate) enum Work {
         end: Option<Box<dyn Stamp>>,
         slot: Arc<Slot<std::time::Duration>>,
     },
-    Callback(Box<dyn FnOnce() -> Result<()> + Send>),
+    /// It is called once at most, and drops the user's closure then. A small one needs no allocation.
+    Callback(SmallBox<dyn FnMut() -> Result<()> + Send, S8>),
     /// With no runtime, the future runs on a worker.
     AsyncCallback {
         future: BoxFuture<'static, Result<()>>,
@@ -134,19 +160,57 @@ pub(crate) trait HostData: Send {
 }
 
 impl Op {
+    #[inline(always)]
     pub(crate) fn new(work: Work) -> Self {
         let bytes = match &work {
             Work::Upload { src: data, .. } | Work::Download { dst: data, .. } => data.bytes().len(),
             _ => 0,
         };
-        Self {
-            work,
+        let mut op = husks::take().unwrap_or_else(Self::empty);
+        // What was there is `Nothing`, and to read that would wait for the other core.
+        std::mem::forget(std::mem::replace(&mut op.work, work));
+        op.bytes = bytes;
+        op
+    }
+
+    fn empty() -> Self {
+        Self(Box::new(Body {
+            work: Work::Nothing,
             edges: Edges::new(),
             holds: SmallVec::new(),
             reply: None,
-            bytes,
+            bytes: 0,
             wanted: false,
             trace: None,
+        }))
+    }
+
+    /// Keeps the box of an operation that has been settled, and so has nothing left but its edges.
+    pub(super) fn recycle(mut self) {
+        debug_assert!(matches!(self.work, Work::Nothing) && self.holds.is_empty());
+        (self.edges, self.wanted) = (Edges::new(), false);
+        if self.holds.spilled() {
+            self.holds = SmallVec::new();
+        }
+        husks::give(self);
+    }
+
+    /// Starts to fetch it from the core that wrote it last: as much as a small callback fills.
+    pub(super) fn fetch(&self) {
+        prefetch::lines(
+            std::ptr::from_ref::<Body>(self).addr(),
+            std::mem::offset_of!(Body, work) + 128,
+        );
+    }
+
+    /// Starts to fetch what running and settling it will write.
+    pub(super) fn fetch_parts(&self) {
+        self.holds.iter().take(4).for_each(prefetch::shared);
+        match &self.work {
+            Work::Launch { function, .. } => prefetch::shared(function),
+            // Its future may be spinning on a launch's slot, but not on that of a callback in a batch.
+            Work::Callback(_) => self.reply.iter().for_each(prefetch::shared),
+            _ => {}
         }
     }
 
@@ -155,7 +219,9 @@ impl Op {
         self.holds.extend(storage);
         self
     }
+}
 
+impl Body {
     /// Leaks its memory and its module, because a faulted driver might still touch them.
     pub(super) fn abandon(&self) {
         self.holds.iter().for_each(|storage| storage.abandon());

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::op::Body;
 use crate::threads;
+use crate::threads::prefetch::{Alone, Bookmark};
 use crate::threads::sync::{Mutex, atomic::AtomicU64, lock};
 use crate::types::error::{Error, ErrorKind};
 
@@ -15,38 +17,45 @@ pub(super) type StreamKey = usize;
 pub(super) struct Progress {
     /// Valid while some operation is not retired.
     pub(super) key: StreamKey,
-    retired: AtomicU64,
+    retired: Alone<AtomicU64>,
     /// The first operation that fails; all later ones do too. It can only fall, and is final for
     /// every retired operation.
     failed_from: AtomicU64,
     cause: Mutex<Option<Error>>,
-    signal: Signal,
+    /// The lines of the machine that admission and the turn both write: the stream's, its device's
+    /// and its list of pending operations.
+    pub(super) bookmarks: [Bookmark; 3],
+    signal: Alone<Signal>,
 }
 
-/// On a cache line of its own, because a worker spins on it.
+/// What a worker spins on.
 #[derive(Debug, Default)]
-#[repr(align(64))]
-struct Signal(AtomicU64);
+struct Signal {
+    count: AtomicU64,
+    /// The operation that was last admitted to an idle stream.
+    newcomer: Bookmark,
+}
 
 impl Progress {
     pub(super) fn new(key: StreamKey) -> Self {
-        let (retired, cause, signal) = Default::default();
+        let (retired, cause, bookmarks, signal) = Default::default();
         Self {
             key,
             retired,
             failed_from: AtomicU64::new(u64::MAX),
             cause,
+            bookmarks,
             signal,
         }
     }
 
     /// How many operations have retired.
     pub(super) fn retired(&self) -> u64 {
-        self.retired.load(Acquire)
+        self.retired.0.load(Acquire)
     }
 
     pub(super) fn set_retired(&self, count: u64) {
-        self.retired.store(count, Release);
+        self.retired.0.store(count, Release);
     }
 
     pub(super) fn failed_from(&self) -> u64 {
@@ -81,11 +90,19 @@ impl Progress {
 
     /// Tells a worker that is spinning for this stream to look at it again.
     pub(super) fn signal(&self) {
-        self.signal.0.store(self.signals() + 1, Relaxed);
+        self.signal.0.count.store(self.signals() + 1, Relaxed);
     }
 
     pub(super) fn signals(&self) -> u64 {
-        self.signal.0.load(Relaxed)
+        self.signal.0.count.load(Relaxed)
+    }
+
+    pub(super) fn note_newcomer(&self, op: &Body) {
+        self.signal.0.newcomer.note(op);
+    }
+
+    pub(super) fn fetch_newcomer(&self) {
+        self.signal.0.newcomer.fetch(size_of::<Body>());
     }
 }
 

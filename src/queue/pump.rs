@@ -4,22 +4,17 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::AbortRegistration;
-use tracing::{Instrument, Span};
-
-use super::callback::{self, Task};
 use super::device::DeviceCore;
 use super::execute;
 use super::inline;
 use super::machine::{Effects, Handover, Machine, Retired, Sleep, Step};
-use super::op::{Op, Work};
+use super::op::Op;
 use super::progress::{Progress, StreamKey};
 use crate::backend::Mark;
 use crate::threads::spin::{self, Backoff, Permit, WORKER_SPIN};
-use crate::threads::sync::{Mutex, global, lock};
-use crate::threads::{self, Job, Worker, foreign};
+use crate::threads::sync::{IS_MODEL, Mutex, global, lock};
+use crate::threads::{self, Job, Worker, foreign, prefetch};
 use crate::types::config::WaitPolicy;
-use crate::types::error::Result;
 
 /// How long unmarked work waits for more to share its mark: about the time of one CUDA launch.
 const MARK_DELAY: Duration = Duration::from_micros(3);
@@ -33,12 +28,33 @@ global! {
 }
 
 /// Runs `change` under the machine's lock, and its effects after.
+#[inline]
 pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) -> T) -> T {
     let mut effects = Effects::default();
     let mut machine = lock(&MACHINE);
     let result = change(&mut machine, &mut effects);
-    let starts_ticker = effects.needs_ticks && machine.claim_ticker();
-    drop(machine);
+    if effects.is_empty() {
+        // It owns nothing, and its destructor would cost as much as a small change.
+        std::mem::forget(effects);
+    } else {
+        let starts_ticker = effects.needs_ticks && machine.claim_ticker();
+        drop(machine);
+        apply(effects, starts_ticker);
+    }
+    result
+}
+
+/// Starts to fetch what admitting to `stream`, or taking its next step, will write.
+#[inline]
+pub(super) fn fetch_machine(stream: &Progress) {
+    if !IS_MODEL {
+        prefetch::lines(std::ptr::from_ref::<Mutex<Machine>>(&MACHINE).addr(), 1);
+    }
+    stream.bookmarks.iter().for_each(|line| line.fetch(1));
+}
+
+#[inline(never)]
+fn apply(effects: Effects, starts_ticker: bool) {
     if starts_ticker {
         threads::spawn(tick);
     }
@@ -64,7 +80,6 @@ pub(super) fn with_machine<T>(change: impl FnOnce(&mut Machine, &mut Effects) ->
     for value in effects.garbage {
         let _ = foreign(|| drop(value));
     }
-    result
 }
 
 fn tick() {
@@ -101,9 +116,11 @@ enum Role {
 
 /// One worker's dealings with one stream.
 pub(super) struct Pump {
-    stream: Arc<Progress>,
+    pub(super) stream: Arc<Progress>,
     pub(super) device: Arc<DeviceCore>,
-    policy: WaitPolicy,
+    pub(super) policy: WaitPolicy,
+    /// How many callbacks in a row nobody has waited for.
+    pub(super) unwatched: usize,
     /// The operations that the worker is running.
     pub(super) hand: Vec<Op>,
     pub(super) retired: Retired,
@@ -135,6 +152,7 @@ impl Pump {
             policy,
             hand,
             retired,
+            unwatched: 0,
             handover: None,
             reached: None,
         }
@@ -222,7 +240,13 @@ impl Pump {
                     patient
                 }
                 Step::Linger => {
-                    worker.linger(if unmarked { MARK_DELAY } else { WORKER_SPIN }, signalled)
+                    let is_signalled =
+                        worker.linger(if unmarked { MARK_DELAY } else { WORKER_SPIN }, signalled);
+                    if is_signalled {
+                        fetch_machine(&self.stream);
+                        self.stream.fetch_newcomer();
+                    }
+                    is_signalled
                 }
                 Step::Settle => patient,
                 Step::Sleep => return Some(Role::Sleeper),
@@ -271,69 +295,5 @@ impl Pump {
                 Sleep::Leave => return None,
             }
         }
-    }
-
-    /// Runs the callbacks in hand, as far as the first failure. An async one takes the turn along to
-    /// its runtime, and gives `None`.
-    pub(super) fn call(
-        &mut self,
-        first: u64,
-        mut abort: Option<AbortRegistration>,
-    ) -> Option<Handover> {
-        let finished = |begun, error| Handover {
-            lane: None,
-            begun,
-            error,
-            mark: (begun > 0).then_some(None),
-        };
-        let key = self.stream.key;
-        for (index, number) in (0..self.hand.len()).zip(first..) {
-            if self.stream.has_failed() {
-                return Some(finished(index, None));
-            }
-            if let Some(before) = index.checked_sub(1) {
-                // Its future is gone, and this callback may wait for its value to be dropped.
-                let _ = foreign(|| drop(self.hand[before].reply.take()));
-            }
-            let op = &mut self.hand[index];
-            let span = op
-                .trace
-                .as_mut()
-                .map(|trace| trace.begin(&self.device).clone());
-            match (std::mem::replace(&mut op.work, Work::Nothing), abort.take()) {
-                (Work::Callback(code), _) => {
-                    let outcome = callback::run((key, number), &self.device, || {
-                        let _entered = span.map(Span::entered);
-                        code()
-                    });
-                    if let Err(error) = outcome.flatten() {
-                        return Some(finished(index + 1, Some(error)));
-                    }
-                }
-                (
-                    Work::AsyncCallback {
-                        future, runtime, ..
-                    },
-                    Some(abort),
-                ) => {
-                    let future = match span {
-                        Some(span) => Box::pin(future.instrument(span)),
-                        None => future,
-                    };
-                    let mut hand = std::mem::take(&mut self.hand);
-                    let report = move |outcome: Result<()>| {
-                        with_machine(|machine, effects| {
-                            machine.hand_in(key, &mut hand, finished(1, outcome.err()), effects);
-                            machine.resume(key, effects);
-                        });
-                    };
-                    Task::new(future, abort, (key, number), self.device.clone(), report)
-                        .spawn(runtime);
-                    return None;
-                }
-                _ => unreachable!("only callbacks are called"),
-            }
-        }
-        Some(finished(self.hand.len(), None))
     }
 }

@@ -10,7 +10,7 @@ use super::inline::Inline;
 use super::progress::StreamKey;
 use super::simulation::Simulation;
 use crate::threads::spin::{self, Backoff};
-use crate::threads::sync::atomic::{AtomicBool, Ordering};
+use crate::threads::sync::atomic::{AtomicU8, Ordering};
 use crate::threads::sync::{Mutex, local, lock, now};
 use crate::types::error::{Error, Result};
 
@@ -40,31 +40,35 @@ pub(super) trait Reply: Send + Sync {
     fn resolve(&self, outcome: Result<()>);
 }
 
+/// The outcome is known: the error in `inner`, or else success.
+const RESOLVED: u8 = 1;
+/// A waker has been left in `inner`. Whoever sets this bit or [`RESOLVED`] second sees the other.
+const HAS_WAKER: u8 = 2;
+/// The future is gone.
+const ABANDONED: u8 = 4;
+
+/// A success that is being spun for takes one write, and no lock.
 pub(crate) struct Slot<T> {
-    /// Set once `inner` has the outcome, to spin on.
-    resolved: AtomicBool,
-    abandoned: AtomicBool,
+    state: AtomicU8,
     inner: Mutex<Inner<T>>,
 }
 
 struct Inner<T> {
     value: Option<T>,
-    outcome: Option<Result<()>>,
+    error: Option<Error>,
     waker: Option<Waker>,
 }
 
 impl<T> Slot<T> {
     /// A slot whose value, if it is not given here, is [put](Self::put) later.
     pub(crate) fn new(value: Option<T>) -> Arc<Self> {
-        let (resolved, abandoned) = Default::default();
         let inner = Mutex::new(Inner {
             value,
-            outcome: None,
+            error: None,
             waker: None,
         });
         Arc::new(Self {
-            resolved,
-            abandoned,
+            state: AtomicU8::new(0),
             inner,
         })
     }
@@ -75,39 +79,45 @@ impl<T> Slot<T> {
     }
 
     fn is_resolved(&self) -> bool {
-        self.resolved.load(Ordering::Acquire)
+        self.state.load(Ordering::Acquire) & RESOLVED != 0
     }
 
     /// Takes the answer, or else leaves `waker` for when it comes.
     fn take_or_register(&self, waker: &Waker) -> Poll<Result<T>> {
-        // Cloning and dropping a waker run foreign code, which stays outside the lock.
-        let mut spare = (!self.is_resolved()).then(|| waker.clone());
-        let mut inner = lock(&self.inner);
-        match inner.outcome.clone() {
-            Some(Ok(())) => Poll::Ready(inner.value.take().ok_or_else(|| {
-                Error::invalid("a future was polled again after it had given its result")
-            })),
-            Some(Err(error)) => Poll::Ready(Err(error)),
-            None => {
-                std::mem::swap(&mut inner.waker, &mut spare);
-                Poll::Pending
+        if !self.is_resolved() {
+            // Cloning and dropping a waker run foreign code, which stays outside the lock.
+            let mut spare = Some(waker.clone());
+            std::mem::swap(&mut lock(&self.inner).waker, &mut spare);
+            if self.state.fetch_or(HAS_WAKER, Ordering::AcqRel) & RESOLVED == 0 {
+                return Poll::Pending;
             }
         }
+        let mut inner = lock(&self.inner);
+        Poll::Ready(match &inner.error {
+            Some(error) => Err(error.clone()),
+            None => inner.value.take().ok_or_else(|| {
+                Error::invalid("a future was polled again after it had given its result")
+            }),
+        })
+    }
+
+    fn take_waker(&self) -> Option<Waker> {
+        lock(&self.inner).waker.take()
     }
 }
 
 impl<T: Send> Reply for Slot<T> {
     fn is_awaited(&self) -> bool {
-        !self.abandoned.load(Ordering::Relaxed)
+        self.state.load(Ordering::Relaxed) & ABANDONED == 0
     }
 
     fn resolve(&self, outcome: Result<()>) {
-        let mut inner = lock(&self.inner);
-        inner.outcome = Some(outcome);
-        let waker = inner.waker.take();
-        drop(inner);
-        self.resolved.store(true, Ordering::Release);
-        if let Some(waker) = waker {
+        if let Err(error) = outcome {
+            lock(&self.inner).error = Some(error);
+        }
+        if self.state.fetch_or(RESOLVED, Ordering::AcqRel) & HAS_WAKER != 0
+            && let Some(waker) = self.take_waker()
+        {
             waker.wake();
         }
     }
@@ -217,11 +227,11 @@ impl<T> Waiter<T> {
 
 impl<T> Drop for Waiter<T> {
     fn drop(&mut self) {
-        if !self.slot.is_resolved() {
-            self.slot.abandoned.store(true, Ordering::Relaxed);
+        let slot = &self.slot;
+        if !slot.is_resolved() && slot.state.fetch_or(ABANDONED, Ordering::Relaxed) & HAS_WAKER != 0
+        {
             // A waker keeps its task allocated, and the operation may stay queued for long.
-            let waker = lock(&self.slot.inner).waker.take();
-            drop(waker);
+            drop(slot.take_waker());
         }
     }
 }

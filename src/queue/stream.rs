@@ -11,7 +11,7 @@ use super::machine::{LaneClass, Line, Refusal};
 use super::native::Native;
 use super::op::{Op, Work};
 use super::progress::{Edge, Progress, StreamKey};
-use super::pump::with_machine;
+use super::pump::{self, with_machine};
 use super::slot::{Manner, Reply, Slot, Waiter};
 use super::storage::Place;
 use super::trace::Trace;
@@ -67,6 +67,12 @@ impl StreamCore {
     ) -> Op {
         let native = Native::new(self.progress.key, slot, code);
         Op::new(Work::Native(Box::new(native)))
+    }
+
+    /// Starts to fetch what admission writes, to overlap that with the checks before it.
+    #[inline]
+    pub(crate) fn expect_work(&self) {
+        pump::fetch_machine(&self.progress);
     }
 
     /// Queues `op`, which makes `accesses`, and whose answer goes to `slot`.

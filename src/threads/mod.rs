@@ -7,6 +7,7 @@ mod hint;
 mod models;
 mod parallel;
 mod pool;
+pub(crate) mod prefetch;
 pub(crate) mod spin;
 pub(crate) mod sync;
 

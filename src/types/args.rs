@@ -45,9 +45,11 @@ impl ArgPack {
         self.sizes.push(bytes.len() as u16);
     }
 
+    #[inline]
     pub(crate) fn push_buffer(&mut self, region: Region, access: Access) {
-        self.words
-            .extend_from_slice(&[region.address(), region.offset as u64, region.len as u64]);
+        for word in [region.address(), region.offset as u64, region.len as u64] {
+            self.words.push(word);
+        }
         self.sizes.push(if access == Access::Read {
             READ_BUFFER
         } else {

@@ -93,7 +93,7 @@ impl LaunchDims {
         if block.iter().all(|&axis| axis > 0) {
             let threads = block
                 .iter()
-                .fold(1i128, |total, &axis| total.saturating_mul(axis));
+                .fold(1u128, |total, &axis| total.saturating_mul(axis as u128));
             if threads > limits.threads_per_block.into() {
                 return Err(Error::invalid(format!(
                     "a block of {threads} threads is over the limit of {}",
@@ -109,15 +109,17 @@ impl LaunchDims {
     }
 }
 
+#[inline]
 fn check_axes(what: &str, axes: [i128; 3], limits: [u32; 3]) -> Result<[u32; 3]> {
-    for ((value, limit), name) in axes.into_iter().zip(limits).zip(["x", "y", "z"]) {
-        if !(1..=limit.into()).contains(&value) {
-            return Err(Error::invalid(format!(
+    match (0..3).find(|&axis| axes[axis] < 1 || axes[axis] > limits[axis].into()) {
+        None => Ok(axes.map(|axis| axis as u32)),
+        Some(axis) => {
+            let (name, value, limit) = (["x", "y", "z"][axis], axes[axis], limits[axis]);
+            Err(Error::invalid(format!(
                 "the {what}'s {name} size is {value}, but must be from 1 to {limit}"
-            )));
+            )))
         }
     }
-    Ok(axes.map(|axis| axis as u32))
 }
 
 impl<G: Extent, B: Extent> From<(G, B)> for LaunchDims {

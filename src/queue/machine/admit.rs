@@ -36,7 +36,7 @@ impl Machine {
             return Err(Refusal::Failed(cause));
         }
         let device = &self.devices[stream.device.key];
-        let (Load { operations, bytes }, hard) = (device.load, device.limits.hard);
+        let (Load { operations, bytes }, hard) = (device.load, device.settings.0.limits.hard);
         let message = if forced {
             return Ok(());
         } else if operations >= hard.operations {
@@ -106,9 +106,14 @@ impl Machine {
         if is_inline {
             stream.has_turn = true;
         } else if stream.pending.len() == 1 {
+            let [own, devices, list] = &stream.progress.bookmarks;
+            own.note(stream);
+            devices.note(device);
+            list.note(&stream.pending[0]);
+            stream.progress.note_newcomer(&stream.pending[0]);
             stream.wake(effects);
         }
-        (count, stream.manner(device.policy), is_inline)
+        (count, stream.manner(device.settings.0.policy), is_inline)
     }
 
     /// An edge to all that the stream has admitted. It is failed if the stream is.
@@ -149,7 +154,7 @@ impl Machine {
         if edge.is_retired() || edge.failure().is_some() {
             stream.wake(effects);
         }
-        Some(stream.manner(self.devices[stream.device.key].policy))
+        Some(stream.manner(self.devices[stream.device.key].settings.0.policy))
     }
 
     /// Refuses all further work in `scope`, and lists its streams.

@@ -218,7 +218,7 @@ impl Machine {
             None => stream.lane.lane.take().or_else(|| device.lanes.spare.pop()),
         };
         let mut lane = idle.unwrap_or_else(|| stream.device.backend.lane());
-        lane.prepare(stream.priority, device.policy);
+        lane.prepare(stream.priority, device.settings.0.policy);
         stream.lane.lane = Some(lane);
         stream.lane.used = 0;
     }

@@ -11,6 +11,7 @@
 //! - the *sweeper* resolves the futures of operations that have failed but cannot retire yet.
 
 mod admit;
+mod callbacks;
 mod failure;
 mod inline;
 mod join;
@@ -42,6 +43,7 @@ use super::progress::{Progress, StreamKey};
 use super::simulation::{Job, Simulation};
 use super::slot::{Manner, Reply};
 use crate::backend::Mark;
+use crate::threads::prefetch::Alone;
 use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, StreamConfig, WaitPolicy};
 use crate::types::counters::Counters;
 
@@ -76,30 +78,70 @@ pub(super) struct Effects {
     pub(super) garbage: Vec<Box<dyn Send>>,
 }
 
+impl Effects {
+    /// Whether there is nothing to do, and so nothing has been allocated.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        let Self {
+            turns,
+            sweeps,
+            simulated,
+            needs_ticks,
+            starts_minder,
+            wakers,
+            aborts,
+            garbage,
+        } = self;
+        let lists = [
+            turns.len(),
+            sweeps.capacity(),
+            simulated.capacity(),
+            wakers.capacity(),
+            aborts.capacity(),
+            garbage.capacity(),
+        ];
+        lists.into_iter().fold(0, |any, len| any | len) == 0 && !needs_ticks && !starts_minder
+    }
+}
+
+/// Admission writes only its first cache line.
 #[derive(Default)]
+#[repr(C, align(64))]
 pub(super) struct Device {
     load: Load,
     /// But for the memory, and what is queued.
     counters: Counters,
-    limits: QueueLimits,
-    policy: WaitPolicy,
     gate: Gate,
     lanes: Lanes,
+    settings: Alone<Settings>,
+}
+
+#[derive(Default)]
+struct Settings {
+    limits: QueueLimits,
+    policy: WaitPolicy,
 }
 
 /// Operations move from `pending`, through the turn's hands, to `flight`:
 /// `retired <= marked <= retired + flight.len() <= taken <= taken + pending.len()`.
+///
+/// Admission writes only its first cache line, and reads only that and the next.
+#[repr(C, align(64))]
 struct Stream {
+    pending: VecDeque<Op>,
+    /// The number of the first pending operation.
+    taken: u64,
+    load: Load,
+    has_turn: bool,
+    has_sleeper: bool,
+
     progress: Arc<Progress>,
     device: Arc<DeviceCore>,
     scope: Arc<Scope>,
     priority: Priority,
-    load: Load,
+    is_inline: bool,
     gate: Gate,
 
-    pending: VecDeque<Op>,
-    /// The number of the first pending operation.
-    taken: u64,
     flight: VecDeque<Op>,
     /// Each mark with the number of operations that it covers. `None` is reached as soon as the
     /// marks before it are.
@@ -117,19 +159,18 @@ struct Stream {
     /// Ends the async callback that is running.
     abort: Option<AbortHandle>,
 
-    has_turn: bool,
-    has_sleeper: bool,
     has_sweeper: bool,
     /// The sweeper has dealt with the failed operations below this number.
     swept: u64,
     /// Operations have retired whose futures are not resolved yet.
     settling: bool,
+    /// Whether the last callbacks were many in a row that nobody waited for.
+    is_flooded: bool,
     /// Every handle has been dropped.
     orphaned: bool,
     /// Its one operation only stands for its edges: see [`join`].
     is_join: bool,
 
-    is_inline: bool,
     parking: Parking,
     /// A future has found the turn taken, and counts on its holder not to park the stream.
     is_awaited: bool,
@@ -161,7 +202,14 @@ impl Stream {
 
     /// Whether someone waits for the last operation that was handed over, should it have no mark.
     fn is_mark_due(&self) -> bool {
-        self.mark_due || self.flight.back().is_some_and(Op::needs_mark)
+        self.mark_due || self.flight.back().is_some_and(|op| op.needs_mark())
+    }
+
+    /// Has the next operation go to the start of an emptied list, which is where its bookmark is.
+    fn rewind(&mut self) {
+        if self.pending.is_empty() {
+            self.pending.clear();
+        }
     }
 
     /// Gets a worker to look at the stream.
@@ -234,9 +282,9 @@ impl Machine {
         effects: &mut Effects,
     ) {
         let device = &mut self.devices[key];
-        device.policy = config.wait_policy.unwrap_or(device.policy);
+        device.settings.0.policy = config.wait_policy.unwrap_or(device.settings.0.policy);
         if let Some(limits) = config.queue_limits {
-            device.limits = limits;
+            device.settings.0.limits = limits;
             self.wake_lines(|stream| stream.device.key == key, effects);
         }
         if let Some(lanes) = config.lanes {
@@ -279,6 +327,7 @@ impl Machine {
             has_sweeper: false,
             swept: 0,
             settling: false,
+            is_flooded: false,
             orphaned: false,
             is_inline,
             parking: Parking::Unlisted,
@@ -313,7 +362,7 @@ impl Machine {
         (
             stream.progress.clone(),
             stream.device.clone(),
-            self.devices[stream.device.key].policy,
+            self.devices[stream.device.key].settings.0.policy,
         )
     }
 

@@ -20,8 +20,14 @@ impl Machine {
         let stream = &mut self.streams[key];
         let device = &mut self.devices[stream.device.key];
         match line {
-            Line::Stream => (&mut stream.gate, stream.load.is_under(device.limits.stream)),
-            Line::Device => (&mut device.gate, device.load.is_under(device.limits.device)),
+            Line::Stream => (
+                &mut stream.gate,
+                stream.load.is_under(device.settings.0.limits.stream),
+            ),
+            Line::Device => (
+                &mut device.gate,
+                device.load.is_under(device.settings.0.limits.device),
+            ),
         }
     }
 
@@ -59,7 +65,9 @@ impl Machine {
     /// Tells the lines of a stream that some of its work has retired.
     pub(super) fn offer_room(&mut self, key: StreamKey, effects: &mut Effects) {
         for line in [Line::Stream, Line::Device] {
-            if let (gate, true) = self.gate(key, line) {
+            if let (gate, true) = self.gate(key, line)
+                && !gate.is_empty()
+            {
                 gate.wake_first(1, effects);
             }
         }

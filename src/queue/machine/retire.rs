@@ -82,13 +82,14 @@ impl Machine {
         if stream.device.is_lost() {
             // No further mark will be reached, so the driver may still touch this memory.
             let unfinished = stream.flight.range((count - before) as usize..);
-            unfinished.for_each(Op::abandon);
+            unfinished.for_each(|op| op.abandon());
             stream.marks.clear();
             count = stream.submitted();
             stream.marked = count;
         }
-        out.ops
-            .extend(stream.flight.drain(..(count - before) as usize));
+        for _ in before..count {
+            out.ops.extend(stream.flight.pop_front());
+        }
         self.publish(key, count, out, effects);
     }
 

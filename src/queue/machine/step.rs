@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use futures::future::{AbortHandle, AbortRegistration};
+use futures::future::AbortRegistration;
 
 use super::retire::Retired;
 use super::{Effects, Machine};
 use crate::backend::{Lane, Mark};
-use crate::queue::op::{Op, Work};
+use crate::queue::op::Op;
 use crate::queue::progress::{Edge, StreamKey};
 use crate::types::error::Error;
 
@@ -58,12 +58,15 @@ pub(in crate::queue) struct Batch {
 #[derive(Default)]
 pub(in crate::queue) struct Handover {
     pub(in crate::queue) lane: Option<Box<dyn Lane>>,
-    /// How many of the operations were begun. The rest were stopped by a failure.
+    /// How many of the operations were begun. The rest were stopped by a failure, or should not
+    /// have been taken.
     pub(in crate::queue) begun: usize,
     /// Why the last one that was begun failed.
     pub(in crate::queue) error: Option<Error>,
     /// The mark that follows them, if one does: `Some(None)` says that they have finished.
     pub(in crate::queue) mark: Option<Option<Arc<dyn Mark>>>,
+    /// Whether they end a long run of callbacks that nobody waits for.
+    pub(in crate::queue) is_flood: bool,
 }
 
 /// What the edges of an operation allow.
@@ -180,6 +183,7 @@ impl Machine {
         while let Some(op) = stream.pending.pop_front_if(|op| {
             hand.is_empty() || !op.keeps_worker() && op.edges.iter().all(Edge::is_spent)
         }) {
+            op.fetch_parts();
             let is_last = op.keeps_worker() || op.needs_mark();
             hand.push(op);
             if is_last || hand.len() >= room {
@@ -188,43 +192,9 @@ impl Machine {
         }
         stream.taken += hand.len() as u64;
         stream.lane.used += hand.len();
+        stream.rewind();
         self.devices[stream.device.key].counters.in_flight += hand.len() as u64;
         Some(self.batch(key, waits, hand, is_inline))
-    }
-
-    /// Takes the first pending operation, a callback. Host callbacks that nobody waits for go
-    /// together, since nobody can tell that they retire together.
-    fn take_callbacks(
-        &mut self,
-        key: StreamKey,
-        hand: &mut Vec<Op>,
-        effects: &mut Effects,
-    ) -> Step {
-        let stream = &mut self.streams[key];
-        let device = &mut self.devices[stream.device.key];
-        let limits = device.limits;
-        // But for `ready`, which counts those that have run until the last has.
-        let room = match stream.device.simulation {
-            None => BATCH.min(limits.stream.operations.min(limits.device.operations) / BATCH),
-            Some(_) => 0,
-        };
-        while let Some(op) = stream
-            .pending
-            .pop_front_if(|op| hand.len() < room && op.is_unwatched_callback())
-        {
-            hand.push(op);
-        }
-        if hand.is_empty() {
-            hand.extend(stream.pending.pop_front());
-        }
-        let is_async = matches!(hand[0].work, Work::AsyncCallback { .. });
-        let (abort, registration) = is_async.then(AbortHandle::new_pair).unzip();
-        let first = stream.taken;
-        stream.abort = abort;
-        stream.taken += hand.len() as u64;
-        device.counters.in_flight += hand.len() as u64;
-        self.return_lane(key, effects);
-        Step::Call(first, registration)
     }
 
     /// The step that submits `hand`. If that is empty, it only marks the lane.
@@ -239,7 +209,7 @@ impl Machine {
     ) -> Step {
         let stream = &mut self.streams[key];
         let is_full = stream.taken - stream.marked >= BATCH as u64;
-        let keeps_worker = hand.first().is_some_and(Op::keeps_worker);
+        let keeps_worker = hand.first().is_some_and(|op| op.keeps_worker());
         // A lane that runs on the host has finished by the time it is marked, at no cost.
         let is_free = stream.device.backend.is_host_memory() || stream.device.simulation.is_some();
         let is_wanted = |op: &Op| {
@@ -281,13 +251,18 @@ impl Machine {
     ) {
         let stream = &mut self.streams[key];
         let was_stopped = handover.begun < hand.len();
-        for op in hand.drain(handover.begun..).rev() {
+        while hand.len() > handover.begun
+            && let Some(mut op) = hand.pop()
+        {
+            // Someone may have come to wait for it while it was in hand.
+            op.wanted |= stream.mark_due;
             stream.pending.push_front(op);
             stream.taken -= 1;
             self.devices[stream.device.key].counters.in_flight -= 1;
         }
         stream.flight.extend(hand.drain(..));
         stream.abort = None;
+        stream.is_flooded = handover.is_flood;
         // A sweeper passes over what is in hand.
         stream.swept = 0;
         let has_device_mark = matches!(handover.mark, Some(Some(_)));

@@ -106,6 +106,7 @@ impl Simulation {
                     begun: 1,
                     error: Some(error),
                     mark: Some(None),
+                    is_flood: false,
                 }
             }
         });

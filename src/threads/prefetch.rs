@@ -1,0 +1,59 @@
+//! Asking early for cache lines that another core wrote last.
+//!
+//! A round trip touches some twenty such lines on each side. One after another, as the code finds
+//! them, they are most of its time; asked for together, they cost about as much as one.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const LINE: usize = 64;
+
+/// Starts to fetch, for writing, the lines that hold the `bytes` at `address`. Any address will do:
+/// nothing is read, and nothing can fault.
+#[inline]
+pub(crate) fn lines(address: usize, bytes: usize) {
+    for offset in (0..bytes).step_by(LINE) {
+        let _line = address.wrapping_add(offset);
+        // SAFETY: the instruction is only a hint, and every x86-64 processor accepts it.
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        }
+        // SAFETY: likewise.
+        #[cfg(all(target_arch = "aarch64", not(miri)))]
+        unsafe {
+            std::arch::asm!("prfm pstl1keep, [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+        }
+    }
+}
+
+/// Starts to fetch the counts of `shared`, which come just before its value, and the value's start.
+#[inline]
+pub(crate) fn shared<T: ?Sized>(shared: &Arc<T>) {
+    lines(Arc::as_ptr(shared).addr().wrapping_sub(16), 2 * LINE);
+}
+
+/// Where some line was when it was last noted. It may have moved since, which costs only speed.
+#[derive(Debug, Default)]
+pub(crate) struct Bookmark(AtomicUsize);
+
+impl Bookmark {
+    #[inline]
+    pub(crate) fn note<T>(&self, value: &T) {
+        let address = std::ptr::from_ref(value).addr();
+        // Most notes change nothing, and so leave this line shared.
+        if self.0.load(Relaxed) != address {
+            self.0.store(address, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn fetch(&self, bytes: usize) {
+        lines(self.0.load(Relaxed), bytes);
+    }
+}
+
+/// A value with a cache line, or several, to itself.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Alone<T>(pub(crate) T);
