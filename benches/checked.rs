@@ -12,7 +12,7 @@ use stream_executor::{
 use support::{ROUNDS, Samples, report};
 
 const SOURCE: &str = include_str!("kernels/matmul.cu");
-const SIDE: usize = 256;
+const SIDE: usize = 128;
 const TILE: usize = 16;
 const MOST_SLOWDOWN: f64 = 30.0;
 
