@@ -1,5 +1,5 @@
 // The product of two square matrices, whose side is a multiple of the tile's.
-constexpr int tile = 16;
+enum { tile = 16 };
 
 __global__ void matmul(int side, const float* a, const float* b, float* product) {
     __shared__ float from_a[tile][tile], from_b[tile][tile];
