@@ -139,20 +139,20 @@ mod sealed {
     }
 
     pub trait Axis {
-        fn widen(self) -> i128;
+        fn to_wide(self) -> i128;
     }
 
     macro_rules! integers {
         ($($int:ty)*) => {$(
             impl Axis for $int {
-                fn widen(self) -> i128 {
+                fn to_wide(self) -> i128 {
                     self as i128
                 }
             }
 
             impl Axes for $int {
                 fn axes(self) -> [i128; 3] {
-                    [self.widen(), 1, 1]
+                    [self.to_wide(), 1, 1]
                 }
             }
         )*};
@@ -161,19 +161,19 @@ mod sealed {
 
     impl<X: Axis> Axes for (X,) {
         fn axes(self) -> [i128; 3] {
-            [self.0.widen(), 1, 1]
+            [self.0.to_wide(), 1, 1]
         }
     }
 
     impl<X: Axis, Y: Axis> Axes for (X, Y) {
         fn axes(self) -> [i128; 3] {
-            [self.0.widen(), self.1.widen(), 1]
+            [self.0.to_wide(), self.1.to_wide(), 1]
         }
     }
 
     impl<X: Axis, Y: Axis, Z: Axis> Axes for (X, Y, Z) {
         fn axes(self) -> [i128; 3] {
-            [self.0.widen(), self.1.widen(), self.2.widen()]
+            [self.0.to_wide(), self.1.to_wide(), self.2.to_wide()]
         }
     }
 }
