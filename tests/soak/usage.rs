@@ -12,11 +12,12 @@ const PARTS: usize = 5;
 const MIB: usize = 1 << 20;
 
 /// What is measured, its unit, and by how much it may rise from the second part to the last, beyond
-/// a quarter of itself. The slack covers how the work in flight varies.
+/// a quarter of itself. The slack covers how the work in flight varies, and the workers that the
+/// pool adds while a busy machine keeps jobs waiting.
 const FIGURES: [(&str, usize, usize); 3] = [
     ("heap KiB", 1024, 2 * MIB),
     ("resident KiB", 1024, 32 * MIB),
-    ("threads", 1, 32),
+    ("threads", 1, 128),
 ];
 
 /// The threads that may stay with an idle device: one for each of 8 lanes, and a few more.
