@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::AbortRegistration;
-use tracing::{Instrument, Span};
+use tokio::runtime::Handle;
 
 use super::callback::{self, Task};
 use super::machine::Handover;
@@ -79,14 +79,11 @@ impl Pump {
                 // Its future is gone, and this callback may wait for its value to be dropped.
                 let _ = foreign(|| drop(self.hand[before].reply.take()));
             }
-            let span = self.begin_span(index);
+            self.begin_trace(index);
             let Work::Callback(code) = &mut self.hand[index].work else {
                 unreachable!("only callbacks are called")
             };
-            let outcome = callback::run((self.stream.key, number), &self.device, || {
-                let _entered = span.map(Span::entered);
-                code()
-            });
+            let outcome = callback::run((self.stream.key, number), &self.device, &mut **code);
             if let Err(error) = outcome.flatten() {
                 return finished(index + 1, Some(error));
             }
@@ -95,19 +92,20 @@ impl Pump {
     }
 
     fn spawn(&mut self, number: u64, abort: AbortRegistration) {
-        let span = self.begin_span(0);
+        self.begin_trace(0);
         let (key, mut hand) = (self.stream.key, std::mem::take(&mut self.hand));
         let work = std::mem::replace(&mut hand[0].work, Work::Nothing);
         let Work::AsyncCallback {
-            mut future,
-            runtime,
+            future,
+            mut runtime,
             ..
         } = work
         else {
             unreachable!("only an async callback can be aborted")
         };
-        if let Some(span) = span {
-            future = Box::pin(future.instrument(span));
+        if self.device.simulation.is_some() {
+            // On a worker it would be outside the Mock's time, and outside its history.
+            runtime = runtime.or_else(|| Handle::try_current().ok());
         }
         let report = move |outcome: Result<()>| {
             with_machine(|machine, effects| {
@@ -118,8 +116,9 @@ impl Pump {
         Task::new(future, abort, (key, number), self.device.clone(), report).spawn(runtime);
     }
 
-    fn begin_span(&mut self, index: usize) -> Option<Span> {
-        let trace = self.hand[index].trace.as_mut()?;
-        Some(trace.begin(&self.device).clone())
+    fn begin_trace(&mut self, index: usize) {
+        if let Some(trace) = &mut self.hand[index].trace {
+            trace.begin(&self.device);
+        }
     }
 }

@@ -17,6 +17,8 @@ pub(super) type StreamKey = usize;
 pub(super) struct Progress {
     /// Valid while some operation is not retired.
     pub(super) key: StreamKey,
+    /// Rises with each new stream. Unlike keys, it orders a Mock's streams alike in every run.
+    pub(super) serial: u64,
     retired: Alone<AtomicU64>,
     /// The first operation that fails; all later ones do too. It can only fall, and is final for
     /// every retired operation.
@@ -38,9 +40,11 @@ struct Signal {
 
 impl Progress {
     pub(super) fn new(key: StreamKey) -> Self {
+        static MADE: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
         let (retired, cause, bookmarks, signal) = Default::default();
         Self {
             key,
+            serial: MADE.fetch_add(1, Relaxed),
             retired,
             failed_from: AtomicU64::new(u64::MAX),
             cause,

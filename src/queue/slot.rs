@@ -25,6 +25,9 @@ const EAGER_FOR: Duration = Duration::from_micros(20);
 /// loop of quick operations does not keep other tasks from running.
 const MOST_WITHOUT_YIELD: u32 = 16;
 
+/// The same for inline streams: the budget that Tokio gives a task.
+const MOST_INLINE_WITHOUT_YIELD: u32 = 128;
+
 local! {
     /// How spinning has fared on this thread. It affects speed only.
     static BACKOFF: Cell<Backoff> = const { Cell::new(Backoff::new()) };
@@ -169,7 +172,12 @@ impl<T> Waiter<T> {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<T>> {
         if matches!(self.phase, Phase::Inline(_)) {
             // Such futures are nearly always ready at once, and a loop of them must yield at times.
-            std::task::ready!(tokio::task::coop::poll_proceed(cx)).made_progress();
+            let streak = WITHOUT_YIELD.replace(0);
+            if streak >= MOST_INLINE_WITHOUT_YIELD {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            WITHOUT_YIELD.set(streak + 1);
         }
         if !self.slot.is_resolved() {
             if callback::is_behind_current(self.stream, self.count) {

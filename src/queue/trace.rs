@@ -99,11 +99,13 @@ impl Trace {
         }))
     }
 
-    /// The operation is about to be handed over, or called. Gives its span.
-    pub(super) fn begin(&mut self, device: &DeviceCore) -> &Span {
+    /// The operation is about to be handed over, or called.
+    ///
+    /// A callback does not run within its span. One that queues its successor would make a chain of
+    /// spans without end, which a subscriber keeps whole and closes recursively.
+    pub(super) fn begin(&mut self, device: &DeviceCore) {
         self.has_begun = true;
         self.record.start = device.now();
-        &self.span
     }
 
     /// Has `submit` give the operation to `lane`, between two readings of the device's clock. A

@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use call::{Venue, call};
 pub(crate) use foreign::{epoch, foreign};
 pub(crate) use hint::Hint;
-pub(crate) use parallel::{alone, share};
+pub(crate) use parallel::share;
 pub(crate) use pool::{Job, Worker, is_worker, push, start};
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.

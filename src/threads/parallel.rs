@@ -3,7 +3,6 @@
 //! A helper may use the borrowed closure only between joining and leaving, both under the lock of
 //! `Team::state`. The caller closes the team, and waits for those inside, before the borrow ends.
 
-use std::cell::Cell;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use super::{lock, spawn};
@@ -16,24 +15,12 @@ struct Team {
     emptied: Condvar,
 }
 
-thread_local! {
-    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs `code`, which must not unwind, and gives no helper to what it [shares](share).
-pub(crate) fn alone<T>(code: impl FnOnce() -> T) -> T {
-    let outer = IS_ALONE.replace(true);
-    let result = code();
-    IS_ALONE.set(outer);
-    result
-}
-
 /// Runs `work` here and on up to `helpers` other workers, and returns when all calls have.
 ///
 /// `work` should take pieces from a shared supply until none is left. A helper that has not begun
 /// by then is not waited for, so one stream's kernel never waits for a thread that another's holds.
 pub(crate) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
-    if helpers == 0 || IS_ALONE.get() {
+    if helpers == 0 {
         return work();
     }
     // SAFETY: `Closing` takes the reference back, and waits for every helper that copied it,

@@ -213,10 +213,11 @@ impl StreamConfig {
 
     /// Lets the caller's thread make the driver calls, which saves the two hops to a worker and back.
     ///
-    /// A launch, a fill, a copy within the device, a replay or a timer is handed to the driver within
-    /// its call, if nothing is queued before it and no worker is busy with the stream. The first poll
-    /// of a future then polls the device for up to 50 µs before it leaves the rest to a worker. The
-    /// thread's CUDA context is left as it was.
+    /// A launch of a compiled kernel, a fill with a pattern of 1, 2 or 4 bytes, a copy within the
+    /// device, a timer or a replay on CUDA is handed to the driver within its call, if nothing is
+    /// queued before it and no worker is busy with the stream. The first poll of a future then polls
+    /// the device for up to 50 µs before it leaves the rest to a worker. The thread's CUDA context is
+    /// left as it was.
     ///
     /// This gives up the promise that no call blocks: a driver may, and on Host the kernel itself runs
     /// within `launch`. Mock ignores it.

@@ -226,3 +226,26 @@ async fn buffers_of_work_that_is_still_running_are_no_leak() -> Result<()> {
     mock.assert_no_leaks().await;
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_is_held_for_its_kernels_and_takes_their_time() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.kernel_time("step", HOUR);
+    let device = mock.device(0).await?;
+    let (kernel, data) = (
+        counter(&device, "step").await?,
+        device.alloc::<u32>(1).await?,
+    );
+    let mut builder = device.graph();
+    for _ in 0..3 {
+        // SAFETY: the kernel is a Rust closure.
+        unsafe { builder.launch(&kernel, (1, 1), (&data,))? };
+    }
+    let (graph, hold) = (builder.build().await?, mock.hold_kernel("step"));
+    let replay = device.stream().replay(&graph)?;
+    hold.reached().await;
+    hold.release();
+    replay.await?;
+    assert_eq!((mock.now(), mock.steps(MockStep::Launch)), (3 * HOUR, 1));
+    Ok(())
+}

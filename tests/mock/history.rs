@@ -151,3 +151,26 @@ async fn the_log_tells_what_ran_where_and_when() -> Result<()> {
     assert!(mock.log().is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn streams_that_wake_together_do_so_alike_whatever_other_streams_there_were() -> Result<()> {
+    let fan_out = async |seed| {
+        let mock = Mock::builder().seed(seed).build()?;
+        mock.kernel_time("step", Duration::from_nanos(5));
+        let device = mock.device(0).await?;
+        let (kernel, data) = (counter(&device, "step").await?, device.alloc(1).await?);
+        // Dropping these in order reverses the places that the next streams get in the library.
+        let streams = Vec::from_iter((0..6).map(|_| device.stream()));
+        run(&streams[0], &kernel, &data)?;
+        let reads = streams[1..].iter().map(|stream| stream.download(&data));
+        try_join_all(reads.collect::<Result<Vec<_>>>()?).await?;
+        let log = mock.log();
+        drop(data);
+        mock.assert_no_leaks().await;
+        Result::<_>::Ok(log)
+    };
+    for seed in 0..10 {
+        assert_eq!(fan_out(seed).await?, fan_out(seed).await?, "seed {seed}");
+    }
+    Ok(())
+}

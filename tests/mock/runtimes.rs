@@ -76,3 +76,18 @@ async fn an_idle_mock_holds_no_task() -> Result<()> {
     assert_eq!(metrics.num_alive_tasks(), 0);
     Ok(())
 }
+
+#[test]
+fn a_slow_callback_is_awaited_elsewhere_while_its_runtime_stands_still() -> Result<()> {
+    let (idle, mock) = (runtime(), Mock::builder().build()?);
+    let stream = block_on(mock.device(0))?.stream();
+    let nap = || std::thread::sleep(Duration::from_millis(30));
+    let queue = || {
+        let _entered = idle.enter();
+        stream.then_do_host_callback(nap)
+    };
+    block_on(queue()?)?;
+    runtime().block_on(queue()?)?;
+    runtime().block_on(mock.assert_no_leaks());
+    Ok(())
+}

@@ -233,3 +233,12 @@ async fn each_way_of_copying_takes_its_own_bandwidth() -> Result<()> {
     assert_eq!(times, expected.map(nanos));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_async_callback_that_a_host_callback_queues_makes_no_timeout_fire() -> Result<()> {
+    let stream = Mock::builder().build()?.device(0).await?.stream();
+    let own = stream.clone();
+    let slow = async || std::thread::sleep(20 * MS);
+    let inner = stream.then_try_host_callback(move || own.then_do_async_callback(slow))?;
+    timeout(MS, async { inner.await?.await }).await.unwrap()
+}

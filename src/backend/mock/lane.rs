@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::program::Skipped;
 use super::script::Script;
 use crate::backend::{Command, Function, Lane, Mark, Stamp, own};
-use crate::threads::{alone, foreign, lock};
+use crate::threads::{foreign, lock};
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::mock::MockLink;
@@ -115,10 +115,9 @@ impl Lane for MockLane {
                 }
             },
         }
-        // The blocks of a grid run in order, so that atomics give the same results each time.
         // SAFETY: the caller's promise. Every region of a Mock is host memory, and every function
         // that is not skipped is Host's.
-        alone(|| unsafe { self.host.submit(command) })
+        unsafe { self.host.submit(command) }
     }
 
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {

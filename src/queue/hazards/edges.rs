@@ -71,9 +71,7 @@ pub(super) fn add(edges: &mut Edges, edge: &Edge) {
 /// Drops what is spent, and keeps one edge for each stream.
 pub(super) fn tidy(edges: &mut Edges) {
     edges.retain(|edge| !edge.is_spent());
-    // By key, not by address, so that a run repeats. Only streams that are gone share a key, and to
-    // miss a pair of their edges does no harm.
-    edges.sort_by_key(|edge| edge.stream.key);
+    edges.sort_by_key(|edge| edge.stream.serial);
     edges.dedup_by(|edge, kept| {
         let is_same = kept.is_on(&edge.stream);
         if is_same {

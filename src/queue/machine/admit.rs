@@ -165,10 +165,6 @@ impl Machine {
     ) -> Vec<StreamKey> {
         scope.close();
         self.wake_lines(|stream| Arc::ptr_eq(&stream.scope, scope), effects);
-        let streams = self
-            .streams
-            .iter()
-            .filter(|(_, stream)| Arc::ptr_eq(&stream.scope, scope));
-        streams.map(|(key, _)| key).collect()
+        self.keys_of(|stream| Arc::ptr_eq(&stream.scope, scope))
     }
 }

@@ -39,14 +39,8 @@ impl Machine {
         effects: &mut Effects,
     ) {
         self.devices[device].gate.wake_all(|_| true, effects);
-        let streams = self
-            .streams
-            .iter()
-            .filter(|(_, stream)| stream.device.key == device);
-        for (key, from) in streams
-            .map(|(key, s)| (key, s.progress.retired()))
-            .collect::<Vec<_>>()
-        {
+        for key in self.keys_of(|stream| stream.device.key == device) {
+            let from = self.streams[key].progress.retired();
             self.interrupt(key, from, fault.clone(), effects);
         }
     }

@@ -15,7 +15,7 @@ pub(super) enum Parking {
     /// It is not on the minder's list.
     #[default]
     Unlisted,
-    /// It has been parked since the last tick.
+    /// Since the last tick it has joined the list, or a caller has retired some of its work.
     Fresh,
     Stale,
 }
@@ -59,6 +59,10 @@ impl Machine {
     ) -> Step {
         self.retire_finished(key, out, effects);
         if !out.is_empty() {
+            let parking = &mut self.streams[key].parking;
+            if *parking == Parking::Stale {
+                *parking = Parking::Fresh;
+            }
             return Step::Settle;
         }
         let stream = &self.streams[key];
@@ -84,7 +88,8 @@ impl Machine {
             if stream.is_awaited || !stream.dependents.is_empty() || !stream.observers.is_empty() {
                 return self.give_up(key, effects);
             }
-            if std::mem::replace(&mut stream.parking, Parking::Fresh) == Parking::Unlisted {
+            if stream.parking == Parking::Unlisted {
+                stream.parking = Parking::Fresh;
                 self.minder.list.push(key);
                 effects.starts_minder |= !std::mem::replace(&mut self.minder.is_running, true);
             }
@@ -99,7 +104,7 @@ impl Machine {
         Step::Leave
     }
 
-    /// The minder's step: gives each stream that has stayed parked for a whole tick to a worker.
+    /// The minder's step: gives each parked stream that has stood still for a tick to a worker.
     /// `false` ends its role.
     pub(in crate::queue) fn mind(&mut self, effects: &mut Effects) -> bool {
         self.minder.list.retain(|&key| {

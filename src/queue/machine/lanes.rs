@@ -57,7 +57,8 @@ struct Pool {
     limit: usize,
     lent: usize,
     idle: Vec<Box<dyn Lane>>,
-    /// Streams by their place: the number of arrivals before them, plus a handicap.
+    /// Streams by their place: the number of arrivals before them, plus a handicap. No two are
+    /// equal, so the keys decide nothing.
     line: BinaryHeap<Reverse<(u64, StreamKey)>>,
     arrivals: u64,
 }
@@ -162,8 +163,10 @@ impl Machine {
                 Priority::Low => 2,
             };
             pool.arrivals += 1;
-            pool.line
-                .push(Reverse((pool.arrivals + levels * OVERTAKES, key)));
+            pool.line.push(Reverse((
+                4 * (pool.arrivals + levels * OVERTAKES) + levels,
+                key,
+            )));
         }
         false
     }

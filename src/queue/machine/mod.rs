@@ -152,8 +152,9 @@ struct Stream {
     mark_due: bool,
     lane: LaneHold,
 
-    /// Stalled streams, each with the number of this one's operations that it waits for.
-    dependents: BinaryHeap<Reverse<(u64, StreamKey)>>,
+    /// Stalled streams, each with the number of this one's operations that it waits for, and its
+    /// serial number.
+    dependents: BinaryHeap<Reverse<(u64, u64, StreamKey)>>,
     /// Futures of events, by the number of operations that they cover.
     observers: BTreeMap<u64, Observers>,
     /// Ends the async callback that is running.
@@ -366,6 +367,14 @@ impl Machine {
         )
     }
 
+    /// The chosen streams, oldest first.
+    fn keys_of(&self, which: impl Fn(&Stream) -> bool) -> Vec<StreamKey> {
+        let chosen = self.streams.iter().filter(|(_, stream)| which(stream));
+        let mut keys: Vec<_> = chosen.map(|(key, _)| key).collect();
+        keys.sort_unstable_by_key(|&key| self.streams[key].progress.serial);
+        keys
+    }
+
     fn remove_if_done(&mut self, key: StreamKey, effects: &mut Effects) {
         let stream = &self.streams[key];
         let in_use = stream.has_turn || stream.has_sleeper || stream.has_sweeper;
@@ -377,12 +386,14 @@ impl Machine {
 
     /// Wakes the streams that wait for `count` operations of `key` or fewer.
     fn wake_dependents(&mut self, key: StreamKey, count: u64, effects: &mut Effects) {
-        while let Some(&Reverse((needed, dependent))) = self.streams[key].dependents.peek()
+        while let Some(&Reverse((needed, serial, dependent))) = self.streams[key].dependents.peek()
             && needed <= count
         {
             self.streams[key].dependents.pop();
-            // The entry may be stale, and its key even reused. A needless turn does no harm.
-            if let Some(dependent) = self.streams.get_mut(dependent) {
+            // The entry may be stale. A needless turn does no harm.
+            if let Some(dependent) = self.streams.get_mut(dependent)
+                && dependent.progress.serial == serial
+            {
                 dependent.wake(effects);
             }
         }

@@ -48,7 +48,10 @@ impl Machine {
         let (gate, has_room) = self.gate(key, line);
         match gate.try_pass(ticket, has_room, (key, waker), effects) {
             true => Poll::Ready(Ok(())),
-            false => Poll::Pending,
+            false => {
+                self.streams[key].unpark(effects);
+                Poll::Pending
+            }
         }
     }
 
@@ -91,8 +94,8 @@ impl Machine {
 
     /// Has every task that waits on behalf of the chosen streams look again.
     pub(super) fn wake_lines(&mut self, which: impl Fn(&Stream) -> bool, effects: &mut Effects) {
-        for (_, stream) in self.streams.iter_mut().filter(|(_, stream)| which(stream)) {
-            stream.gate.wake_all(|_| true, effects);
+        for key in self.keys_of(&which) {
+            self.streams[key].gate.wake_all(|_| true, effects);
         }
         for (_, device) in &mut self.devices {
             // A forgotten future leaves its key behind, after its stream is gone.

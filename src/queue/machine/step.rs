@@ -158,7 +158,12 @@ impl Machine {
             Clearance::Stalled => return None,
             Clearance::Failed(cause) => {
                 self.fail(key, self.streams[key].taken, cause, effects);
-                return self.skip(key, out, effects);
+                // Skipping drops closures, which is for a worker to do.
+                return if is_inline {
+                    None
+                } else {
+                    self.skip(key, out, effects)
+                };
             }
         };
         let stream = &mut self.streams[key];
@@ -181,7 +186,12 @@ impl Machine {
             Some(_) => 1,
         };
         while let Some(op) = stream.pending.pop_front_if(|op| {
-            hand.is_empty() || !op.keeps_worker() && op.edges.iter().all(Edge::is_spent)
+            let may_follow = if is_inline {
+                op.may_run_inline()
+            } else {
+                !op.keeps_worker()
+            };
+            hand.is_empty() || may_follow && op.edges.iter().all(Edge::is_spent)
         }) {
             op.fetch_parts();
             let is_last = op.keeps_worker() || op.needs_mark();
@@ -294,6 +304,7 @@ impl Machine {
             return Clearance::Behind(Vec::new());
         }
         let (device, skipping) = (stream.device.key, stream.progress.has_failed());
+        let serial = stream.progress.serial;
         let mut edges = std::mem::take(&mut stream.pending[0].edges);
         let mut waits = Vec::new();
         let mut index = edges.len();
@@ -321,7 +332,7 @@ impl Machine {
             match covering.filter(|_| on_device && may_follow) {
                 Some((_, Some(mark))) => waits.push(mark.clone()),
                 _ => {
-                    producer.dependents.push(Reverse((edge.count, key)));
+                    producer.dependents.push(Reverse((edge.count, serial, key)));
                     producer.unpark(effects);
                     break Clearance::Stalled;
                 }

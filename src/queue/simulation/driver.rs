@@ -5,15 +5,15 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::clock::{Anchor, is_paused};
+use super::seats::{Activity, Site};
 use super::turn::Job;
 use super::{Simulation, State};
 use crate::threads::{self, lock};
@@ -28,125 +28,10 @@ const CHANCES: u32 = 3;
 /// end would stop the clock for the others.
 const MOST_AT_ONE_INSTANT: u32 = 4096;
 
-/// While a host callback is blocked, a paused clock is kept to the pace of the real one, since the
-/// callback may be about to end. After this long it is taken to wait for the test.
-const PACING: Duration = Duration::from_secs(5);
+/// A job may be what a blocked callback waits for, so its thread gets this long to wake.
+const GRACE: Duration = Duration::from_millis(10);
 
 const PACE: Duration = Duration::from_millis(1);
-
-/// Where a driver runs.
-#[derive(Clone)]
-pub(super) enum Site {
-    Runtime(Handle),
-    Worker,
-}
-
-impl Site {
-    pub(super) fn here() -> Self {
-        Handle::try_current().map_or(Self::Worker, Self::Runtime)
-    }
-}
-
-impl PartialEq for Site {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Runtime(one), Self::Runtime(other)) => one.id() == other.id(),
-            (Self::Worker, Self::Worker) => true,
-            _ => false,
-        }
-    }
-}
-
-struct Seat {
-    site: Site,
-    /// `None` until a thread of the site has read its clock.
-    anchor: Option<Anchor>,
-    activity: Activity,
-}
-
-enum Activity {
-    /// There is no driver. The seat stays for its anchor, and to say where the last one ran.
-    Vacant,
-    Working,
-    Asleep(Waker),
-}
-
-/// At most one seat is vacant, and then it is the only one.
-pub(super) struct Drivers(Vec<Seat>);
-
-impl Drivers {
-    pub(super) fn new() -> Self {
-        Self(vec![Seat {
-            site: Site::here(),
-            anchor: Some(Anchor::at(0)),
-            activity: Activity::Vacant,
-        }])
-    }
-
-    fn seat(&mut self, site: &Site) -> Option<&mut Seat> {
-        self.0.iter_mut().find(|seat| seat.site == *site)
-    }
-
-    /// The anchor of the driver at `site`, unless that is in the midst of an instant.
-    pub(super) fn resting_at(&mut self, site: &Site) -> Option<&mut Anchor> {
-        let seat = self.seat(site)?;
-        let is_resting = !matches!(seat.activity, Activity::Working);
-        seat.anchor.as_mut().filter(|_| is_resting)
-    }
-
-    pub(super) fn is_any_working(&self) -> bool {
-        let works = |seat: &Seat| matches!(seat.activity, Activity::Working);
-        self.0.iter().any(works)
-    }
-
-    /// The site that should have a driver, for the sake of this thread. One of our own workers acts
-    /// for whoever used the Mock last.
-    fn site_for_here(&self) -> Site {
-        match (Site::here(), self.0.last()) {
-            (Site::Worker, Some(last)) if threads::is_worker() => last.site.clone(),
-            (here, _) => here,
-        }
-    }
-
-    pub(super) fn serves_here(&self) -> bool {
-        let site = self.site_for_here();
-        let serves = |seat: &Seat| seat.site == site && !matches!(seat.activity, Activity::Vacant);
-        self.0.iter().any(serves)
-    }
-}
-
-impl Simulation {
-    /// Wakes the drivers, and starts one if this thread's site has none.
-    pub(super) fn rouse(self: &Arc<Self>, state: MutexGuard<'_, State>) {
-        let site = state.drivers.site_for_here();
-        self.rouse_at(state, site);
-    }
-
-    fn rouse_at(self: &Arc<Self>, mut state: MutexGuard<'_, State>, site: Site) {
-        let seats = &mut state.drivers.0;
-        let vacant = seats.pop_if(|seat| matches!(seat.activity, Activity::Vacant));
-        let is_new = !seats.iter().any(|seat| seat.site == site);
-        let mut wakers = Vec::new();
-        for seat in &mut *seats {
-            if let Activity::Asleep(waker) = &seat.activity {
-                wakers.push(waker.clone());
-            }
-        }
-        if is_new {
-            let same = vacant.as_ref().filter(|seat| seat.site == site);
-            seats.push(Seat {
-                site: site.clone(),
-                anchor: same.and_then(|seat| seat.anchor),
-                activity: Activity::Working,
-            });
-        }
-        drop(state);
-        wakers.into_iter().for_each(Waker::wake);
-        if is_new {
-            Driver::start(self.clone(), site);
-        }
-    }
-}
 
 /// What a driver does next.
 enum Next {
@@ -158,7 +43,7 @@ enum Next {
     Leave,
 }
 
-struct Driver {
+pub(super) struct Driver {
     simulation: Arc<Simulation>,
     site: Site,
     /// Whether time may have passed since the last job.
@@ -167,17 +52,19 @@ struct Driver {
     jobs: u32,
     /// Yields since the last job.
     chances: u32,
+    has_job: bool,
     has_left: bool,
 }
 
 impl Driver {
-    fn start(simulation: Arc<Simulation>, site: Site) {
+    pub(super) fn start(simulation: Arc<Simulation>, site: Site) {
         let driver = Self {
             simulation,
             site: site.clone(),
             has_rested: true,
             jobs: 0,
             chances: 0,
+            has_job: false,
             has_left: false,
         };
         match site {
@@ -191,12 +78,17 @@ impl Driver {
         let mut guard = lock(&simulation.state);
         let State {
             agenda,
-            drivers,
-            blocked: (blocked, last_blocked),
+            seats,
+            running,
+            blocked,
+            paced_until,
             ..
         } = &mut *guard;
-        let is_alone = drivers.0.len() == 1;
-        let seat = drivers.seat(&self.site).expect("a driver keeps its seat");
+        if std::mem::take(&mut self.has_job) {
+            *running -= 1;
+            *paced_until = (*paced_until).max(std::time::Instant::now() + GRACE);
+        }
+        let seat = seats.at(&self.site).expect("a driver keeps its seat");
         seat.activity = Activity::Working;
         let anchor = seat.anchor.get_or_insert_with(|| Anchor::at(agenda.now()));
         if std::mem::take(&mut self.has_rested) || self.jobs >= MOST_AT_ONE_INSTANT {
@@ -225,18 +117,18 @@ impl Driver {
         }
         if let Some(job) = agenda.take() {
             (self.jobs, self.chances) = (self.jobs + 1, 0);
+            (self.has_job, *running) = (true, *running + 1);
             return Next::Run(job);
         }
 
         self.has_rested = true;
-        let paces = *blocked > 0 && last_blocked.elapsed() < PACING && is_paused();
+        let paces = *blocked > 0 && std::time::Instant::now() < *paced_until && is_paused();
         let next = if paces || deadline.is_some() {
             seat.activity = Activity::Asleep(waker.clone());
             Next::Sleep(if paces { None } else { deadline })
         } else {
             self.has_left = true;
-            seat.activity = Activity::Vacant;
-            drivers.0.retain(|seat| is_alone || seat.site != self.site);
+            seats.vacate(&self.site);
             Next::Leave
         };
         drop(guard);
@@ -296,7 +188,8 @@ impl Drop for Driver {
     fn drop(&mut self) {
         if !self.has_left {
             let mut state = lock(&self.simulation.state);
-            state.drivers.0.retain(|seat| seat.site != self.site);
+            state.running -= usize::from(self.has_job);
+            state.seats.forget(&self.site);
             self.simulation.rouse_at(state, Site::Worker);
         }
     }

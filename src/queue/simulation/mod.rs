@@ -10,11 +10,12 @@ mod clock;
 mod driver;
 mod hold;
 mod patience;
+mod seats;
 mod turn;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -22,8 +23,8 @@ pub(crate) use hold::Latch;
 pub(super) use turn::Job;
 
 use agenda::Agenda;
-use driver::{Drivers, Site};
 use hold::Holds;
+use seats::{Seats, Site};
 
 use crate::backend::mock::Script;
 use crate::threads::lock;
@@ -38,10 +39,14 @@ pub(crate) struct Simulation {
 
 struct State {
     agenda: Agenda<Job>,
-    drivers: Drivers,
+    seats: Seats,
     holds: Holds,
-    /// Host callbacks that the drivers have stopped waiting for, and when the last joined them.
-    blocked: (usize, std::time::Instant),
+    /// Jobs that drivers are running now.
+    running: usize,
+    /// Host callbacks that the drivers have stopped waiting for.
+    blocked: usize,
+    /// While there are any, a paused clock keeps to the pace of the real one until then.
+    paced_until: Instant,
 }
 
 impl Simulation {
@@ -50,9 +55,11 @@ impl Simulation {
             script,
             state: Mutex::new(State {
                 agenda: Agenda::new(seed),
-                drivers: Drivers::new(),
+                seats: Seats::new(),
                 holds: Holds::default(),
-                blocked: (0, std::time::Instant::now()),
+                running: 0,
+                blocked: 0,
+                paced_until: Instant::now(),
             }),
             quiet: Notify::new(),
         })
@@ -73,8 +80,8 @@ impl Simulation {
     /// A future of this Mock is being polled. Its runtime may not be the one that queued the work,
     /// and that one may never run again.
     pub(super) fn attend(self: &Arc<Self>) {
-        let state = lock(&self.state);
-        if !state.agenda.is_empty() && !state.drivers.serves_here() {
+        let mut state = lock(&self.state);
+        if !state.seats.note_waiter() && !state.agenda.is_empty() {
             self.rouse(state);
         }
     }
@@ -88,7 +95,7 @@ impl Simulation {
     fn state_now(&self) -> MutexGuard<'_, State> {
         let mut guard = lock(&self.state);
         let state = &mut *guard;
-        if let Some(anchor) = state.drivers.resting_at(&Site::here()) {
+        if let Some(anchor) = state.seats.resting_at(&Site::here()) {
             anchor.catch_up(&mut state.agenda);
             self.script.now.store(state.agenda.now(), Relaxed);
         }
@@ -112,6 +119,6 @@ impl Simulation {
 
 impl State {
     fn is_quiet(&self) -> bool {
-        self.agenda.is_empty() && !self.drivers.is_any_working()
+        self.agenda.is_empty() && self.running == 0
     }
 }

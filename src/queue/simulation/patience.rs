@@ -19,6 +19,10 @@ const GLANCES_ASLEEP: u32 = 5;
 /// A callback that is still running after this long may be spinning until the test does something.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
+/// While a host callback is blocked, a paused clock is kept to the pace of the real one, since the
+/// callback may be about to end. After this long it is taken to wait for the test.
+const PACING: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
 struct Call {
     progress: Mutex<Progress>,
@@ -48,7 +52,7 @@ pub(super) fn call(simulation: &Arc<Simulation>, callback: impl FnOnce() -> Job 
         if matches!(*progress, Progress::Abandoned) {
             drop(progress);
             owner.schedule(|state| {
-                state.blocked.0 -= 1;
+                state.blocked -= 1;
                 state.agenda.push(job);
             });
         } else {
@@ -69,11 +73,13 @@ pub(super) fn call(simulation: &Arc<Simulation>, callback: impl FnOnce() -> Job 
             _ => asleep = 0,
         }
     }
-    let mut state = lock(&simulation.state);
-    match std::mem::replace(&mut *progress, Progress::Abandoned) {
-        Progress::Ended(job) => state.agenda.push(job),
-        _ => state.blocked = (state.blocked.0 + 1, Instant::now()),
+    if let Progress::Ended(job) = std::mem::replace(&mut *progress, Progress::Abandoned) {
+        drop(progress);
+        return simulation.push(job);
     }
+    // The worker cannot count it out before this has counted it in.
+    let mut state = lock(&simulation.state);
+    (state.blocked, state.paced_until) = (state.blocked + 1, Instant::now() + PACING);
 }
 
 /// A thread as the system knows it.

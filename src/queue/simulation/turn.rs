@@ -10,7 +10,7 @@ use crate::queue::machine::{Batch, Handover, Step};
 use crate::queue::op::Work;
 use crate::queue::progress::StreamKey;
 use crate::queue::pump::{self, Pump};
-use crate::threads::lock;
+
 use crate::types::error::Result;
 use crate::types::mock::MockStep;
 use crate::types::operation::OperationKind;
@@ -112,9 +112,10 @@ impl Simulation {
         });
         pump.handover = Some(handover);
         // A loss is published before it takes this lock, so one or the other sees to the job.
-        let mut state = lock(&self.state);
-        let nanos = if device.is_lost() { 0 } else { nanos };
-        state.agenda.push_after(nanos, Job::Resume(pump));
+        self.schedule(|state| {
+            let nanos = if device.is_lost() { 0 } else { nanos };
+            state.agenda.push_after(nanos, Job::Resume(pump));
+        });
     }
 
     /// Fails if the test wants the operation in hand to.

@@ -24,6 +24,7 @@ cases![
         "a PoCL device may have one thread"
     ),
     counters_account_for_every_operation,
+    callback_that_queues_the_next_makes_no_chain_of_spans,
 ];
 
 /// Covers the resolution of a GPU's clocks, and their drift from the host's.
@@ -193,5 +194,20 @@ async fn counters_account_for_every_operation(cx: Context) -> Outcome {
     eventually("three have failed", drained).await;
     assert_eq!(bytes(device.counters()), [16, 12, 16]);
     assert_eq!(device.counters().memory().in_use(), 32);
+    Ok(())
+}
+
+async fn callback_that_queues_the_next_makes_no_chain_of_spans(cx: Context) -> Outcome {
+    let closed = Closed::default();
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(closed.clone()))?;
+    let stream = cx.device().await?.stream();
+    let own = stream.clone();
+    let next = stream.then_try_host_callback(move || own.then_do_host_callback(|| ()))?;
+    next.await?.await?;
+    let spans = closed.0.lock().unwrap().clone();
+    assert_eq!(
+        Vec::from_iter(spans.iter().map(|span| &span["parent"])),
+        [""; 2]
+    );
     Ok(())
 }

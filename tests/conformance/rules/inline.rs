@@ -23,6 +23,7 @@ cases![
     fault_fails_the_future.prepare(pocl::allow_faults),
     launch_is_over_when_the_call_returns.only(&[Target::Host], "only Host runs a kernel at once"),
     loop_of_launches_lets_other_tasks_run,
+    another_executor_can_wait_within_a_task.except(&[Target::Mock], "it needs its runtime"),
     thread_keeps_its_own_context.only(&[Target::Sim], "it counts driver calls"),
 ];
 
@@ -174,6 +175,16 @@ fn thread_keeps_its_own_context(cx: Context) -> Outcome {
         assert_eq!(ctx::get_current()?, None);
         launch.await?;
         assert_eq!(ctx::get_current()?, None);
+        Ok(())
+    })
+}
+
+fn another_executor_can_wait_within_a_task(cx: Context) -> Outcome {
+    run(cx, async {
+        let device = cx.device().await?;
+        let (stream, data) = (inline(&device), device.alloc::<u32>(1).await?);
+        (1..=500).try_for_each(|value| block_on(stream.fill(&data, value)?))?;
+        assert_eq!(read(&device, &data).await?, [500]);
         Ok(())
     })
 }

@@ -1,0 +1,155 @@
+//! Where a Mock has drivers, and where it needs one.
+//!
+//! A runtime may stop at any time with a driver's task in it, and nothing tells. So there is a driver
+//! both where work is queued and where it was last awaited; whichever runs does the work.
+
+use std::sync::{Arc, MutexGuard};
+use std::task::Waker;
+
+use tokio::runtime::Handle;
+
+use super::clock::Anchor;
+use super::driver::Driver;
+use super::{Simulation, State};
+use crate::threads;
+
+/// Where a driver runs.
+#[derive(Clone)]
+pub(super) enum Site {
+    Runtime(Handle),
+    Worker,
+}
+
+impl Site {
+    pub(super) fn here() -> Self {
+        Handle::try_current().map_or(Self::Worker, Self::Runtime)
+    }
+
+    /// `None` on one of our own workers, which acts for whoever uses the Mock.
+    fn of_user() -> Option<Self> {
+        Some(Self::here()).filter(|site| *site != Self::Worker || !threads::is_worker())
+    }
+}
+
+impl PartialEq for Site {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Runtime(one), Self::Runtime(other)) => one.id() == other.id(),
+            (Self::Worker, Self::Worker) => true,
+            _ => false,
+        }
+    }
+}
+
+pub(super) struct Seat {
+    site: Site,
+    /// `None` until a thread of the site has read its clock.
+    pub(super) anchor: Option<Anchor>,
+    pub(super) activity: Activity,
+}
+
+pub(super) enum Activity {
+    /// There is no driver. The seat stays for its anchor, and to say where the last one ran.
+    Vacant,
+    Working,
+    Asleep(Waker),
+}
+
+pub(super) struct Seats {
+    /// At most one is vacant, and then it is the only one.
+    all: Vec<Seat>,
+    /// Where a future was last left waiting.
+    waiter: Option<Site>,
+}
+
+impl Seats {
+    pub(super) fn new() -> Self {
+        let first = Seat {
+            site: Site::here(),
+            anchor: Some(Anchor::at(0)),
+            activity: Activity::Vacant,
+        };
+        Self {
+            all: vec![first],
+            waiter: None,
+        }
+    }
+
+    pub(super) fn at(&mut self, site: &Site) -> Option<&mut Seat> {
+        self.all.iter_mut().find(|seat| seat.site == *site)
+    }
+
+    /// The anchor of the driver at `site`, unless that is in the midst of an instant.
+    pub(super) fn resting_at(&mut self, site: &Site) -> Option<&mut Anchor> {
+        let seat = self.at(site)?;
+        let is_resting = !matches!(seat.activity, Activity::Working);
+        seat.anchor.as_mut().filter(|_| is_resting)
+    }
+
+    /// Notes that a future waits on this thread, and says whether it has a driver already.
+    pub(super) fn note_waiter(&mut self) -> bool {
+        let Some(site) = Site::of_user() else {
+            return true;
+        };
+        let is_taken = |seat: &mut Seat| !matches!(seat.activity, Activity::Vacant);
+        let has_driver = self.at(&site).is_some_and(is_taken);
+        self.waiter = Some(site);
+        has_driver
+    }
+
+    /// The driver at `site` has nothing left to do.
+    pub(super) fn vacate(&mut self, site: &Site) {
+        match &mut self.all[..] {
+            [only] => only.activity = Activity::Vacant,
+            _ => self.all.retain(|seat| seat.site != *site),
+        }
+    }
+
+    /// The runtime at `site` has shut down.
+    pub(super) fn forget(&mut self, site: &Site) {
+        self.all.retain(|seat| seat.site != *site);
+        self.waiter.take_if(|waiter| waiter == site);
+    }
+
+    /// Takes the seat at `site` for a new driver, unless it has one.
+    fn claim(&mut self, site: &Site) -> bool {
+        let vacant = self
+            .all
+            .pop_if(|seat| matches!(seat.activity, Activity::Vacant));
+        let is_free = self.at(site).is_none();
+        if is_free {
+            let same = vacant.filter(|seat| seat.site == *site);
+            self.all.push(Seat {
+                site: site.clone(),
+                anchor: same.and_then(|seat| seat.anchor),
+                activity: Activity::Working,
+            });
+        }
+        is_free
+    }
+}
+
+impl Simulation {
+    /// Wakes the drivers, and starts those that are missing.
+    pub(super) fn rouse(self: &Arc<Self>, state: MutexGuard<'_, State>) {
+        let last = || state.seats.all.last().map(|seat| seat.site.clone());
+        let site = Site::of_user().or_else(last).unwrap_or(Site::Worker);
+        self.rouse_at(state, site);
+    }
+
+    pub(super) fn rouse_at(self: &Arc<Self>, mut state: MutexGuard<'_, State>, site: Site) {
+        let seats = &mut state.seats;
+        let waker = |seat: &Seat| match &seat.activity {
+            Activity::Asleep(waker) => Some(waker.clone()),
+            _ => None,
+        };
+        let wakers: Vec<_> = seats.all.iter().filter_map(waker).collect();
+        let sites = [Some(site), seats.waiter.clone()];
+        let new = sites.map(|site| site.filter(|site| seats.claim(site)));
+        drop(state);
+        wakers.into_iter().for_each(Waker::wake);
+        for site in new.into_iter().flatten() {
+            Driver::start(self.clone(), site);
+        }
+    }
+}
