@@ -68,6 +68,7 @@ async fn spans_are_children_of_the_span_that_queued_them(cx: Context) -> Outcome
     let stream = device.stream_with(StreamConfig::new().label("main"));
     let closed = Closed::default();
     let subscriber = tracing_subscriber::registry().with(closed.clone());
+    let start = std::time::Instant::now();
     // The subscriber is this thread's alone, so the workers that close the spans have none.
     let gate = tracing::subscriber::with_default(subscriber, || {
         let _request = info_span!("request").entered();
@@ -76,6 +77,8 @@ async fn spans_are_children_of_the_span_that_queued_them(cx: Context) -> Outcome
         let gate = Gate::on(&stream)?;
         stream.fill(&to, 0).map(|_| gate)
     })?;
+    // The kernel may have been running for this long before the callback was queued.
+    let queuing = start.elapsed();
     gate.reached().await.fail("no more");
     eventually("all close", || closed.0.lock().unwrap().len() == 5).await;
 
@@ -100,7 +103,7 @@ async fn spans_are_children_of_the_span_that_queued_them(cx: Context) -> Outcome
     );
     assert!(time(launch, "device_time_ns") >= kernel, "{launch:?}");
     assert!(
-        time(callback, "queue_wait_ns") >= kernel / 2,
+        time(callback, "queue_wait_ns") + queuing >= kernel / 2,
         "{callback:?}"
     );
     assert!(!launch.contains_key("error") && !fill.contains_key("device_time_ns"));
