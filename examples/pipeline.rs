@@ -4,11 +4,14 @@
 //!
 //! ```sh
 //! cargo run --release --example pipeline -- photos out
+//! cargo run --release --example pipeline -- --trace trace.json photos out
 //! ```
 
 #[allow(dead_code, reason = "this example runs the filter's stages itself")]
 mod filter;
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -19,15 +22,16 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use image::{GrayImage, ImageFormat};
 use indicatif::ProgressBar;
-use stream_executor::{Buffer, Device, DevicePool, PeerStatus, Platform, PoolLease};
+use stream_executor::{Buffer, Device, DevicePool, PeerStatus, Platform, PoolLease, Timeline};
 use tokio::task::spawn_blocking;
 
 const USAGE: &str = "\
-usage: pipeline [--host N] INPUT OUTPUT
+usage: pipeline [--host N] [--trace FILE] INPUT OUTPUT
 
-  INPUT     a folder of PNG and JPEG pictures
-  OUTPUT    a folder for the results: a.jpg becomes a.jpg.edges.png
-  --host N  use N CPU devices (default: all devices of the platform that \"auto\" picks)";
+  INPUT         a folder of PNG and JPEG pictures
+  OUTPUT        a folder for the results: a.jpg becomes a.jpg.edges.png
+  --host N      use N CPU devices (default: all devices of the platform that \"auto\" picks)
+  --trace FILE  write a timeline of the devices' work, for Perfetto to open";
 
 /// Enough that some pictures are on the devices while others are decoded and encoded.
 const PICTURES_AT_ONCE: usize = 4;
@@ -127,49 +131,11 @@ async fn process(stages: &Stages, file: PathBuf, output: &Path) -> Result<Result
     Ok(Ok(()))
 }
 
-fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = folder
-        .read_dir()?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<std::io::Result<Vec<_>>>()?;
-    // A broken link stays, to be reported. Reading a pipe or a device might never end.
-    files.retain(|file| file.is_file() || !file.exists());
-    files.sort();
-    Ok(files)
-}
-
-async fn run() -> Result<()> {
-    let arguments = Vec::from_iter(std::env::args_os().skip(1));
-    let (platform, input, output) = match &arguments[..] {
-        [help] if help == "-h" || help == "--help" => {
-            println!("{USAGE}");
-            return Ok(());
-        }
-        [flag, count, input, output] if flag == "--host" => {
-            let count = count.to_str().and_then(|count| count.parse().ok());
-            (
-                Platform::host(count.ok_or("--host needs a number")?)?,
-                input,
-                output,
-            )
-        }
-        [input, output] if !input.to_string_lossy().starts_with('-') => {
-            let kind = Device::open("auto").await?.kind();
-            (Platform::open(kind).await?, input, output)
-        }
-        _ => return Err(format!("give two folders\n\n{USAGE}").into()),
-    };
-    let (input, output) = (Path::new(input), Path::new(output));
-    let files =
-        files_in(input).map_err(|error| format!("cannot list {}: {error}", input.display()))?;
-    std::fs::create_dir_all(output)
-        .map_err(|error| format!("cannot make {}: {error}", output.display()))?;
-    let stages = Stages::new(&platform).await?;
-
+async fn process_all(stages: &Stages, files: Vec<PathBuf>, output: &Path) -> Result<()> {
     let (total, mut skipped) = (files.len(), 0);
     let bar = ProgressBar::new(total as u64);
     let mut outcomes = stream::iter(files)
-        .map(|file| process(&stages, file, output))
+        .map(|file| process(stages, file, output))
         .buffer_unordered(PICTURES_AT_ONCE);
     while let Some(outcome) = outcomes.try_next().await? {
         if let Err(unreadable) = outcome {
@@ -184,6 +150,94 @@ async fn run() -> Result<()> {
         total - skipped,
         output.display()
     );
+    Ok(())
+}
+
+/// A timeline, and the file that it will go to.
+struct Trace {
+    timeline: Timeline,
+    path: PathBuf,
+    file: File,
+}
+
+impl Trace {
+    /// Makes the file at once, so that a bad path is not found only after all the work.
+    fn start(path: PathBuf, stages: &Stages) -> Result<Self> {
+        let file = File::create(&path).map_err(|error| cannot_write(&path, &error))?;
+        let timeline = Timeline::record(stages.blur.devices().iter().chain(stages.sobel.devices()));
+        Ok(Self {
+            timeline,
+            path,
+            file,
+        })
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        let json = self.timeline.to_json().await?;
+        let written = spawn_blocking(move || self.file.write_all(json.as_bytes())).await?;
+        written.map_err(|error| cannot_write(&self.path, &error))?;
+        println!("timeline written to {}", self.path.display());
+        Ok(())
+    }
+}
+
+fn cannot_write(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
+}
+
+fn files_in(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut files = folder
+        .read_dir()?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
+    // A broken link stays, to be reported. Reading a pipe or a device might never end.
+    files.retain(|file| file.is_file() || !file.exists());
+    files.sort();
+    Ok(files)
+}
+
+async fn run() -> Result<()> {
+    let (mut host, mut trace, mut folders) = (None, None, Vec::new());
+    let mut arguments = std::env::args_os().skip(1);
+    while let Some(argument) = arguments.next() {
+        match &*argument.to_string_lossy() {
+            "-h" | "--help" => {
+                println!("{USAGE}");
+                return Ok(());
+            }
+            "--host" => {
+                let count = arguments.next().and_then(|n| n.to_str()?.parse().ok());
+                host = Some(count.ok_or("--host needs a number")?);
+            }
+            "--trace" => trace = Some(arguments.next().ok_or("--trace needs a file")?),
+            flag if flag.starts_with('-') => {
+                return Err(format!("there is no option {flag}\n\n{USAGE}").into());
+            }
+            _ => folders.push(PathBuf::from(argument)),
+        }
+    }
+    let [input, output] = &folders[..] else {
+        return Err(format!("give two folders\n\n{USAGE}").into());
+    };
+    let platform = match host {
+        Some(count) => Platform::host(count)?,
+        None => Platform::open(Device::open("auto").await?.kind()).await?,
+    };
+    let files =
+        files_in(input).map_err(|error| format!("cannot list {}: {error}", input.display()))?;
+    std::fs::create_dir_all(output)
+        .map_err(|error| format!("cannot make {}: {error}", output.display()))?;
+    let stages = Stages::new(&platform).await?;
+    let trace = trace.map(|path| Trace::start(path.into(), &stages));
+    let trace = trace.transpose()?;
+
+    let processed = process_all(&stages, files, output).await;
+    // A run that failed is the one whose timeline is most wanted.
+    let traced = match trace {
+        Some(trace) => trace.finish().await,
+        None => Ok(()),
+    };
+    processed.and(traced)?;
     Ok(platform.shutdown().await?)
 }
 

@@ -118,6 +118,8 @@ mod manual {
     struct MultiGpu;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/observing.md")]
+    struct Observing;
     #[cfg(feature = "cuda")]
     #[doc = include_str!("../docs/interop.md")]
     struct Interop;

@@ -139,7 +139,7 @@ impl MockBuilder {
         let open = |ordinal| {
             let backend = Arc::new(MockDevice::open(ordinal, script.clone()));
             let core = DeviceCore::simulated(backend, simulation.clone());
-            core.journals.attach(&log);
+            core.journals.attach(&log, ordinal);
             core
         };
         let devices = (0..self.devices).map(open).collect();

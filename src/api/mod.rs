@@ -34,4 +34,5 @@ pub(crate) mod stream;
 mod stream_callbacks;
 mod stream_transfers;
 pub(crate) mod timeline;
+mod timeline_json;
 pub(crate) mod timer;

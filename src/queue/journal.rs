@@ -16,26 +16,34 @@ pub(crate) struct Journal(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {
-    kept: VecDeque<Operation>,
+    /// Each with the number that its device was attached under.
+    kept: VecDeque<(usize, Operation)>,
     dropped: u64,
 }
 
 impl Journal {
-    fn add(&self, operation: Operation) {
+    fn add(&self, source: usize, operation: Operation) {
         let mut entries = lock(&self.0);
         if entries.kept.len() == CAPACITY {
             entries.kept.pop_front();
             entries.dropped += 1;
         }
-        entries.kept.push_back(operation);
+        entries.kept.push_back((source, operation));
     }
 
     pub(crate) fn read(&self) -> Vec<Operation> {
-        lock(&self.0).kept.iter().cloned().collect()
+        Vec::from_iter(lock(&self.0).kept.iter().map(|entry| entry.1.clone()))
+    }
+
+    /// The records with the numbers of their devices, and how many were dropped before them.
+    pub(crate) fn snapshot(&self) -> (Vec<(usize, Operation)>, u64) {
+        let entries = lock(&self.0);
+        (entries.kept.iter().cloned().collect(), entries.dropped)
     }
 
     pub(crate) fn take(&self) -> Vec<Operation> {
-        std::mem::take(&mut lock(&self.0).kept).into()
+        let kept = std::mem::take(&mut lock(&self.0).kept);
+        Vec::from_iter(kept.into_iter().map(|entry| entry.1))
     }
 
     /// How many records have made room for newer ones.
@@ -47,17 +55,18 @@ impl Journal {
 /// The journals that one device writes to, for as long as each is alive.
 #[derive(Default)]
 pub(crate) struct Journals {
-    all: Mutex<Vec<Weak<Journal>>>,
+    all: Mutex<Vec<(Weak<Journal>, usize)>>,
     /// Whether `all` has any, to read without the lock.
     any: AtomicBool,
 }
 
 impl Journals {
-    pub(crate) fn attach(&self, journal: &Arc<Journal>) {
+    /// Has the device write to `journal`, which does not have it yet, under the number `source`.
+    pub(crate) fn attach(&self, journal: &Arc<Journal>, source: usize) {
         let journal = Arc::downgrade(journal);
         let mut all = lock(&self.all);
-        all.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&journal));
-        all.push(journal);
+        all.retain(|(known, _)| known.strong_count() > 0);
+        all.push((journal, source));
         self.any.store(true, Relaxed);
     }
 
@@ -67,10 +76,10 @@ impl Journals {
 
     pub(super) fn add(&self, operation: &Operation) {
         let mut all = lock(&self.all);
-        all.retain(|journal| {
+        all.retain(|(journal, source)| {
             let alive = journal.upgrade();
             alive.is_some_and(|journal| {
-                journal.add(operation.clone());
+                journal.add(*source, operation.clone());
                 true
             })
         });

@@ -8,6 +8,7 @@ mod history;
 mod kernels;
 mod runtimes;
 mod time;
+mod timeline;
 
 use std::fmt::Debug;
 

@@ -19,6 +19,7 @@ cases![
     pipeline_filters_a_folder_and_skips_what_it_cannot_read
         .prepare(two_devices)
         .rounds(3),
+    pipeline_writes_a_timeline.prepare(two_devices),
     pipeline_explains_what_is_wrong.prepare(build_examples),
 ];
 
@@ -121,12 +122,35 @@ fn pipeline_filters_a_folder_and_skips_what_it_cannot_read(cx: Context) -> Outco
     Ok(())
 }
 
+fn pipeline_writes_a_timeline(cx: Context) -> Outcome {
+    fs::create_dir(cx.scratch().join("in"))?;
+    GrayImage::new(1030, 3).save(cx.scratch().join("in/two tiles.png"))?;
+    succeed(cx, "pipeline", &["--trace", "trace.json", "in", "out"])?;
+    let trace: Value = serde_json::from_slice(&fs::read(cx.scratch().join("trace.json"))?)?;
+    let events = trace["traceEvents"].as_array().ok_or("no events")?;
+    let named = |name: &'static str| events.iter().filter(move |event| event["name"] == name);
+    for name in ["upload", "blur", "copy", "sobel", "download"] {
+        assert_eq!(named(name).count(), 2, "{name}: {trace}");
+    }
+    let first = named("process_name").next().ok_or("no device")?;
+    assert_eq!(first["args"]["name"], cx.target.device_name());
+    let bytes = named("download").filter_map(|event| event["args"]["bytes"].as_u64());
+    assert_eq!(bytes.sum::<u64>(), 1030 * 3);
+    Ok(())
+}
+
 fn pipeline_explains_what_is_wrong(cx: Context) -> Outcome {
     for (arguments, words) in [
         (&["nowhere", "out"][..], "cannot list nowhere"),
         (&["only one"], "usage"),
         (&["--host", "0", ".", "out"], "0 devices"),
         (&["--host", "many", ".", "out"], "needs a number"),
+        (&[".", "out", "--trace"], "needs a file"),
+        (
+            &["--trace", "absent/t.json", ".", "out"],
+            "cannot write absent/t.json",
+        ),
+        (&["--fast", ".", "out"], "no option --fast"),
     ] {
         let ran = run(cx, "pipeline", arguments)?;
         let stderr = String::from_utf8(ran.stderr)?;
