@@ -1,11 +1,14 @@
 //! Transfers between pageable memory and a GPU, through pinned memory that belongs to one lane.
 //!
-//! The memory has two halves, each handed out from front to back. A half is used again only after
+//! A ring of it has two halves, each handed out from front to back. A half is used again only after
 //! the event behind its last copy, so the host fills or empties one while the GPU works on the
 //! other. No lane ever waits for another's staging.
+//!
+//! One core copies memory more slowly than the bus does, so several share each large piece.
 
 use std::mem::MaybeUninit;
-use std::ptr::copy_nonoverlapping;
+use std::slice;
+use std::sync::Mutex;
 
 use cudarc::driver::sys::CUstream;
 
@@ -15,12 +18,20 @@ use super::event::Event;
 use super::heap::PinnedHeap;
 use crate::backend::Heap;
 use crate::backend::common::finish;
+use crate::threads::{self, lock, spin};
 use crate::types::config::WaitPolicy;
-use crate::types::error::Result;
+use crate::types::error::{ErrorKind, Result};
 use crate::types::region::{BLOCK_ALIGN, Block, Region};
 
 /// About 100 µs on the bus, which hides the calls around it, and still fits a CPU's cache.
-const HALF: usize = 2 << 20;
+const NARROW_HALF: usize = 2 << 20;
+/// Long enough on the bus, some 200 to 400 µs, to hide the waking of helpers and of the lane's thread.
+const WIDE_HALF: usize = 8 << 20;
+
+/// What a thread copies at a time. It takes longer than to wake one.
+const SHARE: usize = 512 << 10;
+/// At about 10 GB/s each, this many outrun PCIe 5.
+const MOST_COPIERS: usize = 8;
 
 /// The stream that a transfer is queued on, with its context current.
 #[derive(Clone, Copy)]
@@ -33,6 +44,79 @@ pub(super) struct Channel {
 /// It changes streams only while its lane is drained.
 #[derive(Default)]
 pub(super) struct Staging {
+    narrow: Ring<NARROW_HALF>,
+    /// Only a lane that has had a transfer as large as this ring pays for it.
+    wide: Ring<WIDE_HALF>,
+}
+
+impl Staging {
+    /// # Safety
+    /// `dst` is as long as `src`, and may be written until the stream has passed this point.
+    pub(super) unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.goes_wide(on, src.len())? {
+                true => self.wide.upload(on, src, dst),
+                false => self.narrow.upload(on, src, dst),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `src` is as long as `dst`, and may be read until the stream has passed this point.
+    pub(super) unsafe fn download(
+        &mut self,
+        on: Channel,
+        src: Region,
+        dst: &mut [MaybeUninit<u8>],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.goes_wide(on, src.len)? {
+                true => self.wide.download(on, src, dst),
+                false => self.narrow.download(on, src, dst),
+            }
+        }
+    }
+
+    /// Whether a transfer is worth the wide ring, and there is memory for that.
+    fn goes_wide(&mut self, on: Channel, len: usize) -> Result<bool> {
+        if len < 2 * WIDE_HALF {
+            return Ok(false);
+        }
+        match self.wide.memory(on) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(false),
+            memory => memory.map(|_| true),
+        }
+    }
+
+    /// # Safety
+    /// Every copy through this staging has finished.
+    pub(super) unsafe fn free(self, context: &'static Context) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.narrow.free(context);
+            self.wide.free(context);
+        }
+    }
+}
+
+/// Copies `src` to `dst`, which is as long, on several threads if it is large.
+fn copy(src: &[u8], dst: &mut [MaybeUninit<u8>]) {
+    let copiers = (src.len() / (2 * SHARE))
+        .min(spin::cores())
+        .min(MOST_COPIERS);
+    let shares = Mutex::new(src.chunks(SHARE).zip(dst.chunks_mut(SHARE)));
+    let next = || lock(&shares).next();
+    threads::share(copiers.saturating_sub(1), &|| {
+        while let Some((src, dst)) = next() {
+            dst.write_copy_of_slice(src);
+        }
+    });
+}
+
+#[derive(Default)]
+struct Ring<const HALF: usize> {
     memory: Option<Block>,
     half: usize,
     used: usize,
@@ -40,16 +124,19 @@ pub(super) struct Staging {
     other_is_free: Option<Event>,
 }
 
-impl Staging {
+impl<const HALF: usize> Ring<HALF> {
     /// # Safety
-    /// `dst` is as long as `src`, and may be written until the stream has passed this point.
-    pub(super) unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
+    /// As for [`Staging::upload`].
+    unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
         let mut done = 0;
         while done < src.len() {
             let (piece, len) = self.take(on, src.len() - done)?;
             // SAFETY: the piece is ours and idle, and both ranges are within their memory.
             unsafe {
-                copy_nonoverlapping(src[done..].as_ptr(), piece, len);
+                copy(
+                    &src[done..done + len],
+                    slice::from_raw_parts_mut(piece.cast(), len),
+                );
                 cu!(cuMemcpyHtoDAsync_v2(
                     dst.part(done, len).address(),
                     piece.cast(),
@@ -63,8 +150,8 @@ impl Staging {
     }
 
     /// # Safety
-    /// `src` is as long as `dst`, and may be read until the stream has passed this point.
-    pub(super) unsafe fn download(
+    /// As for [`Staging::download`].
+    unsafe fn download(
         &mut self,
         on: Channel,
         src: Region,
@@ -94,20 +181,24 @@ impl Staging {
                 let dst = &mut dst[range];
                 // SAFETY: the piece has arrived. The one after it is in the other half, because
                 // every piece but the last ends its half.
-                unsafe { copy_nonoverlapping(piece, dst.as_mut_ptr().cast(), dst.len()) };
+                copy(unsafe { slice::from_raw_parts(piece, dst.len()) }, dst);
             }
         }
         Ok(())
     }
 
-    /// An idle piece of up to `wanted` bytes.
-    fn take(&mut self, on: Channel, wanted: usize) -> Result<(*mut u8, usize)> {
-        let memory = match self.memory {
+    fn memory(&mut self, on: Channel) -> Result<Block> {
+        Ok(match self.memory {
             Some(memory) => memory,
             None => *self
                 .memory
                 .insert(PinnedHeap(on.context).allocate(2 * HALF)?),
-        };
+        })
+    }
+
+    /// An idle piece of up to `wanted` bytes.
+    fn take(&mut self, on: Channel, wanted: usize) -> Result<(*mut u8, usize)> {
+        let memory = self.memory(on)?;
         if self.used == HALF {
             // SAFETY: a channel's stream is live, and its context current.
             let behind = unsafe { Event::record(on.context, on.stream, false)? };
@@ -122,10 +213,10 @@ impl Staging {
     }
 
     /// # Safety
-    /// Every copy through this staging has finished.
-    pub(super) unsafe fn free(self, context: &'static Context) {
+    /// Every copy through this ring has finished.
+    unsafe fn free(self, context: &'static Context) {
         if let Some(memory) = self.memory {
-            // SAFETY: the caller's promise; and `take` allocated it so.
+            // SAFETY: the caller's promise; and `memory` allocated it so.
             unsafe { PinnedHeap(context).free(memory, 2 * HALF) };
         }
     }

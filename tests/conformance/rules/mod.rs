@@ -5,6 +5,7 @@ mod callbacks;
 mod cancellation;
 mod conflicts;
 mod crowds;
+mod driver_calls;
 mod exit;
 mod failure;
 mod faults;
@@ -26,6 +27,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         ownership::cases(),
         conflicts::cases(),
         crowds::cases(),
+        driver_calls::cases(),
         failure::cases(),
         poison::cases(),
         cancellation::cases(),
