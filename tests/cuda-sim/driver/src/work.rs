@@ -56,6 +56,11 @@ pub(crate) enum Work {
         bytes: Arc<OnceLock<Vec<u8>>>,
     },
     Fill(Fill),
+    /// A word that the host may be polling.
+    Flag {
+        to: u64,
+        value: u32,
+    },
     Kernel(Kernel),
     /// Of the block at this address.
     Free(u64),
@@ -125,6 +130,7 @@ impl State {
             Work::Download { from, len, bytes } => {
                 bytes.get_or_init(|| self.read(origin, *from, *len).to_vec());
             }
+            Work::Flag { to, value } => self.raise_flag(origin, *to, *value),
             Work::Fill(fill) => self.fill(origin, fill),
             Work::Kernel(kernel) => {
                 let mut device = Accessor {

@@ -9,6 +9,7 @@ mod context;
 mod cublas;
 mod device;
 mod event;
+mod flag;
 mod function;
 mod graph;
 mod graph_exec;

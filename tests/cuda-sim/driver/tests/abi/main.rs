@@ -9,6 +9,7 @@ mod application;
 mod capture;
 mod compiler;
 mod faults;
+mod flags;
 mod gpu;
 mod graphs;
 mod handles;
