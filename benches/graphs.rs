@@ -1,6 +1,6 @@
 //! What a replay of a graph costs, beside queueing its launches one by one.
 //!
-//! It measures Host, and the first CUDA device if there is one.
+//! It measures Host. The package in `peers` has the same for CUDA.
 
 mod support;
 
@@ -55,13 +55,9 @@ async fn measure(device: &Device) -> Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    for name in ["host", "cuda"] {
-        match async { measure(&Device::open(name).await?).await }.await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                println!("{name}: skipped: {error}")
-            }
-            measured => measured?,
-        }
+    match measure(&Device::open("host").await?).await {
+        Err(error) if error.kind() == ErrorKind::Unavailable => println!("host: skipped: {error}"),
+        measured => measured?,
     }
     Ok(())
 }
