@@ -1,5 +1,6 @@
 //! A dense layer, `relu(W (X - mean) + bias)`: a kernel, an SGEMM from cuBLAS, and another kernel.
-//! The three are on two streams with no event between them; the declared buffers order them.
+//! The three are on two streams with no event between them; the declared buffers order them. That
+//! costs a wake-up on the host: where speed matters, launch the kernels on cuBLAS's stream.
 //!
 //! ```sh
 //! cargo run --release --example cublas
@@ -77,10 +78,11 @@ impl Blas {
         }
     }
 
-    /// Destroying a handle waits for the GPU, so a worker does it.
-    async fn close(self) -> stream_executor::Result<()> {
-        let Self { stream, handle } = self;
-        stream.then_do_host_callback(|| drop(handle))?.await
+    /// Destroying a handle waits for the GPU, so a blocking thread does it. A callback would not do,
+    /// since a stream that has failed refuses one.
+    async fn close(self) -> Result<()> {
+        self.stream.synchronize().await.ok();
+        Ok(tokio::task::spawn_blocking(|| drop(self)).await?)
     }
 }
 
@@ -92,6 +94,12 @@ fn numbers(len: usize, period: usize, least: f32) -> Vec<f32> {
 async fn run() -> Result<()> {
     let device = Device::open("cuda").await?;
     let blas = Blas::new(&device).await?;
+    // No `?` comes between, so the handle is never dropped on the runtime's thread.
+    let outcome = check_layer(&device, &blas).await;
+    outcome.and(blas.close().await)
+}
+
+async fn check_layer(device: &Device, blas: &Blas) -> Result<()> {
     let spec = ModuleSpec::cuda(include_str!("kernels.cu")).named("kernels.cu");
     let module = device.load(spec).await?;
     let center = module.kernel("center").await?;
@@ -118,7 +126,6 @@ async fn run() -> Result<()> {
     // SAFETY: it touches every element of `y`, and the `OUTPUTS` biases.
     unsafe { stream.launch(&bias_relu, LaunchDims::for_len(y.len()), args)? };
     let outputs = stream.download(&y)?.await?;
-    blas.close().await?;
 
     for (index, &output) in outputs.iter().enumerate() {
         let (row, column) = (index % OUTPUTS, index / OUTPUTS);

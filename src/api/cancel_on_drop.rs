@@ -1,6 +1,9 @@
 //! Tying a stream's work to the scope that wants it.
 
+use std::fmt;
+
 use super::stream::Stream;
+use crate::queue::Kept;
 
 /// [Cancels](Stream::cancel) a stream when it is dropped, unless it is [disarmed](Self::disarm).
 ///
@@ -23,23 +26,42 @@ use super::stream::Stream;
 /// assert_eq!(stream.synchronize().await.unwrap_err().kind(), ErrorKind::Cancelled);
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
 #[must_use = "the stream is cancelled as soon as the guard is dropped"]
-pub struct CancelOnDrop(Option<Stream>);
+pub struct CancelOnDrop {
+    stream: Stream,
+    is_armed: bool,
+    kept: Option<Kept>,
+}
 
 impl CancelOnDrop {
+    /// Holds `value` too, and as the guard ends, disarmed or not, has the stream
+    /// [keep](Stream::keep) it. A permit thus covers a kernel that has started and outlasts the cancel.
+    pub fn keeping(mut self, value: impl Send + 'static) -> Self {
+        self.kept.get_or_insert_default().push(value);
+        self
+    }
+
     /// Ends the guard, and leaves the stream as it is. A stream that is to be used again needs this
     /// even if all its work is done, since a cancel fails it for good.
     pub fn disarm(mut self) {
-        self.0 = None;
+        self.is_armed = false;
     }
 }
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(stream) = &self.0 {
-            stream.cancel();
+        if self.is_armed {
+            self.stream.cancel();
         }
+        if let Some(kept) = self.kept.take() {
+            self.stream.keep(kept);
+        }
+    }
+}
+
+impl fmt::Debug for CancelOnDrop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CancelOnDrop").field(&self.stream).finish()
     }
 }
 
@@ -47,6 +69,10 @@ impl Stream {
     /// A guard that [cancels](Self::cancel) this stream when it is dropped, with all the work that
     /// is queued by then. Bind it to a name: `let _ = ..` drops it at once.
     pub fn cancel_on_drop(&self) -> CancelOnDrop {
-        CancelOnDrop(Some(self.clone()))
+        CancelOnDrop {
+            stream: self.clone(),
+            is_armed: true,
+            kept: None,
+        }
     }
 }

@@ -70,6 +70,11 @@ impl Device {
         self.core.is_lost()
     }
 
+    /// Its first fault, if it has had one.
+    pub fn fault(&self) -> Option<Error> {
+        self.core.check().err()
+    }
+
     /// Waits until the device faults, and gives the fault. On a healthy device it never resolves.
     ///
     /// # Cancel safety
@@ -98,7 +103,8 @@ impl Device {
     ///
     /// It is apart from the [lanes](crate::DeviceConfig::lanes) that other streams share, so it
     /// neither waits for one nor keeps one from them. Work on another stream that depends on its
-    /// work goes to the device only once that has finished.
+    /// work goes to the device only once that has finished. A GPU may still put its native stream in
+    /// one hardware queue with others: CUDA has 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` says more.
     ///
     /// ```
     /// use stream_executor::{Device, StreamConfig};

@@ -126,10 +126,9 @@ impl DevicePool {
 
     /// Chooses a device now, for an item that is in flight until the lease and its clones are dropped.
     ///
-    /// Unlike [`run`](Self::run), this gives the stream to the caller, who can thus keep a
-    /// [guard](Stream::cancel_on_drop) on it while another task does the work. A task that holds the
-    /// lease until its stream has [drained](Stream::synchronize) keeps a slow device looking busy,
-    /// even when nobody waits for the result any more.
+    /// Unlike [`run`](Self::run), this lets the item outlast its future. A lease that its stream
+    /// [keeps](Stream::keep) makes a slow device look busy until the work has really ended, even when
+    /// nobody waits for the result any more.
     ///
     /// ```
     /// use stream_executor::{Device, DevicePool, LaunchShape, ModuleSpec};
@@ -138,9 +137,8 @@ impl DevicePool {
     /// # let spec = ModuleSpec::rust("nothing", |_: LaunchShape| ());
     /// let pool = DevicePool::new([Device::open("host").await?], spec).await?;
     /// let on = pool.lease()?;
-    /// let _guard = on.stream().cancel_on_drop();
-    /// let task = tokio::spawn(async move { on.stream().then_do_host_callback(|| 7)?.await });
-    /// assert_eq!(task.await??, 7);
+    /// let _guard = on.stream().cancel_on_drop().keeping(on.clone());
+    /// assert_eq!(on.stream().then_do_host_callback(|| 7)?.await?, 7);
     /// # Ok(()) }
     /// ```
     ///

@@ -213,6 +213,26 @@ impl Stream {
         self.0.cancel();
     }
 
+    /// Keeps `value`, such as a permit or a lease, until all that is queued now has ended or been
+    /// skipped. Nothing refuses it: it works on a stream that has failed or is cancelled.
+    ///
+    /// A worker then drops the value, and the stream waits for that. With nothing queued, this call
+    /// drops it. A fault of the device releases it too, so it does not protect memory.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// let permit = std::sync::Arc::new(());
+    /// stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// stream.keep(permit.clone());
+    /// assert_eq!(std::sync::Arc::strong_count(&permit), 2);
+    /// # stream.cancel();
+    /// # Ok(()) }
+    /// ```
+    pub fn keep(&self, value: impl Send + 'static) {
+        self.0.keep(Box::new(value));
+    }
+
     /// Queues `op`, whose arguments have been checked.
     pub(super) fn submit<T: Send + 'static>(
         &self,

@@ -39,7 +39,11 @@ pub(super) fn submit(
         }
         handover.begun += 1;
         let mut trace = op.trace.take();
-        let mut submit = |lane: &mut dyn Lane| device.making_room(|| begin(op, lane, device));
+        let mut submit = |lane: &mut dyn Lane| match op.work {
+            // It makes room by itself, where that can help.
+            Work::Native(_) => begin(op, lane, device),
+            _ => device.making_room(|| begin(op, lane, device)),
+        };
         let submitted = match &mut trace {
             None => submit(&mut *lane),
             Some(trace) => trace.around((device, &mut *lane), submit),

@@ -40,6 +40,7 @@ pub(crate) use footprint::Footprint;
 pub(crate) use graph::{Patch, Plan, Replay, Values};
 pub(crate) use journal::Journal;
 pub(crate) use machine::{LaneClass, Refusal};
+pub(crate) use native::Kept;
 pub(crate) use op::{HostData, Op, TimerCell, Work};
 pub(crate) use pinned::Pinned;
 pub(crate) use progress::Edge;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::callback;
 use super::device::{DeviceCore, Scope};
 use super::machine::{LaneClass, Line, Refusal};
-use super::native::Native;
+use super::native::{Kept, Native};
 use super::op::{Op, Work};
 use super::progress::{Edge, Progress, StreamKey};
 use super::pump::{self, with_machine};
@@ -63,7 +63,7 @@ impl StreamCore {
     pub(crate) fn native<T: Send + 'static>(
         &self,
         slot: &Arc<Slot<T>>,
-        code: impl FnOnce(&dyn Any) -> Result<T> + Send + 'static,
+        code: impl FnOnce(&dyn Any, &Kept) -> Result<T> + Send + 'static,
     ) -> Op {
         let native = Native::new(self.progress.key, slot, code);
         Op::new(Work::Native(Box::new(native)))
@@ -120,6 +120,14 @@ impl StreamCore {
     /// An edge to all that is queued now.
     pub(crate) fn record(&self) -> Edge {
         with_machine(|machine, _| machine.record(self.progress.key))
+    }
+
+    /// Drops `value` once all that is queued now has retired, or the device is lost.
+    pub(crate) fn keep(&self, value: Box<dyn Send>) {
+        // One that comes back is dropped here, where a panic in its destructor is the caller's.
+        drop(with_machine(|machine, effects| {
+            machine.keep(self.progress.key, value, effects)
+        }));
     }
 
     pub(crate) fn cancel(&self) {

@@ -1,5 +1,6 @@
 //! Clients that are too many, too slow or gone, on Host.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use tokio::net::TcpSocket;
@@ -89,11 +90,16 @@ async fn silent_or_idle_connection_is_closed() -> Outcome {
     Ok(())
 }
 
-/// Posts a picture whose answer is more than the sockets hold, and reads only the answer's head.
-async fn stop_reading(server: &Server) -> Outcome<(Client, usize)> {
+/// A client whose socket holds little.
+async fn narrow(server: &Server) -> Outcome<Client> {
     let socket = TcpSocket::new_v4()?;
     socket.set_recv_buffer_size(16 << 10)?;
-    let mut client = Client::over(socket.connect(server.address).await?)?;
+    Ok(Client::over(socket.connect(server.address).await?)?)
+}
+
+/// Posts a picture whose answer is more than the sockets hold, and reads only the answer's head.
+async fn stop_reading(server: &Server) -> Outcome<(Client, usize)> {
+    let mut client = narrow(server).await?;
     client.send_picture(&png(&noise(5, 700, 500))).await?;
     let answer = client.answer_head().await?;
     assert_eq!(answer.status, 200);
@@ -118,6 +124,32 @@ async fn client_that_stops_reading_is_cut_off() -> Outcome {
     server.until_busy(0).await?;
     assert!(client.rest().await?.len() < length);
     server.assert_serves().await
+}
+
+#[tokio::test]
+async fn client_that_pipelines_and_never_reads_is_cut_off() -> Outcome {
+    let mut server = Server::on_host("--client-timeout 1").await?;
+    let flood = async |request: &str| -> Outcome {
+        let mut client = narrow(&server).await?;
+        let requests = format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").repeat(1000);
+        loop {
+            if let Err(error) = client.send(&requests).await {
+                assert_ne!(
+                    error.kind(),
+                    ErrorKind::TimedOut,
+                    "it stays open for {request}"
+                );
+                return Ok(());
+            }
+        }
+    };
+    tokio::try_join!(
+        flood("GET /health"),
+        flood("HEAD /health"),
+        flood("GET /nothing")
+    )?;
+    server.stop().await?;
+    server.outcome().await
 }
 
 #[tokio::test]

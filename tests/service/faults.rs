@@ -170,6 +170,7 @@ async fn any_failed_step_fails_only_its_request() -> Outcome {
         for nth in 1..=count {
             mock.fail_nth(step, nth)?;
             server.post(&sample.file).await?.assert_is(status, "mock:0");
+            server.until_busy(0).await?;
             sample.check(&server.post(&sample.file).await?);
         }
     }

@@ -105,12 +105,20 @@ fn usage(service: &Process, field: &str) -> Outcome<u64> {
     Ok(value.ok_or("procfs lacks a field")?.parse()?)
 }
 
-/// Prints the service's memory and threads ten times.
+/// Prints the service's memory, the part of it that the devices cache, and its threads, ten times.
 async fn watch(service: &Process, start: Instant, end: Instant) -> Outcome {
-    println!("  time      RSS  threads");
+    println!("  time      RSS   cached  threads");
     loop {
         let (mib, threads) = (usage(service, "VmRSS:")? >> 10, usage(service, "Threads:")?);
-        println!(" {:3} s {mib:4} MiB {threads:8}", start.elapsed().as_secs());
+        let health = Client::connect(service.address)
+            .await?
+            .get("/health")
+            .await?;
+        let health: serde_json::Value = serde_json::from_slice(&health.body)?;
+        let devices = health["devices"].as_array().into_iter().flatten();
+        let cached = devices.filter_map(|device| device["bytes_cached"].as_u64());
+        let (seconds, cached) = (start.elapsed().as_secs(), cached.sum::<u64>() >> 20);
+        println!(" {seconds:3} s {mib:4} MiB {cached:4} MiB {threads:8}");
         if Instant::now() >= end {
             return Ok(());
         }

@@ -1,19 +1,18 @@
 //! One client's connection. `axum::serve` would wait for ever on a client that stops reading.
 
-use std::sync::Arc;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::{Extension, Router};
+use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::Watcher;
 use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
-use tokio::task::AbortHandle;
-
-use super::Slot;
+use tokio::time::{Sleep, sleep};
 
 /// What a connection may buffer, with or without a slot. It is also the longest head.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -22,8 +21,11 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// take an answer, or the service shuts down.
 pub(super) async fn serve(socket: TcpStream, router: Router, patience: Duration, stop: Watcher) {
     socket.set_nodelay(true).ok();
-    let signal = Arc::<Notify>::default();
-    let router = router.layer(Extension(Hangup(signal.clone(), patience)));
+    let socket = Impatient {
+        socket,
+        patience,
+        deadline: None,
+    };
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
@@ -31,48 +33,64 @@ pub(super) async fn serve(socket: TcpStream, router: Router, patience: Duration,
         // Otherwise hyper may copy an answer, and drop it before it is sent.
         .writev(true)
         .serve_connection(TokioIo::new(socket), TowerToHyperService::new(router));
-    tokio::select! {
-        // An error here is the client's, and there is nobody left to tell.
-        _ = stop.watch(connection) => {}
-        () = signal.notified() => {}
+    // An error here is the client's, and there is nobody left to tell.
+    stop.watch(connection).await.ok();
+}
+
+/// A socket whose writes fail if the client is too slow to take them. At this level the deadline
+/// covers every answer, those with no body and hyper's own included.
+struct Impatient {
+    socket: TcpStream,
+    patience: Duration,
+    /// Runs from the first write that has to wait until the flush that ends the answer, so that a
+    /// trickle does not put it off.
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for Impatient {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_read(cx, buffer)
     }
 }
 
-/// Lets a handler close its connection on a client that is too slow.
-#[derive(Clone)]
-pub(super) struct Hangup(Arc<Notify>, Duration);
-
-impl Hangup {
-    /// Makes a body that holds `slot` until the socket has taken its last byte, and that closes the
-    /// connection if that takes too long.
-    pub(super) fn unless_taken(self, bytes: Vec<u8>, slot: Slot) -> Bytes {
-        let Self(signal, patience) = self;
-        let timer = tokio::spawn(async move {
-            tokio::time::sleep(patience).await;
-            signal.notify_one();
-        });
-        Bytes::from_owner(Answer {
-            bytes,
-            timer: timer.abort_handle(),
-            _slot: slot,
-        })
+impl AsyncWrite for Impatient {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
-}
 
-struct Answer {
-    bytes: Vec<u8>,
-    timer: AbortHandle,
-    _slot: Slot,
-}
-
-impl AsRef<[u8]> for Answer {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.socket).poll_write_vectored(cx, parts);
+        if written.is_ready() {
+            return written;
+        }
+        let patience = self.patience;
+        let start = || Box::pin(sleep(patience));
+        ready!(self.deadline.get_or_insert_with(start).as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
-}
 
-impl Drop for Answer {
-    fn drop(&mut self) {
-        self.timer.abort();
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.deadline = None;
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
     }
 }

@@ -43,17 +43,10 @@ impl Engine {
             let reason = format!("every device is lost: {fault}");
             Refusal(StatusCode::SERVICE_UNAVAILABLE, reason)
         })?;
-        let weights = self.weights[on.index()].clone();
-        let _guard = on.stream().cancel_on_drop();
-        // A kernel that has started outlasts a cancel. This task holds the slot and the lease for as
-        // long, so a stuck device gathers no more than the limit, and the pool prefers the others.
-        let task = tokio::spawn(async move {
-            let _slot = slot;
-            let edges = filter_tiles(&on, &weights, tiles).await;
-            on.stream().synchronize().await.ok();
-            edges
-        });
-        Ok(task.await??)
+        // A kernel that has started outlasts a cancel. The slot and the lease last as long, so a
+        // stuck device gathers no more than the limit, and the pool prefers the others.
+        let _guard = on.stream().cancel_on_drop().keeping((slot, on.clone()));
+        Ok(filter_tiles(&on, &self.weights[on.index()], tiles).await?)
     }
 }
 

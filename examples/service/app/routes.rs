@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::body::Bytes;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Extension, Router};
-use futures::FutureExt;
 use serde_json::json;
 use stream_executor::Device;
 use tokio::time::timeout;
 
-use super::connection::Hangup;
 use super::refusal::Refusal;
 use super::upload::Upload;
 use super::{Service, Slot, codec};
@@ -35,7 +34,6 @@ pub(super) fn router(service: Arc<Service>) -> Router {
 /// The connection drops this future when its client leaves.
 async fn edges(
     State(service): State<Arc<Service>>,
-    Extension(hangup): Extension<Hangup>,
     request: Request,
 ) -> Result<impl IntoResponse, Refusal> {
     let settings = &service.settings;
@@ -53,8 +51,20 @@ async fn edges(
         let reason = format!("the picture was not done within {:?}", settings.timeout);
         Refusal(StatusCode::GATEWAY_TIMEOUT, reason)
     })??;
-    let body = hangup.unless_taken(png, slot);
+    let body = Bytes::from_owner(Answer { png, _slot: slot });
     Ok(([(header::CONTENT_TYPE, "image/png")], body))
+}
+
+/// A body that holds its slot until the socket has taken its last byte.
+struct Answer {
+    png: Vec<u8>,
+    _slot: Slot,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        &self.png
+    }
 }
 
 async fn filter(service: &Service, file: Vec<u8>, slot: &Slot) -> Result<Vec<u8>, Refusal> {
@@ -71,8 +81,9 @@ async fn health(State(service): State<Arc<Service>>) -> impl IntoResponse {
     let describe = |device: &Device| {
         json!({
             "name": device.to_string(),
-            "fault": device.lost().now_or_never().map(|fault| fault.to_string()),
+            "fault": device.fault().map(|fault| fault.to_string()),
             "bytes_in_use": device.memory_stats().in_use(),
+            "bytes_cached": device.memory_stats().cached(),
         })
     };
     let devices = Vec::from_iter(service.devices().iter().map(describe));

@@ -7,7 +7,7 @@ use cudarc::driver::CudaSlice;
 
 use crate::api::buffer::{Buffer, Element, byte_len};
 use crate::api::device::Device;
-use crate::backend::cuda::{Adopted, Loan};
+use crate::backend::cuda::{Adopted, CudaDevice, Loan};
 use crate::queue::{Op, Slot, Storage, Work};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, BLOCK_ALIGN, Region};
@@ -19,10 +19,12 @@ impl Device {
     ///
     /// Work on the buffer comes after all that the slice's own stream has been given, and after each
     /// use on another stream that cudarc has tracked. The future does not wait for that work, only
-    /// for a worker to [import](Self::import_cuda_stream) it.
+    /// for a worker to [import](Self::import_cuda_stream) it. It counts as an import until that work
+    /// ends, so behind 64 unfinished ones it does wait.
     ///
-    /// When the buffer has been dropped and its work has ended, a worker drops the slice. If the GPU
-    /// faults under that work, the slice is leaked. Its memory counts in no limit or statistic. Peer
+    /// Once the future has resolved, the slice's stream is not used again. When the buffer has been
+    /// dropped and its work has ended, a worker frees the memory with `cuMemFree`. If the GPU
+    /// faults under that work, it is leaked. It counts in no limit or statistic. Peer
     /// access does not cover it, so another GPU's kernels cannot use it; `copy_to` can.
     ///
     /// ```no_run
@@ -86,13 +88,17 @@ impl Device {
             &written,
             Slot::new(Some(())),
         )?;
+        let (device, slice) = (self.core.clone(), slice.clone());
+        let detach = move || CudaDevice::of(&*device.backend).map(|cuda| slice.detach(cuda));
+        self.core.venue.call(detach).await?;
         Ok(buffer)
     }
 }
 
 /// Why [`Device::adopt`] refused a slice, with the slice. It converts to an [`Error`].
 ///
-/// Dropping it has a worker drop the slice. One of the per-thread stream is dropped on the spot,
+/// Dropping it has a worker drop the slice soon after, which uses the slice's stream, so take the
+/// slice back if that stream may capture. One of the per-thread stream is dropped on the spot,
 /// since that stream is another on a worker.
 pub struct AdoptError<T: 'static> {
     error: Error,

@@ -38,7 +38,8 @@ impl Device {
     ///
     /// This future resolves as soon as a worker has marked the place in `stream`, so the event covers
     /// all that was queued before the call, and nothing that is queued after it resolves. While 64
-    /// imports of a device are unfinished, the next waits for one of them.
+    /// imports of a device are unfinished, the next waits for one of them. Begin no capture on
+    /// `stream` until it has resolved.
     ///
     /// ```no_run
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -61,7 +62,7 @@ impl Device {
     pub async fn import_cuda_stream(&self, stream: &Arc<CudaStream>) -> Result<Event> {
         let (action, theirs) = ("importing a CUDA stream", stream.clone());
         self.check_cuda(action, |cuda| cuda.check_stream(stream))?;
-        let follow = move |lane: &Loan| lane.follow_stream(&theirs);
+        let follow = move |lane: &Loan| lane.end_with(&theirs);
         self.follow(action, follow).await?.0.record()
     }
 
@@ -105,7 +106,7 @@ impl Device {
         let stream = Stream::new(core.in_class(LaneClass::Import)?);
         let (sender, followed) = oneshot::channel();
         let (slot, device) = (Slot::new(None), self.core.clone());
-        let op = stream.0.native(&slot, move |queue| {
+        let op = stream.0.native(&slot, move |queue, _| {
             let value = follow(Loan::of(queue)).map_err(|error| device.failed(action, error))?;
             drop(sender.send(value));
             Ok(())

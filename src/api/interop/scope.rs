@@ -12,8 +12,8 @@ use crate::api::bind::{Accesses, check_reach};
 use crate::api::buffer::{Buffer, Element};
 use crate::api::completion::Completion;
 use crate::api::stream::Stream;
-use crate::backend::cuda::{CudaDevice, Loan, describe_error};
-use crate::queue::{DeviceCore, Slot, Storage};
+use crate::backend::cuda::{CudaDevice, LentStream, Loan, describe_error};
+use crate::queue::{DeviceCore, Kept, Slot, Storage};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
 
@@ -33,10 +33,12 @@ impl Stream {
     /// The closure runs on a worker, with the primary context current, as soon as the work before it
     /// has been given to the GPU. That work need not have finished. It should only queue and return,
     /// and must not wait for other work of this library; awaiting its own stream gives an error.
-    /// Its captures are dropped as it returns, while its value is kept until the work is done.
+    /// Its captures are dropped as it returns or unwinds, before its work has run. Give whatever
+    /// else the work uses to [`CudaScope::keep`].
     ///
     /// If it panics or returns `Err`, the stream fails and the buffers that it should have written
-    /// are poisoned. What it had queued by then still runs, and keeps its buffers until it ends. An
+    /// are poisoned. What it had queued by then still runs, and keeps its buffers until it ends,
+    /// which may be after the future has given the error. An
     /// [`Error`] keeps its kind; others are [`Callback`](crate::ErrorKind::Callback), but for the
     /// driver's out of memory. If the device faults, the value is leaked.
     ///
@@ -57,9 +59,19 @@ impl Stream {
     ///
     /// # Safety
     /// - The work keeps the promises of [`launch`](Self::launch) about `buffers`, and touches no
-    ///   other buffer. Memory that is not a buffer stays valid until the work is done.
+    ///   other buffer.
+    /// - Memory that is not a buffer stays valid until the work has ended. Only these show that it has:
+    ///   - the drop of a value that was given to [`CudaScope::keep`], or that the closure returned;
+    ///   - `Ok` from this future, or from that of later work on this stream;
+    ///   - any answer from a later [`synchronize`](Self::synchronize) that is awaited outside this
+    ///     stream's closures and callbacks, if the device is then not [lost](crate::Device::is_lost).
+    ///
+    ///   An `Err` from an operation's future does not, and nor does [`Stream::keep`].
     /// - When the closure returns or unwinds, all its work on `buffers` is on the lent stream, or
     ///   has finished, or that stream has been made to wait for it.
+    /// - By then the lent stream is not part of a capture that began on another stream, as it is
+    ///   after a wait for an event of that capture. Nothing can tell when the work on such a stream
+    ///   ends, so the device is lost.
     /// - The native stream is not destroyed. A clone of it may be kept, as a cuBLAS handle does, but
     ///   outside a closure that was lent it, nothing captures it or queues work on a buffer there.
     ///
@@ -87,10 +99,19 @@ impl Stream {
                 .map(|(place, access)| (place.storage.clone(), place.region, *access))
                 .collect();
             let (slot, device) = (Slot::new(None), self.0.device.clone());
-            let op = self.0.native(&slot, move |queue| {
-                let run = |stream| closure(&CudaScope { stream, declared }).map_err(into_error);
+            let op = self.0.native(&slot, move |queue, kept| {
+                let run = |lent| {
+                    let kept = kept.clone();
+                    CudaScope {
+                        lent,
+                        declared,
+                        kept,
+                    }
+                    .run(closure)
+                };
                 Loan::of(queue)
-                    .with_stream(run)
+                    .stream()
+                    .and_then(run)
                     .map_err(|error| error.during(format!("{ACTION} on {device}")))
             });
             self.submit(ACTION, op, &accesses, slot)
@@ -136,15 +157,54 @@ fn into_error(error: AnyError) -> Error {
 /// What the closure of [`Stream::then_do_cuda`] gets: the native stream, and its declared buffers
 /// in the form that cudarc takes.
 pub struct CudaScope {
-    stream: Arc<CudaStream>,
+    lent: LentStream,
     declared: Vec<(Arc<Storage>, Region, Access)>,
+    kept: Kept,
 }
 
 impl CudaScope {
+    fn run<T: Send + 'static>(
+        self,
+        closure: impl FnOnce(&Self) -> Result<T, AnyError>,
+    ) -> Result<T> {
+        let value = closure(&self).map_err(into_error)?;
+        match self.lent.check() {
+            Ok(()) => Ok(value),
+            Err(error) => {
+                // The work is queued all the same, and may use the value.
+                self.keep(value);
+                Err(error)
+            }
+        }
+    }
+
     /// The native stream. It is the same in every closure of a
     /// [dedicated stream](crate::Device::dedicated_stream), and may differ each time on any other.
     pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.stream
+        self.lent.stream()
+    }
+
+    /// Keeps `value` until the closure's work has ended, even if the closure fails or panics. A
+    /// worker then drops it. If the device faults first, it is leaked.
+    ///
+    /// Call it before queueing the work that uses the value, so that no `?` comes between them.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("cuda").await?.stream();
+    /// let workspace = std::sync::Arc::new(vec![0u8; 1024]);
+    /// // SAFETY: it touches no buffer, and the workspace is kept.
+    /// unsafe {
+    ///     stream.then_do_cuda((), move |cuda| {
+    ///         cuda.keep(workspace.clone());
+    ///         // Queue work that reads `workspace`.
+    ///         Ok(())
+    ///     })?
+    /// };
+    /// # Ok(()) }
+    /// ```
+    pub fn keep(&self, value: impl Send + 'static) {
+        self.kept.push(value);
     }
 
     /// `buffer`, for cudarc to read.
@@ -182,7 +242,7 @@ impl CudaScope {
             return Err(Error::invalid(message));
         }
         let address = place.region.address();
-        Ok(BufferView::new(&self.stream, address, buffer.len()))
+        Ok(BufferView::new(&self.lent, address, buffer.len()))
     }
 }
 

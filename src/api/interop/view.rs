@@ -1,4 +1,4 @@
-//! Buffers in the form that cudarc's safe calls take. Making and using one calls no driver.
+//! Buffers in the form that cudarc's safe calls take. Using one on the lent stream calls no driver.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::Arc;
 use cudarc::driver::{
     CudaStream, DevicePtr, DevicePtrMut, DeviceSlice, LaunchArgs, PushKernelArg, SyncOnDrop,
 };
+
+use crate::backend::cuda::LentStream;
 
 /// A buffer that cudarc may read: a [`DevicePtr`], and an argument for its launch builder.
 /// [`CudaScope::view`](crate::CudaScope::view) makes one.
@@ -15,7 +17,7 @@ use cudarc::driver::{
 /// and then for its own work.
 #[derive(Debug)]
 pub struct BufferView<'a, T> {
-    stream: &'a Arc<CudaStream>,
+    lent: &'a LentStream,
     address: u64,
     len: usize,
     element: PhantomData<fn() -> T>,
@@ -27,9 +29,9 @@ pub struct BufferView<'a, T> {
 pub struct BufferViewMut<'a, T>(BufferView<'a, T>);
 
 impl<'a, T> BufferView<'a, T> {
-    pub(super) fn new(stream: &'a Arc<CudaStream>, address: u64, len: usize) -> Self {
+    pub(super) fn new(lent: &'a LentStream, address: u64, len: usize) -> Self {
         Self {
-            stream,
+            lent,
             address,
             len,
             element: PhantomData,
@@ -49,7 +51,7 @@ impl<T> DeviceSlice<T> for BufferView<'_, T> {
     }
 
     fn stream(&self) -> &Arc<CudaStream> {
-        self.stream
+        self.lent.stream()
     }
 }
 
@@ -59,20 +61,13 @@ impl<T> DeviceSlice<T> for BufferViewMut<'_, T> {
     }
 
     fn stream(&self) -> &Arc<CudaStream> {
-        self.0.stream
+        self.0.lent.stream()
     }
 }
 
 impl<T> DevicePtr<T> for BufferView<'_, T> {
     fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (u64, SyncOnDrop<'a>) {
-        if stream.cu_stream() == self.stream.cu_stream() {
-            return (self.address, SyncOnDrop::Sync(None));
-        }
-        // The closure fails with an error that is recorded here.
-        let lent = self.stream.context();
-        lent.record_err(self.stream.synchronize());
-        lent.record_err(stream.context().bind_to_thread());
-        (self.address, SyncOnDrop::sync_stream(stream))
+        (self.address, self.lent.order_call_on(stream))
     }
 }
 

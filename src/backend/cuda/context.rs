@@ -34,8 +34,9 @@ pub(super) struct Context {
     pub(super) ordinal: usize,
     pub(super) device: CUdevice,
     pub(super) raw: Shared<CUcontext>,
-    /// The same context as cudarc's safe layer has it, once somebody has asked for that.
-    pub(super) safe: Mutex<Option<Arc<CudaContext>>>,
+    /// The same context as cudarc's safe layer has it: a handle for each stream that has been lent,
+    /// by its address, and one for the application.
+    pub(super) safe: Mutex<BTreeMap<Option<usize>, Arc<CudaContext>>>,
     /// Idle streams: normal, then urgent.
     streams: [Mutex<Vec<Shared<CUstream>>>; 2],
     /// Idle events: untimed, then timed.

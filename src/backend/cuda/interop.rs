@@ -1,6 +1,7 @@
 //! Where our streams meet cudarc's safe layer: lending one, and having one follow an application's.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -8,9 +9,10 @@ use cudarc::driver::sys::{CUstream, CUstreamCaptureStatus};
 use cudarc::driver::{CudaContext, CudaEvent, CudaSlice, CudaStream, DevicePtrMut, DriverError};
 
 use super::CudaDevice;
-use super::context::Context;
+use super::context::{Context, Shared};
 use super::driver::{Failure, code, cu, guarded_code};
 use super::event::Event;
+use super::lent::LentStream;
 use super::staging::Channel;
 use crate::backend::{Backend, own};
 use crate::threads::{foreign, lock};
@@ -37,7 +39,7 @@ impl CudaDevice {
     /// Blocks.
     pub(crate) fn safe_context(&self) -> Result<Arc<CudaContext>> {
         self.context.bind()?;
-        let made = guarded_code(|| foreign(|| self.context.safe()));
+        let made = guarded_code(|| foreign(|| self.context.safe(None)));
         made.map_err(|panic| Error::new(ErrorKind::Unavailable, panic))?
     }
 
@@ -65,10 +67,12 @@ impl CudaDevice {
 }
 
 impl Context {
-    /// The context as cudarc has it. It is never dropped, so no caller's drop reaches the driver.
-    fn safe(&self) -> Result<Arc<CudaContext>> {
-        let mut kept = lock(&self.safe);
-        if let Some(context) = &*kept {
+    /// The context as cudarc has it: the handle of a `lent` stream, or else the application's. Each
+    /// has its own place for the errors that cudarc keeps, and cudarc takes all for the same context.
+    /// None is ever dropped, so no caller's drop reaches the driver.
+    fn safe(&self, lent: Option<CUstream>) -> Result<Arc<CudaContext>> {
+        let (mut handles, key) = (lock(&self.safe), lent.map(|stream| stream.addr()));
+        if let Some(context) = handles.get(&key) {
             return Ok(context.clone());
         }
         let context = self.fresh()?;
@@ -81,8 +85,12 @@ impl Context {
             context.enable_event_tracking();
             stream
         };
-        std::mem::forget(stream.map_err(|error| Failure::of("cuStreamCreate", error))?);
-        Ok(kept.insert(context).clone())
+        let stream = stream.map_err(|error| Failure::of("cuStreamCreate", error))?;
+        // cudarc only has to count it, so a later lane may as well use it.
+        self.return_stream(Shared(stream.cu_stream()), false);
+        std::mem::forget(stream);
+        handles.insert(key, context.clone());
+        Ok(context)
     }
 
     /// A handle that shares with no other the errors that cudarc keeps for later.
@@ -92,15 +100,25 @@ impl Context {
 }
 
 /// A lane's stream, with its context current, for the length of one call.
-pub(crate) struct Loan(Channel);
+pub(crate) struct Loan {
+    on: Channel,
+    end: Cell<Option<Event>>,
+}
 
 /// `code` does not unwind, and counts as [`foreign`], since it may change the current context.
-pub(super) fn lend(on: Channel, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
-    guarded_code(|| code(&Loan(on)));
+///
+/// If it gives an event, the code has queued nothing, and its work ends with that event. After
+/// `DeviceLost` the stream is of no more use.
+pub(super) fn lend(on: Channel, code: &mut dyn FnMut(&dyn Any)) -> Result<Option<Event>> {
+    let loan = Loan {
+        on,
+        end: Cell::new(None),
+    };
+    guarded_code(|| code(&loan));
     on.context.bind()?;
     // SAFETY: a channel's stream is live, and its context current.
     if !unsafe { is_capturing(on.stream) }? {
-        return Ok(());
+        return Ok(loan.end.take());
     }
     // Or else the lane's marks, and the work of its next stream, would go into the graph.
     let mut graph = null_mut();
@@ -108,6 +126,12 @@ pub(super) fn lend(on: Channel, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
     unsafe {
         if cu!(cuStreamEndCapture(on.stream, &mut graph)).is_ok() {
             cu!(cuGraphDestroy(graph))?;
+        } else if is_capturing(on.stream)? {
+            // Only the stream that began it can end it. Until then no mark can follow what ran.
+            return Err(Error::new(
+                ErrorKind::DeviceLost,
+                "a CUDA closure left its stream in a capture that began on another stream",
+            ));
         }
     }
     Err(Error::invalid(
@@ -132,29 +156,28 @@ impl Loan {
         own(queue)
     }
 
-    /// Runs `code` with the stream as cudarc has it.
-    pub(crate) fn with_stream<T>(
-        &self,
-        code: impl FnOnce(Arc<CudaStream>) -> Result<T>,
-    ) -> Result<T> {
-        let context = self.0.context.safe()?;
+    /// The stream as cudarc has it.
+    pub(crate) fn stream(&self) -> Result<LentStream> {
+        let context = self.on.context.safe(Some(self.on.stream))?;
         // SAFETY: the stream is of this context, and is never destroyed.
-        let value = code(unsafe { context.wrap_borrowed_stream(self.0.stream) });
-        // cudarc keeps the failure of a wait or a free for its next call, which is another's.
-        let kept = context.check_err().map_err(describe_error);
-        value.and_then(|value| kept.map(|()| value))
+        let stream = unsafe { context.wrap_borrowed_stream(self.on.stream) };
+        Ok(LentStream::new(stream))
     }
 
-    /// Puts later work behind all that `stream` has been given so far.
-    pub(crate) fn follow_stream(&self, stream: &CudaStream) -> Result<()> {
-        let (on, theirs) = (self.0, stream.cu_stream());
-        // SAFETY: both streams are live and of the current context, and the event is recorded.
+    /// Has the loan's work be all that `stream` has been given so far, and nothing else. The GPU is
+    /// not told to wait, which could hold up the streams that share a hardware queue with the lane.
+    pub(crate) fn end_with(&self, stream: &CudaStream) -> Result<()> {
+        self.end.set(Some(self.record_on(stream)?));
+        Ok(())
+    }
+
+    fn record_on(&self, stream: &CudaStream) -> Result<Event> {
+        // SAFETY: the stream is live and of the current context.
         unsafe {
-            if is_capturing(theirs)? {
+            if is_capturing(stream.cu_stream())? {
                 return Err(Error::invalid("the stream is capturing a graph"));
             }
-            let event = Event::record(on.context, theirs, false)?;
-            Ok(cu!(cuStreamWaitEvent(on.stream, event.raw.0, 0))?)
+            Ok(Event::record(self.on.context, stream.cu_stream(), false)?)
         }
     }
 
@@ -165,7 +188,7 @@ impl Loan {
         unsafe {
             match cu!(cuEventQuery(event.cu_event())) {
                 Err(failure) if failure.code() == code::NOT_READY => {
-                    Ok(cu!(cuStreamWaitEvent(self.0.stream, event.cu_event(), 0))?)
+                    Ok(cu!(cuStreamWaitEvent(self.on.stream, event.cu_event(), 0))?)
                 }
                 reached => Ok(reached?),
             }
@@ -175,10 +198,12 @@ impl Loan {
     /// Puts later work behind every use of `slice` that cudarc knows of, and gives its address.
     pub(crate) fn follow_slice<T>(&self, slice: &mut CudaSlice<T>) -> Result<u64> {
         // Its own stream has its allocation, and all its uses if cudarc does not track them.
-        self.follow_stream(slice.stream())?;
-        let context = self.0.context.fresh()?;
+        let event = self.record_on(slice.stream())?;
+        // SAFETY: the stream is live and of the current context, and the event is recorded.
+        unsafe { cu!(cuStreamWaitEvent(self.on.stream, event.raw.0, 0))? };
+        let context = self.on.context.fresh()?;
         // SAFETY: the stream is of this context, and is never destroyed.
-        let stream = unsafe { context.wrap_borrowed_stream(self.0.stream) };
+        let stream = unsafe { context.wrap_borrowed_stream(self.on.stream) };
         let (address, _) = slice.device_ptr_mut(&stream);
         let waited = context.check_err();
         waited.map_err(|error| Failure::of("cuStreamWaitEvent", error))?;

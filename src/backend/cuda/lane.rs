@@ -17,7 +17,7 @@ use crate::backend::graph::Executable;
 use crate::backend::{Command, Lane, Mark, Stamp, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
-use crate::types::error::{ErrorKind, Result};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 
 pub(super) struct CudaLane {
@@ -29,6 +29,11 @@ pub(super) struct CudaLane {
     staging: Staging,
     /// Whether all that was submitted is known to have finished.
     is_idle: bool,
+    /// An event on another stream that stands for all of the lane's work. The lane is told to wait
+    /// for it only if more work follows.
+    stand_in: Option<Arc<Event>>,
+    /// Why its stream must not be touched again.
+    fault: Option<Error>,
 }
 
 impl CudaLane {
@@ -41,11 +46,19 @@ impl CudaLane {
             policy,
             staging,
             is_idle: true,
+            stand_in: None,
+            fault: None,
         }
     }
 
     /// Binds the context, and gives the stream to queue something on.
     fn channel(&mut self) -> Result<Channel> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        if let Some(event) = self.stand_in.take() {
+            self.wait(&*event)?;
+        }
         self.context.bind()?;
         let stream = match &mut self.streams[usize::from(self.urgent)] {
             Some(stream) => stream.0,
@@ -103,6 +116,7 @@ impl CudaLane {
 impl Lane for CudaLane {
     fn prepare(&mut self, priority: Priority, policy: WaitPolicy) {
         (self.urgent, self.policy, self.is_idle) = (priority == Priority::High, policy, true);
+        self.stand_in = None;
     }
 
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
@@ -151,12 +165,25 @@ impl Lane for CudaLane {
     }
 
     fn lend(&mut self, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
-        interop::lend(self.channel()?, code)
+        let was_idle = self.is_idle;
+        match interop::lend(self.channel()?, code) {
+            Ok(Some(event)) if was_idle => self.stand_in = Some(Arc::new(event)),
+            Ok(Some(event)) => self.wait(&event)?,
+            Ok(None) => {}
+            Err(error) => {
+                self.fault = Some(error.clone()).filter(|e| e.kind() == ErrorKind::DeviceLost);
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
         if self.is_idle {
             return Ok(None);
+        }
+        if let Some(event) = &self.stand_in {
+            return Ok(Some(event.clone()));
         }
         let on = self.channel()?;
         // SAFETY: a channel's stream is live, and its context current.
@@ -200,7 +227,7 @@ impl Drop for CudaLane {
             self.streams,
             std::mem::take(&mut self.staging),
         );
-        if streams.iter().all(Option::is_none) {
+        if streams.iter().all(Option::is_none) || self.fault.is_some() {
             return;
         }
         threads::spawn(move || {

@@ -57,6 +57,10 @@ impl Machine {
         (hand, out): (&mut Vec<Op>, &mut Retired),
         effects: &mut Effects,
     ) -> Step {
+        // The caller may hold a lock that a kept value's destructor takes.
+        if !self.streams[key].kept.is_empty() {
+            return self.give_up(key, effects);
+        }
         self.retire_finished(key, out, effects);
         if !out.is_empty() {
             let parking = &mut self.streams[key].parking;

@@ -4,8 +4,8 @@
 //! is ever queued on the device behind another's work.
 //!
 //! Work from outside the library may wait for anything, such as another machine. It has lanes apart
-//! from the shared ones, and no other lane is told to wait for them, so it holds up only the work
-//! that depends on it.
+//! from the shared ones, and no other lane is told to wait for them, so in our queue it holds up
+//! only the work that depends on it. A GPU may still put several lanes in one hardware queue.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

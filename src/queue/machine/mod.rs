@@ -15,6 +15,7 @@ mod callbacks;
 mod failure;
 mod inline;
 mod join;
+mod keep;
 mod lanes;
 mod ready;
 mod retire;
@@ -175,6 +176,9 @@ struct Stream {
     parking: Parking,
     /// A future has found the turn taken, and counts on its holder not to park the stream.
     is_awaited: bool,
+
+    /// Users' values, each with the number of operations that it outlasts.
+    kept: VecDeque<(u64, Box<dyn Send>)>,
 }
 
 /// Each reply with the `inherits` of its edge.
@@ -334,6 +338,7 @@ impl Machine {
             parking: Parking::Unlisted,
             is_awaited: false,
             is_join: false,
+            kept: VecDeque::new(),
         });
         progress
     }

@@ -122,6 +122,7 @@ impl Machine {
         }
         stream.progress.set_retired(count);
         stream.settling = true;
+        stream.release_kept(count, effects);
         if stream.pending.is_empty() && stream.pending.capacity() > KEPT_CAPACITY {
             effects
                 .garbage

@@ -98,6 +98,7 @@ impl Machine {
             // No future depends on the driver waking the sleeper after a fault.
             self.request_sweep(key, effects);
             self.release_observers(key, u64::MAX, out);
+            self.streams[key].release_kept(u64::MAX, effects);
         }
         let stream = &self.streams[key];
         if unmarked && stream.is_mark_due() {

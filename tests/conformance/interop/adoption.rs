@@ -2,7 +2,8 @@
 //! one that is not ordered after every use, ends the process.
 
 use cuda_sim::code;
-use cudarc::driver::{CudaContext, CudaSlice, DevicePtr};
+use cudarc::driver::sys::CUstreamCaptureMode;
+use cudarc::driver::{CudaContext, CudaSlice, DevicePtr, result};
 use stream_executor::{Device, ErrorKind, Result};
 
 use super::application::{Application, FOREVER, OnCuda, outside};
@@ -16,6 +17,7 @@ cases![
     tracked_work_on_another_stream_comes_first.on_cuda(),
     adopting_does_not_wait_for_that_work.on_the_simulator(),
     it_is_freed_once_our_work_has_ended.on_the_simulator(),
+    freeing_leaves_its_stream_alone.on_the_simulator(),
     a_dropped_future_or_error_frees_it.on_the_simulator(),
     it_is_leaked_after_a_fault.on_the_simulator(),
     a_refusal_gives_it_back.on_the_simulator(),
@@ -115,6 +117,26 @@ async fn it_is_freed_once_our_work_has_ended(cx: Context) -> Outcome {
     device.import_cuda_stream(&app.stream).await?.await?;
     assert_eq!(sim::control().live().device_bytes, bytes);
     Ok(())
+}
+
+async fn freeing_leaves_its_stream_alone(cx: Context) -> Outcome {
+    let (device, app) = (cx.device().await?, Application::start(cx, 0)?);
+    let buffer = device.adopt(slice_of(app, [8; 4])?).await?;
+    assert_eq!(read(&device, &buffer).await?, [8; 4]);
+    let (stream, global) = (
+        &app.stream,
+        CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL,
+    );
+    outside(|| {
+        stream.begin_capture(global)?;
+        drop(buffer);
+        while frees() == 0 {
+            std::thread::yield_now();
+        }
+        // SAFETY: the stream is capturing, and nothing else has the graph.
+        unsafe { result::graph::destroy(result::stream::end_capture(stream.cu_stream())?)? };
+        Ok(())
+    })
 }
 
 async fn a_dropped_future_or_error_frees_it(cx: Context) -> Outcome {

@@ -11,7 +11,7 @@ use stream_executor::{DeviceConfig, ErrorKind};
 
 use super::application::{Application, FOREVER, OnCuda, copy, native};
 use crate::harness::{Context, ON_PURPOSE, Outcome, cases, sim};
-use crate::support::{Gate, Witness, assert_error, failure_of, read, settle};
+use crate::support::{Gate, Witness, assert_error, eventually, failure_of, read, settle};
 
 cases![
     work_queued_before_an_error_or_a_panic_still_ends_first.on_cuda(),
@@ -20,6 +20,8 @@ cases![
     poison_reaches_it_through_what_it_reads.on_cuda(),
     awaiting_its_own_stream_is_an_error.on_cuda(),
     a_capture_that_it_leaves_open_is_ended.on_cuda(),
+    a_capture_that_cannot_be_ended_loses_the_device.on_the_simulator(),
+    its_own_lack_of_memory_leaves_the_caches_alone.on_cuda(),
     a_fault_in_its_work_loses_the_device.on_cuda(),
     a_fault_leaks_its_value.on_the_simulator(),
     a_fault_that_it_meets_is_reported_as_the_loss.on_the_simulator(),
@@ -70,7 +72,6 @@ async fn an_error_keeps_its_kind_and_loses_no_device(cx: Context) -> Outcome {
         ErrorKind::InvalidArgument,
         &["0..2"],
     );
-    // The queue tries a command again after this kind, but a closure has only one run.
     let short = DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
     assert_error(
         fail(short.into()).await,
@@ -156,9 +157,49 @@ async fn a_capture_that_it_leaves_open_is_ended(cx: Context) -> Outcome {
     Ok(())
 }
 
+/// The simulator has no captures of several streams, so it is told to answer as it would for one.
+async fn a_capture_that_cannot_be_ended_loses_the_device(cx: Context) -> Outcome {
+    let (device, witness) = (cx.device().await?, Witness::default());
+    let (workspace, unmatched) = (
+        witness.watch(()),
+        CUresult::CUDA_ERROR_STREAM_CAPTURE_UNMATCHED,
+    );
+    sim::control().fail_call("cuStreamEndCapture", 1, unmatched as code::Code);
+    // SAFETY: it queues nothing.
+    let joined = unsafe {
+        device.stream().then_do_cuda((), move |cuda| {
+            cuda.keep(workspace);
+            let relaxed = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+            Ok(cuda.stream().begin_capture(relaxed)?)
+        })?
+    };
+    assert_error(
+        joined.await,
+        ErrorKind::DeviceLost,
+        &["began on another stream"],
+    );
+    settle().await;
+    assert_eq!(witness.drops(), 0);
+    Ok(())
+}
+
+async fn its_own_lack_of_memory_leaves_the_caches_alone(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    drop(device.alloc::<u8>(4096).await?);
+    eventually("the block is cached", || device.memory_stats().cached() > 0).await;
+    let short = DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+    // SAFETY: it queues nothing.
+    let failed =
+        unsafe { (device.stream()).then_do_cuda((), move |_| Err::<(), _>(short.into()))? };
+    assert_error(failed.await, ErrorKind::OutOfMemory, &[]);
+    assert!(device.memory_stats().cached() > 0);
+    Ok(())
+}
+
 async fn a_fault_in_its_work_loses_the_device(cx: Context) -> Outcome {
     let (device, app) = (cx.device().await?, Application::start(cx, 0)?);
     let data = device.alloc(1).await?;
+    assert!(device.fault().is_none());
     let faulted = app.pause_in_closure(&device.stream(), (10, code::LAUNCH_FAILED), &data)?;
     let dependent = failure_of(device.stream().download(&data));
     let first = assert_error(faulted.await, ErrorKind::DeviceLost, &["cuda:0"]);
@@ -168,6 +209,10 @@ async fn a_fault_in_its_work_loses_the_device(cx: Context) -> Outcome {
         &[&first.to_string()],
     );
     assert_error(native(&device.stream()), ErrorKind::DeviceLost, &[]);
+    assert_eq!(
+        device.fault().map(|fault| fault.to_string()),
+        Some(first.to_string())
+    );
     assert_error(device.cuda_context().await, ErrorKind::DeviceLost, &[]);
     Ok(())
 }

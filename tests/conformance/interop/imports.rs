@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cuda_sim::code;
 use cudarc::driver::sys::CUstreamCaptureMode;
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, result};
-use stream_executor::{DeviceConfig, ErrorKind};
+use stream_executor::{DeviceConfig, ErrorKind, Timeline};
 
 use super::application::{Application, FOREVER, OnCuda, outside};
 use crate::harness::{Context, Outcome, cases, sim};
@@ -19,6 +19,7 @@ cases![
     an_event_that_was_never_recorded_is_complete.on_cuda(),
     later_work_and_later_records_are_not_covered.on_the_simulator(),
     unfinished_imports_sleep_and_keep_no_shared_lane.on_the_simulator(),
+    importing_a_stream_queues_no_wait_on_the_gpu.on_the_simulator(),
     the_sixty_fifth_import_waits_and_a_fault_ends_them_all.on_the_simulator(),
     a_fault_in_the_applications_work_is_an_error.on_cuda(),
     a_fault_that_came_before_the_import_is_an_error.on_the_simulator(),
@@ -115,6 +116,22 @@ async fn unfinished_imports_sleep_and_keep_no_shared_lane(cx: Context) -> Outcom
     assert_pending(&mut behind);
     assert_pending(&mut whole);
     assert_eq!(sim::control().spinning_waits(), 0);
+    Ok(())
+}
+
+async fn importing_a_stream_queues_no_wait_on_the_gpu(cx: Context) -> Outcome {
+    let (device, app) = (cx.device().await?, Application::start(cx, 0)?);
+    outside(|| app.pause(&app.stream, FOREVER, 0))?;
+    let mut plain = device.import_cuda_stream(&app.stream).await?;
+    settle().await;
+    assert_eq!(sim::control().calls("cuStreamWaitEvent"), 0);
+
+    // A timeline's readings are on the lane, which then has to wait.
+    let _timeline = Timeline::record([&device]);
+    let mut timed = device.import_cuda_stream(&app.stream).await?;
+    settle().await;
+    assert_pending(&mut plain);
+    assert_pending(&mut timed);
     Ok(())
 }
 

@@ -13,6 +13,8 @@ mod dedicated;
 mod failures;
 #[cfg(feature = "cuda")]
 mod imports;
+#[cfg(feature = "cuda")]
+mod lifetimes;
 
 pub(crate) fn cases() -> Vec<crate::harness::Case> {
     let modules = [
@@ -21,6 +23,8 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         closures::cases(),
         #[cfg(feature = "cuda")]
         failures::cases(),
+        #[cfg(feature = "cuda")]
+        lifetimes::cases(),
         #[cfg(feature = "cuda")]
         imports::cases(),
         #[cfg(feature = "cuda")]

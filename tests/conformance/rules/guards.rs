@@ -1,12 +1,13 @@
-//! A `CancelOnDrop` cancels its stream however its scope ends, unless it is disarmed.
+//! A `CancelOnDrop` cancels its stream however its scope ends, unless it is disarmed. What it or
+//! the stream keeps lasts as long as the work.
 
 use std::time::Duration;
 
-use stream_executor::ErrorKind;
+use stream_executor::{ErrorKind, StreamConfig};
 use tokio::sync::oneshot;
 
 use crate::harness::{Context, ON_PURPOSE, Outcome, cases};
-use crate::support::{Gate, Witness, assert_error, eventually, read};
+use crate::support::{Gate, Witness, assert_error, eventually, read, settle};
 
 cases![
     dropped_guard_skips_work_queued_before_and_after_it_was_made,
@@ -16,6 +17,9 @@ cases![
     timeout_gives_up_what_has_not_started,
     panic_cancels_through_the_guard,
     guard_outlives_its_stream_and_drops_on_any_thread,
+    kept_value_waits_for_earlier_work_only,
+    kept_value_outlasts_a_cancel_until_started_work_ends,
+    value_kept_behind_work_that_nobody_awaits_is_dropped,
 ];
 
 async fn dropped_guard_skips_work_queued_before_and_after_it_was_made(cx: Context) -> Outcome {
@@ -114,4 +118,52 @@ async fn guard_outlives_its_stream_and_drops_on_any_thread(cx: Context) -> Outco
     std::thread::spawn(|| drop(guard));
     assert_error(behind.await, ErrorKind::Cancelled, &[]);
     Ok(())
+}
+
+async fn kept_value_waits_for_earlier_work_only(cx: Context) -> Outcome {
+    let (stream, witness) = (cx.device().await?.stream(), Witness::default());
+    stream.keep(witness.watch(()));
+    assert_eq!(witness.drops(), 1);
+    let earlier = Gate::on(&stream)?;
+    stream.keep(witness.watch(()));
+    stream.cancel_on_drop().keeping(witness.watch(())).disarm();
+    let later = Gate::on(&stream)?;
+    settle().await;
+    assert_eq!(witness.drops(), 1);
+    earlier.open();
+    witness.all_dropped().await;
+    Ok(later.open().await?)
+}
+
+async fn kept_value_outlasts_a_cancel_until_started_work_ends(cx: Context) -> Outcome {
+    let (stream, witness) = (cx.device().await?.stream(), Witness::default());
+    let guard = stream.cancel_on_drop().keeping(witness.watch(()));
+    let running = Gate::blocking(&stream)?.reached().await;
+    let skipped = stream.then_do_host_callback(|| ())?;
+    drop(guard);
+    assert_error(skipped.await, ErrorKind::Cancelled, &[]);
+    stream.keep((witness.watch(()), stream.clone()));
+    drop(stream);
+    settle().await;
+    assert_eq!(witness.drops(), 0);
+    running.open();
+    witness.all_dropped().await;
+    Ok(())
+}
+
+fn value_kept_behind_work_that_nobody_awaits_is_dropped(cx: Context) -> Outcome {
+    cx.allow_driver_calls();
+    cx.runtime().block_on(async {
+        let (device, witness) = (cx.device().await?, Witness::default());
+        let data = device.alloc::<u32>(1).await?;
+        for inline in [false, true] {
+            let stream = device.stream_with(StreamConfig::new().inline(inline));
+            for value in 0..50 {
+                stream.fill(&data, value)?;
+                stream.keep(witness.watch(()));
+            }
+            witness.all_dropped().await;
+        }
+        Ok(())
+    })
 }
