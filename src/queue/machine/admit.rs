@@ -92,7 +92,9 @@ impl Machine {
 
         let stream = &mut self.streams[key];
         let device = &mut self.devices[stream.device.key];
-        for load in [&mut stream.load, &mut device.load] {
+        // A join is no operation of the user's, and counts against no limit.
+        let shared = (!stream.is_join).then_some(&mut device.load);
+        for load in shared.into_iter().chain([&mut stream.load]) {
             load.operations += 1;
             load.bytes += op.bytes;
         }

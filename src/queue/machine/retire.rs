@@ -111,12 +111,11 @@ impl Machine {
         let bytes: usize = ops.iter().map(|op| op.bytes).sum();
         let device = &mut self.devices[stream.device.key];
         let failed = count.saturating_sub(stream.progress.failed_from());
-        if stream.is_join {
-            device.counters.in_flight -= 1;
-        } else {
+        if !stream.is_join {
             tally(&mut device.counters, ops, newly.min(failed as usize));
         }
-        for load in [&mut stream.load, &mut device.load] {
+        let shared = (!stream.is_join).then_some(&mut device.load);
+        for load in shared.into_iter().chain([&mut stream.load]) {
             load.operations -= newly;
             load.bytes -= bytes;
         }

@@ -358,7 +358,7 @@ impl Machine {
             out.ops.extend(stream.pending.pop_front());
             stream.taken += 1;
             stream.marked = stream.taken;
-            self.devices[stream.device.key].counters.in_flight += 1;
+            self.devices[stream.device.key].counters.in_flight += u64::from(!stream.is_join);
         }
         let count = self.streams[key].taken;
         self.publish(key, count, out, effects);

@@ -24,6 +24,7 @@ cases![
         "a PoCL device may have one thread"
     ),
     counters_account_for_every_operation,
+    reader_of_many_writers_counts_once,
     callback_that_queues_the_next_makes_no_chain_of_spans,
 ];
 
@@ -211,6 +212,26 @@ async fn callback_that_queues_the_next_makes_no_chain_of_spans(cx: Context) -> O
     assert_eq!(
         Vec::from_iter(spans.iter().map(|span| &span["parent"])),
         [""; 2]
+    );
+    Ok(())
+}
+
+async fn reader_of_many_writers_counts_once(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (data, first) = (device.alloc::<u32>(40).await?, device.stream());
+    let gate = Gate::on(&first)?.reached().await;
+    first.fill(&data, 0)?;
+    for index in 0..40 {
+        device.stream().fill(&data.slice(index..=index)?, 1)?;
+    }
+    let read = device.stream().download(&data)?;
+    assert_eq!(device.counters().queued(), 42);
+    gate.open();
+    assert_eq!(read.await?, [1; 40]);
+    let counters = device.counters();
+    assert_eq!(
+        [counters.queued(), counters.in_flight(), counters.done()],
+        [0, 0, 44]
     );
     Ok(())
 }
