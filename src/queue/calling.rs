@@ -77,7 +77,12 @@ impl Pump {
             }
             if let Some(before) = index.checked_sub(1) {
                 // Its future is gone, and this callback may wait for its value to be dropped.
-                let _ = foreign(|| drop(self.hand[before].reply.take()));
+                let _ = foreign(|| {
+                    self.hand[before]
+                        .reply
+                        .as_ref()
+                        .map(|reply| reply.discard())
+                });
             }
             self.begin_trace(index);
             let Work::Callback(code) = &mut self.hand[index].work else {

@@ -176,8 +176,15 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
         if let Some(trace) = op.trace.take() {
             trace.finish(outcome.as_ref().err(), device);
         }
-        if let Some(reply) = op.reply.take() {
+        // After a fault, the value in a slot may be one that is being leaked.
+        if let Some(reply) = op
+            .reply
+            .take_if(|reply| outcome.is_err() || reply.is_awaited())
+        {
             let _ = foreign(move || reply.resolve(outcome));
+        } else if let Some(reply) = &op.reply {
+            // The slot stays in the box, for the thread that allocates slots to free.
+            let _ = foreign(|| reply.discard());
         }
         if matches!(op.work, Work::Nothing) {
             op.recycle();

@@ -34,7 +34,10 @@ pub(super) fn take() -> Option<Op> {
             }
         }
         let op = kept.pop();
-        kept.last().inspect(|next| next.fetch());
+        if let [.., after_next, next] = &kept[..] {
+            after_next.fetch();
+            next.fetch_reply();
+        }
         op
     };
     KEPT.try_with(take).ok().flatten()

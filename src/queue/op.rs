@@ -169,7 +169,7 @@ impl Op {
         let mut op = husks::take().unwrap_or_else(Self::empty);
         // What was there is `Nothing`, and to read that would wait for the other core.
         std::mem::forget(std::mem::replace(&mut op.work, work));
-        op.bytes = bytes;
+        (op.bytes, op.reply) = (bytes, None);
         op
     }
 
@@ -185,7 +185,7 @@ impl Op {
         }))
     }
 
-    /// Keeps the box of an operation that has been settled, and so has nothing left but its edges.
+    /// Keeps the box of an operation that has been settled, and so has nothing of the user's left.
     pub(super) fn recycle(mut self) {
         debug_assert!(matches!(self.work, Work::Nothing) && self.holds.is_empty());
         (self.edges, self.wanted) = (Edges::new(), false);
@@ -203,13 +203,18 @@ impl Op {
         );
     }
 
+    /// Starts to fetch its slot.
+    pub(super) fn fetch_reply(&self) {
+        self.reply.iter().for_each(prefetch::shared);
+    }
+
     /// Starts to fetch what running and settling it will write.
     pub(super) fn fetch_parts(&self) {
         self.holds.iter().take(4).for_each(prefetch::shared);
         match &self.work {
             Work::Launch { function, .. } => prefetch::shared(function),
             // Its future may be spinning on a launch's slot, but not on that of a callback in a batch.
-            Work::Callback(_) => self.reply.iter().for_each(prefetch::shared),
+            Work::Callback(_) => self.fetch_reply(),
             _ => {}
         }
     }

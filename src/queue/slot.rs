@@ -41,6 +41,9 @@ pub(super) trait Reply: Send + Sync {
 
     /// Answers the future, and wakes it. On success, the value has been [put](Slot::put).
     fn resolve(&self, outcome: Result<()>);
+
+    /// Drops the value of a future that is gone. The slot then holds nothing of the user's.
+    fn discard(&self);
 }
 
 /// The outcome is known: the error in `inner`, or else success.
@@ -112,6 +115,13 @@ impl<T> Slot<T> {
 impl<T: Send> Reply for Slot<T> {
     fn is_awaited(&self) -> bool {
         self.state.load(Ordering::Relaxed) & ABANDONED == 0
+    }
+
+    fn discard(&self) {
+        if std::mem::needs_drop::<T>() {
+            let value = lock(&self.inner).value.take();
+            drop(value);
+        }
     }
 
     fn resolve(&self, outcome: Result<()>) {
