@@ -9,7 +9,7 @@ use super::callback::{self, Task};
 use super::machine::Handover;
 use super::op::{Op, Work};
 use super::pump::{Pump, with_machine};
-use crate::threads::foreign;
+
 use crate::threads::spin::{self, Permit};
 use crate::types::config::WaitPolicy;
 use crate::types::error::{Error, Result};
@@ -77,12 +77,10 @@ impl Pump {
             }
             if let Some(before) = index.checked_sub(1) {
                 // Its future is gone, and this callback may wait for its value to be dropped.
-                let _ = foreign(|| {
-                    self.hand[before]
-                        .reply
-                        .as_ref()
-                        .map(|reply| reply.discard())
-                });
+                self.hand[before]
+                    .reply
+                    .iter()
+                    .for_each(|reply| reply.discard());
             }
             self.begin_trace(index);
             let Work::Callback(code) = &mut self.hand[index].work else {

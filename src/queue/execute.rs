@@ -8,7 +8,7 @@ use super::op::{Body, Op, Work};
 use super::progress::Progress;
 use super::transit;
 use crate::backend::{Command, Lane};
-use crate::threads::foreign;
+use crate::threads::{caught, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// Hands `ops` to the batch's lane, as far as the first failure or until the stream `is_stopped`.
@@ -162,10 +162,21 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
     let first = stream.retired() - retired.ops.len() as u64;
     for (count, mut op) in (first + 1..).zip(retired.ops.drain(..)) {
         let failure = stream.failure_within(count);
-        let outcome = match foreign(|| {
+        // Code of a user's may change the thread's CUDA context, which must then be bound again.
+        let is_ours = !device.backend.is_host_memory()
+            && matches!(
+                op.work,
+                Work::Launch { .. } | Work::Copy { .. } | Work::Fill { .. }
+            );
+        let release = || {
             op.holds.clear();
             conclude(&mut op.work, failure.is_none(), device)
-        }) {
+        };
+        let outcome = match if is_ours {
+            caught(release)
+        } else {
+            foreign(release)
+        } {
             Ok(concluded) => concluded,
             Err(panic) => Err(Error::new(
                 ErrorKind::Callback,
@@ -184,7 +195,7 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
             let _ = foreign(move || reply.resolve(outcome));
         } else if let Some(reply) = &op.reply {
             // The slot stays in the box, for the thread that allocates slots to free.
-            let _ = foreign(|| reply.discard());
+            reply.discard();
         }
         if matches!(op.work, Work::Nothing) {
             op.recycle();

@@ -85,7 +85,7 @@ impl Inline {
                 }
                 Step::Settle => {}
                 Step::Leave => return true,
-                Step::Call(..) | Step::Linger | Step::Sleep => {
+                Step::Call(..) | Step::Linger { .. } | Step::Sleep => {
                     unreachable!("those are for workers")
                 }
             }

@@ -16,7 +16,8 @@ use crate::threads::sync::{IS_MODEL, Mutex, global, lock};
 use crate::threads::{self, Job, Worker, foreign, prefetch};
 use crate::types::config::WaitPolicy;
 
-/// How long unmarked work waits for more to share its mark: about the time of one CUDA launch.
+/// How long unmarked work waits for more to share its mark, while someone waits for earlier work:
+/// about the time of one CUDA launch.
 const MARK_DELAY: Duration = Duration::from_micros(3);
 
 /// A task that has not answered its wake-up after this long is taken for abandoned. A runtime that
@@ -207,11 +208,11 @@ impl Pump {
     fn take_turn(&mut self, worker: &mut Worker) -> Option<Role> {
         let key = self.stream.key;
         let may_spin = self.policy != WaitPolicy::Sleep;
-        let (mut patient, mut unmarked) = (may_spin, false);
+        let mut patient = may_spin;
         let mut polling = Backoff::new();
         loop {
             let (step, signals) = self.step(patient);
-            if !matches!(step, Step::Linger | Step::Leave) || !self.retired.is_empty() {
+            if !matches!(step, Step::Linger { .. } | Step::Leave) || !self.retired.is_empty() {
                 worker.resume();
             }
             self.settle();
@@ -221,7 +222,7 @@ impl Pump {
                     if batch.needs_sleeper {
                         threads::push(Job::Keyed(sleeper, key));
                     }
-                    unmarked = !batch.needs_mark;
+
                     let (handover, reached) =
                         execute::submit(batch, &mut self.hand, &self.device, || {
                             self.stream.has_failed()
@@ -239,9 +240,9 @@ impl Pump {
                     self.reached = is_reached.then_some(count);
                     patient
                 }
-                Step::Linger => {
+                Step::Linger { in_a_hurry } => {
                     let is_signalled =
-                        worker.linger(if unmarked { MARK_DELAY } else { WORKER_SPIN }, signalled);
+                        worker.linger(if in_a_hurry { MARK_DELAY } else { WORKER_SPIN }, signalled);
                     if is_signalled {
                         fetch_machine(&self.stream);
                         self.stream.fetch_newcomer();

@@ -9,6 +9,7 @@ use super::callback;
 use super::inline::Inline;
 use super::progress::StreamKey;
 use super::simulation::Simulation;
+use crate::threads::foreign;
 use crate::threads::spin::{self, Backoff};
 use crate::threads::sync::atomic::{AtomicU8, Ordering};
 use crate::threads::sync::{Mutex, local, lock, now};
@@ -120,7 +121,7 @@ impl<T: Send> Reply for Slot<T> {
     fn discard(&self) {
         if std::mem::needs_drop::<T>() {
             let value = lock(&self.inner).value.take();
-            drop(value);
+            let _ = foreign(|| drop(value));
         }
     }
 

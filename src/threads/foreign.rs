@@ -9,9 +9,14 @@ thread_local! {
 
 /// Runs `code`, and turns a panic into its message.
 pub(crate) fn foreign<T>(code: impl FnOnce() -> T) -> Result<T, String> {
-    let result = catch_unwind(AssertUnwindSafe(code));
+    let result = caught(code);
     EPOCH.set(EPOCH.get() + 1);
-    result.map_err(|payload| {
+    result
+}
+
+/// Like [`foreign`], for code that leaves the thread's driver state alone.
+pub(crate) fn caught<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
         let message = match (
             payload.downcast_ref::<&str>(),
             payload.downcast_ref::<String>(),

@@ -15,7 +15,7 @@ use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use call::{Venue, call};
-pub(crate) use foreign::{epoch, foreign};
+pub(crate) use foreign::{caught, epoch, foreign};
 pub(crate) use hint::Hint;
 pub(crate) use parallel::share;
 pub(crate) use pool::{Job, Worker, is_worker, push, start};

@@ -21,7 +21,7 @@ const DEFAULT_LANES: usize = 8;
 
 /// While others wait for a lane, a stream gives its own up after this many operations. Each change
 /// of hands drains the lane, which is a small cost beside this many launches.
-const QUANTUM: usize = 32;
+const QUANTUM: usize = 64;
 
 /// A waiting stream is overtaken by this many later ones at most for each level of priority between
 /// them, so that none starves.

@@ -210,6 +210,19 @@ impl Stream {
         self.mark_due || self.flight.back().is_some_and(|op| op.needs_mark())
     }
 
+    /// Whether anyone waits for work that has a mark.
+    fn is_watched(&self) -> bool {
+        let last_under = |count: u64| {
+            let index = count.checked_sub(self.progress.retired() + 1)?;
+            self.flight.get(index as usize)
+        };
+        let mut lasts = self
+            .marks
+            .iter()
+            .filter_map(|(count, _)| last_under(*count));
+        lasts.any(|op| op.needs_mark()) || !self.observers.is_empty() || !self.dependents.is_empty()
+    }
+
     /// Has the next operation go to the start of an emptied list, which is where its bookmark is.
     fn rewind(&mut self) {
         if self.pending.is_empty() {

@@ -14,7 +14,7 @@ use crate::types::error::Error;
 
 /// The most operations in a batch, and between two marks. It spreads the cost of the lock and of a
 /// mark thinly, and bounds how far retirement lags behind the device.
-const BATCH: usize = 32;
+const BATCH: usize = 64;
 
 /// The most operations in a lane. A CUDA launch blocks behind about a thousand entries, and an
 /// operation with its mark and its waits may take several.
@@ -32,8 +32,9 @@ pub(in crate::queue) enum Step {
     /// Poll this mark, which covers this many operations, until it is reached or the stream is
     /// signalled.
     Poll(u64, Arc<dyn Mark>),
-    /// Wait briefly for a signal: more work is likely, and saves a wake-up or a mark.
-    Linger,
+    /// Wait briefly for a signal: more work is likely, and saves a wake-up or a mark. It is in a hurry
+    /// if someone waits for a mark that nobody polls meanwhile.
+    Linger { in_a_hurry: bool },
     /// Step again.
     Settle,
     /// The turn is given up, and the worker is now the sleeper.
@@ -115,7 +116,9 @@ impl Machine {
             patient && stream.pending.is_empty() && !stream.orphaned && !stream.is_inline;
         if unmarked {
             return if expects_more {
-                Step::Linger
+                Step::Linger {
+                    in_a_hurry: stream.is_watched(),
+                }
             } else {
                 self.batch(key, Vec::new(), hand, false)
             };
@@ -129,7 +132,7 @@ impl Machine {
                 return Step::Sleep;
             }
             if expects_more {
-                return Step::Linger;
+                return Step::Linger { in_a_hurry: false };
             }
             if !out.is_empty() {
                 return Step::Settle;

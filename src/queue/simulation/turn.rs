@@ -74,7 +74,7 @@ impl Simulation {
                 },
                 Step::Settle => {}
                 Step::Leave => return,
-                Step::Poll(..) | Step::Linger | Step::Sleep => {
+                Step::Poll(..) | Step::Linger { .. } | Step::Sleep => {
                     unreachable!("a Mock has no marks, and its turns have no patience")
                 }
             }

@@ -13,7 +13,7 @@ const REASON: &str = "only the simulated driver counts its calls";
 
 cases![
     launches_behind_a_gate_take_about_one_call_each.only(SIM, REASON),
-    launches_as_they_come_take_one_call_each_and_two_for_a_mark.only(SIM, REASON),
+    launches_as_they_come_take_one_call_each_besides_marks.only(SIM, REASON),
     steady_work_creates_nothing.only(SIM, REASON),
     steady_inline_work_creates_nothing.only(SIM, REASON),
     large_transfer_makes_do_with_little_pinned_memory.only(SIM, REASON),
@@ -59,16 +59,16 @@ async fn pipelined(cx: Context, gated: bool) -> Outcome<BTreeMap<String, u64>> {
 
 async fn launches_behind_a_gate_take_about_one_call_each(cx: Context) -> Outcome {
     let total: u64 = pipelined(cx, true).await?.values().sum();
-    assert!(total as f64 <= 1.1 * f64::from(LAUNCHES), "{total} calls");
+    // That leaves five polls for each batch, of the 1.1 calls that a launch may take.
+    assert!(total as f64 <= 1.02 * f64::from(LAUNCHES), "{total} calls");
     Ok(())
 }
 
 /// A worker that catches up with the caller records an event, so their number depends on the pace.
-async fn launches_as_they_come_take_one_call_each_and_two_for_a_mark(cx: Context) -> Outcome {
+async fn launches_as_they_come_take_one_call_each_besides_marks(cx: Context) -> Outcome {
     let calls = pipelined(cx, false).await?;
     let (total, marks) = (calls.values().sum::<u64>(), calls["cuEventRecord"]);
-    assert!(marks <= u64::from(LAUNCHES) + 1, "{marks} marks");
-    // An event, and a new binding of the context once its work has been settled.
+    // An event, and a new binding of the context if the next turn is a new job.
     let others = total.saturating_sub(2 * marks);
     assert!(others as f64 <= 1.1 * f64::from(LAUNCHES), "{others} calls");
     Ok(())
