@@ -188,8 +188,14 @@ pub(super) fn is_shared_variable(symbol: &str) -> bool {
     if symbol.starts_with("_ZGV") || symbol.starts_with("__tls_guard") {
         return false;
     }
-    // The optimiser may split a variable, and numbers the pieces.
-    let symbol = symbol.split(['.', '$']).next().unwrap_or_default();
-    let name = mangling::variable_name(symbol);
-    !name.contains("stream_executor") && !BUILTIN_VARIABLES.contains(&name.as_str())
+    !whole_variable(symbol).contains("stream_executor") && !is_builtin_variable(symbol)
+}
+
+pub(super) fn is_builtin_variable(symbol: &str) -> bool {
+    BUILTIN_VARIABLES.contains(&whole_variable(symbol).as_str())
+}
+
+/// The optimiser may split a variable, and numbers the pieces.
+fn whole_variable(symbol: &str) -> String {
+    mangling::variable_name(symbol.split(['.', '$']).next().unwrap_or_default())
 }

@@ -142,6 +142,8 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("../headers.rs"),
     include_bytes!("../lexer.rs"),
     include_bytes!("../mangling.rs"),
+    include_bytes!("checks/constants.rs"),
+    include_bytes!("checks/frames.rs"),
     include_bytes!("checks/instrument.rs"),
     include_bytes!("division.rs"),
     include_bytes!("image.rs"),
@@ -154,6 +156,7 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("rewrite.rs"),
     include_bytes!("shared.rs"),
     include_bytes!("shifts.rs"),
+    include_bytes!("stacks.rs"),
     include_bytes!("toolchain.rs"),
     include_bytes!("volatiles.rs"),
 ];

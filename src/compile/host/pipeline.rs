@@ -5,7 +5,7 @@ use std::io;
 use std::process::Command;
 use std::time::Instant;
 
-use super::checks::instrument;
+use super::checks::{constants, frames, instrument};
 use super::image::Image;
 use super::linked::Linked;
 use super::listing::{Listing, OUR_HEADERS};
@@ -78,10 +78,13 @@ impl Pipeline<'_> {
             other => other,
         };
 
-        self.scratch.write("module.ii", &source.text)?;
-        let assembly = self
-            .translate(Toolchain::is_gnu(&preprocessed))
-            .map_err(explain)?;
+        let is_gnu = Toolchain::is_gnu(&preprocessed);
+        let exposed = (self.is_checked && is_gnu).then(|| constants::expose(&source.text));
+        let assembly = match exposed.flatten().map(|text| self.translate(&text, is_gnu)) {
+            None | Some(Err(Failure::Rejected(_))) => self.translate(&source.text, is_gnu),
+            Some(result) => result,
+        };
+        let assembly = assembly.map_err(explain)?;
         self.scratch.write("module.s", division::guard(&assembly))?;
         let mut assembler = self.toolchain.assembler();
         (self.call(assembler.args(["-c", "module.s", "-o", "module.o"]))).map_err(explain)?;
@@ -110,16 +113,24 @@ impl Pipeline<'_> {
         let is_called =
             |name: &str| linked.imports(name) && object.imports.iter().any(|i| i == name);
         refusals::check_exits(&listing, is_called).map_err(Failure::Rejected)?;
+        if self.is_checked {
+            let (_, extension) = frames::listing(is_gnu);
+            let sizes = std::fs::read(self.scratch.path("output").with_extension(extension))?;
+            frames::check(&String::from_utf8_lossy(&sizes), &image.library)
+                .map_err(Failure::Rejected)?;
+        }
         Ok(image)
     }
 
-    /// Compiles `module.ii` to assembly.
-    fn translate(&self, is_gnu: bool) -> Result<Vec<u8>, Failure> {
+    /// Compiles preprocessed source to assembly.
+    fn translate(&self, text: &str, is_gnu: bool) -> Result<Vec<u8>, Failure> {
+        self.scratch.write("module.ii", text)?;
         let compile = |arguments: &[&str]| {
             let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
             compiler.args(Toolchain::own_options(is_gnu));
             if self.is_checked {
                 compiler.args(instrument::compiler_options(is_gnu));
+                compiler.arg(frames::listing(is_gnu).0);
             }
             self.call(compiler.args(arguments).args(["-S", "-o", "output"]))?;
             Ok::<_, Failure>(std::fs::read(self.scratch.path("output"))?)

@@ -4,11 +4,15 @@ use std::io;
 use std::ptr;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// A GPU thread may have 512 KiB of locals; the rest is for `printf`. Only touched pages cost
-/// memory. The odd count of pages spreads neighbouring stacks over the sets of the TLB.
-const STACK_BYTES: usize = (512 + 132) << 10;
-/// A checked kernel that goes deeper is stopped, with room left to do that.
-pub(super) const KERNEL_STACK_BYTES: usize = (512 + 16) << 10;
+/// What a GPU thread may have of locals.
+pub(super) const LOCAL_BYTES: usize = 512 << 10;
+/// A checked module with a larger frame is refused. The extra is for spilled registers.
+pub(super) const MAX_FRAME_BYTES: usize = LOCAL_BYTES + (8 << 10);
+/// A checked kernel that goes deeper is stopped, once it has made the frame that does.
+pub(super) const KERNEL_STACK_BYTES: usize = LOCAL_BYTES + (16 << 10);
+/// The rest is for `printf`. Only touched pages cost memory. The odd count of pages spreads
+/// neighbouring stacks over the sets of the TLB.
+const STACK_BYTES: usize = KERNEL_STACK_BYTES + MAX_FRAME_BYTES + (116 << 10);
 /// A whole number of pages on every system. Frames probe their pages, so none can step over it.
 const GUARD_BYTES: usize = 64 << 10;
 /// A stack takes two of a process's mappings, of which Linux allows 65,530 by default.

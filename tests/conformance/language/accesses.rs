@@ -1,7 +1,8 @@
 //! With checks on, an access that a kernel may not make is stopped, and is named.
 
 use stream_executor::{
-    Arg, Buffer, DeviceConfig, ErrorKind, KernelChecks, LaunchDims, Null, Platform, Result,
+    Arg, Buffer, DeviceConfig, ErrorKind, KernelChecks, LaunchDims, ModuleSpec, Null, Platform,
+    Result,
 };
 
 use super::{Loaded, line_of, source};
@@ -46,7 +47,14 @@ cases![
     read_only_argument_is_not_written,
     misaligned_access_is_a_fault,
     variables_have_their_real_sizes,
+    index_before_a_constant_is_a_fault,
+    index_before_a_local_array_is_a_fault,
+    name_of_a_constant_may_be_declared_again,
+    overrun_may_not_land_on_the_state_of_the_scheduler,
+    destructors_of_shared_and_static_variables_never_run,
     thread_keeps_to_its_own_stack,
+    recursion_with_large_frames_is_a_fault,
+    frame_that_no_gpu_could_hold_is_refused,
     null_and_wild_pointers_leave_the_process_alive,
     declared_buffers_count_as_arguments,
     lowest_block_is_the_one_reported,
@@ -217,6 +225,99 @@ async fn variables_have_their_real_sizes(cx: Context) -> Outcome {
         &["not a live block", &line("(after_free,")],
     )
     .await
+}
+
+async fn index_before_a_constant_is_a_fault(cx: Context) -> Outcome {
+    assert_limit(cx, "in_table", 0, -1, &["offset -4 of `table`"]).await?;
+    // An index may leave its row, but not the array.
+    assert_limit(cx, "in_rows", -4, -5, &["offset -4 of", "rows` (32 bytes)"]).await?;
+    assert_limit(cx, "in_member", 0, -1, &["offset -4 of", "record`"]).await?;
+    for kernel in [
+        "in_table",
+        "in_rows",
+        "in_member",
+        "in_own_table",
+        "in_digits",
+    ] {
+        let words = ["out-of-bounds read", &line(&format!("({kernel},"))];
+        assert_limit(cx, kernel, 3, i32::MIN, &words).await?;
+    }
+    Ok(())
+}
+
+async fn index_before_a_local_array_is_a_fault(cx: Context) -> Outcome {
+    for bad in [-4096, i32::MIN] {
+        let words = ["out-of-bounds write", &line("(in_local,")];
+        assert_limit(cx, "in_local", 0, bad, &words).await?;
+    }
+    Ok(())
+}
+
+async fn name_of_a_constant_may_be_declared_again(cx: Context) -> Outcome {
+    let source = "__device__ const int row[2] = {5, 6};
+        __global__ void shadows(int* data, int at, int* out) {
+            using Word = int;
+            Word *row[2] = {out, data};
+            *row[at] = ::row[at];
+        }";
+    let loaded = Loaded::checked(cx, KernelChecks::Memory, ModuleSpec::cuda(source)).await?;
+    let data = slice(&loaded).await?;
+    touch(&loaded, "shadows", &data, 1).await?;
+    assert_eq!(loaded.read(&data).await?[0], 6);
+    Ok(())
+}
+
+async fn overrun_may_not_land_on_the_state_of_the_scheduler(cx: Context) -> Outcome {
+    let words = ["write of 1 byte at a built-in variable, which is read-only"];
+    assert_limit(cx, "lands_on_index", 0, 1, &words).await?;
+    assert_limit(cx, "lands_on_launch", 0, 1, &["out-of-bounds"]).await?;
+    assert_limit(cx, "lands_on_fiber", 0, 1, &["out-of-bounds"]).await
+}
+
+/// One that ran, as its thread or its module ended, would kill this process.
+async fn destructors_of_shared_and_static_variables_never_run(cx: Context) -> Outcome {
+    for kernel in ["keeps_in_static", "keeps_in_shared"] {
+        let loaded = checked(cx).await?;
+        let data = slice(&loaded).await?;
+        touch(&loaded, kernel, &data, 9).await?;
+        assert_eq!(loaded.read(&data).await?[0], 9);
+    }
+    Ok(())
+}
+
+async fn recursion_with_large_frames_is_a_fault(cx: Context) -> Outcome {
+    assert_limit(cx, "recurses_in_strides", 0, 1, &["stack overflow"]).await
+}
+
+async fn frame_that_no_gpu_could_hold_is_refused(cx: Context) -> Outcome {
+    let load = async |in_kernel: usize, in_helper: usize| {
+        let source = format!(
+            "#define USE(kib) volatile int own[kib * 256]; own[at] = at; return own[at]
+            int unused(int at) {{ USE(4096); }}
+            __noinline__ __device__ int helper(int at) {{ USE({in_helper}); }}
+            __forceinline__ __device__ int inlined(int at) {{ USE({in_kernel}); }}
+            __global__ void hoards(int* data, int at, int*) {{
+                data[0] = inlined(at) + helper(at);
+            }}"
+        );
+        Loaded::checked(cx, KernelChecks::Memory, ModuleSpec::cuda(source)).await
+    };
+    let loaded = load(512, 1).await?;
+    let data = slice(&loaded).await?;
+    touch(&loaded, "hoards", &data, 4).await?;
+    assert_eq!(loaded.read(&data).await?[0], 8);
+
+    let loaded = load(512, 512).await?;
+    let result = touch(&loaded, "hoards", slice(&loaded).await?, 4).await;
+    assert_error(result, ErrorKind::DeviceLost, &["stack overflow"]);
+
+    for (name, result) in [
+        ("`hoards`", load(1024, 1).await),
+        ("`helper`", load(1, 1024).await),
+    ] {
+        assert_error(result, ErrorKind::Compile, &[name, "limit of 512 KiB"]);
+    }
+    Ok(())
 }
 
 async fn thread_keeps_to_its_own_stack(cx: Context) -> Outcome {

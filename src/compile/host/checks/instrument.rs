@@ -3,7 +3,7 @@
 //! No one sanitizer shows them all, so each compiler gets a mix. ThreadSanitizer's calls tell reads
 //! from writes, volatile accesses and atomics, but leave out locals and constants.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 /// Each variable is followed by this many bytes that belong to nothing.
@@ -11,7 +11,8 @@ pub(super) const GAP_BYTES: usize = 1024;
 /// How the symbol of each such gap begins.
 pub(super) const GAP: &str = "stream_executor_gap_";
 
-/// The functions that `include/checker/se_wrappers.h` stands in for, but for `new` and `delete`.
+/// The functions that `include/checker/se_wrappers.h` stands in for, but for `new` and `delete`, and
+/// those that register destructors.
 const WRAPPED: &[&str] = &[
     "free", "frexp", "frexpf", "malloc", "memcpy", "memmove", "memset", "modf", "modff", "printf",
     "remquo", "remquof", "sincos", "sincosf",
@@ -27,7 +28,7 @@ const COMMON: &[&str] = &[
 ];
 
 const GNU: &[&str] = &[
-    // `object-size` covers the arrays that are local or constant.
+    // `object-size` gives a local array its own end.
     "-fsanitize=thread,alignment,object-size",
     "-fsanitize-recover=alignment,object-size",
     "--param=tsan-distinguish-volatile=1",
@@ -87,7 +88,8 @@ pub(in crate::compile::host) fn compiler_options(is_gnu: bool) -> Vec<String> {
 pub(in crate::compile::host) fn linker_option() -> String {
     let operators = ["_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm"];
     let mut option = "-Wl,--compress-debug-sections=none".to_owned();
-    for name in WRAPPED.iter().chain(&operators) {
+    let registrars = ["__cxa_atexit", "__cxa_thread_atexit"];
+    for name in WRAPPED.iter().chain(&operators).chain(&registrars) {
         let _ = write!(option, ",--wrap={name}");
     }
     for name in operators {
@@ -126,25 +128,50 @@ pub(in crate::compile::host) fn check_copies(llvm_text: &str) -> String {
 }
 
 /// Drops the calls that would start a sanitizer as the module loads, and puts a gap after each
-/// variable, so that an access beyond one does not land in the next.
+/// variable, so that an access beyond one does not land in the next. A constant gets one before it
+/// too, as the literals and the padding that would be there may be read.
 pub(in crate::compile::host) fn prepare_assembly(assembly: &[u8]) -> Vec<u8> {
     let mut prepared = Vec::with_capacity(assembly.len());
-    let mut sections = BTreeSet::new();
+    let mut sections = BTreeMap::new();
     for line in assembly.split_inclusive(|&byte| byte == b'\n') {
         let text = str::from_utf8(line).unwrap_or_default().trim();
         match text.split_once(char::is_whitespace) {
             Some((".quad" | ".xword", name)) if starts_a_sanitizer(name.trim()) => continue,
             Some((".section", section)) if holds_a_variable(section.trim()) => {
-                sections.insert(text);
+                let nth = sections.len();
+                sections.entry(text).or_insert_with(|| {
+                    let before = gap_before(section.trim(), nth);
+                    prepared.extend(before.iter().flat_map(|gap| gap.bytes()));
+                    (nth, before.is_some())
+                });
             }
             _ => {}
         }
         prepared.extend(line);
     }
-    for (nth, section) in sections.iter().enumerate() {
-        prepared.extend(format!("\n{section}\n{GAP}{nth}:\n.zero {GAP_BYTES}\n").bytes());
+    for (section, (nth, has_gap_before)) in sections {
+        let filling = match has_gap_before {
+            // The linker would drop a gap that nothing refers to.
+            true => format!(".long {GAP}before_{nth} - .\n.zero {}", GAP_BYTES - 4),
+            false => format!(".zero {GAP_BYTES}"),
+        };
+        prepared.extend(format!("\n{section}\n{GAP}{nth}:\n{filling}\n").bytes());
     }
     prepared
+}
+
+/// If `section` is a constant's, one that the linker puts just before it. The constant must stay at
+/// the start of its own, by which the object file refers to it.
+fn gap_before(section: &str, nth: usize) -> Option<String> {
+    let (name, _) = section.split_once(',')?;
+    let flags = match name {
+        _ if name.starts_with(".rodata.") => "a",
+        _ if name.starts_with(".data.rel.ro.") => "aw",
+        _ => return None,
+    };
+    Some(format!(
+        ".section {name}.gap{nth},\"{flags}\"\n.balign 256\n{GAP}before_{nth}:\n.zero {GAP_BYTES}\n"
+    ))
 }
 
 fn starts_a_sanitizer(function: &str) -> bool {

@@ -4,11 +4,14 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::instrument::{GAP, GAP_BYTES};
 use super::memory::{Area, Owner};
-use crate::compile::host::image::is_shared_variable;
+use crate::compile::host::image::{is_builtin_variable, is_shared_variable};
 use crate::compile::host::linked::{READ_ONLY, WRITABLE};
 
 /// The checker's one thread-local.
 const ANCHOR: &str = "stream_executor_checker";
+
+/// How the symbols of our own namespace begin. Its thread-locals are touched only while unchecked.
+const OURS: &[&str] = &["_ZN15stream_executor", "_ZZN15stream_executor"];
 
 /// A variable of the C library's start-up code, which is in every shared library.
 const START_UP_FLAG: &str = "completed.";
@@ -49,14 +52,17 @@ impl Layout {
             } else if size == 0 || name == ANCHOR || name.starts_with(START_UP_FLAG) {
                 continue;
             } else if is_thread_local {
-                let owner = match is_shared_variable(name) {
-                    true => Owner::Shared(name.into()),
-                    false => Owner::Nobody,
+                let owner = match name {
+                    _ if OURS.iter().any(|prefix| name.starts_with(prefix)) => continue,
+                    _ if is_builtin_variable(name) => Owner::BuiltIn,
+                    _ if is_shared_variable(name) => Owner::Shared(name.into()),
+                    _ => Owner::Nobody,
                 };
+                let is_writable = owner != Owner::BuiltIn;
                 let start = offset.wrapping_sub(anchor);
                 layout
                     .thread_locals
-                    .push(Area::new(owner, start, size, true));
+                    .push(Area::new(owner, start, size, is_writable));
             } else if symbol.kind() == SymbolKind::Data
                 && (is_among(WRITABLE) || is_among(READ_ONLY))
             {

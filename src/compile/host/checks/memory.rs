@@ -21,6 +21,8 @@ pub(super) enum Owner {
     Literals,
     Heap,
     /// `threadIdx` and the like.
+    BuiltIn,
+    /// What the first use of a shared variable sets: its guard, or its reference to dynamic memory.
     Nobody,
 }
 
@@ -71,6 +73,7 @@ impl Area {
             Owner::DynamicShared => "the dynamic shared memory".to_owned(),
             Owner::Global(symbol) => format!("`{}`", written_name(symbol)),
             Owner::Heap => "a block from malloc or new".to_owned(),
+            Owner::BuiltIn => return "a built-in variable".to_owned(),
             Owner::Literals | Owner::Nobody => return "a literal of the module".to_owned(),
         };
         let offset = address.wrapping_sub(self.start) as isize;
@@ -87,7 +90,7 @@ pub(super) fn nearest<'a>(
     address: usize,
 ) -> Option<&'a Area> {
     let is_candidate = |area: &&Area| match &area.owner {
-        Owner::Nobody => false,
+        Owner::BuiltIn | Owner::Nobody => false,
         Owner::Literals => area.distance(address) == 0,
         Owner::Global(symbol) if symbol.contains("stream_executor") => false,
         _ if area.is_buffer() && area.start != 0 => true,

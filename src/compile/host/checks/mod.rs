@@ -8,6 +8,8 @@
 //! scheduler has resumed it, and this file only between such times.
 
 mod abi;
+pub(super) mod constants;
+pub(super) mod frames;
 mod heap;
 pub(super) mod instrument;
 mod layout;
@@ -46,8 +48,8 @@ impl Checks {
         library: &[u8],
         finds_races: bool,
     ) -> Result<Self, String> {
-        // SAFETY: `include/checker/se_checker.cc` defines it with this type. It is called only in
-        // `Checker::start`, whose caller keeps the module loaded.
+        // SAFETY: `include/checker/se_checker.cc` defines it with this type. It is called only by
+        // a `Checker`, whose maker keeps the module loaded.
         let attach =
             *unsafe { code.get::<Attach>(ATTACH) }.map_err(|error| loader_message(&error))?;
         let layout = Layout::read(library, ATTACH, attach as usize);
@@ -74,8 +76,8 @@ pub(super) struct Checker<'a> {
 
 impl<'a> Checker<'a> {
     /// # Safety
-    /// The module of `checks` must be loaded. On this thread, its code may run from now on only
-    /// while the result lives.
+    /// The module of `checks` must stay loaded while the result lives. On this thread, its code may
+    /// run from now on only during that time.
     pub(super) unsafe fn start(
         checks: &'a Checks,
         shape: &LaunchShape,
@@ -226,6 +228,8 @@ impl<'a> Checker<'a> {
 
 impl Drop for Checker<'_> {
     fn drop(&mut self) {
+        // SAFETY: the module is still loaded, and this only sets a thread-local.
+        unsafe { (self.checks.attach)(ptr::null_mut()) };
         // SAFETY: it came from a box, and the module's code does not run again with it.
         drop(unsafe { Box::from_raw(self.state) });
     }

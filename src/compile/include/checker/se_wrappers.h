@@ -132,6 +132,11 @@ int __wrap_printf(const char* format, ...) {
     return count;
 }
 
+// As on a GPU, the destructor of a shared or static variable never runs. It would do so after the
+// launch, with no checker.
+int __wrap___cxa_atexit() { return 0; }
+int __wrap___cxa_thread_atexit() { return 0; }
+
 #define SE_MATH(suffix, Float)                                                                     \
     Float __real_frexp##suffix(Float x, int* exponent);                                            \
     Float __wrap_frexp##suffix(Float x, int* exponent) {                                           \

@@ -37,6 +37,17 @@ private:
     const void* stack_top;
 };
 
+template <class Object> [[gnu::always_inline]] inline Object& launder(Object& object) {
+    Object* pointer = __builtin_addressof(object);
+    asm("" : "+r"(pointer));
+    return *pointer;
+}
+
+// `compile::host::checks::constants` puts it around each constant that is indexed.
+template <class Object> [[gnu::always_inline]] constexpr Object& unknown(Object& object) {
+    return __builtin_is_constant_evaluated() ? object : stream_executor::launder(object);
+}
+
 static inline void start_checking() { stream_executor_begin_thread(thread_rank()); }
 static inline void stop_checking() { stream_executor_pause(); }
 #else

@@ -79,6 +79,7 @@ static Value reduce_lanes(unsigned mask, Value value, Combine combine) {
 
 // Called by a thread that may be spinning on something that another thread of its block must do.
 static inline void stall() {
+    const Unchecked unchecked;
     // Leaving a sweep is costly, and most stalls are not spins.
     static thread_local unsigned char stalls;
     if (has_waited || ++stalls == 0) {
@@ -89,6 +90,7 @@ static inline void stall() {
 // The same, for an operation that is seldom part of a spin: only a thread that keeps repeating it
 // gives way, so that others stay in step with their warp.
 static inline void stall_if_repeated() {
+    const Unchecked unchecked;
     constexpr unsigned patience = 1024;
     static thread_local unsigned long long last_caller;
     static thread_local unsigned repeats;

@@ -63,12 +63,21 @@ __shared__ int before[8], tile[8], after[8];
 extern __shared__ int dynamic[];
 __device__ int counters[8], others[8];
 __device__ const int table[8] = {1, 2, 3, 4, 5, 6, 7, 8};
+namespace tables {
+__device__ constexpr int rows[2][4] = {{1, 2, 3, 4}, {5, 6, 7, 8}};
+__device__ const Big record = {{1, 2, 3}};
+static_assert(rows[1][2] == 7 && sizeof rows[1] == 16);
+} // namespace tables
 
 KERNEL(in_shared, int, before[*out] = after[*out] = tile[at] = 1; *out = before[1] + tile[1] + after[1])
 KERNEL(in_dynamic, int, dynamic[at] = 1)
 KERNEL(in_global, int, others[0] = counters[at] = 1)
 KERNEL(in_table, int, *out = table[at])
 KERNEL(in_table_by_pointer, int, *out = pointee(&table[at]))
+KERNEL(in_rows, int, *out = 2 * tables::rows[1][at])
+KERNEL(in_member, int, *out = tables::record.words[at])
+KERNEL(in_own_table, int, const int own[4] = {3, 1, 4, 1}; *out = own[at])
+KERNEL(in_digits, int, *out = "0123"[at])
 KERNEL(in_literal, int, const char* text = *out == 0 ? "text" : "other"; *out = text[at])
 KERNEL(in_local, int, int own[8] = {}; own[at] = 1; *out = own[*out])
 KERNEL(in_heap, int, int* volatile own = new int[8]; own[at] = 1; delete[] own)
@@ -88,6 +97,33 @@ __noinline__ __device__ int descend(int depth) {
     return depth == 0 ? 0 : descend(depth - 1) + own[depth % 100];
 }
 KERNEL(recurses, int, *out = descend(at))
+
+__noinline__ __device__ int plunge(int depth) {
+    volatile int own[100 << 10];
+    own[depth] = depth;
+    return depth == 0 ? 0 : plunge(depth - 1) + own[depth];
+}
+KERNEL(recurses_in_strides, int, *out = plunge(at))
+
+// Overruns `tile` by just enough to land on `target`.
+__noinline__ __device__ volatile char& landing(const void* target) {
+    const volatile long long distance = (long long)target - (long long)tile;
+    return reinterpret_cast<char*>(tile)[distance];
+}
+__device__ void rewrite(volatile char& byte) { byte = +byte; }
+KERNEL(lands_on_index, int, rewrite(landing(at == 0 ? (void*)tile : &blockDim)))
+KERNEL(lands_on_launch, int, rewrite(landing(at == 0 ? (void*)tile : &stream_executor::launch)))
+KERNEL(lands_on_fiber, int, *out = landing(at == 0 ? (void*)tile : &stream_executor::current))
+
+// Its destructor would end the process.
+struct Mine {
+    int value;
+    int* volatile nowhere;
+
+    __device__ ~Mine() { *nowhere = value; }
+};
+KERNEL(keeps_in_shared, int, __shared__ Mine mine; mine.value = at; data[0] = mine.value)
+KERNEL(keeps_in_static, int, static Mine mine; mine.value = at; data[0] = mine.value)
 
 // Thread 37 reads a local of thread 36, or its own.
 __global__ void in_other_stack(int* /*data*/, int at, int* out) {
