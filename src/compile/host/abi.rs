@@ -6,6 +6,8 @@ use std::ffi::c_char;
 use std::ptr;
 
 pub(super) const WARP_SIZE: usize = 32;
+/// This many records must be readable after that of any fiber, which prefetches the last one's stack.
+pub(super) const LOOKAHEAD: usize = 4;
 
 /// The index of the `nth` block of a grid, or thread of a block, with x running fastest.
 pub(super) fn coordinates(nth: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
@@ -22,7 +24,7 @@ pub(super) fn coordinates(nth: u64, [width, height, _]: [u32; 3]) -> [u32; 3] {
 pub(super) struct Wait(u32);
 
 impl Wait {
-    /// Nothing: its thread has returned.
+    /// Nothing: its thread has returned. If resumed, it starts again in the launch's current block.
     pub(super) const DONE: Self = Self(0);
     /// The rest of its block.
     pub(super) const BLOCK: Self = Self(1);

@@ -21,6 +21,7 @@ mod shifts;
 mod stacks;
 #[cfg(test)]
 pub(super) mod tests;
+mod thread_locals;
 mod toolchain;
 mod volatiles;
 mod warp;
@@ -153,10 +154,12 @@ const TRANSLATOR: &[&[u8]] = &[
     include_bytes!("object.rs"),
     include_bytes!("pipeline.rs"),
     include_bytes!("refusals.rs"),
+    include_bytes!("resume.s"),
     include_bytes!("rewrite.rs"),
     include_bytes!("shared.rs"),
     include_bytes!("shifts.rs"),
     include_bytes!("stacks.rs"),
+    include_bytes!("thread_locals.rs"),
     include_bytes!("toolchain.rs"),
     include_bytes!("volatiles.rs"),
 ];

@@ -12,7 +12,7 @@ use super::listing::{Listing, OUR_HEADERS};
 use super::object::Object;
 use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
-use super::{TRANSLATOR_HASH, division, refusals, rewrite};
+use super::{TRANSLATOR_HASH, division, refusals, rewrite, thread_locals};
 use crate::compile::cache::{Cache, Key};
 use crate::compile::headers;
 use crate::compile::unit::{Unit, line_directive};
@@ -135,6 +135,12 @@ impl Pipeline<'_> {
             self.call(compiler.args(arguments).args(["-S", "-o", "output"]))?;
             Ok::<_, Failure>(std::fs::read(self.scratch.path("output"))?)
         };
+        if thread_locals::APPLIES && is_gnu && !self.is_checked {
+            let assembly = compile(&[thread_locals::OPTIONS, &["module.ii"]].concat())?;
+            if let Some(rebased) = thread_locals::rebase(&assembly) {
+                return Ok(rebased);
+            }
+        }
         let assembly = if self.is_checked && !is_gnu {
             let unoptimised =
                 compile(&["module.ii", "-emit-llvm", "-Xclang", "-disable-llvm-passes"])?;

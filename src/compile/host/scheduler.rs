@@ -3,7 +3,8 @@
 //! One fiber *sweeps*: it runs thread after thread and block after block in a plain loop, which is
 //! all that a kernel without barriers ever needs. When a thread has to wait, the rest of its block
 //! get a fiber each. They run in *rounds*: each fiber switches straight to the next when it waits,
-//! and the last comes back here, where the next round's chain is linked.
+//! and the last comes back here, where the next round's chain is linked. Starting a fiber costs as
+//! much as six barriers, so for as long as the first thread of each block waits, they serve the next.
 //!
 //! The module's code touches the [`Launch`] and the fibers only during a call of [`Resume`], and
 //! this file only between such calls. Both sides go through raw pointers.
@@ -11,10 +12,11 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::io;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
-use super::abi::{Fault, Fiber, Launch, Resume, Scope, WARP_SIZE, Wait, coordinates};
+use super::abi::{Fault, Fiber, LOOKAHEAD, Launch, Resume, Scope, WARP_SIZE, Wait, coordinates};
 use super::checks::{Checker, Checks};
 use super::first_fault::{FirstFault, Patience};
 use super::stacks::{Guarded, Loan};
@@ -158,18 +160,26 @@ impl Run<'_> {
             launch.block_index = coordinates(blocks.start, launch.grid);
             launch.blocks_left = blocks.end - blocks.start - 1;
             launch.sweeping = 1;
-            let mut sweeper = Fiber {
+            let mut records = [Fiber::IDLE; 1 + LOOKAHEAD];
+            records[0] = Fiber {
                 stack_pointer: self.workspace.sweep_stack.entry_pointer(0),
                 resume_at: self.entry.start,
                 next: self.home(),
                 ..Fiber::IDLE
             };
-            self.resume(&raw mut sweeper)?;
+            self.resume(records.as_mut_ptr())?;
+            let [sweeper, ..] = records;
             if sweeper.wait == Wait::DONE {
                 break;
             }
             blocks.start = blocks.end - self.launch().blocks_left;
-            self.finish_block(sweeper)?;
+            let rest = self.start_fibers(sweeper)?;
+            self.resume(rest)?;
+            self.finish_block(false)?;
+            let mut first_has_waited = sweeper.thread == [0; 3];
+            while first_has_waited && let Some(block) = blocks.next() {
+                first_has_waited = self.run_again(block)?;
+            }
         }
         Ok(())
     }
@@ -184,17 +194,33 @@ impl Run<'_> {
         }
     }
 
-    /// Runs the rest of a block, of which the threads before `waiter` have returned.
-    fn finish_block(&mut self, waiter: Fiber) -> Result<(), Stop> {
-        let mut chain = self.start_fibers(waiter)?;
-        let mut is_whole_block = false;
+    /// Runs a block on the fibers of the last, which had one for each thread. Returns whether its
+    /// first thread waited.
+    fn run_again(&mut self, block: u64) -> Result<bool, Stop> {
+        let mut chain = self.home();
+        let fibers = &mut self.workspace.fibers;
+        let base = fibers.as_mut_ptr();
+        for (nth, fiber) in fibers.iter_mut().enumerate().rev() {
+            fiber.next = std::mem::replace(&mut chain, base.wrapping_add(nth));
+        }
+        let launch = self.launch();
+        launch.block_index = coordinates(block, launch.grid);
+        launch.irregular = 0;
+        self.resume(chain)?;
+        let first_has_waited = self.workspace.fibers[0].wait != Wait::DONE;
+        self.finish_block(true)?;
+        Ok(first_has_waited)
+    }
+
+    /// Runs the rounds of a block after its first. `is_whole_block` says whether that one's chain
+    /// began at the first fiber, and held them all.
+    fn finish_block(&mut self, mut is_whole_block: bool) -> Result<(), Stop> {
+        let mut chain = self.workspace.fibers.as_mut_ptr();
         let mut patience = Patience::default();
         loop {
             if self.first_fault.ends(self.piece, &mut patience) {
                 return Err(Stop::Abandoned);
             }
-            self.launch().irregular = 0;
-            self.resume(chain)?;
             // If every live thread ran, and came to a barrier, the same chain serves again.
             if !is_whole_block || self.launch().irregular != 0 {
                 (chain, is_whole_block) = self.link_next_round()?;
@@ -209,6 +235,8 @@ impl Run<'_> {
                     checker.pass_barrier();
                 }
             }
+            self.launch().irregular = 0;
+            self.resume(chain)?;
         }
     }
 
@@ -233,7 +261,8 @@ impl Run<'_> {
             .resize(count.div_ceil(WARP_SIZE), Warp::default());
         let fibers = &mut workspace.fibers;
         fibers.clear();
-        fibers.reserve(count);
+        fibers.reserve(count + LOOKAHEAD);
+        fibers.spare_capacity_mut()[count..][..LOOKAHEAD].fill(MaybeUninit::new(Fiber::IDLE));
         fibers.resize(first, Fiber::IDLE);
         fibers.push(waiter);
         let base = fibers.as_mut_ptr();
@@ -278,6 +307,11 @@ impl Run<'_> {
             ..
         } = &mut *self.workspace;
         let (home, base) = (chain, fibers.as_mut_ptr());
+        let has_ended = fibers.iter().all(|fiber| fiber.wait == Wait::DONE);
+        if has_ended {
+            warps.fill(Warp::default());
+            return Ok((home, true));
+        }
         for (nth, warp) in warps.iter_mut().enumerate().rev() {
             let start = nth * WARP_SIZE;
             let end = fibers.len().min(start + WARP_SIZE);

@@ -115,6 +115,92 @@ fn threads_are_numbered_rightly_where_their_global_index_overflows() {
     }
 }
 
+/// Each letter of `plan` says which threads of one block return before its barriers. Every change
+/// from one to another comes up.
+#[test]
+fn block_inherits_nothing_from_the_one_whose_fibers_it_takes() {
+    let plan = "..n.f.l.ennfflleenlfenefnel..";
+    let source = format!(
+        "__global__ void k(unsigned* out) {{
+            __shared__ unsigned slots[40];
+            out += blockIdx.x * 40 + threadIdx.x;
+            const char quitters = \"{plan}\"[blockIdx.x];
+            slots[threadIdx.x] = *out += 1000 * blockIdx.x + threadIdx.x;
+            if (quitters == 'e' || (quitters == 'f' && threadIdx.x == 0)
+                || (quitters == 'l' && threadIdx.x == 39) || (quitters == 'n' && threadIdx.x > 0)) {{
+                return;
+            }}
+            const unsigned present = __syncthreads_count(1);
+            *out = slots[39 - threadIdx.x] + 100 * present + __popc(__ballot_sync(~0u, 1));
+        }}"
+    );
+    let library = build_uncached(&CudaSource::inline(source)).unwrap();
+    let mut out = vec![0u32; plan.len() * 40];
+    run(
+        &library,
+        plan.len() as u32,
+        40,
+        0..plan.len() as u64,
+        &mut out,
+    );
+    for ((block, quitters), out) in (0..).zip(plan.chars()).zip(out.chunks(40)) {
+        let stayers = match quitters {
+            'e' => 0..0,
+            'f' => 1..40,
+            'l' => 0..39,
+            'n' => 0..1,
+            _ => 0..40u32,
+        };
+        let expected = (0..40).map(|thread| {
+            let in_warp = stayers.clone().filter(|other| other / 32 == thread / 32);
+            match stayers.contains(&thread) {
+                true => 1000 * block + 39 - thread + (100 * stayers.len() + in_warp.count()) as u32,
+                false => 1000 * block + thread,
+            }
+        });
+        assert_eq!(out, Vec::from_iter(expected), "block {block}");
+    }
+}
+
+/// A kernel with barriers shares the module, as those must not spoil the other.
+#[test]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn saxpy_is_vectorised_and_barriers_do_not_call_the_loader() {
+    let source = CudaSource::inline(
+        "__global__ void saxpy(int n, float a, const float* x, float* y) {
+            int i = blockIdx.x * blockDim.x + threadIdx.x;
+            if (i < n) y[i] += a * x[i];
+        }
+        __global__ void reverse(int* x) {
+            __shared__ int copy[64];
+            copy[threadIdx.x] = x[threadIdx.x];
+            __syncthreads();
+            x[threadIdx.x] = copy[63 - threadIdx.x];
+        }",
+    );
+    for compiler in ["g++", "clang++"] {
+        let toolchain = Toolchain::named(compiler.as_ref());
+        let Some(toolchain) = toolchain.filter(|_| is_x86_feature_detected!("avx2")) else {
+            eprintln!("skipped for {compiler}: it is not installed, or the processor lacks AVX2");
+            continue;
+        };
+        let image = pipeline::compile(&Unit::gather(&source).unwrap(), &toolchain, None, false);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, image.unwrap().library).unwrap();
+        let mut objdump = std::process::Command::new("objdump");
+        let listing = objdump.arg("-d").arg(file.path()).output().unwrap().stdout;
+        let listing = String::from_utf8(listing).unwrap();
+        let count = |words: [&str; 2]| {
+            let has_both = |line: &&str| words.iter().all(|word| line.contains(word));
+            listing.lines().filter(has_both).count()
+        };
+        assert!(count(["vmulps", "%ymm"]) > 0, "{compiler}: {listing}");
+        if compiler == "g++" {
+            assert_eq!(count(["call", "__tls_get_addr"]), 1, "{listing}");
+        }
+    }
+}
+
 #[test]
 fn entry_from_another_compiler_is_not_used() {
     let folder = tempfile::tempdir().unwrap();

@@ -35,6 +35,22 @@ static inline bool next_block(Launch& state) {
     return true;
 }
 
+// Runs the thread that `threadIdx` names. If that waits, this never returns: the fiber is then the
+// thread's own, and is resumed after its end only to be the same thread of another block.
+template <auto Kernel, class... Params>
+[[gnu::always_inline]] static inline void run_thread(Params&... params) {
+    for (bool has_own_fiber = false;; has_own_fiber = true) {
+        has_waited = false;
+        start_checking();
+        Kernel(params...);
+        stop_checking();
+        if (!has_waited && !has_own_fiber) {
+            return;
+        }
+        wait_for(Wait::done);
+    }
+}
+
 // Runs the thread `first`, and if the launch is sweeping all those after it, until one has waited.
 //
 // Only if pointers come in as parameters does clang see that they do not point at `threadIdx`.
@@ -45,7 +61,6 @@ template <auto Kernel, class... Params>
         state.sweeping != 0 ? state.block : uint3{first.x + 1, first.y + 1, first.z + 1};
     SE_COPY_AXES(gridDim, state.grid);
     SE_COPY_AXES(blockDim, state.block);
-    has_waited = false;
     do {
         SE_COPY_AXES(blockIdx, state.block_index);
         for (unsigned z = first.z; z < end.z; ++z) {
@@ -64,12 +79,7 @@ template <auto Kernel, class... Params>
                         threadIdx.x = index - base;
                         threadIdx.y = y;
                         threadIdx.z = z;
-                        start_checking();
-                        Kernel(params...);
-                        stop_checking();
-                        if (has_waited) {
-                            return;
-                        }
+                        run_thread<Kernel, Params...>(params...);
                         if (is_at_limit) {
                             break;
                         }
@@ -91,12 +101,14 @@ struct Unpack<Kernel, void (*)(Params...) noexcept(IsNoexcept)> {
     }
 };
 
-// The whole life of a fiber. Nothing called it, so it must not return.
+// The whole life of a fiber. Nothing called it, so it must not return. Here too, a thread that has
+// ended is resumed only for another block.
 template <auto Kernel> [[noreturn]] static void enter(Fiber* self) {
     current = self;
-    Unpack<Kernel>::run(self->thread, typename Unpack<Kernel>::Positions());
-    wait_for(Wait::done);
-    __builtin_unreachable();
+    for (;;) {
+        Unpack<Kernel>::run(self->thread, typename Unpack<Kernel>::Positions());
+        self = wait_for(Wait::done);
+    }
 }
 
 // As a probe's subject, this puts the kernel's own symbol into the probe's.

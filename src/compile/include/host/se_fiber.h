@@ -61,6 +61,10 @@ struct Launch {
 
 static_assert(sizeof(Fiber) == 64 && sizeof(Launch) == 256);
 
+// A block's stacks outgrow the first cache and TLB, so each is fetched this many turns before its
+// own. One turn is too late to help.
+constexpr unsigned lookahead = 4;
+
 static thread_local Launch* launch;
 static thread_local Fiber* current;
 // Whether the running thread has ever waited, which ends a sweep.
@@ -138,10 +142,14 @@ static inline unsigned thread_rank() {
     const Unchecked unchecked;
     Fiber* self = current;
     self->wait = reason;
-    SE_COPY_AXES(self->thread, threadIdx);
+    // A fiber stays with the first thread that waits on it.
+    if (!has_waited) {
+        SE_COPY_AXES(self->thread, threadIdx);
+    }
     if (reason != Wait::block) {
         launch->irregular = 1;
     }
+    __builtin_prefetch(self[lookahead].stack_pointer);
     self = switch_fiber(self, self->next);
     current = self;
     SE_COPY_AXES(threadIdx, self->thread);
@@ -160,5 +168,6 @@ template <class Reference> static Reference dynamic_shared() {
 extern "C" [[gnu::visibility("default"), gnu::used]] inline void
 stream_executor_resume(stream_executor::Launch* launch, stream_executor::Fiber* first) {
     stream_executor::launch = launch;
+    SE_COPY_AXES(blockIdx, launch->block_index);
     stream_executor::switch_fiber(&launch->home, first);
 }
