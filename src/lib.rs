@@ -118,6 +118,8 @@ mod manual {
     struct MultiGpu;
     #[doc = include_str!("../docs/graphs.md")]
     struct Graphs;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
     #[doc = include_str!("../docs/observing.md")]
     struct Observing;
     #[cfg(feature = "cuda")]

@@ -12,6 +12,7 @@
 
 mod admit;
 mod callbacks;
+mod effects;
 mod failure;
 mod inline;
 mod join;
@@ -20,17 +21,15 @@ mod lanes;
 mod ready;
 mod retire;
 mod step;
+mod stream;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 use std::sync::Arc;
-use std::task::Waker;
 
-use futures::future::AbortHandle;
 use slab::Slab;
-use smallvec::SmallVec;
 
 pub(crate) use admit::Refusal;
+pub(super) use effects::Effects;
 pub(crate) use lanes::LaneClass;
 pub(super) use ready::Line;
 pub(super) use retire::{Retired, Sleep};
@@ -38,18 +37,14 @@ pub(super) use step::{Batch, Handover, Step};
 
 use super::device::{DeviceCore, Scope};
 use super::gate::Gate;
-use super::inline::Inline;
-use super::op::Op;
 use super::progress::{Progress, StreamKey};
-use super::simulation::{Job, Simulation};
-use super::slot::{Manner, Reply};
-use crate::backend::Mark;
 use crate::threads::prefetch::Alone;
-use crate::types::config::{DeviceConfig, Load, Priority, QueueLimits, StreamConfig, WaitPolicy};
+use crate::types::config::{DeviceConfig, Load, QueueLimits, StreamConfig, WaitPolicy};
 use crate::types::counters::Counters;
 
-use inline::{Minder, Parking};
-use lanes::{LaneHold, Lanes};
+use inline::Minder;
+use lanes::Lanes;
+use stream::{Observers, Stream};
 
 pub(super) type DeviceKey = usize;
 
@@ -59,50 +54,6 @@ pub(super) struct Machine {
     /// Whether a worker is ticking the lines of tasks that wait for room.
     has_ticker: bool,
     minder: Minder,
-}
-
-/// What to do after the lock is released.
-#[derive(Default)]
-pub(super) struct Effects {
-    /// Streams whose turn a worker must take.
-    pub(super) turns: SmallVec<[StreamKey; 2]>,
-    /// Streams that need a sweeper.
-    pub(super) sweeps: Vec<StreamKey>,
-    /// Turns and sweeps of Mock streams.
-    pub(super) simulated: Vec<(Arc<Simulation>, Job)>,
-    /// Whether some line of waiting tasks is held up.
-    pub(super) needs_ticks: bool,
-    pub(super) starts_minder: bool,
-    pub(super) wakers: Vec<Waker>,
-    pub(super) aborts: Vec<AbortHandle>,
-    /// Values whose destructors take the lock, or are a user's.
-    pub(super) garbage: Vec<Box<dyn Send>>,
-}
-
-impl Effects {
-    /// Whether there is nothing to do, and so nothing has been allocated.
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        let Self {
-            turns,
-            sweeps,
-            simulated,
-            needs_ticks,
-            starts_minder,
-            wakers,
-            aborts,
-            garbage,
-        } = self;
-        let lists = [
-            turns.len(),
-            sweeps.capacity(),
-            simulated.capacity(),
-            wakers.capacity(),
-            aborts.capacity(),
-            garbage.capacity(),
-        ];
-        lists.into_iter().fold(0, |any, len| any | len) == 0 && !needs_ticks && !starts_minder
-    }
 }
 
 /// Admission writes only its first cache line.
@@ -121,157 +72,6 @@ pub(super) struct Device {
 struct Settings {
     limits: QueueLimits,
     policy: WaitPolicy,
-}
-
-/// Operations move from `pending`, through the turn's hands, to `flight`:
-/// `retired <= marked <= retired + flight.len() <= taken <= taken + pending.len()`.
-///
-/// Admission writes only its first cache line, and reads only that and the next.
-#[repr(C, align(64))]
-struct Stream {
-    pending: VecDeque<Op>,
-    /// The number of the first pending operation.
-    taken: u64,
-    load: Load,
-    has_turn: bool,
-    has_sleeper: bool,
-
-    progress: Arc<Progress>,
-    device: Arc<DeviceCore>,
-    scope: Arc<Scope>,
-    priority: Priority,
-    is_inline: bool,
-    gate: Gate,
-
-    flight: VecDeque<Op>,
-    /// Each mark with the number of operations that it covers. `None` is reached as soon as the
-    /// marks before it are.
-    marks: VecDeque<(u64, Option<Arc<dyn Mark>>)>,
-    /// The number of operations that some mark covers or has covered.
-    marked: u64,
-    /// Someone waits for an operation that has been taken and has no mark yet.
-    mark_due: bool,
-    lane: LaneHold,
-
-    /// Stalled streams, each with the number of this one's operations that it waits for, and its
-    /// serial number.
-    dependents: BinaryHeap<Reverse<(u64, u64, StreamKey)>>,
-    /// Futures of events, by the number of operations that they cover.
-    observers: BTreeMap<u64, Observers>,
-    /// Ends the async callback that is running.
-    abort: Option<AbortHandle>,
-
-    has_sweeper: bool,
-    /// The sweeper has dealt with the failed operations below this number.
-    swept: u64,
-    /// Operations have retired whose futures are not resolved yet.
-    settling: bool,
-    /// Whether the last callbacks were many in a row that nobody waited for.
-    is_flooded: bool,
-    /// Every handle has been dropped.
-    orphaned: bool,
-    /// Its one operation only stands for its edges: see [`join`].
-    is_join: bool,
-
-    parking: Parking,
-    /// A future has found the turn taken, and counts on its holder not to park the stream.
-    is_awaited: bool,
-
-    /// Users' values, each with the number of operations that it outlasts.
-    kept: VecDeque<(u64, Box<dyn Send>)>,
-}
-
-/// Each reply with the `inherits` of its edge.
-type Observers = Vec<(u64, Arc<dyn Reply>)>;
-
-impl Stream {
-    fn admitted(&self) -> u64 {
-        self.taken + self.pending.len() as u64
-    }
-
-    /// The number of operations that have been handed over.
-    fn submitted(&self) -> u64 {
-        self.progress.retired() + self.flight.len() as u64
-    }
-
-    /// Whether its lane may still have work. A batch that a failure stopped before its first
-    /// operation leaves a mark with nothing in flight.
-    fn is_on_device(&self) -> bool {
-        !self.flight.is_empty() || !self.marks.is_empty()
-    }
-
-    /// Whether all that was handed over has retired, and the turn may retire what comes next.
-    fn is_drained(&self) -> bool {
-        !self.is_on_device() && !self.has_sleeper
-    }
-
-    /// Whether someone waits for the last operation that was handed over, should it have no mark.
-    fn is_mark_due(&self) -> bool {
-        self.mark_due || self.flight.back().is_some_and(|op| op.needs_mark())
-    }
-
-    /// Whether anyone waits for work that has a mark.
-    fn is_watched(&self) -> bool {
-        let last_under = |count: u64| {
-            let index = count.checked_sub(self.progress.retired() + 1)?;
-            self.flight.get(index as usize)
-        };
-        let mut lasts = self
-            .marks
-            .iter()
-            .filter_map(|(count, _)| last_under(*count));
-        lasts.any(|op| op.needs_mark()) || !self.observers.is_empty() || !self.dependents.is_empty()
-    }
-
-    /// Has the next operation go to the start of an emptied list, which is where its bookmark is.
-    fn rewind(&mut self) {
-        if self.pending.is_empty() {
-            self.pending.clear();
-        }
-    }
-
-    /// Gets a worker to look at the stream.
-    fn wake(&mut self, effects: &mut Effects) {
-        if std::mem::replace(&mut self.has_turn, true) {
-            self.progress.signal();
-        } else {
-            self.pass_turn(effects);
-        }
-    }
-
-    /// Has a worker take the turn, which is claimed.
-    fn pass_turn(&self, effects: &mut Effects) {
-        let key = self.progress.key;
-        match &self.device.simulation {
-            None => effects.turns.push(key),
-            Some(simulation) => effects.simulated.push((simulation.clone(), Job::Turn(key))),
-        }
-    }
-
-    /// How its futures wait, given the device's policy.
-    fn manner(&self, policy: WaitPolicy) -> Manner {
-        match (&self.device.simulation, policy) {
-            (Some(simulation), _) => Manner::Attend(simulation.clone()),
-            (None, _) if self.is_inline => Manner::Inline(Inline {
-                stream: self.progress.clone(),
-                device: self.device.clone(),
-                policy,
-            }),
-            (None, WaitPolicy::Sleep) => Manner::Sleep,
-            (None, _) => Manner::Spin,
-        }
-    }
-
-    /// Notes that someone waits for the first `count` operations, so that they get a mark.
-    fn want(&mut self, count: u64) {
-        if count > self.taken {
-            self.pending[(count - 1 - self.taken) as usize].wanted = true;
-        } else if count > self.marked {
-            // While an operation lacks a mark, the turn is given up only by parking the stream.
-            self.mark_due = true;
-            self.progress.signal();
-        }
-    }
 }
 
 impl Machine {
@@ -319,40 +119,10 @@ impl Machine {
     ) -> Arc<Progress> {
         let entry = self.streams.vacant_entry();
         let progress = Arc::new(Progress::new(entry.key()));
-        let is_inline = config.inline && device.simulation.is_none();
         if let Err(fault) = device.check() {
             progress.fail(0, fault);
         }
-        entry.insert(Stream {
-            progress: progress.clone(),
-            device,
-            scope,
-            priority: config.priority,
-            load: Load::default(),
-            gate: Gate::default(),
-            pending: VecDeque::new(),
-            taken: 0,
-            flight: VecDeque::new(),
-            marks: VecDeque::new(),
-            marked: 0,
-            mark_due: false,
-            lane: LaneHold::default(),
-            dependents: BinaryHeap::new(),
-            observers: BTreeMap::new(),
-            abort: None,
-            has_turn: false,
-            has_sleeper: false,
-            has_sweeper: false,
-            swept: 0,
-            settling: false,
-            is_flooded: false,
-            orphaned: false,
-            is_inline,
-            parking: Parking::Unlisted,
-            is_awaited: false,
-            is_join: false,
-            kept: VecDeque::new(),
-        });
+        entry.insert(Stream::new(progress.clone(), device, scope, config));
         progress
     }
 
