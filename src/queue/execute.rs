@@ -6,10 +6,14 @@ use super::device::DeviceCore;
 use super::machine::{Batch, Handover, Retired};
 use super::op::{Body, Op, Work};
 use super::progress::Progress;
+use super::slot::Reply;
 use super::transit;
 use crate::backend::{Command, Lane};
 use crate::threads::{caught, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
+
+/// A slot is as large as its value, and a spare box counts against no limit.
+const LARGEST_KEPT_SLOT: usize = 128;
 
 /// Hands `ops` to the batch's lane, as far as the first failure or until the stream `is_stopped`.
 /// Also gives the number of operations that an older mark was seen to cover.
@@ -164,6 +168,7 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
         let failure = stream.failure_within(count);
         // Code of a user's may change the thread's CUDA context, which must then be bound again.
         let is_ours = !device.backend.is_host_memory()
+            && device.simulation.is_none()
             && matches!(
                 op.work,
                 Work::Launch { .. } | Work::Copy { .. } | Work::Fill { .. }
@@ -188,9 +193,10 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
             trace.finish(outcome.as_ref().err(), device);
         }
         // After a fault, the value in a slot may be one that is being leaked.
+        let is_large = |reply: &dyn Reply| size_of_val(reply) > LARGEST_KEPT_SLOT;
         if let Some(reply) = op
             .reply
-            .take_if(|reply| outcome.is_err() || reply.is_awaited())
+            .take_if(|reply| outcome.is_err() || reply.is_awaited() || is_large(&**reply))
         {
             let _ = foreign(move || reply.resolve(outcome));
         } else if let Some(reply) = &op.reply {

@@ -11,7 +11,7 @@ use crate::threads::lock;
 
 const BUNDLE: usize = 64;
 
-/// Enough for a stream at its default soft limit, and about 330 KB.
+/// Enough for a stream at its default soft limit, and under half a megabyte.
 const MOST_BUNDLES: usize = 16;
 
 thread_local! {

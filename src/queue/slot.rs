@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::callback;
 use super::inline::Inline;
 use super::progress::StreamKey;
-use super::simulation::Simulation;
+use super::simulation::{Simulation, Site};
 use crate::threads::foreign;
 use crate::threads::spin::{self, Backoff};
 use crate::threads::sync::atomic::{AtomicU8, Ordering};
@@ -160,7 +160,7 @@ enum Phase {
     Unpolled,
     EagerUntil(Instant),
     Asleep,
-    Attending(Arc<Simulation>),
+    Attending(Arc<Simulation>, Option<Arc<Site>>),
     Inline(Inline),
 }
 
@@ -169,7 +169,7 @@ impl<T> Waiter<T> {
         let phase = match manner {
             Manner::Spin => Phase::Unpolled,
             Manner::Sleep => Phase::Asleep,
-            Manner::Attend(simulation) => Phase::Attending(simulation),
+            Manner::Attend(simulation) => Phase::Attending(simulation, None),
             Manner::Inline(inline) => Phase::Inline(inline),
         };
         Self {
@@ -210,8 +210,8 @@ impl<T> Waiter<T> {
     fn spin(&mut self) -> Poll<()> {
         let deadline = match self.phase {
             Phase::Asleep => return Poll::Ready(()),
-            Phase::Attending(ref simulation) => {
-                simulation.attend();
+            Phase::Attending(ref simulation, ref mut site) => {
+                *site = simulation.attend();
                 return Poll::Ready(());
             }
             Phase::Inline(ref inline) => {

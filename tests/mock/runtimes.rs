@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::executor::block_on;
 use stream_executor::{Buffer, Completion, Mock, Result, Stream};
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 
 use crate::{counter, run};
 
@@ -89,5 +90,21 @@ fn a_slow_callback_is_awaited_elsewhere_while_its_runtime_stands_still() -> Resu
     block_on(queue()?)?;
     runtime().block_on(queue()?)?;
     runtime().block_on(mock.assert_no_leaks());
+    Ok(())
+}
+
+#[test]
+fn a_waiter_is_served_though_a_runtime_that_has_stopped_waited_after_it() -> Result<()> {
+    let (idle, live) = (runtime(), runtime());
+    let stream = idle.block_on(Mock::builder().build()?.device(0))?.stream();
+    let (sender, receiver) = mpsc::channel::<()>();
+    let mut blocked = stream.then_do_host_callback(move || receiver.recv())?;
+    let (mut behind, pause) = (stream.synchronize(), Duration::from_millis(30));
+    live.block_on(async { timeout(pause, &mut blocked).await.unwrap_err() });
+    let waiting = live.spawn(blocked);
+    live.block_on(tokio::task::yield_now());
+    idle.block_on(async { timeout(pause, &mut behind).await.unwrap_err() });
+    drop(sender);
+    assert!(live.block_on(waiting).unwrap()?.is_err());
     Ok(())
 }

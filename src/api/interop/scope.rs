@@ -189,6 +189,10 @@ impl CudaScope {
     ///
     /// Call it before queueing the work that uses the value, so that no `?` comes between them.
     ///
+    /// Do not keep, or return, a `CudaSlice` that was allocated on [the lent stream](Self::stream):
+    /// cudarc would free it there later, when another closure may have that stream. Drop it within the
+    /// closure, where the free is ordered behind its work, or allocate it on a stream of your own.
+    ///
     /// ```no_run
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
     /// # let stream = stream_executor::Device::open("cuda").await?.stream();

@@ -49,7 +49,10 @@ impl Machine {
         match gate.try_pass(ticket, has_room, (key, waker), effects) {
             true => Poll::Ready(Ok(())),
             false => {
-                self.streams[key].unpark(effects);
+                // Only retirement makes room, and that takes a mark.
+                let stream = &mut self.streams[key];
+                stream.want(stream.taken);
+                stream.unpark(effects);
                 Poll::Pending
             }
         }

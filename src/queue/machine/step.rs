@@ -99,6 +99,8 @@ impl Machine {
             // No future depends on the driver waking the sleeper after a fault.
             self.request_sweep(key, effects);
             self.release_observers(key, u64::MAX, out);
+        }
+        if is_lost {
             self.streams[key].release_kept(u64::MAX, effects);
         }
         let stream = &self.streams[key];

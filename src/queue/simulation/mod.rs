@@ -20,11 +20,12 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 pub(crate) use hold::Latch;
+pub(super) use seats::Site;
 pub(super) use turn::Job;
 
 use agenda::Agenda;
 use hold::Holds;
-use seats::{Seats, Site};
+use seats::Seats;
 
 use crate::backend::mock::Script;
 use crate::threads::lock;
@@ -78,12 +79,14 @@ impl Simulation {
     }
 
     /// A future of this Mock is being polled. Its runtime may not be the one that queued the work,
-    /// and that one may never run again.
-    pub(super) fn attend(self: &Arc<Self>) {
+    /// and that one may never run again. The future keeps the result while it waits.
+    pub(super) fn attend(self: &Arc<Self>) -> Option<Arc<Site>> {
         let mut state = lock(&self.state);
-        if !state.seats.note_waiter() && !state.agenda.is_empty() {
+        let site = state.seats.note_waiter()?;
+        if !state.seats.has_driver(&site) && !state.agenda.is_empty() {
             self.rouse(state);
         }
+        Some(site)
     }
 
     /// The virtual time.
@@ -108,7 +111,7 @@ impl Simulation {
             let quiet = self.quiet.notified();
             // Async callbacks that are due get their chance to run.
             tokio::task::yield_now().await;
-            self.attend();
+            let _waiting = self.attend();
             if lock(&self.state).is_quiet() {
                 return;
             }

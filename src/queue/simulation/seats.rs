@@ -1,9 +1,9 @@
 //! Where a Mock has drivers, and where it needs one.
 //!
 //! A runtime may stop at any time with a driver's task in it, and nothing tells. So there is a driver
-//! both where work is queued and where it was last awaited; whichever runs does the work.
+//! both where work is queued and wherever it is awaited; whichever runs does the work.
 
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, MutexGuard, Weak};
 use std::task::Waker;
 
 use tokio::runtime::Handle;
@@ -15,7 +15,7 @@ use crate::threads;
 
 /// Where a driver runs.
 #[derive(Clone)]
-pub(super) enum Site {
+pub(in crate::queue) enum Site {
     Runtime(Handle),
     Worker,
 }
@@ -58,8 +58,8 @@ pub(super) enum Activity {
 pub(super) struct Seats {
     /// At most one is vacant, and then it is the only one.
     all: Vec<Seat>,
-    /// Where a future was last left waiting.
-    waiter: Option<Site>,
+    /// Where futures wait, for as long as they do.
+    waiters: Vec<Weak<Site>>,
 }
 
 impl Seats {
@@ -71,7 +71,7 @@ impl Seats {
         };
         Self {
             all: vec![first],
-            waiter: None,
+            waiters: Vec::new(),
         }
     }
 
@@ -86,15 +86,21 @@ impl Seats {
         seat.anchor.as_mut().filter(|_| is_resting)
     }
 
-    /// Notes that a future waits on this thread, and says whether it has a driver already.
-    pub(super) fn note_waiter(&mut self) -> bool {
-        let Some(site) = Site::of_user() else {
-            return true;
-        };
+    /// Notes that a future waits on this thread, until the result is dropped.
+    pub(super) fn note_waiter(&mut self) -> Option<Arc<Site>> {
+        let site = Site::of_user()?;
+        self.waiters.retain(|waiter| waiter.strong_count() > 0);
+        let mut known = self.waiters.iter().filter_map(Weak::upgrade);
+        known.find(|known| **known == site).or_else(|| {
+            let site = Arc::new(site);
+            self.waiters.push(Arc::downgrade(&site));
+            Some(site)
+        })
+    }
+
+    pub(super) fn has_driver(&mut self, site: &Site) -> bool {
         let is_taken = |seat: &mut Seat| !matches!(seat.activity, Activity::Vacant);
-        let has_driver = self.at(&site).is_some_and(is_taken);
-        self.waiter = Some(site);
-        has_driver
+        self.at(site).is_some_and(is_taken)
     }
 
     /// The driver at `site` has nothing left to do.
@@ -108,7 +114,8 @@ impl Seats {
     /// The runtime at `site` has shut down.
     pub(super) fn forget(&mut self, site: &Site) {
         self.all.retain(|seat| seat.site != *site);
-        self.waiter.take_if(|waiter| waiter == site);
+        self.waiters
+            .retain(|waiter| waiter.upgrade().is_some_and(|waiter| *waiter != *site));
     }
 
     /// Takes the seat at `site` for a new driver, unless it has one.
@@ -144,11 +151,13 @@ impl Simulation {
             _ => None,
         };
         let wakers: Vec<_> = seats.all.iter().filter_map(waker).collect();
-        let sites = [Some(site), seats.waiter.clone()];
-        let new = sites.map(|site| site.filter(|site| seats.claim(site)));
+        let waiters = seats.waiters.iter().filter_map(Weak::upgrade);
+        let mut new = vec![site];
+        new.extend(waiters.map(|site| Site::clone(&site)));
+        new.retain(|site| seats.claim(site));
         drop(state);
         wakers.into_iter().for_each(Waker::wake);
-        for site in new.into_iter().flatten() {
+        for site in new {
             Driver::start(self.clone(), site);
         }
     }
