@@ -5,14 +5,14 @@ use std::io;
 use std::process::Command;
 use std::time::Instant;
 
-use super::checks::{constants, frames, instrument};
+use super::checks::{ATTACH, constants, frames, instrument};
 use super::image::Image;
 use super::linked::Linked;
 use super::listing::{Listing, OUR_HEADERS};
 use super::object::Object;
 use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
-use super::{TRANSLATOR_HASH, division, refusals, rewrite, thread_locals};
+use super::{RESUME, TRANSLATOR_HASH, division, refusals, rewrite, thread_locals};
 use crate::compile::cache::{Cache, Key};
 use crate::compile::headers;
 use crate::compile::unit::{Unit, line_directive};
@@ -84,7 +84,7 @@ impl Pipeline<'_> {
             None | Some(Err(Failure::Rejected(_))) => self.translate(&source.text, is_gnu),
             Some(result) => result,
         };
-        let assembly = assembly.map_err(explain)?;
+        let (assembly, is_rebased) = assembly.map_err(explain)?;
         self.scratch.write("module.s", division::guard(&assembly))?;
         let mut assembler = self.toolchain.assembler();
         (self.call(assembler.args(["-c", "module.s", "-o", "module.o"]))).map_err(explain)?;
@@ -102,7 +102,7 @@ impl Pipeline<'_> {
 
         let mut linker = self.toolchain.linker();
         if self.is_checked {
-            self.build_checker()?;
+            self.build_checker(is_rebased)?;
             linker.arg(instrument::linker_option()).arg("checker.o");
         }
         (self.call(linker.args(["module.o", "-o", "module.so"]))).map_err(explain)?;
@@ -122,8 +122,8 @@ impl Pipeline<'_> {
         Ok(image)
     }
 
-    /// Compiles preprocessed source to assembly.
-    fn translate(&self, text: &str, is_gnu: bool) -> Result<Vec<u8>, Failure> {
+    /// Compiles preprocessed source to assembly, and says whether that is rebased ([`thread_locals`]).
+    fn translate(&self, text: &str, is_gnu: bool) -> Result<(Vec<u8>, bool), Failure> {
         self.scratch.write("module.ii", text)?;
         let compile = |arguments: &[&str]| {
             let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
@@ -135,10 +135,14 @@ impl Pipeline<'_> {
             self.call(compiler.args(arguments).args(["-S", "-o", "output"]))?;
             Ok::<_, Failure>(std::fs::read(self.scratch.path("output"))?)
         };
-        if thread_locals::APPLIES && is_gnu && !self.is_checked {
+        let prepare = |assembly: Vec<u8>| match self.is_checked {
+            true => instrument::prepare_assembly(&assembly),
+            false => assembly,
+        };
+        if thread_locals::APPLIES && is_gnu {
             let assembly = compile(&[thread_locals::OPTIONS, &["module.ii"]].concat())?;
-            if let Some(rebased) = thread_locals::rebase(&assembly) {
-                return Ok(rebased);
+            if let Some(rebased) = thread_locals::rebase(&prepare(assembly), RESUME) {
+                return Ok((rebased, true));
             }
         }
         let assembly = if self.is_checked && !is_gnu {
@@ -150,15 +154,13 @@ impl Pipeline<'_> {
         } else {
             compile(&["module.ii"])?
         };
-        Ok(match self.is_checked {
-            true => instrument::prepare_assembly(&assembly),
-            false => assembly,
-        })
+        Ok((prepare(assembly), false))
     }
 
-    /// Makes `checker.o`, which is the same for every module.
-    fn build_checker(&self) -> Result<(), Failure> {
+    /// Makes `checker.o`, which is one for all modules that are rebased, and one for the rest.
+    fn build_checker(&self, is_rebased: bool) -> Result<(), Failure> {
         let mut key = Key::new("checker");
+        key.add([u8::from(is_rebased)]);
         self.toolchain
             .add_to(key.add(*TRANSLATOR_HASH).add(headers::fingerprint()));
         if let Some(object) = self.cache.and_then(|cache| cache.get(&key)?.pop()) {
@@ -167,15 +169,27 @@ impl Pipeline<'_> {
         for (name, text) in headers::CHECKER {
             self.scratch.write(format!("checker/{name}"), text)?;
         }
-        let mut compiler = self.toolchain.compiler(false);
-        compiler.args(instrument::CHECKER_OPTIONS);
-        self.call(compiler.args([
-            "-Ichecker",
-            "-c",
-            "checker/se_checker.cc",
-            "-o",
-            "checker.o",
-        ]))?;
+        let compile = |options: &[&str]| {
+            let mut compiler = self.toolchain.compiler(false);
+            compiler.args(instrument::CHECKER_OPTIONS).args(options);
+            self.call(compiler.args([
+                "-Ichecker",
+                "-S",
+                "checker/se_checker.cc",
+                "-o",
+                "checker.s",
+            ]))?;
+            Ok::<_, Failure>(std::fs::read(self.scratch.path("checker.s"))?)
+        };
+        let assembly = if is_rebased {
+            let rebased = thread_locals::rebase(&compile(thread_locals::OPTIONS)?, ATTACH);
+            rebased.map_or_else(|| compile(&[thread_locals::KEEP_BASE]), Ok)?
+        } else {
+            compile(&[])?
+        };
+        self.scratch.write("checker.s", assembly)?;
+        let mut assembler = self.toolchain.assembler();
+        self.call(assembler.args(["-c", "checker.s", "-o", "checker.o"]))?;
         if let Some(cache) = self.cache {
             cache.put(&key, &[std::fs::read(self.scratch.path("checker.o"))?]);
         }

@@ -12,22 +12,24 @@
 
 use std::collections::HashSet;
 
-use super::RESUME;
-
 /// Whether this is the system that the rest of the file is about.
 pub(super) const APPLIES: bool = cfg!(all(target_arch = "x86_64", target_os = "linux"));
 
+/// For any object that calls one which is rebased.
+pub(super) const KEEP_BASE: &str = "-ffixed-r15";
 /// For the assembly that [`rebase`] takes.
-pub(super) const OPTIONS: &[&str] = &["-ftls-model=initial-exec", "-ffixed-r15"];
+pub(super) const OPTIONS: &[&str] = &["-ftls-model=initial-exec", KEEP_BASE];
 
 /// How an operand ends that loads a variable's distance from the thread pointer.
 const DISTANCE: &str = "@gottpoff(%rip)";
 
-/// Sets `r15` around the compiler's own function, which is renamed.
-const PROLOGUE: &str = include_str!("resume.s");
+/// Defines `ENTRY`, which sets `r15` and passes up to two arguments to `ENTRY_inner`.
+const PROLOGUE: &str = include_str!("set_base.s");
 
+/// `entry` is the one function that is called from outside the module.
+///
 /// `None` if the compiler uses a distance in a way that the ABI does not list.
-pub(super) fn rebase(assembly: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn rebase(assembly: &[u8], entry: &str) -> Option<Vec<u8>> {
     let lines = || assembly.split_inclusive(|&byte| byte == b'\n');
     let labels: HashSet<_> = lines()
         .filter_map(|line| line.trim_ascii_end().strip_suffix(b":"))
@@ -43,15 +45,21 @@ pub(super) fn rebase(assembly: &[u8]) -> Option<Vec<u8>> {
                 return None;
             }
             rebased.extend(instruction.bytes());
-        } else if text.contains(RESUME) && !text.contains(".string") && !text.contains(".ascii") {
-            rebased.extend(text.replace(RESUME, "stream_executor_based_resume").bytes());
+        } else if text.contains(entry) && is_declaration(text) {
+            rebased.extend(text.replace(entry, &format!("{entry}_inner")).bytes());
             rebased.push(b'\n');
         } else {
             rebased.extend(line);
         }
     }
-    rebased.extend(PROLOGUE.bytes());
+    rebased.extend(PROLOGUE.replace("ENTRY", entry).bytes());
     Some(rebased)
+}
+
+/// Code that takes the entry's address must get the one that the world outside sees.
+fn is_declaration(line: &str) -> bool {
+    let directives = [".globl", ".section", ".size", ".type", ".weak"];
+    line.ends_with(':') || directives.iter().any(|word| line.starts_with(word))
 }
 
 /// The variable whose distance `instruction` loads, and a line that computes it instead.
@@ -73,7 +81,7 @@ mod tests {
     use super::*;
 
     fn rebased(code: &str) -> Option<String> {
-        let text = String::from_utf8(rebase(format!("own:\n{code}").as_bytes())?).unwrap();
+        let text = String::from_utf8(rebase(format!("own:\n{code}").as_bytes(), "ENTRY")?).unwrap();
         Some(text["own:\n".len()..text.len() - PROLOGUE.len()].to_owned())
     }
 
@@ -86,7 +94,7 @@ mod tests {
 
     #[test]
     fn literals_are_left_alone() {
-        let code = "\t.string\t\"own@gottpoff(%rip)\"\n\t.string\t\"stream_executor_resume\"\n";
+        let code = "\t.string\t\"own@gottpoff(%rip)\"\n\t.string\t\"ENTRY\"\n";
         assert_eq!(rebased(code).unwrap(), code);
     }
 

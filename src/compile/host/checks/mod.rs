@@ -29,7 +29,7 @@ use crate::compile::library::loader_message;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 
-const ATTACH: &str = "stream_executor_attach";
+pub(super) const ATTACH: &str = "stream_executor_attach";
 
 /// What a loaded module needs for its launches to be checked.
 #[derive(Debug)]

@@ -1,13 +1,13 @@
 
-# `compile::host::thread_locals` appends this to a module, and says why.
+# `compile::host::thread_locals` appends this to an object, and says why.
 	.section .tbss.stream_executor_anchor,"awT",@nobits
 stream_executor_anchor:
 	.zero 1
 
-	.section .text.stream_executor_resume,"ax",@progbits
-	.globl stream_executor_resume
-	.type stream_executor_resume, @function
-stream_executor_resume:
+	.section .text.ENTRY,"ax",@progbits
+	.globl ENTRY
+	.type ENTRY, @function
+ENTRY:
 	pushq %r15
 	pushq %rdi
 	pushq %rsi
@@ -18,7 +18,7 @@ stream_executor_resume:
 	movq %rax, %r15
 	popq %rsi
 	popq %rdi
-	call stream_executor_based_resume@PLT
+	call ENTRY_inner@PLT
 	popq %r15
 	ret
-	.size stream_executor_resume, .-stream_executor_resume
+	.size ENTRY, .-ENTRY
