@@ -111,9 +111,15 @@ __noinline__ __device__ volatile char& landing(const void* target) {
     return reinterpret_cast<char*>(tile)[distance];
 }
 __device__ void rewrite(volatile char& byte) { byte = +byte; }
-KERNEL(lands_on_index, int, rewrite(landing(at == 0 ? (void*)tile : &blockDim)))
-KERNEL(lands_on_launch, int, rewrite(landing(at == 0 ? (void*)tile : &stream_executor::launch)))
-KERNEL(lands_on_fiber, int, *out = landing(at == 0 ? (void*)tile : &stream_executor::current))
+// Only on the CPU are these variables in memory.
+#ifdef __STREAM_EXECUTOR_HOST__
+#define ADDRESS_OF(variable) &variable
+#else
+#define ADDRESS_OF(variable) nullptr
+#endif
+KERNEL(lands_on_index, int, rewrite(landing(at == 0 ? (void*)tile : ADDRESS_OF(blockDim))))
+KERNEL(lands_on_launch, int, rewrite(landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::launch))))
+KERNEL(lands_on_fiber, int, *out = landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::current)))
 
 // Its destructor would end the process.
 struct Mine {
