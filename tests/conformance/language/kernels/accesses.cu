@@ -111,15 +111,19 @@ __noinline__ __device__ volatile char& landing(const void* target) {
     return reinterpret_cast<char*>(tile)[distance];
 }
 __device__ void rewrite(volatile char& byte) { byte = +byte; }
-// Only on the CPU are these variables in memory.
+// Only on the CPU are these variables in memory, and may a static one have a destructor.
 #ifdef __STREAM_EXECUTOR_HOST__
 #define ADDRESS_OF(variable) &variable
+#define STATIC static
 #else
 #define ADDRESS_OF(variable) nullptr
+#define STATIC
 #endif
 KERNEL(lands_on_index, int, rewrite(landing(at == 0 ? (void*)tile : ADDRESS_OF(blockDim))))
-KERNEL(lands_on_launch, int, rewrite(landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::launch))))
-KERNEL(lands_on_fiber, int, *out = landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::current)))
+KERNEL(lands_on_launch, int,
+       rewrite(landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::launch))))
+KERNEL(lands_on_fiber, int,
+       *out = landing(at == 0 ? (void*)tile : ADDRESS_OF(stream_executor::current)))
 
 // Its destructor would end the process.
 struct Mine {
@@ -129,7 +133,7 @@ struct Mine {
     __device__ ~Mine() { *nowhere = value; }
 };
 KERNEL(keeps_in_shared, int, __shared__ Mine mine; mine.value = at; data[0] = mine.value)
-KERNEL(keeps_in_static, int, static Mine mine; mine.value = at; data[0] = mine.value)
+KERNEL(keeps_in_static, int, STATIC Mine mine; mine.value = at; data[0] = mine.value)
 
 // Thread 37 reads a local of thread 36, or its own.
 __global__ void in_other_stack(int* /*data*/, int at, int* out) {
