@@ -15,7 +15,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use fixture::AddOne;
-use stream_executor::{Device, ErrorKind, Kernel, LaunchShape, ModuleSpec, StreamConfig};
+use stream_executor::{Counters, Device, ErrorKind, Kernel, LaunchShape, ModuleSpec, StreamConfig};
 use support::{ROUNDS, Samples, report};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -93,8 +93,10 @@ async fn scale(device: &Device, kernel: &Kernel) -> Result<(), Failure> {
         for fixture in group.iter().cycle().take(LAUNCHES) {
             fixture.launch()?;
         }
-        for fixture in group {
-            fixture.stream.synchronize().await?;
+        // To synchronise would be a thousand times as many calls for the larger group.
+        let is_busy = |counters: Counters| counters.queued() + counters.in_flight() > 0;
+        while is_busy(device.counters()) {
+            std::thread::sleep(Duration::from_micros(20));
         }
         Ok::<_, Failure>(())
     };

@@ -1,6 +1,7 @@
 //! A worker's part outside the lock: handing operations to a lane, and settling retired ones.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use super::device::DeviceCore;
 use super::machine::{Batch, Handover, Retired};
@@ -192,23 +193,29 @@ pub(super) fn settle(retired: &mut Retired, stream: &Progress, device: &DeviceCo
         if let Some(trace) = op.trace.take() {
             trace.finish(outcome.as_ref().err(), device);
         }
-        // After a fault, the value in a slot may be one that is being leaked.
-        let is_large = |reply: &dyn Reply| size_of_val(reply) > LARGEST_KEPT_SLOT;
-        if let Some(reply) = op
-            .reply
-            .take_if(|reply| outcome.is_err() || reply.is_awaited() || is_large(&**reply))
-        {
-            let _ = foreign(move || reply.resolve(outcome));
-        } else if let Some(reply) = &op.reply {
-            // The slot stays in the box, for the thread that allocates slots to free.
-            reply.discard();
-        }
+        answer(&mut op.reply, outcome);
         if matches!(op.work, Work::Nothing) {
             op.recycle();
         }
     }
     for (inherits, reply) in retired.observers.drain(..) {
         let _ = foreign(move || reply.resolve(stream.failure_within(inherits).map_or(Ok(()), Err)));
+    }
+}
+
+/// Resolves a future. Where it can, it leaves the slot in the operation's box, empty of all that is
+/// the user's: the thread that allocates slots frees them far more cheaply.
+fn answer(place: &mut Option<Arc<dyn Reply>>, outcome: Result<()>) {
+    let Some(reply) = place else { return };
+    // After a fault, the value in a slot may be one that is being leaked.
+    let may_stay = outcome.is_ok() && size_of_val(&**reply) <= LARGEST_KEPT_SLOT;
+    // To look at the state of a slot that is being spun on would cost one more transfer of its line.
+    if may_stay && reply.is_plain() {
+        reply.resolve(outcome);
+    } else if may_stay && !reply.is_awaited() {
+        reply.discard();
+    } else {
+        let _ = foreign(|| place.take().map(|reply| reply.resolve(outcome)));
     }
 }
 

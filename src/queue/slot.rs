@@ -45,6 +45,9 @@ pub(super) trait Reply: Send + Sync {
 
     /// Drops the value of a future that is gone. The slot then holds nothing of the user's.
     fn discard(&self);
+
+    /// Whether, after a success, it holds nothing that must be dropped, whatever its future does.
+    fn is_plain(&self) -> bool;
 }
 
 /// The outcome is known: the error in `inner`, or else success.
@@ -98,6 +101,7 @@ impl<T> Slot<T> {
             if self.state.fetch_or(HAS_WAKER, Ordering::AcqRel) & RESOLVED == 0 {
                 return Poll::Pending;
             }
+            drop(self.take_waker());
         }
         let mut inner = lock(&self.inner);
         Poll::Ready(match &inner.error {
@@ -118,6 +122,10 @@ impl<T: Send> Reply for Slot<T> {
         self.state.load(Ordering::Relaxed) & ABANDONED == 0
     }
 
+    fn is_plain(&self) -> bool {
+        !std::mem::needs_drop::<T>()
+    }
+
     fn discard(&self) {
         if std::mem::needs_drop::<T>() {
             let value = lock(&self.inner).value.take();
@@ -132,7 +140,7 @@ impl<T: Send> Reply for Slot<T> {
         if self.state.fetch_or(RESOLVED, Ordering::AcqRel) & HAS_WAKER != 0
             && let Some(waker) = self.take_waker()
         {
-            waker.wake();
+            let _ = foreign(|| waker.wake());
         }
     }
 }

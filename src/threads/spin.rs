@@ -25,8 +25,8 @@ pub(crate) fn until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     }
     let start = Instant::now();
     loop {
-        // Reading the clock costs as much as a few probes.
-        for _ in 0..4 {
+        // Nothing is probed while the clock is read, which takes as long as a few probes.
+        for _ in 0..8 {
             if done() {
                 return true;
             }

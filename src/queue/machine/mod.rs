@@ -38,7 +38,7 @@ pub(super) use step::{Batch, Handover, Step};
 use super::device::{DeviceCore, Scope};
 use super::gate::Gate;
 use super::progress::{Progress, StreamKey};
-use crate::threads::prefetch::Alone;
+use crate::threads::prefetch::{self, Alone};
 use crate::types::config::{DeviceConfig, Load, QueueLimits, StreamConfig, WaitPolicy};
 use crate::types::counters::Counters;
 
@@ -148,6 +148,8 @@ impl Machine {
     /// What a worker needs of a stream in which it has a role.
     pub(super) fn context(&self, key: StreamKey) -> (Arc<Progress>, Arc<DeviceCore>, WaitPolicy) {
         let stream = &self.streams[key];
+        prefetch::lines(std::ptr::from_ref(stream).addr(), size_of::<Stream>());
+        stream.progress.fetch_newcomer();
         (
             stream.progress.clone(),
             stream.device.clone(),
