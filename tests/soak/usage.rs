@@ -17,7 +17,7 @@ const MIB: usize = 1 << 20;
 const FIGURES: [(&str, usize, usize); 3] = [
     ("heap KiB", 1024, 2 * MIB),
     ("resident KiB", 1024, 32 * MIB),
-    ("threads", 1, 128),
+    ("threads", 1, 32),
 ];
 
 /// The threads that may stay with an idle device: one for each of 8 lanes, and a few more.
