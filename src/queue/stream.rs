@@ -143,12 +143,16 @@ impl StreamCore {
                 line: (key, line),
                 ticket: None,
             };
+            let mut _site = None;
             poll_fn(|cx| {
                 let (line, ticket) = (place.line, &mut place.ticket);
                 let mut waker = Some(cx.waker().clone());
                 let passed = with_machine(|machine, effects| {
                     machine.poll_line(line, ticket, &mut waker, effects)
                 });
+                if let (true, Some(simulation)) = (passed.is_pending(), &self.device.simulation) {
+                    _site = simulation.attend();
+                }
                 if passed.is_pending() && callback::current_stream() == Some(key) {
                     // Those ahead may be waiting for this very callback, so it does not queue behind them.
                     let has_room = with_machine(|machine, _| machine.has_room(line));

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use futures::executor::block_on;
-use stream_executor::{Buffer, Completion, Mock, Result, Stream};
+use stream_executor::{Buffer, Completion, DeviceConfig, Mock, QueueLimits, Result, Stream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
@@ -107,4 +107,13 @@ fn a_waiter_is_served_though_a_runtime_that_has_stopped_waited_after_it() -> Res
     drop(sender);
     assert!(live.block_on(waiting).unwrap()?.is_err());
     Ok(())
+}
+
+#[test]
+fn room_is_awaited_elsewhere_while_its_runtime_stands_still() -> Result<()> {
+    let config = DeviceConfig::new(0).queue_limits(QueueLimits::default().stream_operations(1));
+    let (idle, mock) = (runtime(), Mock::builder().build()?);
+    let stream = idle.block_on(mock.device(config))?.stream();
+    idle.block_on(async { stream.then_do_host_callback(|| ()).map(drop) })?;
+    runtime().block_on(stream.ready())
 }
