@@ -68,6 +68,7 @@ async fn launches_behind_a_gate_take_about_one_call_each(cx: Context) -> Outcome
 async fn launches_as_they_come_take_one_call_each_besides_marks(cx: Context) -> Outcome {
     let calls = pipelined(cx, false).await?;
     let (total, marks) = (calls.values().sum::<u64>(), calls["cuEventRecord"]);
+    assert!(marks <= u64::from(LAUNCHES) + 1, "{marks} marks");
     // An event, and a new binding of the context if the next turn is a new job.
     let others = total.saturating_sub(2 * marks);
     assert!(others as f64 <= 1.1 * f64::from(LAUNCHES), "{others} calls");
