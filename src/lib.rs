@@ -37,8 +37,9 @@
 //! | Test with no GPU | [`Mock`], [`KernelChecks`] |
 //! | Call cuBLAS or NCCL, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
 //!
-//! No call blocks the caller's thread, and every handle works from any thread or runtime. The
-//! rules of ordering and failure are on [`Stream`].
+//! No call blocks the caller's thread, except on a [`Mock`] or an [inline](StreamConfig::inline)
+//! stream. Every handle works from any thread or runtime. The rules of ordering and failure are on
+//! [`Stream`].
 
 #![cfg_attr(
     not(feature = "cuda"),
