@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Mark;
-use crate::threads::spin::{self, Permit, WORKER_SPIN};
+use crate::threads::spin::{Permit, WORKER_SPIN};
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -18,13 +18,10 @@ pub(super) fn finish(mark: &dyn Mark, policy: WaitPolicy) -> Result<()> {
         WaitPolicy::Spin => Some(Duration::MAX),
         WaitPolicy::Sleep => None,
     };
-    let mut polled = Ok(false);
-    if let Some((limit, _permit)) = limit.zip(Permit::take()) {
-        spin::until(limit, || {
-            polled = mark.poll();
-            !matches!(polled, Ok(false))
-        });
-    }
+    let polled = match limit.zip(Permit::take()) {
+        Some((limit, _permit)) => mark.poll_for(limit, || false),
+        None => Ok(false),
+    };
     if polled? { Ok(()) } else { mark.wait() }
 }
 

@@ -20,6 +20,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::threads::spin;
 use crate::types::args::ArgPack;
 use crate::types::config::{DeviceConfig, Priority, WaitPolicy};
 use crate::types::description::DeviceDescription;
@@ -261,6 +262,18 @@ pub(crate) trait Mark: Any + Send + Sync {
 
     /// Sleeps until the lane has reached it.
     fn wait(&self) -> Result<()>;
+}
+
+impl dyn Mark {
+    /// Polls it until it is reached, `limit` has passed or the caller `gives_up`.
+    pub(crate) fn poll_for(&self, limit: Duration, gives_up: impl Fn() -> bool) -> Result<bool> {
+        let mut polled = Ok(false);
+        spin::until(limit, || {
+            polled = self.poll();
+            !matches!(polled, Ok(false)) || gives_up()
+        });
+        polled
+    }
 }
 
 /// A reading of a device's clock.

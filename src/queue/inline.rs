@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::device::DeviceCore;
-use super::execute;
 use super::machine::{Machine, Step};
 use super::progress::Progress;
 use super::pump::{Pump, with_machine};
-use crate::threads::spin::{self, WORKER_SPIN};
+use crate::threads::spin::WORKER_SPIN;
 use crate::types::config::WaitPolicy;
 
 /// How often the minder looks. Work that nobody awaits or depends on retires up to twice this late.
@@ -62,21 +61,13 @@ impl Inline {
             });
             pump.settle();
             match step {
-                Step::Submit(batch) => {
-                    let is_stopped = || self.stream.has_failed();
-                    let (handover, reached) =
-                        execute::submit(batch, &mut pump.hand, &self.device, is_stopped);
-                    (pump.handover, pump.reached) = (Some(handover), reached);
-                }
+                Step::Submit(batch) => pump.submit(batch),
                 Step::Poll(count, mark) => {
                     if self.policy == WaitPolicy::Sleep || !mark.is_worth_polling() {
                         return false;
                     }
-                    let (start, mut polled) = (std::time::Instant::now(), Ok(false));
-                    spin::until(patience, || {
-                        polled = mark.poll();
-                        !matches!(polled, Ok(false))
-                    });
+                    let start = std::time::Instant::now();
+                    let polled = mark.poll_for(patience, || false);
                     if !matches!(polled.map_err(|error| self.device.lose(error)), Ok(true)) {
                         return false;
                     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::device::DeviceCore;
 use super::execute;
 use super::inline;
-use super::machine::{Effects, Handover, Machine, Retired, Sleep, Step};
+use super::machine::{Batch, Effects, Handover, Machine, Retired, Sleep, Step};
 use super::op::Op;
 use super::progress::{Progress, StreamKey};
 use crate::backend::Mark;
-use crate::threads::spin::{self, Backoff, Permit, WORKER_SPIN};
+use crate::threads::spin::{Backoff, Permit, WORKER_SPIN};
 use crate::threads::sync::{IS_MODEL, Mutex, global, lock};
 use crate::threads::{self, Job, Worker, foreign, prefetch};
 use crate::types::config::WaitPolicy;
@@ -201,6 +201,13 @@ impl Pump {
         })
     }
 
+    /// Hands what is in hand to the batch's lane, for the next step to report.
+    pub(super) fn submit(&mut self, batch: Batch) {
+        let is_stopped = || self.stream.has_failed();
+        let (handover, reached) = execute::submit(batch, &mut self.hand, &self.device, is_stopped);
+        (self.handover, self.reached) = (Some(handover), reached);
+    }
+
     pub(super) fn settle(&mut self) {
         execute::settle(&mut self.retired, &self.stream, &self.device);
     }
@@ -223,11 +230,7 @@ impl Pump {
                         threads::push(Job::Keyed(sleeper, key));
                     }
 
-                    let (handover, reached) =
-                        execute::submit(batch, &mut self.hand, &self.device, || {
-                            self.stream.has_failed()
-                        });
-                    (self.handover, self.reached) = (Some(handover), reached);
+                    self.submit(batch);
                     may_spin
                 }
                 Step::Call(number, abort) => {
@@ -266,11 +269,8 @@ impl Pump {
             _ if mark.is_worth_polling() && backoff.attempt() => WORKER_SPIN,
             _ => return false,
         };
-        let mut polled = Ok(false);
-        if spin::until(limit, || {
-            polled = mark.poll();
-            !matches!(polled, Ok(false)) || signalled()
-        }) {
+        let polled = mark.poll_for(limit, &signalled);
+        if !matches!(polled, Ok(false)) || signalled() {
             backoff.paid_off();
         }
         // A fault signals the stream.
