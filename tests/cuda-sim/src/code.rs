@@ -37,6 +37,7 @@ codes! {
     PEER_ACCESS_UNSUPPORTED = 217, "these devices cannot be peers";
     INVALID_PTX = 218, "the PTX does not compile";
     UNSUPPORTED_PTX_VERSION = 222, "the PTX is newer than the driver";
+    JIT_COMPILATION_DISABLED = 223, "compiling PTX is switched off";
     CONTAINED = 226, "the device contained an exception";
     INVALID_HANDLE = 400, "the handle does not suit this call";
     ILLEGAL_STATE = 401, "the resource is in the wrong state";

@@ -1,5 +1,7 @@
 //! What machine the simulator pretends to be, and what goes wrong on it.
 
+use std::time::Duration;
+
 use crate::Rng;
 use crate::code::{self, Code};
 
@@ -91,6 +93,14 @@ pub struct Config {
     pub pinned_memory: u64,
     /// The version of the driver.
     pub driver: DriverVersion,
+    /// The compute capability that every device reports: 90 for 9.0. The limits stay those of 9.0.
+    pub architecture: u32,
+    /// Whether the devices are MIG instances of one GPU.
+    pub mig: bool,
+    /// How long `cuInit` takes.
+    pub init_time: Duration,
+    /// How long each compile of the simulated NVRTC takes.
+    pub compile_time: Duration,
     /// When work runs.
     pub schedule: Schedule,
     /// How many unfinished entries a stream holds before the next submission blocks.
@@ -113,6 +123,10 @@ impl Default for Config {
             memory: 2 << 30,
             pinned_memory: 2 << 30,
             driver: DriverVersion::V13_0,
+            architecture: 90,
+            mig: false,
+            init_time: Duration::ZERO,
+            compile_time: Duration::ZERO,
             schedule: Schedule::Eager,
             queue_depth: 1024,
             draining: false,

@@ -1,6 +1,7 @@
 //! A [`Config`] as environment variables.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use crate::{Config, DriverVersion, Link, MAX_DEVICES, Schedule};
 
@@ -23,7 +24,7 @@ const LINKS: [(&str, Link); 3] = [
 type Setter = fn(Config, &str) -> Option<Config>;
 
 /// The seed comes first, because it picks the defaults of the others.
-const SETTERS: [(&str, Setter); 11] = [
+const SETTERS: [(&str, Setter); 15] = [
     ("CUDA_SIM_SEED", |_, v| Some(Config::new(number(v)?))),
     ("CUDA_SIM_DEVICES", |c, v| {
         Some(c.devices(number(v).filter(|n| *n <= MAX_DEVICES)?))
@@ -35,6 +36,22 @@ const SETTERS: [(&str, Setter); 11] = [
     }),
     ("CUDA_SIM_DRIVER", |c, v| {
         Some(c.driver(value_of(&DRIVERS, v)?))
+    }),
+    ("CUDA_SIM_ARCHITECTURE", |c, v| {
+        let architecture = number(v)?;
+        Some(Config { architecture, ..c })
+    }),
+    ("CUDA_SIM_MIG", |c, v| {
+        let mig = v.parse().ok()?;
+        Some(Config { mig, ..c })
+    }),
+    ("CUDA_SIM_INIT_MILLISECONDS", |c, v| {
+        let init_time = Duration::from_millis(number(v)?);
+        Some(Config { init_time, ..c })
+    }),
+    ("CUDA_SIM_COMPILE_MILLISECONDS", |c, v| {
+        let compile_time = Duration::from_millis(number(v)?);
+        Some(Config { compile_time, ..c })
     }),
     ("CUDA_SIM_SCHEDULE", |c, v| {
         Some(c.schedule(value_of(&SCHEDULES, v)?))
@@ -73,6 +90,10 @@ impl Config {
             self.memory.to_string(),
             self.pinned_memory.to_string(),
             word_for(&DRIVERS, self.driver).to_owned(),
+            self.architecture.to_string(),
+            self.mig.to_string(),
+            self.init_time.as_millis().to_string(),
+            self.compile_time.as_millis().to_string(),
             word_for(&SCHEDULES, self.schedule).to_owned(),
             self.queue_depth.to_string(),
             self.draining.to_string(),

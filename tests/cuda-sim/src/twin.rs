@@ -87,6 +87,8 @@ pub trait Device {
     fn write(&mut self, address: u64, align: usize, bytes: &[u8]);
     /// The address of a variable of the kernel's module.
     fn global(&self, name: &str) -> u64;
+    /// Adds `text` to the device's buffer for `printf`.
+    fn print(&mut self, text: &str);
 }
 
 /// The sizes of a launch.
@@ -184,6 +186,11 @@ impl<'a> Launch<'a> {
     /// Writes one element.
     pub fn store<T: Pod>(&mut self, to: Ptr<T>, value: T) {
         self.write(to, &[value]);
+    }
+
+    /// Prints as `printf` does. The text appears when the driver next flushes its buffer.
+    pub fn print(&mut self, text: &str) {
+        self.device.print(text);
     }
 
     /// Makes the kernel occupy its stream for `duration` more of wall time.

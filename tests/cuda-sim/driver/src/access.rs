@@ -148,6 +148,10 @@ impl cuda_sim::twin::Device for Accessor<'_> {
         }
     }
 
+    fn print(&mut self, text: &str) {
+        self.state.printed += text;
+    }
+
     fn global(&self, name: &str) -> u64 {
         match self.state.modules[&self.module].globals.get(name) {
             Some((address, _)) => *address,

@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     pub(crate) params: Vec<Variable>,
     /// From `.maxntid` or `.reqntid`.
     pub(crate) max_threads: Option<usize>,
+    /// From `.reqntid`.
+    pub(crate) required_block: Option<[u32; 3]>,
     pub(crate) shared_bytes: usize,
     pub(crate) local_bytes: usize,
 }
@@ -181,12 +183,17 @@ impl<'a> Parser<'a> {
             }
         }
         while !self.eat("{") {
-            if matches!(self.next()?, ".maxntid" | ".reqntid") {
-                let mut threads = self.number()?;
-                while self.eat(",") {
-                    threads = threads.saturating_mul(self.number()?);
+            if let directive @ (".maxntid" | ".reqntid") = self.next()? {
+                let mut axes = [self.number()?, 1, 1];
+                for axis in &mut axes[1..] {
+                    if self.eat(",") {
+                        *axis = self.number()?;
+                    }
                 }
-                entry.max_threads = Some(threads);
+                entry.max_threads = Some(axes.into_iter().fold(1, usize::saturating_mul));
+                if directive == ".reqntid" {
+                    entry.required_block = Some(axes.map(|axis| axis as u32));
+                }
             }
         }
         (entry.shared_bytes, entry.local_bytes) = self.body()?;

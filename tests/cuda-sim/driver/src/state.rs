@@ -126,6 +126,8 @@ pub(crate) struct State {
     pub(crate) seen: Clock,
     /// The event, if any, that each sleeping thread waits for.
     pub(crate) sleepers: Vec<Option<Handle>>,
+    /// What kernels have printed since the last flush.
+    pub(crate) printed: String,
     next_handle: Handle,
 }
 
@@ -148,6 +150,7 @@ impl State {
             has_application: false,
             seen: Clock::default(),
             sleepers: Vec::new(),
+            printed: String::new(),
             next_handle: FIRST_HANDLE,
         }
     }
@@ -208,6 +211,15 @@ impl State {
     pub(crate) fn observe(&mut self, clock: &Clock) {
         self.seen.join(clock);
         self.memory.end_watches(&self.seen);
+    }
+
+    /// Hands what kernels have printed to C's standard output, which has a buffer of its own.
+    pub(crate) fn flush_printed(&mut self) {
+        if !self.printed.is_empty() {
+            let text = CString::new(std::mem::take(&mut self.printed)).unwrap_or_default();
+            // SAFETY: both strings end in a NUL.
+            unsafe { libc::printf(c"%s".as_ptr(), text.as_ptr()) };
+        }
     }
 
     /// Requires that the host has seen all `uses` of `what` finish.

@@ -32,6 +32,10 @@ pub(super) const TWINS: &[Twin] = &[
     twin("share_block_id", &[I32, Ptr], share_block_id),
     twin("sum_blocks", &[Ptr, Ptr], sum_blocks),
     twin("slow_copy", &[I32, I32, Ptr, Ptr], slow_copy),
+    twin("greet", &[I32], |launch| {
+        launch.print(&format!("hello {}\n", launch.arg::<i32>(0)));
+        Ok(())
+    }),
     twin("fault", &[], |_| Err(Trap::TRAP)),
 ];
 

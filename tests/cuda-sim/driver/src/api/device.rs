@@ -1,5 +1,7 @@
 //! Initialisation, error names, and what each device is.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use cuda_sim::Link;
 use cuda_sim::code::{self, Code};
 
@@ -8,8 +10,7 @@ use crate::ffi::Out;
 use crate::state::State;
 use crate::violation::{require, violation};
 
-/// Every device has the limits of compute capability 9.0.
-pub(super) const ARCHITECTURE: u32 = 90;
+// Every device has the limits of compute capability 9.0.
 pub(super) const MAX_THREADS: usize = 1024;
 pub(super) const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
@@ -27,14 +28,37 @@ impl State {
             .filter(|d| *d < self.config.devices)
             .ok_or(code::INVALID_DEVICE)
     }
+
+    /// The card that `device` is, or is a MIG instance of.
+    fn card(&self, device: usize) -> usize {
+        if self.config.mig { 0 } else { device }
+    }
+
+    fn pci_bus(&self, device: usize) -> usize {
+        0x1a + 0x10 * self.card(device)
+    }
 }
 
-fn pci_bus(device: usize) -> usize {
-    0x1a + 0x10 * device
+/// Takes the time that `cuInit` does. Like the real one it registers a destructor as it goes, which
+/// would pull the driver's state from under it.
+fn start_up() {
+    static STARTING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn destroy() {
+        require!(!STARTING.load(SeqCst), "the process exits during cuInit");
+    }
+    let time = Sim::lock().config.init_time;
+    if !time.is_zero() {
+        STARTING.store(true, SeqCst);
+        // SAFETY: `destroy` is a plain function, and the library is never unloaded.
+        unsafe { libc::atexit(destroy) };
+        std::thread::sleep(time);
+        STARTING.store(false, SeqCst);
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(flags: u32) -> Code {
+    start_up();
     call_uninitialised(c"cuInit", |sim| {
         require!(flags == 0, "the flags are {flags}, not 0");
         sim.initialised = sim.config.devices > 0;
@@ -107,8 +131,32 @@ extern "C" fn cuDeviceGetName(name: Out<u8>, capacity: i32, device: i32) -> Code
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetPCIBusId(id: Out<u8>, capacity: i32, device: i32) -> Code {
     call(c"cuDeviceGetPCIBusId", |sim| {
-        let bus = pci_bus(sim.ordinal(device)?);
+        let bus = sim.pci_bus(sim.ordinal(device)?);
         id.set_text(&format!("0000:{bus:02X}:00.0"), capacity.max(0) as usize);
+        Ok(())
+    })
+}
+
+/// All UUIDs begin with one byte, so that a short prefix fits several.
+fn uuid(number: usize) -> [u8; 16] {
+    std::array::from_fn(|byte| (0xa0 + byte * (0x11 + number)) as u8)
+}
+
+/// Gives the card's, also for a MIG instance.
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid(out: Out<[u8; 16]>, device: i32) -> Code {
+    call(c"cuDeviceGetUuid", |sim| {
+        out.set(uuid(sim.card(sim.ordinal(device)?)));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: i32) -> Code {
+    call(c"cuDeviceGetUuid", |sim| {
+        out.set(uuid(
+            sim.ordinal(device)? + 0x20 * usize::from(sim.config.mig),
+        ));
         Ok(())
     })
 }
@@ -136,13 +184,13 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             12 | 82 => 64 << 10, // MAX_REGISTERS_PER_BLOCK, MAX_REGISTERS_PER_MULTIPROCESSOR
             13 | 36 => 1_000_000, // CLOCK_RATE, MEMORY_CLOCK_RATE
             16 => PROCESSORS,
-            33 => pci_bus(device),
+            33 => sim.pci_bus(device),
             37 => 256,     // GLOBAL_MEMORY_BUS_WIDTH
             38 => 4 << 20, // L2_CACHE_SIZE
             39 => THREADS_PER_PROCESSOR,
             40 => 2, // ASYNC_ENGINE_COUNT
-            75 => ARCHITECTURE as usize / 10,
-            76 => ARCHITECTURE as usize % 10,
+            75 => sim.config.architecture as usize / 10,
+            76 => sim.config.architecture as usize % 10,
             81 => SHARED_BYTES_PER_PROCESSOR,
             97 => SHARED_BYTES_OPT_IN,
             111 => 1 << 10, // RESERVED_SHARED_MEMORY_PER_BLOCK

@@ -128,6 +128,7 @@ extern "C" fn cuEventSynchronize(event: Handle) -> Code {
         } = *sim.event(event);
         sim.tally.spinning_waits += u64::from(!blocking && !sim.has_finished(&record.clock));
         sim.wait(device, &record.clock, Some(event))?;
+        sim.flush_printed();
         sim.observe(&record.clock);
         Ok(())
     })

@@ -5,8 +5,7 @@ use std::ffi::c_char;
 use cuda_sim::code::{self, Code};
 
 use super::device::{
-    ARCHITECTURE, MAX_THREADS, PROCESSORS, SHARED_BYTES_OPT_IN, SHARED_BYTES_PER_PROCESSOR,
-    THREADS_PER_PROCESSOR,
+    MAX_THREADS, PROCESSORS, SHARED_BYTES_OPT_IN, SHARED_BYTES_PER_PROCESSOR, THREADS_PER_PROCESSOR,
 };
 use crate::call::{Outcome, Sim, call, call_since};
 use crate::ffi::Out;
@@ -84,6 +83,7 @@ extern "C" fn cuFuncGetParamInfo(
 #[unsafe(no_mangle)]
 extern "C" fn cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: Handle) -> Code {
     call(c"cuFuncGetAttribute", |sim| {
+        let architecture = sim.config.architecture;
         let function = sim.loaded_function(function)?;
         out.set(match attribute {
             0 => function.max_threads() as i32,
@@ -91,7 +91,7 @@ extern "C" fn cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: Handle
             2 | 7 => 0, // CONST_SIZE_BYTES, CACHE_MODE_CA
             3 => function.entry.local_bytes as i32,
             4 => 32,                      // NUM_REGS
-            5 | 6 => ARCHITECTURE as i32, // PTX_VERSION, BINARY_VERSION
+            5 | 6 => architecture as i32, // PTX_VERSION, BINARY_VERSION
             MAX_DYNAMIC_SHARED => function.max_dynamic_shared as i32,
             CARVEOUT => function.carveout,
             _ => violation!("function attribute {attribute} is not simulated"),

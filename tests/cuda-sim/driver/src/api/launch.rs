@@ -38,6 +38,13 @@ fn check_sizes(function: &Function, dims: Dims) {
         threads <= limit,
         "bad launch size: {threads} threads in a block is over {limit}"
     );
+    if let Some(required) = function.entry.required_block {
+        require!(
+            dims.block == required,
+            "bad launch size: the block is {:?}, but `.reqntid` says {required:?}",
+            dims.block
+        );
+    }
     let (shared, limit) = (dims.shared_bytes as usize, function.max_dynamic_shared);
     require!(
         shared <= limit,
@@ -121,6 +128,7 @@ extern "C" fn cuLaunchKernel(
     extra: In<In<u8>>,
 ) -> Code {
     call(c"cuLaunchKernel", |sim| {
+        sim.flush_printed();
         sim.load_function(handle)?;
         let index = sim.stream_with_room(stream)?;
         let dims = Dims {

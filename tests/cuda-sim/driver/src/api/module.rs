@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::ffi::CString;
 
-use cuda_sim::DriverVersion;
+use cuda_sim::Config;
 use cuda_sim::code::{self, Code};
 use cuda_sim::image::{
     CUBIN_PTX_OFFSET, CUBIN_START, ELF_MAGIC, FATBIN_HEADER_SIZE, FATBIN_MAGIC, FATBIN_MARK,
 };
 
-use super::device::{ARCHITECTURE, SHARED_BYTES};
+use super::device::SHARED_BYTES;
 use crate::call::{call, call_since};
 use crate::clock::Clock;
 use crate::ffi::{In, Out};
@@ -22,24 +22,53 @@ use crate::violation::require;
 const INFO_LOG: u32 = 3;
 const ERROR_LOG: u32 = 5;
 
+/// How the cubins of CUDA 12 and of CUDA 13 begin.
+const REAL_CUBIN_STARTS: [&[u8]; 2] = [
+    b"\x7fELF\x02\x01\x01\x33\x07",
+    b"\x7fELF\x02\x01\x01\x41\x08",
+];
+
 /// Why an image does not load: the code, and the text of the error log.
 type Refusal = (Code, String);
 
-fn read_image(image: In<u8>, driver: DriverVersion) -> Result<Ptx, Refusal> {
+/// A cubin runs on later devices of its major version.
+fn check_cubin(target: u32, config: &Config) -> Result<(), Refusal> {
+    let device = config.architecture;
+    if target / 10 == device / 10 && target <= device {
+        return Ok(());
+    }
+    let log = format!("the cubin is for sm_{target}, not sm_{device}");
+    Err((code::NO_BINARY_FOR_GPU, log))
+}
+
+/// Judges a cubin from NVIDIA's compiler by its header. It then loads as a module with no kernels.
+fn read_real_cubin(image: In<u8>, config: &Config) -> Result<Ptx, Refusal> {
+    // CUDA 13 has a new version of the format, which moves the architecture up by a byte.
+    let is_of_13 = image.get(8) >= 8;
+    if is_of_13 && config.driver.number() < 13000 {
+        let log = "the cubin is of CUDA 13, which is newer than the driver";
+        return Err((code::INVALID_IMAGE, log.to_owned()));
+    }
+    check_cubin(image.get(48 + usize::from(is_of_13)).into(), config).map(|()| Ptx::default())
+}
+
+fn read_image(image: In<u8>, config: &Config) -> Result<Ptx, Refusal> {
     if image.starts_with(&CUBIN_START) {
         let ptx = ptx::parse(&image.skip(CUBIN_PTX_OFFSET).text())
             .map_err(|problem| (code::INVALID_IMAGE, problem))?;
-        if ptx.target != ARCHITECTURE {
-            let log = format!("the cubin is for sm_{}, not sm_{ARCHITECTURE}", ptx.target);
-            return Err((code::NO_BINARY_FOR_GPU, log));
-        }
-        return Ok(ptx);
+        return check_cubin(ptx.target, config).map(|()| ptx);
+    }
+    if REAL_CUBIN_STARTS
+        .iter()
+        .any(|start| image.starts_with(start))
+    {
+        return read_real_cubin(image, config);
     }
     let is_fatbin = image.starts_with(&FATBIN_MAGIC);
     if is_fatbin && image.skip(FATBIN_HEADER_SIZE).starts_with(&FATBIN_MARK) {
         return compile(
             &image.skip(FATBIN_HEADER_SIZE + FATBIN_MARK.len()).text(),
-            driver,
+            config,
         );
     }
     if is_fatbin || image.starts_with(&ELF_MAGIC) {
@@ -56,11 +85,15 @@ fn read_image(image: In<u8>, driver: DriverVersion) -> Result<Ptx, Refusal> {
             "the image is not a cubin, a fatbin or PTX".to_owned(),
         ));
     }
-    compile(&text, driver)
+    compile(&text, config)
 }
 
 /// Accepts or refuses PTX as the driver's compiler would.
-fn compile(text: &str, driver: DriverVersion) -> Result<Ptx, Refusal> {
+fn compile(text: &str, config: &Config) -> Result<Ptx, Refusal> {
+    if std::env::var_os("CUDA_DISABLE_PTX_JIT").is_some_and(|value| value == "1") {
+        return Err((code::JIT_COMPILATION_DISABLED, String::new()));
+    }
+    let (driver, architecture) = (config.driver, config.architecture);
     let fatal = |code, problem| {
         (
             code,
@@ -84,8 +117,8 @@ fn compile(text: &str, driver: DriverVersion) -> Result<Ptx, Refusal> {
     let too_large =
         |entry: &&ptx::Entry| entry.shared_bytes > SHARED_BYTES || entry.param_bytes() > max_params;
     let problem = match ptx.entries.iter().find(too_large) {
-        _ if ptx.target > ARCHITECTURE => format!(
-            "the target sm_{} is newer than sm_{ARCHITECTURE}",
+        _ if ptx.target > architecture => format!(
+            "the target sm_{} is newer than sm_{architecture}",
             ptx.target
         ),
         Some(entry) => format!(
@@ -118,6 +151,7 @@ impl State {
         {
             return Err(code::OUT_OF_MEMORY);
         }
+        self.flush_printed();
         let module = self.new_handle();
         let mut globals = BTreeMap::new();
         for global in ptx.globals {
@@ -175,7 +209,7 @@ extern "C" fn cuModuleLoadData(out: Out<Handle>, image: In<u8>) -> Code {
     call(c"cuModuleLoadData", |sim| {
         let device = sim.healthy_current()?;
         sim.unsafe_during_capture()?;
-        let read = read_image(image, sim.config.driver).map_err(|refusal| refusal.0)?;
+        let read = read_image(image, &sim.config).map_err(|refusal| refusal.0)?;
         out.set(sim.load(device, read)?);
         sim.maybe_drain(device);
         Ok(())
@@ -194,7 +228,7 @@ extern "C" fn cuModuleLoadDataEx(
         let device = sim.healthy_current()?;
         sim.unsafe_during_capture()?;
         let options = options.to_vec(count as usize);
-        let read = read_image(image, sim.config.driver);
+        let read = read_image(image, &sim.config);
         write_log(INFO_LOG, "", &options, &values);
         write_log(
             ERROR_LOG,

@@ -122,6 +122,7 @@ extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
         let (device, clock) = (sim.streams[index].device, sim.streams[index].clock.clone());
         sim.tally.spinning_waits += u64::from(!sim.has_finished(&clock));
         sim.wait(device, &clock, None)?;
+        sim.flush_printed();
         sim.observe(&clock);
         Ok(())
     })

@@ -152,6 +152,8 @@ extern "C" fn nvrtcAddNameExpression(program: Handle, expression: In<u8>) -> Sta
 #[unsafe(no_mangle)]
 extern "C" fn nvrtcCompileProgram(program: Handle, count: i32, options: In<In<u8>>) -> Status {
     with_program(c"nvrtcCompileProgram", program, |program, version| {
+        let time = Sim::lock().config.compile_time;
+        std::thread::sleep(time);
         let options: Vec<String> = options
             .to_vec(count.max(0) as usize)
             .into_iter()
