@@ -1,4 +1,5 @@
-//! Lists every device, and measures the copies to, from and between them.
+//! Lists every device, and measures the copies to, from and between them. It also says which driver,
+//! compilers and headers it found, and what to install for each that is missing or mismatched.
 //!
 //! ```sh
 //! cargo run --release --example devices -- --json
@@ -8,9 +9,8 @@ use std::error::Error;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use serde_json::{Value, json};
-use stream_executor::{Buffer, Device, PeerStatus, Platform, Registry, Result, Stream};
+use stream_executor::{Buffer, Device, Finding, PeerStatus, Platform, Registry, Result, Stream};
 
 const USAGE: &str = "\
 usage: devices [--json] [--host N]
@@ -26,12 +26,23 @@ const TRIES: usize = 3;
 /// One platform, or why it is absent.
 struct Survey {
     name: String,
-    outcome: Result<Findings>,
+    software: Vec<Finding>,
+    outcome: Result<Hardware>,
 }
 
-struct Findings {
-    /// Each device, with the GB/s of its pinned uploads and downloads.
-    devices: Vec<(Device, f64, f64)>,
+struct Measured {
+    device: Device,
+    free_bytes: usize,
+    /// The GB/s of pinned uploads.
+    upload: f64,
+    download: f64,
+}
+
+#[derive(Default)]
+struct Hardware {
+    devices: Vec<Measured>,
+    /// Why each of the platform's other devices does not open.
+    refusals: Vec<String>,
     /// For each ordered pair, row by row.
     links: Vec<Link>,
 }
@@ -82,25 +93,33 @@ where
     Ok((COPY_BYTES as f64 / best.as_nanos().max(1) as f64, value))
 }
 
-async fn examine(platform: Platform) -> Result<Findings> {
+async fn examine(platform: Platform) -> Result<Hardware> {
     let report = platform.enable_peer_access().await?;
-    let all = try_join_all((0..platform.device_count()).map(|n| platform.device(n))).await?;
-    let mut findings = Findings {
-        devices: Vec::new(),
-        links: Vec::new(),
-    };
-    for (from, device) in all.iter().enumerate() {
+    let (mut all, mut hardware) = (Vec::new(), Hardware::default());
+    for ordinal in 0..platform.device_count() {
+        match platform.device(ordinal).await {
+            Ok(device) => all.push((device.free_memory().await?, device)),
+            Err(why) => hardware.refusals.push(why.to_string()),
+        }
+    }
+    for (free_bytes, device) in &all {
         let stream = device.stream();
         let source: Buffer<u8> = device.alloc(COPY_BYTES).await?;
         let pinned = device.alloc_pinned(COPY_BYTES).await?;
         let (upload, pinned) = speed(&stream, pinned, |data| stream.upload(&source, data)).await?;
         let (download, _) =
             speed(&stream, pinned, |data| stream.download_into(&source, data)).await?;
-        findings.devices.push((device.clone(), upload, download));
-        for (to, other) in all.iter().enumerate() {
+        hardware.devices.push(Measured {
+            device: device.clone(),
+            free_bytes: *free_bytes,
+            upload,
+            download,
+        });
+        for (_, other) in &all {
+            let (from, to) = (device.ordinal(), other.ordinal());
             let target = other.alloc(COPY_BYTES).await?;
             let (speed, ()) = speed(&stream, (), |()| stream.copy_to(&source, &target)).await?;
-            findings.links.push(Link {
+            hardware.links.push(Link {
                 from,
                 to,
                 status: report.status(from, to).cloned(),
@@ -108,7 +127,7 @@ async fn examine(platform: Platform) -> Result<Findings> {
             });
         }
     }
-    Ok(findings)
+    Ok(hardware)
 }
 
 async fn survey(host_devices: Option<usize>) -> Result<Vec<Survey>> {
@@ -122,8 +141,14 @@ async fn survey(host_devices: Option<usize>) -> Result<Vec<Survey>> {
             (Ok(devices), _) => Platform::open(devices[0].kind()).await,
             (Err(why), _) => Err(why.clone()),
         };
+        // All that there is to say of an OpenCL driver is in its devices, or in why it has none.
+        let software = match name.as_str() {
+            "cuda" | "host" => Platform::diagnose(name.parse()?).await?,
+            _ => Vec::new(),
+        };
         surveys.push(Survey {
             name,
+            software,
             outcome: async { examine(platform?).await }.await,
         });
     }
@@ -135,32 +160,52 @@ fn version(version: Option<(u32, u32)>) -> Option<String> {
 }
 
 fn to_json(survey: &Survey) -> Value {
-    let findings = match &survey.outcome {
-        Ok(findings) => findings,
-        Err(why) => return json!({ "platform": survey.name, "absent": why.to_string() }),
+    let software = Vec::from_iter(survey.software.iter().map(|finding| {
+        json!({ "component": finding.component(), "found": finding.found(), "problem": finding.problem() })
+    }));
+    let hardware = match &survey.outcome {
+        Ok(hardware) => hardware,
+        Err(why) => {
+            return json!({ "platform": survey.name, "software": software, "absent": why.to_string() });
+        }
     };
-    let devices = findings.devices.iter().map(|(device, upload, download)| {
-        let facts = device.description();
-        json!({
-            "device": device.to_string(),
-            "name": facts.name(),
-            "vendor": facts.vendor(),
-            "driver_version": version(facts.driver_version()),
-            "compute_capability": version(facts.compute_capability()),
-            "compute_units": facts.compute_units(),
-            "memory_bytes": facts.memory_bytes(),
-            "max_threads_per_block": facts.max_threads_per_block(),
-            "max_shared_bytes": facts.max_shared_bytes(),
-            "pci_bus_id": facts.pci_bus_id(),
-            "numa_node": facts.numa_node(),
-            "upload_gb_per_s": upload,
-            "download_gb_per_s": download,
-        })
-    });
-    let links = findings.links.iter().map(|link| {
+    let devices = hardware.devices.iter().map(
+        |Measured {
+             device,
+             free_bytes,
+             upload,
+             download,
+         }| {
+            let facts = device.description();
+            json!({
+                "device": device.to_string(),
+                "name": facts.name(),
+                "vendor": facts.vendor(),
+                "driver_version": version(facts.driver_version()),
+                "compute_capability": version(facts.compute_capability()),
+                "compute_units": facts.compute_units(),
+                "memory_bytes": facts.memory_bytes(),
+                "free_bytes": free_bytes,
+                "max_threads_per_block": facts.max_threads_per_block(),
+                "max_shared_bytes": facts.max_shared_bytes(),
+                "uuid": facts.uuid(),
+                "pci_bus_id": facts.pci_bus_id(),
+                "numa_node": facts.numa_node(),
+                "upload_gb_per_s": upload,
+                "download_gb_per_s": download,
+            })
+        },
+    );
+    let links = hardware.links.iter().map(|link| {
         json!({ "from": link.from, "to": link.to, "access": link.state(), "failure": link.failure(), "copy_gb_per_s": link.speed })
     });
-    json!({ "platform": survey.name, "devices": Vec::from_iter(devices), "links": Vec::from_iter(links) })
+    json!({
+        "platform": survey.name,
+        "software": software,
+        "devices": Vec::from_iter(devices),
+        "refusals": hardware.refusals,
+        "links": Vec::from_iter(links),
+    })
 }
 
 fn print_table(rows: &[Vec<String>]) {
@@ -191,13 +236,22 @@ fn print_tables(surveys: &[Survey]) {
         "capability",
         "units",
         "GiB",
+        "free",
         "PCI bus",
         "NUMA",
         "up GB/s",
         "down GB/s",
+        "UUID",
     ];
     let mut rows = vec![heading.map(String::from).to_vec()];
-    for (device, upload, download) in present().flat_map(|(_, findings)| &findings.devices) {
+    let gib = |bytes: usize| format!("{:.1}", bytes as f64 / f64::from(1 << 30));
+    for Measured {
+        device,
+        free_bytes,
+        upload,
+        download,
+    } in present().flat_map(|(_, hardware)| &hardware.devices)
+    {
         let facts = device.description();
         let known = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
         rows.push(vec![
@@ -205,32 +259,34 @@ fn print_tables(surveys: &[Survey]) {
             facts.name().to_owned(),
             known(version(facts.compute_capability())),
             facts.compute_units().to_string(),
-            format!("{:.1}", facts.memory_bytes() as f64 / f64::from(1 << 30)),
+            gib(facts.memory_bytes()),
+            gib(*free_bytes),
             known(facts.pci_bus_id().map(String::from)),
             known(facts.numa_node().map(|node| node.to_string())),
             format!("{upload:.1}"),
             format!("{download:.1}"),
+            known(facts.uuid().map(String::from)),
         ]);
     }
     print_table(&rows);
 
-    for (name, findings) in present() {
+    for (name, hardware) in present() {
         println!("\n{name}: peer access and copy GB/s, from each row to each column");
         let names = Vec::from_iter(
-            findings
+            hardware
                 .devices
                 .iter()
-                .map(|(device, ..)| device.to_string()),
+                .map(|measured| measured.device.to_string()),
         );
         let mut rows = vec![[&[String::new()], &names[..]].concat()];
-        for (name, links) in names.iter().zip(findings.links.chunks(names.len())) {
+        for (name, links) in names.iter().zip(hardware.links.chunks(names.len())) {
             let cells = links
                 .iter()
                 .map(|link| format!("{:.1} {}", link.speed, link.state()));
             rows.push([name.clone()].into_iter().chain(cells).collect());
         }
         print_table(&rows);
-        findings
+        hardware
             .links
             .iter()
             .filter_map(Link::failure)
@@ -238,10 +294,16 @@ fn print_tables(surveys: &[Survey]) {
     }
 
     println!();
-    for Survey { name, outcome } in surveys {
-        if let Err(why) = outcome {
-            println!("{name} is absent: {why}");
+    for Survey { name, outcome, .. } in surveys {
+        match outcome {
+            Ok(hardware) => hardware.refusals.iter().for_each(|why| println!("{why}")),
+            Err(why) => println!("{name} is absent: {why}"),
         }
+    }
+
+    println!();
+    for finding in surveys.iter().flat_map(|survey| &survey.software) {
+        println!("{finding}");
     }
 }
 

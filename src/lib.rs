@@ -26,6 +26,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Open a device | [`Device::open`], or [`Platform`] with a [`DeviceConfig`], or the [`Registry`] |
+//! | See what is installed | [`Platform::diagnose`] |
 //! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
 //! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
@@ -101,6 +102,7 @@ pub use types::counters::Counters;
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};
+pub use types::finding::Finding;
 pub use types::hints::{BankConfig, CacheConfig};
 pub use types::kind::PlatformKind;
 pub use types::mock::{MockLink, MockStep};

@@ -16,7 +16,7 @@ use crate::types::form::RustForm;
 use crate::types::region::{Access, Region};
 use crate::types::signature::{Param, ParamKind, Scalar};
 
-const POINTER_BYTES: usize = 8;
+const POINTER_BYTES: usize = ParamKind::POINTER_BYTES;
 
 pub(super) type Accesses<'a> = SmallVec<[(Place<'a>, Access); 8]>;
 
@@ -108,7 +108,7 @@ fn bind<'a>(
         }
     }
     if let Some(closure) = function.as_rust() {
-        check_slices(closure, args)?;
+        check_slices(closure, args, params)?;
     }
     Ok(())
 }
@@ -138,11 +138,10 @@ fn access(stated: Option<Access>, is_constant: bool) -> Access {
 
 fn check(number: usize, arg: &Arg, param: &Param) -> Result<()> {
     let fits = match (&arg.value, param.kind) {
+        (_, ParamKind::Unknown) => true,
         (Value::Bytes(bytes), ParamKind::Scalar(taken)) => {
-            // Signedness may differ. A type that is not a scalar may be a wrapper around one.
-            let same_class =
-                |given: Scalar| given == taken || !given.is_float() && !taken.is_float();
-            bytes.len() == taken.size() && arg.scalar.is_none_or(same_class)
+            // A type that is not a scalar may be a wrapper around one.
+            bytes.len() == taken.size() && arg.scalar.is_none_or(|given| given.passes_for(taken))
         }
         (Value::Bytes(bytes), ParamKind::Aggregate { size } | ParamKind::Untyped { size }) => {
             bytes.len() == size
@@ -192,10 +191,14 @@ fn check(number: usize, arg: &Arg, param: &Param) -> Result<()> {
     Ok(())
 }
 
-/// What Rust's references need on top of what C's pointers do.
-fn check_slices(closure: &RustForm, args: &[Arg]) -> Result<()> {
+/// What Rust's references need on top of what C's pointers do. The arguments have been `checked`
+/// against a signature that need not be the closure's own, if it stands in for another kernel.
+fn check_slices(closure: &RustForm, args: &[Arg], checked: Option<&[Param]>) -> Result<()> {
     let params = closure.info.params.as_deref().unwrap_or_default();
     for (index, (arg, param)) in args.iter().zip(params).enumerate() {
+        if checked.is_none_or(|checked| checked[index].kind != param.kind) {
+            check(index + 1, arg, param)?;
+        }
         let Some(element_size) = closure.element_sizes[index] else {
             continue;
         };

@@ -34,9 +34,14 @@ impl Device {
     ///
     /// | Name | Device |
     /// |---|---|
-    /// | `auto` | The first CUDA device if it opens, or else Host; a `tracing` event says why. |
-    /// | `cuda`, `cuda:1`, `host` | A device of that platform; the first, by default. |
+    /// | `auto` | The first CUDA device that opens, or else Host; a `tracing` event says why. |
+    /// | `cuda`, `cuda:1`, `host` | A device of that platform; by default, the first that opens. |
     /// | `gpu`, `gpu:1`, `/gpu:1`, `/device:GPU:1`, `cpu` | A device of that type. |
+    /// | `GPU-8f6c2a1e-…`, `MIG-0b5d…` | The CUDA device whose [UUID](DeviceDescription::uuid) is that, or begins so. |
+    /// | `0000:3b:00.0`, `3B:00.0` | The CUDA device at that PCI address. |
+    ///
+    /// A UUID or a PCI address may follow `cuda:` or `gpu:`. A driver or a GPU that is there but is
+    /// passed over, because it fails or another process has it, is a `tracing` warning.
     ///
     /// The environment variable `STREAM_EXECUTOR_DEVICE`, if set, gives the name that `auto` stands
     /// for. Names are those of the global [`Registry`], to which an application can add.
@@ -63,6 +68,36 @@ impl Device {
     #[doc(alias = "GetDeviceDescription")]
     pub fn description(&self) -> &DeviceDescription {
         self.core.backend.description()
+    }
+
+    /// The bytes of its memory that are free now. Freed buffers that this library keeps for reuse
+    /// ([`MemoryStats::cached`](crate::MemoryStats::cached)) do not count as free.
+    ///
+    /// CUDA and Host take other processes into account. OpenCL cannot tell what they use.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = stream_executor::Device::open("auto").await?;
+    /// assert!(device.free_memory().await? <= device.description().memory_bytes());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted.
+    #[doc(alias = "DeviceMemoryUsage", alias = "cuMemGetInfo")]
+    pub async fn free_memory(&self) -> Result<usize> {
+        let ask = |device: &DeviceCore| {
+            let (total, ours) = (
+                device.backend.description().memory_bytes,
+                device.pool.stats(),
+            );
+            let at_most = total.saturating_sub(ours.in_use() + ours.cached());
+            Ok(device
+                .backend
+                .free_memory()?
+                .map_or(at_most, |free| free.min(at_most)))
+        };
+        self.core.call("asking for the free memory", ask).await
     }
 
     /// Whether it has faulted, so that all its work fails.
@@ -134,14 +169,12 @@ impl Device {
     /// [`Unsupported`](crate::ErrorKind::Unsupported) if the device runs none of the forms.
     ///
     /// # Cancel safety
-    /// Dropping the future discards the module; a compiler that has started runs to its end.
+    /// Dropping the future discards the module. Loads of one CUDA C source that overlap in time share
+    /// a compile, which stops once all their futures are dropped.
     #[doc(alias = "LoadModule")]
     pub async fn load(&self, spec: ModuleSpec) -> Result<Module> {
         self.check_open("load")?;
-        let program = self
-            .core
-            .call("load", move |device| device.backend.load(spec.forms()))
-            .await?;
+        let program = self.core.load(spec.into_forms()).await?;
         Ok(Module::new(program, self.core.clone()))
     }
 

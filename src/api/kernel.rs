@@ -125,7 +125,10 @@ impl Kernel {
             let plain = LaunchDims::for_len(1)
                 .shared_bytes(shared_bytes)
                 .check(&limits)?;
-            let best = function.best_block_size(shared_bytes as u32)?;
+            let best = match limits.required_block {
+                Some(_) => None,
+                None => function.best_block_size(shared_bytes as u32)?,
+            };
             Ok(best.or(plain.map(|shape| shape.block[0])).unwrap_or(1))
         };
         self.device

@@ -95,7 +95,8 @@ impl Mock {
 
     /// Makes each launch of `kernel` that starts from now on take `time`. The default is none.
     ///
-    /// Here and below, a kernel is named as for [`Module::kernel`](crate::Module::kernel).
+    /// Here and below, a kernel is named as for [`Module::kernel`](crate::Module::kernel). A name
+    /// that fits no kernel is reported by [`assert_no_leaks`](Self::assert_no_leaks).
     pub fn kernel_time(&self, kernel: &str, time: Duration) {
         self.kernel_time_with(kernel, move |_| time);
     }
@@ -112,6 +113,9 @@ impl Mock {
     /// In modules that are loaded from now on, replaces each kernel that has the name of one of the
     /// [Rust kernels](ModuleSpec::rust) of `spec`. The module may then be one that Host cannot run,
     /// such as PTX; looking up another of its kernels gives the reason.
+    ///
+    /// The replaced kernel's signature and limits still hold. Looking up a stand-in whose parameters
+    /// differ from them is an error.
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `spec` has no Rust kernel.
@@ -175,6 +179,7 @@ impl Mock {
     /// Such a launch is on the device: it takes a lane, and a cancel does not end it.
     pub fn hold_kernel(&self, kernel: &str) -> Hold {
         let hold = Hold::new(self.simulation.clone());
+        self.simulation.script.note_name(kernel);
         self.simulation.hold_kernel(kernel, hold.latch.clone());
         hold
     }
@@ -227,6 +232,10 @@ impl Mock {
     /// # Panics
     /// If one is: a handle keeps it, or work that is held or behind a callback. The message gives the
     /// count and the bytes for each device.
+    ///
+    /// Also if a name that was given to a control, such as [`kernel_time`](Self::kernel_time), fits
+    /// no kernel of any module that has been loaded. That check is left out once a step has failed or
+    /// a device is lost, since the test may then have stopped before a load.
     pub async fn assert_no_leaks(&self) {
         self.simulation.settled().await;
         let mut leaks = Vec::new();
@@ -244,6 +253,10 @@ impl Mock {
             }
         }
         assert!(leaks.is_empty(), "leaked buffers: {}", leaks.join("; "));
+        if !self.platform.opened().any(|core| core.is_lost()) {
+            let misspelt = self.simulation.script.misspelt_names();
+            assert!(misspelt.is_empty(), "{}", misspelt.join("; "));
+        }
     }
 
     fn core(&self, device: usize) -> Result<&Arc<DeviceCore>> {

@@ -11,6 +11,7 @@ pub(crate) mod device;
 mod device_memory;
 mod device_name;
 pub(crate) mod event;
+mod gpu_id;
 pub(crate) mod graph;
 pub(crate) mod graph_builder;
 pub(crate) mod graph_scalar;

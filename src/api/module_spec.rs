@@ -32,8 +32,8 @@ use crate::types::source::CudaSource;
 /// ```
 ///
 /// # Options for CUDA C
-/// They apply to the CUDA C that the spec holds so far, alike on every platform, and are checked when
-/// it is loaded. `docs/kernels.md` lists what CUDA C may use. [`named`](Self::named) and
+/// They apply to the CUDA C that the spec holds so far, alike on every platform unless they say
+/// otherwise, and are checked when it is loaded. `docs/kernels.md` lists what CUDA C may use. [`named`](Self::named) and
 /// [`define`](Self::define) also apply to OpenCL C.
 ///
 /// ```
@@ -104,6 +104,10 @@ impl ModuleSpec {
     /// whole grid. A buffer arrives as a slice of its own length, and [`Null`](crate::Null) as an
     /// empty one. A launch is refused if a `&mut` slice would overlap another. A panic is a device
     /// fault, as a trap is on a GPU.
+    ///
+    /// If the spec also has CUDA C or PTX with a kernel of that name, launches are checked and ordered
+    /// by that kernel's signature and limits. Looking up a closure whose parameters differ from them
+    /// is an error.
     pub fn rust<Params>(name: impl Into<String>, kernel: impl RustKernel<Params>) -> Self {
         Self::of(Form::Rust(Arc::new(kernel.into_form(name.into()).0)))
     }
@@ -151,6 +155,101 @@ impl ModuleSpec {
         self.each_source(|source| source.fast_math = true)
     }
 
+    /// Compiles as C++20 instead of C++17.
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let source = "template <class T> concept Small = sizeof(T) <= 4; static_assert(Small<int>);";
+    /// let spec = ModuleSpec::cuda(source).cpp20();
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn cpp20(self) -> Self {
+        self.each_source(|source| source.cpp20 = true)
+    }
+
+    /// Allows `__int128` on a GPU. The CPU has it anyway.
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let source = "__global__ void square(__int128* x) { *x *= *x; }";
+    /// let spec = ModuleSpec::cuda(source).int128();
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn int128(self) -> Self {
+        self.each_source(|source| source.gpu.int128 = true)
+    }
+
+    /// Compiles for a GPU architecture, such as `sm_90a`, instead of the device's own.
+    ///
+    /// `wgmma` and `setmaxnreg` need `sm_90a`. A GPU that cannot run the architecture passes on to the
+    /// spec's next form. The CPU prefers a source that names none, and otherwise ignores the name.
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let (hopper, portable) = ("__global__ void k(float* x) { *x += 1; }", "__global__ void k(float* x) { *x += 1; }");
+    /// let spec = ModuleSpec::cuda(hopper).architecture("sm_90a").with(ModuleSpec::cuda(portable));
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias = "gpu-architecture")]
+    pub fn architecture(self, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.each_source(|source| source.gpu.architecture = Some(name.clone()))
+    }
+
+    /// Keeps source lines in a GPU's code, for Nsight Compute and compute-sanitizer.
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").line_info();
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias = "lineinfo")]
+    pub fn line_info(self) -> Self {
+        self.each_source(|source| source.gpu.line_info = true)
+    }
+
+    /// Limits each thread on a GPU to `count` registers, from 1 to 255. The compiler raises a count
+    /// that is below its own minimum, and a kernel's `__launch_bounds__` takes precedence.
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").max_registers(64);
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias = "maxrregcount")]
+    pub fn max_registers(self, count: u32) -> Self {
+        self.each_source(|source| source.gpu.max_registers = Some(count))
+    }
+
+    /// Passes one more option to NVRTC, with any value after an `=`. The CPU ignores it.
+    ///
+    /// It takes the place of the same option from another call, but the architecture must come from
+    /// [`architecture`](Self::architecture). With an option that names files, such as `-I`, the module
+    /// is not cached. An option that NVRTC refuses is an
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument).
+    ///
+    /// ```
+    /// # use stream_executor::{Device, ModuleSpec};
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").nvrtc_option("--fmad=false");
+    /// Device::open("host").await?.load(spec).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn nvrtc_option(self, option: impl Into<String>) -> Self {
+        let option = option.into();
+        self.each_source(|source| source.gpu.others.push(option.clone()))
+    }
+
     /// Fails a compile that takes longer than `limit`, instead of two minutes, with
     /// [`Compile`](crate::ErrorKind::Compile).
     ///
@@ -191,5 +290,9 @@ impl ModuleSpec {
 
     pub(super) fn forms(&self) -> &[Form] {
         &self.forms
+    }
+
+    pub(super) fn into_forms(self) -> Vec<Form> {
+        self.forms
     }
 }

@@ -11,6 +11,7 @@ use crate::queue::{self, DeviceCore, Journal, Scope};
 use crate::threads::{self, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, Result};
+use crate::types::finding::Finding;
 use crate::types::kind::PlatformKind;
 
 /// Far more than any machine has GPUs to stand in for.
@@ -63,6 +64,39 @@ impl Platform {
         };
         let count = count.map_err(|error| error.during(format!("opening {kind}")))?;
         Ok(Self::new(kind, count, true))
+    }
+
+    /// Says which of the software that a platform needs this machine has, where, and what to install
+    /// for what is missing or mismatched. It opens no device.
+    ///
+    /// For CUDA that is the driver, and NVRTC and its headers for each kind of GPU. For Host and Mock
+    /// it is the C++ compiler.
+    ///
+    /// ```
+    /// use stream_executor::{Platform, PlatformKind};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// for finding in Platform::diagnose(PlatformKind::Cuda).await? {
+    ///     println!("{finding}");
+    /// }
+    /// let host = Platform::diagnose(PlatformKind::Host).await?;
+    /// assert_eq!((host[0].component(), host[0].problem()), ("C++ compiler", None));
+    /// assert!(host[0].found().is_some());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if no thread can be started.
+    pub async fn diagnose(kind: PlatformKind) -> Result<Vec<Finding>> {
+        let diagnose = move || match kind {
+            PlatformKind::Cuda => cuda::diagnose(),
+            PlatformKind::Host | PlatformKind::Mock => vec![host::diagnose()],
+            PlatformKind::OpenCl | PlatformKind::OpenClAltera => {
+                let found = opencl::device_count(kind).map(|count| format!("devices: {count}"));
+                vec![Finding::of(&format!("{kind} driver"), found)]
+            }
+        };
+        threads::call(move || Ok(diagnose())).await
     }
 
     /// A fresh platform of `devices` CPU devices, isolated from every other.

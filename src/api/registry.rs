@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all, try_join_all};
+use futures::future::{BoxFuture, join_all};
 
 use super::device::Device;
 use super::device_name::DeviceName;
+use super::gpu_id::GpuId;
 use super::platform::Platform;
 use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -16,6 +17,9 @@ use crate::types::kind::PlatformKind;
 
 /// Gives the name that `auto` stands for.
 const OVERRIDE: &str = "STREAM_EXECUTOR_DEVICE";
+
+/// Joins the errors of two attempts.
+const AND_THEN: &str = "and then";
 
 /// The types that `auto` tries, in order.
 const AUTO_TYPES: [&str; 2] = ["GPU", "CPU"];
@@ -83,14 +87,27 @@ impl DeviceFactory {
         self.priority
     }
 
-    /// Opens all its devices, of which there is at least one.
+    /// All its devices that open, of which there is at least one.
     async fn devices(&self) -> Result<Vec<Device>> {
         let devices = match &self.source {
             Source::Custom(open) => open().await?,
             Source::Platform(kind) => {
                 let platform = Platform::open(*kind).await?;
-                try_join_all((0..platform.device_count()).map(|ordinal| platform.device(ordinal)))
-                    .await?
+                let all = (0..platform.device_count()).map(|ordinal| platform.device(ordinal));
+                let (mut devices, mut failure) = (Vec::new(), None);
+                for opened in join_all(all).await {
+                    match opened {
+                        Ok(device) => devices.push(device),
+                        Err(error) => failure = Some(error.after(failure, AND_THEN)),
+                    }
+                }
+                if let Some(reason) = failure {
+                    if devices.is_empty() {
+                        return Err(reason);
+                    }
+                    tracing::warn!(%reason, "a device is left out of the list");
+                }
+                devices
             }
         };
         match devices.is_empty() {
@@ -102,11 +119,16 @@ impl DeviceFactory {
         }
     }
 
-    async fn device(&self, ordinal: usize) -> Result<Device> {
+    async fn device(&self, ordinal: Option<usize>) -> Result<Device> {
         // A platform need not open its other GPUs, each of which takes time and memory.
         if let Source::Platform(kind) = self.source {
-            return Platform::open(kind).await?.device(ordinal).await;
+            let platform = Platform::open(kind).await?;
+            return match ordinal {
+                Some(ordinal) => platform.device(ordinal).await,
+                None => first_that_opens(&platform).await,
+            };
         }
+        let ordinal = ordinal.unwrap_or(0);
         let devices = self.devices().await?;
         devices.get(ordinal).cloned().ok_or_else(|| {
             let (name, last) = (&self.name, devices.len() - 1);
@@ -115,6 +137,23 @@ impl DeviceFactory {
             ))
         })
     }
+}
+
+/// Passes over a GPU that is full, has faulted, or is in exclusive mode and taken.
+async fn first_that_opens(platform: &Platform) -> Result<Device> {
+    let mut failure = None;
+    for ordinal in 0..platform.device_count() {
+        match platform.device(ordinal).await {
+            Ok(device) => {
+                if let Some(reason) = failure {
+                    tracing::warn!(%reason, "{device} is the first that opens");
+                }
+                return Ok(device);
+            }
+            Err(error) => failure = Some(error.after(failure, AND_THEN)),
+        }
+    }
+    Err(failure.expect("a platform has a device"))
 }
 
 impl fmt::Debug for DeviceFactory {
@@ -140,10 +179,10 @@ impl Listing {
         &self.factory
     }
 
-    /// Its devices.
+    /// Its devices, without those that do not open.
     ///
     /// # Errors
-    /// Why they could not be opened, such as a missing driver.
+    /// Why none could be opened, such as a missing driver.
     pub fn devices(&self) -> Result<&[Device], &Error> {
         self.devices.as_deref()
     }
@@ -275,7 +314,6 @@ impl Registry {
 
     async fn open_named(&self, name: &str) -> Result<Device> {
         let refuse = |error: Error| error.during(format!("opening {name:?}"));
-        let DeviceName { family, ordinal } = DeviceName::parse(name).map_err(refuse)?;
         let factories = self.snapshot();
         let called = |word: &str| -> Vec<&DeviceFactory> {
             let fits = |f: &&DeviceFactory| {
@@ -283,24 +321,33 @@ impl Registry {
             };
             factories.iter().filter(fits).collect()
         };
+        // A factory may have a name such as `gpu-a`.
+        if let Some(id) = GpuId::parse(name).filter(|_| called(name.trim()).is_empty()) {
+            return id.open().await.map_err(refuse);
+        }
+        let DeviceName { family, ordinal } = DeviceName::parse(name).map_err(refuse)?;
         let candidates = match (family.as_str(), ordinal) {
             ("auto", None) => AUTO_TYPES.map(called).concat(),
             (family, _) => called(family),
         };
 
         let mut absent: Option<Error> = None;
+        let mut is_worrying = false;
         for factory in candidates {
-            if let Some(reason) = &absent {
-                tracing::info!(%reason, "{name:?} falls back to {}", factory.name);
+            match &absent {
+                Some(reason) if is_worrying => {
+                    tracing::warn!(%reason, "{name:?} falls back to {}", factory.name);
+                }
+                Some(reason) => tracing::info!(%reason, "{name:?} falls back to {}", factory.name),
+                None => {}
             }
             // A GPU that is full or has faulted is no more use to "auto" than an absent one.
             let is_optional = family == "auto" && matches!(factory.source, Source::Platform(_));
-            match factory.device(ordinal.unwrap_or(0)).await {
+            match factory.device(ordinal).await {
                 Err(reason) if reason.kind() == ErrorKind::Unavailable || is_optional => {
-                    absent = Some(match absent {
-                        Some(earlier) => reason.during(format!("{earlier}; and then")),
-                        None => reason,
-                    });
+                    let is_cuda = matches!(factory.source, Source::Platform(PlatformKind::Cuda));
+                    is_worrying = is_cuda && !reason.is_not_installed();
+                    absent = Some(reason.after(absent, AND_THEN));
                 }
                 opened => return opened,
             }
@@ -312,7 +359,7 @@ impl Registry {
             let names: Vec<_> = factories.iter().map(DeviceFactory::name).collect();
             let (names, types) = (names.join(", "), types.join(", "));
             refuse(Error::invalid(format!(
-                "there is no such device; give auto, a name ({names}) or a type ({types}), the last two with `:N` if need be"
+                "there is no such device; give auto, a name ({names}) or a type ({types}), the last two with `:N` if need be, or a GPU's UUID or PCI address"
             )))
         }))
     }

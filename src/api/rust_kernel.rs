@@ -137,11 +137,8 @@ pub(super) mod sealed {
     ) -> Made {
         let (params, element_sizes) = described.into_iter().map(|each| (each.0, each.1)).unzip();
         let info = KernelInfo {
-            symbol: name.clone(),
-            name,
             params: Some(params),
-            static_shared_bytes: None,
-            max_threads: None,
+            ..KernelInfo::named(name)
         };
         Made(RustForm {
             info,

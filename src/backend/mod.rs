@@ -20,7 +20,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::threads::spin;
+use crate::threads::{Interest, spin};
 use crate::types::args::ArgPack;
 use crate::types::config::{DeviceConfig, Priority, WaitPolicy};
 use crate::types::description::DeviceDescription;
@@ -68,8 +68,13 @@ pub(crate) trait Backend: Any + Send + Sync {
         work();
     }
 
-    /// Loads the best of `forms` that the device can run.
-    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>>;
+    /// The bytes of its memory that no process uses, if the system tells.
+    fn free_memory(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
+
+    /// Loads the best of `forms` that the device can run. It may give up once `interest` has ended.
+    fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>>;
 
     /// A new lane. Does not block: a lane gets its driver objects when it is first used.
     fn lane(&self) -> Box<dyn Lane>;
@@ -137,7 +142,7 @@ pub(crate) trait Function: Any + Send + Sync {
 
     /// The one block that it can be launched with, if it has such a rule. Does not block.
     fn required_block(&self) -> Option<[u32; 3]> {
-        None
+        self.info().required_block
     }
 
     /// Refuses a launch that fits its signature and limits, but that its platform cannot make.
@@ -293,7 +298,7 @@ pub(crate) fn leak_if_lost<T>(error: &Error, memory: T) {
 #[cfg(not(all(feature = "cuda", feature = "opencl")))]
 fn compiled_out(feature: &str) -> Error {
     let message = format!("stream-executor was built without its `{feature}` feature");
-    Error::new(ErrorKind::Unavailable, message)
+    Error::not_installed(message)
 }
 
 /// Gets back the concrete type of an object that the same backend made.

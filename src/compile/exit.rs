@@ -1,14 +1,26 @@
-//! Lets a process exit while other threads are compiling.
+//! Lets a process exit while other threads are compiling, or starting a driver.
 //!
 //! `exit` leaves those threads running. Without this, a C++ compiler would outlive the process and
-//! leave its folder behind, and NVRTC would have its statics destroyed under it.
+//! leave its folder behind, and NVRTC or `cuInit` would have its statics destroyed under it.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
+
+use super::flight::HEARTBEAT;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// How long an exiting process waits for [`shielded`] work, which cannot be interrupted.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// NVRTC recurses on nested expressions, and expects the stack of a main thread or more.
+const STACK_BYTES: usize = 64 << 20;
+/// A library makes statics as it goes, most of them early on. This often, and then ever less so, the
+/// waiting thread moves our exit hook ahead of their destructors.
+const FIRST_PAUSE: Duration = Duration::from_micros(100);
 
 /// Something to see to if the process exits now.
 #[derive(Debug)]
@@ -49,6 +61,48 @@ pub(crate) fn list(chore: Chore) -> Listed {
     Listed(state.chores.insert(chore))
 }
 
+/// Runs `work`, a call into one of NVIDIA's libraries, so that an exit waits for it.
+pub(crate) fn shielded<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    shielded_while(work, || Ok(()))
+}
+
+/// Like [`shielded`], but gives up at the first error of `keep_waiting`. `work` has a thread of its
+/// own, and then runs on to its end there.
+pub(super) fn shielded_while<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+    keep_waiting: impl Fn() -> Result<()>,
+) -> Result<T> {
+    let (sender, receiver) = mpsc::channel();
+    let listed = list(Chore::Await(Instant::now() + PATIENCE));
+    std::thread::Builder::new()
+        .name("se-nvidia".into())
+        .stack_size(STACK_BYTES)
+        .spawn(move || {
+            let value = work();
+            overtake_destructors();
+            drop(listed);
+            sender.send(value).ok()
+        })
+        .map_err(|error| {
+            let message = format!("the system is short of threads or memory: {error}");
+            Error::new(ErrorKind::OutOfMemory, message)
+        })?;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let received = receiver.recv_timeout(pause);
+        overtake_destructors();
+        match received {
+            Ok(value) => return Ok(value),
+            Err(RecvTimeoutError::Timeout) => keep_waiting()?,
+            Err(RecvTimeoutError::Disconnected) => {
+                let message = "internal error: a call into NVIDIA's library has panicked";
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+        }
+        pause = HEARTBEAT.min(pause + pause / 128);
+    }
+}
+
 /// Hooks run last in, first out. Calling this again puts ours ahead of the destructors that a
 /// library has registered since.
 pub(crate) fn install_hook() {
@@ -58,7 +112,7 @@ pub(crate) fn install_hook() {
 
 /// As [`install_hook`], for callers that repeat it. A hook cannot be removed, so past a few
 /// megabytes of them this does nothing; by then a library has made all the statics that it will.
-pub(super) fn overtake_destructors() {
+fn overtake_destructors() {
     static LEFT: AtomicU32 = AtomicU32::new(100_000);
     if LEFT
         .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))

@@ -5,7 +5,6 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use super::cache::Key;
-use super::lexer;
 use super::unit::{DEFINE_PREFIX, Unit};
 
 /// The header that comes before every source.
@@ -88,7 +87,8 @@ const NVRTC: &[Header] = headers!("nvrtc":
     "type_traits",
 );
 
-/// Headers of the toolkit that hold nothing for a kernel beyond what is built in. They are empty.
+/// Headers of the toolkit that hold next to nothing for a kernel beyond what is built in. Ours are
+/// empty.
 const NEEDLESS: &[&str] = &[
     "builtin_types.h",
     "cuda.h",
@@ -118,9 +118,6 @@ const NEEDLESS: &[&str] = &[
 /// The same, but for the 16-bit floats that they bring in.
 const BLAS: &[&str] = &["cublas.h", "cublasLt.h", "cublas_v2.h"];
 
-/// How the names of the headers begin that bring in NVIDIA's C++ library.
-const CCCL: &[&str] = &["cooperative_groups", "cub/", "cuda/", "thrust/"];
-
 /// The integer types that a source may declare for itself, since NVRTC has no `<stdint.h>`.
 pub(super) const INTEGER_TYPES: &[&str] = &[
     "int8_t",
@@ -142,10 +139,15 @@ pub(super) const INTEGER_TYPES: &[&str] = &[
 
 /// Whether `name` is a header of the CUDA toolkit that we stand in for.
 pub(super) fn is_cuda_header(name: &str) -> bool {
-    name == "mma.h"
-        || NEEDLESS.contains(&name)
-        || BLAS.contains(&name)
-        || COMMON.iter().any(|&(ours, _)| ours == name)
+    name == "mma.h" || is_needless(name) || BLAS.contains(&name) || is_common(name)
+}
+
+pub(super) fn is_needless(name: &str) -> bool {
+    NEEDLESS.contains(&name)
+}
+
+pub(super) fn is_common(name: &str) -> bool {
+    COMMON.iter().any(|&(ours, _)| ours == name)
 }
 
 /// A hash of all our headers.
@@ -168,33 +170,9 @@ pub(super) fn for_host(unit: &Unit<'_>) -> impl Iterator<Item = (&'static str, C
     )
 }
 
-/// Without those that `is_installed`, or that the user has one of the same name for.
-pub(super) fn for_nvrtc(
-    unit: &Unit<'_>,
-    signatures_only: bool,
-    is_installed: impl Fn(&str) -> bool,
-) -> Vec<(String, String)> {
-    let mut preludes = vec!["se_prelude.h"];
-    preludes.extend((!declares_integer_types(unit)).then_some("se_integers.h"));
-    preludes.extend(signatures_only.then_some("se_signatures_only.h"));
-    let mut start = start(unit, &preludes, "");
-    let includes_cccl = |line: &str| {
-        let directive = line.trim_start().strip_prefix('#').map(str::trim_start);
-        let name = directive.and_then(|rest| rest.strip_prefix("include")?.trim_start().get(1..));
-        name.is_some_and(|name| CCCL.iter().any(|header| name.starts_with(header)))
-    };
-    let uses_cccl = |text: &str| text.lines().any(includes_cccl);
-    if is_installed("cuda/std/cstdint") && unit.texts().any(uses_cccl) {
-        start.insert_str(0, "#define SE_LONG long long\n");
-    }
-    let is_replaced = |name: &str| {
-        unit.headers.iter().any(|(theirs, _)| theirs == name)
-            || (COMMON.iter().any(|&(ours, _)| ours == name) && is_installed(name))
-    };
-    all(NVRTC, start)
-        .filter(|(name, _)| !is_replaced(name))
-        .map(|(name, text)| (name.to_owned(), text.into_owned()))
-        .collect()
+/// All that we have for NVRTC, as name and text, with `start` as the text of [`START`].
+pub(super) fn for_nvrtc(start: String) -> impl Iterator<Item = (String, String)> {
+    all(NVRTC, start).map(|(name, text)| (name.to_owned(), text.into_owned()))
 }
 
 fn all(
@@ -214,21 +192,16 @@ fn all(
 }
 
 /// Includes `preludes`, and only then gives the user's macros their names. `last` follows.
-fn start(unit: &Unit<'_>, preludes: &[&str], last: &str) -> String {
+pub(super) fn start(unit: &Unit<'_>, preludes: &[&str], last: &str) -> String {
     let mut text = String::from_iter(preludes.iter().map(|name| format!("#include <{name}>\n")));
-    for (name, _) in &unit.source.defines {
-        let name = name.split('(').next().unwrap_or(name);
+    for name in macro_names(unit) {
         let _ = writeln!(text, "#undef {name}\n#define {name} {DEFINE_PREFIX}{name}");
     }
     text + last
 }
 
-fn declares_integer_types(unit: &Unit<'_>) -> bool {
-    unit.texts().any(|text| {
-        let mut previous = "";
-        lexer::tokens(text).any(|token| {
-            let name = std::mem::replace(&mut previous, token.text);
-            matches!(token.text, ";" | "=") && INTEGER_TYPES.contains(&name)
-        })
-    })
+/// The names of the user's macros, without their parameters.
+pub(super) fn macro_names<'a>(unit: &Unit<'a>) -> impl Iterator<Item = &'a str> {
+    let names = unit.source.defines.iter().map(|(name, _)| name);
+    names.map(|name| name.split('(').next().unwrap_or(name))
 }

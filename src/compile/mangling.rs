@@ -39,11 +39,9 @@ pub(crate) fn describe(symbol: &str, param_sizes: Option<&[usize]>) -> KernelInf
         None => types.and_then(|types| types.iter().map(|text| param(text, None)).collect()),
     };
     KernelInfo {
-        name: name.replacen(STUB_PREFIX, "", 1),
         symbol: symbol.to_owned(),
         params,
-        static_shared_bytes: None,
-        max_threads: None,
+        ..KernelInfo::named(name.replacen(STUB_PREFIX, "", 1))
     }
 }
 
@@ -102,7 +100,7 @@ pub(super) fn is_complete(params: &[Param]) -> bool {
         ParamKind::Pointer { pointee, align, .. } => {
             pointee.is_some() || align > 1 || param.spelling.ends_with("void*")
         }
-        ParamKind::Opaque | ParamKind::Untyped { .. } => false,
+        ParamKind::Opaque | ParamKind::Untyped { .. } | ParamKind::Unknown => false,
     })
 }
 
@@ -171,14 +169,33 @@ pub(super) fn demangle(symbol: &str) -> Option<String> {
             }
         }
     }
-    // NVRTC wraps what has internal linkage in a namespace of this name.
-    while let Some(start) = text.find("_INTERNAL_") {
-        let Some(length) = text[start..].find("::") else {
-            break;
-        };
-        text.replace_range(start..start + length + 2, "");
+    let mut kept = Vec::from_iter(text.split_inclusive("::"));
+    for piece in &mut kept {
+        let start = piece
+            .trim_end_matches("::")
+            .trim_end_matches(is_word_char)
+            .len();
+        if piece.ends_with("::") && is_internal_namespace(&piece[start..]) {
+            *piece = &piece[..start];
+        }
     }
-    Some(text)
+    Some(kept.concat())
+}
+
+fn is_word_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// NVIDIA's compilers wrap what has internal linkage in a namespace such as
+/// `_INTERNAL_1a2b3c4d_4_k_cu_5e6f7a8b`: a hash, then the length and the name of the file.
+fn is_internal_namespace(name: &str) -> bool {
+    let hash = name
+        .strip_prefix("_INTERNAL_")
+        .and_then(|rest| rest.split_once('_'));
+    hash.is_some_and(|(hash, rest)| {
+        hash.bytes().all(|byte| byte.is_ascii_hexdigit())
+            && rest.starts_with(|c: char| c.is_ascii_digit())
+    })
 }
 
 fn params(types: Option<Vec<String>>, layouts: &[Layout]) -> Vec<Param> {
@@ -262,7 +279,7 @@ fn unqualified(mut text: &str) -> (&str, bool) {
     (text, constant)
 }
 
-fn scalar(name: &str) -> Option<Scalar> {
+pub(super) fn scalar(name: &str) -> Option<Scalar> {
     Some(match name {
         "bool" => Scalar::Bool,
         "char" | "signed char" => Scalar::I8,
@@ -270,7 +287,7 @@ fn scalar(name: &str) -> Option<Scalar> {
         "short" => Scalar::I16,
         "unsigned short" | "char16_t" => Scalar::U16,
         "int" => Scalar::I32,
-        "unsigned int" | "char32_t" => Scalar::U32,
+        "unsigned" | "unsigned int" | "char32_t" => Scalar::U32,
         "long" | "long long" => Scalar::I64,
         "unsigned long" | "unsigned long long" => Scalar::U64,
         "__half" => Scalar::F16,
@@ -357,6 +374,20 @@ mod tests {
             |param: Param| matches!(param.kind, ParamKind::Pointer { constant, .. } if constant);
         let constants = Vec::from_iter(info.params.unwrap().into_iter().map(constant));
         assert_eq!(constants, [false, true, true]);
+    }
+
+    #[test]
+    fn only_the_compilers_own_namespace_is_dropped() {
+        for (symbol, name) in [
+            (
+                "_ZN31_INTERNAL_00000000_4_k_cu__Z1kv2ns5tableE",
+                "ns::table",
+            ),
+            ("_ZN15MY_INTERNAL_OPS5tableE", "MY_INTERNAL_OPS::table"),
+            ("_ZN13_INTERNAL_OPS5tableE", "_INTERNAL_OPS::table"),
+        ] {
+            assert_eq!(variable_name(symbol), name);
+        }
     }
 
     #[test]

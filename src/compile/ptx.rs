@@ -10,12 +10,14 @@ struct Entry<'a> {
     /// `None` if the parameter list cannot be read.
     param_sizes: Option<Vec<usize>>,
     max_threads: Option<u32>,
+    required_block: Option<[u32; 3]>,
 }
 
 impl Entry<'_> {
     fn describe(&self) -> KernelInfo {
         KernelInfo {
             max_threads: self.max_threads,
+            required_block: self.required_block,
             ..mangling::describe(self.symbol, self.param_sizes.as_deref())
         }
     }
@@ -64,15 +66,14 @@ fn entries(ptx: &str) -> Vec<Entry<'_>> {
                     _ => Some(Vec::new()),
                 },
                 max_threads: None,
+                required_block: None,
             });
         } else if is_directive(&code, index, "maxntid") || is_directive(&code, index, "reqntid") {
             if let Some(entry) = &mut header {
-                entry.max_threads = [1, 3, 5]
-                    .into_iter()
-                    .take_while(|&ahead| ahead == 1 || code.before(index + ahead) == ",")
-                    .try_fold(1u32, |total, ahead| {
-                        total.checked_mul(code.text(index + ahead).parse().ok()?)
-                    });
+                let block = block_after(&code, index);
+                entry.max_threads =
+                    block.and_then(|axes| axes.into_iter().try_fold(1, u32::checked_mul));
+                entry.required_block = block.filter(|_| code.text(index) == "reqntid");
             }
         } else if code.text(index) == "{" {
             // A prototype has no body, so its header is replaced before one comes.
@@ -82,6 +83,18 @@ fn entries(ptx: &str) -> Vec<Entry<'_>> {
         }
     }
     entries
+}
+
+/// The one to three sizes that follow the directive at `index`. A size that is left out is 1.
+fn block_after(code: &Code<'_>, index: usize) -> Option<[u32; 3]> {
+    let mut axes = [1; 3];
+    for (axis, at) in axes.iter_mut().zip((index + 1..).step_by(2)) {
+        *axis = code.text(at).parse().ok().filter(|&size| size > 0)?;
+        if code.text(at + 1) != "," {
+            break;
+        }
+    }
+    Some(axes)
 }
 
 /// The tokens outside braces, and the braces themselves.
@@ -148,7 +161,7 @@ mod tests {
         .visible .entry plain(.param .u64 .ptr .global .align 16 p, .param .align 8 .b8 s[24])
         .maxntid 64, 2, 1 { { ld.global.u32 %r1, [counter]; } }
         .entry _Z5typedPKf(.param .u64 p) { ret; }
-        .entry bare { ret; }";
+        .entry bare .reqntid 32, 4 { ret; }";
 
     #[test]
     fn entries_give_sizes_and_mangled_names_give_types() {
@@ -163,6 +176,8 @@ mod tests {
             "const float*"
         );
         assert_eq!(found[2].params, Some(Vec::new()));
+        let blocks = Vec::from_iter(found.iter().map(|kernel| kernel.required_block));
+        assert_eq!(blocks, [None, None, Some([32, 4, 1])]);
     }
 
     #[test]

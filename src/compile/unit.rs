@@ -4,14 +4,15 @@
 //! decoded like the main file, and an `#include` finds the same file on every target.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
 use super::cache::Key;
 use super::lexer::{self, Kind};
-use super::{encoding, headers};
+use super::shortage::error_or_shortage;
+use super::{encoding, gpu_options, headers};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::source::{CudaSource, Text};
 
@@ -29,6 +30,8 @@ pub(super) struct Unit<'a> {
     /// As name and text. They have plain names of our making, which cannot hide a header that the
     /// prelude needs, and each `#include` of one has been changed to match.
     pub(super) headers: Vec<(String, String)>,
+    /// The names of the headers that it includes and that are left to the compiler to find.
+    pub(super) system_headers: BTreeSet<String>,
     /// Each macro as one compiler argument.
     pub(super) defines: Vec<String>,
     /// Folders for the compiler to search by itself. There are some only if a macro names a
@@ -45,6 +48,7 @@ impl<'a> Unit<'a> {
             .instances
             .iter()
             .try_for_each(|name| check_instance(name))?;
+        gpu_options::check(&source.gpu)?;
         let mut gatherer = Gatherer::new(source)?;
         let (text, folder) = match &source.text {
             Text::Inline(text) => (plain_text(&source.name, text)?, None),
@@ -78,6 +82,7 @@ impl<'a> Unit<'a> {
             source,
             text,
             headers,
+            system_headers: gatherer.system_headers,
             defines,
             unseen_dirs,
             has_computed_include: gatherer.has_computed_include,
@@ -92,11 +97,19 @@ impl<'a> Unit<'a> {
             .add(&self.text)
             .add_all(&self.defines)
             .add_all(&self.source.instances)
-            .add([u8::from(self.source.fast_math)])
+            .add([self.source.fast_math, self.source.cpp20].map(u8::from))
             .add_all(&Vec::from_iter(
                 self.headers.iter().flat_map(|(name, text)| [name, text]),
             ));
         (!self.has_computed_include).then_some(key)
+    }
+
+    /// The key under which loads share a compile whose result has `key`. They must agree on its
+    /// time limit too.
+    pub(super) fn flight_key(&self, key: &Key) -> Key {
+        key.clone()
+            .add(format!("{:?}", self.source.time_limit))
+            .clone()
     }
 
     /// The main text, then that of each header.
@@ -179,7 +192,8 @@ fn too_large(name: &str) -> Error {
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Error {
-    Error::invalid(format!("cannot read `{}`: {error}", path.display()))
+    let message = format!("cannot read `{}`: {error}", path.display());
+    error_or_shortage(ErrorKind::InvalidArgument, message)
 }
 
 fn plain_text(name: &str, text: &str) -> Result<String> {
@@ -251,6 +265,7 @@ struct Gatherer {
     /// The name in the snapshot of each header, by its path on disk (absolute) or in memory.
     names: HashMap<PathBuf, String>,
     pending: Vec<Header>,
+    system_headers: BTreeSet<String>,
     has_computed_include: bool,
 }
 
@@ -265,6 +280,7 @@ impl Gatherer {
             dirs: dirs.collect::<Result<_>>()?,
             names: HashMap::new(),
             pending: Vec::new(),
+            system_headers: BTreeSet::new(),
             has_computed_include: false,
         };
         // Of two headers with one name, the later counts.
@@ -316,6 +332,9 @@ impl Gatherer {
                 // Without its quotes, a name that is left to the compiler is not looked for in the
                 // working folder.
                 let found = self.find(name, quoted.then_some(place));
+                if found.is_none() {
+                    self.system_headers.insert(name.to_owned());
+                }
                 changed.extend([
                     &text[copied..start],
                     "<",

@@ -13,12 +13,13 @@ use super::peers::Links;
 use super::pump::with_machine;
 use super::simulation::Simulation;
 use super::trace::Dial;
-use crate::backend::{Backend, Lane, host};
+use crate::backend::{Backend, Lane, Program, host};
 use crate::memory::Pool;
-use crate::threads::{Hint, Venue, foreign};
+use crate::threads::{CallQueue, Hint, Venue, foreign};
 use crate::types::config::DeviceConfig;
 use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::form::Form;
 use crate::types::hints::BankConfig;
 
 /// What all the handles, streams and buffers of one device share.
@@ -33,6 +34,8 @@ pub(crate) struct DeviceCore {
     /// The pump, if the device is a Mock's.
     pub(crate) simulation: Option<Arc<Simulation>>,
     pub(crate) venue: Venue,
+    /// Its loads wait here, so that they hold up no other call and no other device.
+    loads: Arc<CallQueue>,
     pub(crate) journals: Journals,
     pub(super) dial: Dial,
     /// How many streams users have made.
@@ -77,6 +80,7 @@ impl DeviceCore {
             links: Links::default(),
             simulation,
             venue,
+            loads: Arc::default(),
             journals: Journals::default(),
             dial: Dial::default(),
             streams_made: AtomicU64::new(0),
@@ -165,7 +169,7 @@ impl DeviceCore {
     }
 
     /// Makes a backend call. If that runs out of memory, empties the caches and makes it once more:
-    /// modules, launches and staging all need memory that does not come from our pools. Blocks.
+    /// modules and launches need memory that does not come from our pools. Blocks.
     pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
         call().or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
@@ -193,6 +197,20 @@ impl DeviceCore {
                     .map_err(|error| device.failed(action, error))
             })
             .await
+    }
+
+    /// Loads the best of `forms`. Dropping the future stops the compiler, unless another load shares it.
+    pub(crate) async fn load(self: &Arc<Self>, forms: Vec<Form>) -> Result<Arc<dyn Program>> {
+        let device = self.clone();
+        let loading = self.venue.call_in(&self.loads, move |interest| {
+            if !interest.is_alive() {
+                return Err(device.cancelled());
+            }
+            device
+                .making_room(|| device.backend.load(&forms, interest))
+                .map_err(|error| device.failed("load", error))
+        });
+        loading.await
     }
 
     /// Its name, for a message about `other`. Devices of two Host platforms have the same name.

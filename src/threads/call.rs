@@ -4,21 +4,40 @@
 //! holds no place or permit, so one that is never polled again holds up nobody.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use super::{foreign, lock, spawn, start};
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// The most calls under way at once, over all devices. None waits for another, so the limit cannot
-/// deadlock.
+/// The most calls of one queue that are under way at once. None waits for a call that has not begun,
+/// so the limit cannot deadlock.
 const MOST_RUNNERS: usize = 128;
+
+/// Tells a call whether its future still exists.
+#[derive(Clone, Debug)]
+pub(crate) struct Interest(Option<Weak<()>>);
+
+impl Interest {
+    /// That of a caller who waits on the call's own thread.
+    pub(crate) const LASTING: Self = Self(None);
+
+    pub(crate) fn is_alive(&self) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|future| future.strong_count() > 0)
+    }
+}
 
 struct Call {
     work: Box<dyn FnOnce() + Send>,
-    /// Alive while the future is.
-    wanted: Weak<()>,
+    interest: Interest,
 }
 
+/// Calls that share one bound on their threads.
+#[derive(Default)]
+pub(crate) struct CallQueue(Mutex<Calls>);
+
+#[derive(Default)]
 struct Calls {
     waiting: VecDeque<Call>,
     /// The length at which calls whose futures are gone are next swept out.
@@ -26,11 +45,8 @@ struct Calls {
     runners: usize,
 }
 
-static CALLS: Mutex<Calls> = Mutex::new(Calls {
-    waiting: VecDeque::new(),
-    sweep_at: 0,
-    runners: 0,
-});
+/// For all calls but loads, which can take minutes and so have a queue on each device.
+static SHORT_CALLS: LazyLock<Arc<CallQueue>> = LazyLock::new(Arc::default);
 
 /// Where a device's blocking calls run.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +61,17 @@ impl Venue {
         self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.call_in(&SHORT_CALLS, |_| work()).await
+    }
+
+    pub(crate) async fn call_in<T: Send + 'static>(
+        self,
+        queue: &Arc<CallQueue>,
+        work: impl FnOnce(&Interest) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         match self {
-            Self::Worker => call(work).await,
-            Self::Caller => work(),
+            Self::Worker => queue.call(work).await,
+            Self::Caller => work(&Interest::LASTING),
         }
     }
 }
@@ -58,52 +82,61 @@ impl Venue {
 pub(crate) async fn call<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    start()?;
-    let (sender, receiver) = futures::channel::oneshot::channel();
-    let wanted = Arc::new(());
-    enqueue(Call {
-        work: Box::new(move || drop(sender.send(foreign(work)))),
-        wanted: Arc::downgrade(&wanted),
-    });
-    match receiver.await {
-        Ok(Ok(result)) => result,
-        Ok(Err(panic)) => Err(Error::new(
-            ErrorKind::Unavailable,
-            format!("internal error: {panic}"),
-        )),
-        Err(_) => Err(Error::new(ErrorKind::Shutdown, "the worker thread is gone")),
-    }
+    Venue::Worker.call(work).await
 }
 
-fn enqueue(call: Call) {
-    let mut calls = lock(&CALLS);
-    calls.waiting.push_back(call);
-    if calls.runners < MOST_RUNNERS {
-        calls.runners += 1;
-        drop(calls);
-        spawn(drain);
-    } else if calls.waiting.len() > calls.sweep_at {
-        // Timeouts must not make the queue grow while the runners are stuck.
-        let (kept, gone): (VecDeque<_>, _) = calls
-            .waiting
-            .drain(..)
-            .partition(|call| call.wanted.strong_count() > 0);
-        (calls.sweep_at, calls.waiting) = (2 * kept.len(), kept);
-        drop(calls);
-        drop(gone);
+impl CallQueue {
+    async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Interest) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        start()?;
+        let (sender, receiver) = futures::channel::oneshot::channel();
+        let alive = Arc::new(());
+        let interest = Interest(Some(Arc::downgrade(&alive)));
+        self.enqueue(Call {
+            interest: interest.clone(),
+            work: Box::new(move || drop(sender.send(foreign(|| work(&interest))))),
+        });
+        match receiver.await {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => Err(Error::new(
+                ErrorKind::Unavailable,
+                format!("internal error: {panic}"),
+            )),
+            Err(_) => Err(Error::new(ErrorKind::Shutdown, "the worker thread is gone")),
+        }
     }
-}
 
-fn drain() {
-    loop {
-        let mut calls = lock(&CALLS);
-        let Some(call) = calls.waiting.pop_front() else {
-            calls.runners -= 1;
-            return;
-        };
-        drop(calls);
-        // Sending wakes a waker, and may drop the result.
-        let _ = foreign(call.work);
+    fn enqueue(self: &Arc<Self>, call: Call) {
+        let mut calls = lock(&self.0);
+        calls.waiting.push_back(call);
+        if calls.runners < MOST_RUNNERS {
+            calls.runners += 1;
+            drop(calls);
+            let queue = self.clone();
+            spawn(move || queue.drain());
+        } else if calls.waiting.len() > calls.sweep_at {
+            // Timeouts must not make the queue grow while the runners are stuck.
+            let (kept, gone): (VecDeque<_>, _) =
+                (calls.waiting.drain(..)).partition(|call| call.interest.is_alive());
+            (calls.sweep_at, calls.waiting) = (2 * kept.len(), kept);
+            drop(calls);
+            drop(gone);
+        }
+    }
+
+    fn drain(&self) {
+        loop {
+            let mut calls = lock(&self.0);
+            let Some(call) = calls.waiting.pop_front() else {
+                calls.runners -= 1;
+                return;
+            };
+            drop(calls);
+            // Sending wakes a waker, and may drop the result.
+            let _ = foreign(call.work);
+        }
     }
 }
 
@@ -128,8 +161,8 @@ mod tests {
         for _ in 0..10_000 {
             drop(call(|| Ok(())).now_or_never());
         }
-        assert!(lock(&CALLS).waiting.len() <= 7 * MOST_RUNNERS);
-        assert_eq!(lock(&CALLS).runners, MOST_RUNNERS);
+        assert!(lock(&SHORT_CALLS.0).waiting.len() <= 7 * MOST_RUNNERS);
+        assert_eq!(lock(&SHORT_CALLS.0).runners, MOST_RUNNERS);
         drop(closed);
         assert_eq!(futures::executor::block_on(call(|| Ok(7))).unwrap(), 7);
     }

@@ -14,7 +14,7 @@ pub(crate) mod sync;
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use call::{Venue, call};
+pub(crate) use call::{CallQueue, Interest, Venue, call};
 pub(crate) use foreign::{caught, epoch, foreign};
 pub(crate) use hint::Hint;
 pub(crate) use parallel::share;

@@ -17,6 +17,7 @@ pub struct DeviceDescription {
     pub(crate) compute_units: usize,
     pub(crate) memory_bytes: usize,
     pub(crate) limits: LaunchLimits,
+    pub(crate) uuid: Option<String>,
     pub(crate) pci_bus_id: Option<String>,
     pub(crate) numa_node: Option<u32>,
 }
@@ -80,6 +81,23 @@ impl DeviceDescription {
         self.limits.shared_bytes as usize
     }
 
+    /// A CUDA device's UUID as `nvidia-smi -L` prints it: `GPU-` or, for a MIG instance, `MIG-`, and
+    /// then 32 hexadecimal digits in five groups. Unlike an ordinal, it is the same in every process.
+    ///
+    /// ```
+    /// use stream_executor::Device;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Device::open("auto").await?;
+    /// if let Some(uuid) = device.description().uuid() {
+    ///     assert_eq!(Device::open(uuid).await?, device);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn uuid(&self) -> Option<&str> {
+        self.uuid.as_deref()
+    }
+
     /// Its PCI address, such as `0000:3b:00.0`.
     pub fn pci_bus_id(&self) -> Option<&str> {
         self.pci_bus_id.as_deref()
@@ -108,4 +126,13 @@ impl fmt::Display for DeviceDescription {
         }
         Ok(())
     }
+}
+
+/// What a GPU can be told by without opening it.
+#[derive(Clone, Debug)]
+pub(crate) struct GpuIdentity {
+    pub(crate) uuid: String,
+    /// The UUID of the card, which differs from `uuid` for a MIG instance.
+    pub(crate) card_uuid: String,
+    pub(crate) pci_bus_id: Option<String>,
 }

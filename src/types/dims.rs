@@ -44,7 +44,7 @@ impl LaunchDims {
     }
 
     /// At least `len` threads along x, in blocks of 256 (or fewer, if the kernel allows fewer; or
-    /// the size that an OpenCL kernel requires).
+    /// the size that the kernel requires, by `.reqntid` or `reqd_work_group_size`).
     ///
     /// The last block may run past `len`, so the kernel must check its index. A `len` of 0
     /// launches nothing.

@@ -43,6 +43,8 @@ pub struct Error(Arc<Cause>);
 enum Cause {
     #[error("{message}")]
     Described { kind: ErrorKind, message: String },
+    #[error("{0}")]
+    NotInstalled(String),
     #[error("{action}: {cause}")]
     During { action: String, cause: Error },
     #[error("{0}")]
@@ -68,6 +70,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
             Cause::Described { kind, .. } => *kind,
+            Cause::NotInstalled(_) => ErrorKind::Unavailable,
             Cause::During { cause, .. } => cause.kind(),
             Cause::Other(_) => ErrorKind::Callback,
         }
@@ -82,6 +85,29 @@ impl Error {
     #[cold]
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    /// An `Unavailable` error for a driver that is not there at all, as opposed to one that fails.
+    #[cold]
+    pub(crate) fn not_installed(message: String) -> Self {
+        Self(Arc::new(Cause::NotInstalled(message)))
+    }
+
+    pub(crate) fn is_not_installed(&self) -> bool {
+        match &*self.0 {
+            Cause::NotInstalled(_) => true,
+            Cause::During { cause, .. } => cause.is_not_installed(),
+            Cause::Described { .. } | Cause::Other(_) => false,
+        }
+    }
+
+    /// Puts the `earlier` error, if another way was tried first, in front of the message.
+    #[cold]
+    pub(crate) fn after(self, earlier: Option<Self>, link: &str) -> Self {
+        match earlier {
+            Some(earlier) => self.during(format!("{earlier}; {link}")),
+            None => self,
+        }
     }
 
     /// Puts what was being done, such as "upload on cuda:0", in front of the message.

@@ -6,6 +6,7 @@ pub(crate) mod counters;
 pub(crate) mod description;
 pub(crate) mod dims;
 pub(crate) mod error;
+pub(crate) mod finding;
 pub(crate) mod form;
 pub(crate) mod hints;
 pub(crate) mod kind;

@@ -62,6 +62,11 @@ impl Scalar {
     pub(crate) fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
+
+    /// Whether a value of this type may be passed for one of `taken`. Signedness may differ.
+    pub(crate) fn passes_for(self, taken: Self) -> bool {
+        self == taken || self.size() == taken.size() && !self.is_float() && !taken.is_float()
+    }
 }
 
 /// One parameter of a kernel.
@@ -96,6 +101,22 @@ pub(crate) enum ParamKind {
     Untyped {
         size: usize,
     },
+    /// Not even its size is known.
+    Unknown,
+}
+
+impl ParamKind {
+    pub(crate) const POINTER_BYTES: usize = 8;
+
+    /// The bytes that an argument takes, where that is known.
+    pub(crate) fn size(self) -> Option<usize> {
+        match self {
+            Self::Scalar(scalar) => Some(scalar.size()),
+            Self::Pointer { .. } => Some(Self::POINTER_BYTES),
+            Self::Aggregate { size } | Self::Untyped { size } => Some(size),
+            Self::Opaque | Self::Unknown => None,
+        }
+    }
 }
 
 /// A kernel that a module holds.
@@ -111,4 +132,20 @@ pub(crate) struct KernelInfo {
     pub(crate) static_shared_bytes: Option<u32>,
     /// The most threads that a block may have, where the kernel has a bound of its own.
     pub(crate) max_threads: Option<u32>,
+    /// The one block that it can be launched with, if it has such a rule.
+    pub(crate) required_block: Option<[u32; 3]>,
+}
+
+impl KernelInfo {
+    /// A kernel of which nothing is known but a name, which is also its symbol.
+    pub(crate) fn named(name: String) -> Self {
+        Self {
+            symbol: name.clone(),
+            name,
+            params: None,
+            static_shared_bytes: None,
+            max_threads: None,
+            required_block: None,
+        }
+    }
 }

@@ -21,7 +21,21 @@ pub(crate) struct CudaSource {
     /// In-memory headers, as name and text.
     pub(crate) headers: Vec<(String, Arc<str>)>,
     pub(crate) fast_math: bool,
+    pub(crate) cpp20: bool,
+    pub(crate) gpu: GpuOptions,
     pub(crate) time_limit: Duration,
+}
+
+/// The options that only NVRTC takes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GpuOptions {
+    /// In place of the device's own, such as `sm_90a`.
+    pub(crate) architecture: Option<String>,
+    pub(crate) int128: bool,
+    pub(crate) line_info: bool,
+    pub(crate) max_registers: Option<u32>,
+    /// Further options, as NVRTC spells them.
+    pub(crate) others: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +62,8 @@ impl CudaSource {
             include_dirs: Vec::new(),
             headers: Vec::new(),
             fast_math: false,
+            cpp20: false,
+            gpu: GpuOptions::default(),
             time_limit: DEFAULT_TIME_LIMIT,
         }
     }

@@ -4,6 +4,7 @@
 
 mod examples;
 mod harness;
+mod installations;
 mod interop;
 mod kernels;
 mod language;
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
         property::cases(),
         opencl::cases(),
         interop::cases(),
+        installations::cases(),
         examples::cases(),
         service::cases(),
     ];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stream_executor::ErrorKind::{Compile, InvalidArgument, Unsupported};
-use stream_executor::{LaunchShape, Mock, ModuleSpec, Result};
+use stream_executor::{LaunchShape, Mock, MockStep, ModuleSpec, Result};
 
 use crate::{assert_error, run};
 
@@ -84,5 +84,46 @@ async fn a_stand_in_excuses_only_itself_in_source_that_does_not_compile() -> Res
 async fn a_stand_in_must_be_rust() -> Result<()> {
     let given = Mock::builder().build()?.stand_in(ModuleSpec::ptx(PTX));
     assert_error(given, InvalidArgument, &["no Rust kernel"]);
+    Ok(())
+}
+
+/// Sets something for a kernel by `name`, loads `train`, and gives the panic of the check for leaks.
+async fn complaint(set: impl FnOnce(&Mock)) -> Result<Option<String>> {
+    let mock = Mock::builder().build()?;
+    set(&mock);
+    let spec = ModuleSpec::rust("train", |_: LaunchShape| ());
+    mock.device(0).await?.load(spec).await?;
+    let checked = tokio::spawn(async move { mock.assert_no_leaks().await }).await;
+    Ok(checked.err().map(|panic| panic.to_string()))
+}
+
+#[tokio::test]
+async fn a_name_that_fits_no_kernel_is_reported() -> Result<()> {
+    let setters: [fn(&Mock, &str); 4] = [
+        |mock, name| mock.kernel_time(name, Duration::from_secs(1)),
+        |mock, name| mock.skip_kernel(name),
+        |mock, name| drop(mock.hold_kernel(name)),
+        |mock, name| mock.stand_in(ModuleSpec::rust(name, |_| ())).unwrap(),
+    ];
+    for set in setters {
+        assert_eq!(complaint(|mock| set(mock, "train")).await?, None);
+        let said = complaint(|mock| set(mock, "tarin")).await?;
+        let said = said.expect("the misspelt name goes unnoticed");
+        assert!(
+            said.contains("`tarin`") && said.contains("`train`"),
+            "{said}"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_name_is_not_reported_if_a_fault_kept_its_module_from_loading() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.kernel_time("train", Duration::from_secs(1));
+    mock.fail_nth(MockStep::Load, 1)?;
+    let spec = ModuleSpec::rust("train", |_: LaunchShape| ());
+    assert_error(mock.device(0).await?.load(spec).await, Compile, &[]);
+    mock.assert_no_leaks().await;
     Ok(())
 }

@@ -7,13 +7,16 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
 use super::driver::{self, Driver, Failure, cu};
+use crate::compile::exit;
 use crate::threads::{self, lock};
+use crate::types::error::Result;
 
 /// A driver handle, which the driver lets any thread use.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +40,8 @@ pub(super) struct Context {
     /// The same context as cudarc's safe layer has it: a handle for each stream that has been lent,
     /// by its address, and one for the application.
     pub(super) safe: Mutex<BTreeMap<Option<usize>, Arc<CudaContext>>>,
+    /// Whether the driver has been given pageable memory, for want of staging.
+    pub(super) has_copied_unstaged: AtomicBool,
     /// Idle streams: normal, then urgent.
     streams: [Mutex<Vec<Shared<CUstream>>>; 2],
     /// Idle events: untimed, then timed.
@@ -56,25 +61,30 @@ pub(super) fn relax_capture_mode() -> Result<(), Failure> {
 }
 
 impl Context {
-    pub(super) fn of(driver: &'static Driver, ordinal: usize) -> Result<&'static Self, Failure> {
+    pub(super) fn of(driver: &'static Driver, ordinal: usize) -> Result<&'static Self> {
         static CONTEXTS: Mutex<BTreeMap<usize, &'static Context>> = Mutex::new(BTreeMap::new());
         if let Some(context) = lock(&CONTEXTS).get(&ordinal) {
             return Ok(context);
         }
         // Retaining takes long, so GPUs do it side by side. A race only retains once too often.
-        let (mut device, mut raw) = (0, null_mut());
-        // SAFETY: the pointers are to live values.
-        unsafe {
-            cu!(cuDeviceGet(&mut device, ordinal as i32))?;
-            cu!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
-        }
-        let (safe, streams, events) = Default::default();
+        let retain = move || {
+            let (mut device, mut raw) = (0, null_mut());
+            // SAFETY: the pointers are to live values.
+            unsafe {
+                cu!(cuDeviceGet(&mut device, ordinal as i32))?;
+                cu!(cuDevicePrimaryCtxRetain(&mut raw, device))?;
+            }
+            Ok::<_, Failure>((device, Shared(raw)))
+        };
+        let (device, raw) = exit::shielded(retain)??;
+        let (safe, has_copied_unstaged, streams, events) = Default::default();
         let context = Self {
             driver,
             ordinal,
             device,
-            raw: Shared(raw),
+            raw,
             safe,
+            has_copied_unstaged,
             streams,
             events,
         };

@@ -1,21 +1,27 @@
 //! The checked layer over cudarc's FFI: finding the driver, calling it, and reading its errors.
 //!
 //! cudarc panics on a missing library or symbol, so nothing is called before [`Driver::get`] has
-//! found every symbol in [`REQUIRED`]. Calls that only some drivers have are resolved here by hand.
+//! found every symbol in [`REQUIRED`]. Calls that only some drivers have, or only some of cudarc's
+//! bindings, are resolved here by hand.
 //!
 //! cudarc returns codes as a Rust enum, which a driver newer than its bindings can go beyond. So a
 //! result is only compared with success, turned into a number, or handed back to the driver.
 
-use std::ffi::{CStr, c_char, c_uint};
+use std::ffi::{CStr, c_char, c_uint, c_void};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{self, CUevent, CUfunction, CUmodule, CUresult};
-use libloading::Library;
+use cudarc::driver::sys::{
+    self, CUcontext, CUdevice, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule,
+    CUresult,
+};
 
-use crate::compile::library;
+use crate::compile::exit;
+use crate::compile::library::{self, NotOpened, find};
+use crate::compile::shortage::error_or_shortage;
 use crate::types::error::{Error, ErrorKind, Result};
 
 const OLDEST_VERSION: u32 = 12_000;
@@ -44,13 +50,11 @@ const REQUIRED: &[&str] = &[
     "cuFuncSetCacheConfig",
     "cuGetErrorName",
     "cuGetErrorString",
-    "cuGraphAddKernelNode_v2",
     "cuGraphAddMemcpyNode",
     "cuGraphAddMemsetNode",
     "cuGraphCreate",
     "cuGraphDestroy",
     "cuGraphExecDestroy",
-    "cuGraphExecKernelNodeSetParams_v2",
     "cuGraphInstantiateWithFlags",
     "cuGraphLaunch",
     "cuInit",
@@ -99,15 +103,44 @@ macro_rules! cu {
 }
 pub(super) use cu;
 
+pub(super) type GetUuid = unsafe extern "C" fn(*mut [u8; 16], CUdevice) -> CUresult;
+
 pub(super) struct Driver {
     /// 13000 for CUDA 13.0.
     version: u32,
+    pub(super) path: PathBuf,
     pub(super) device_count: usize,
+    /// That of the MIG instance, for a device that is one.
+    pub(super) uuid: GetUuid,
+    /// Superseded, so a later driver may drop it.
+    pub(super) card_uuid: Option<GetUuid>,
+    pub(super) add_kernel_node: unsafe extern "C" fn(
+        *mut CUgraphNode,
+        CUgraph,
+        *const CUgraphNode,
+        usize,
+        *const KernelParams,
+    ) -> CUresult,
+    pub(super) set_kernel_node:
+        unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelParams) -> CUresult,
     pub(super) elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
     /// Deprecated, so a later driver may drop it.
     pub(super) set_bank_config: Option<unsafe extern "C" fn(c_uint) -> CUresult>,
     /// From CUDA 12.4 on.
     pub(super) reflection: Option<Reflection>,
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`, which cudarc's bindings for CUDA 11 lack.
+#[repr(C)]
+pub(super) struct KernelParams {
+    pub(super) function: CUfunction,
+    pub(super) grid: [c_uint; 3],
+    pub(super) block: [c_uint; 3],
+    pub(super) shared_bytes: c_uint,
+    pub(super) args: *mut *mut c_void,
+    pub(super) extra: *mut *mut c_void,
+    pub(super) kernel: *mut c_void,
+    pub(super) context: CUcontext,
 }
 
 /// The calls that list the kernels of a binary image, and their parameters.
@@ -125,11 +158,13 @@ impl Driver {
         if let Some(driver) = DRIVER.get() {
             return Ok(driver);
         }
-        let driver = Self::load().map_err(|why| Error::new(ErrorKind::Unavailable, why))?;
+        let driver = exit::shielded(Self::load)??;
         Ok(DRIVER.get_or_init(|| {
             // SAFETY: the handler is a plain function that lives as long as the process. Handlers
             // run last first, so ours runs before those that `cuInit` registered.
             unsafe { libc::atexit(stop_calls) };
+            // Shielded work must end before calls are stopped, since it could not end afterwards.
+            exit::install_hook();
             driver
         }))
     }
@@ -138,41 +173,55 @@ impl Driver {
         (self.version / 1000, self.version % 1000 / 10)
     }
 
-    fn load() -> Result<Self, String> {
-        let library = library::open(&["cuda", "nvcuda"]).map_err(|why| {
-            format!("no NVIDIA driver: install one, of CUDA 12.0 or later ({why})")
+    fn load() -> Result<Self> {
+        const INSTALL: &str = "install one of CUDA 12.0 or later, which is release 525 or later";
+        let library = library::open(&["cuda", "nvcuda"]).map_err(|failure| match failure {
+            NotOpened::Absent(why) => {
+                Error::not_installed(format!("no NVIDIA driver: {INSTALL} ({why})"))
+            }
+            NotOpened::Broken(why) => {
+                let message = format!("the NVIDIA driver does not load ({why})");
+                error_or_shortage(ErrorKind::Unavailable, message)
+            }
         })?;
-        let missing =
-            |name| format!("the NVIDIA driver lacks `{name}`: install one of CUDA 12.0 or later");
+        let path = library::file_of(library, "cuInit").unwrap_or_else(|| "libcuda.so".into());
+        let unusable = |why: String| {
+            let message = format!("the NVIDIA driver ({}) {why}", path.display());
+            Error::new(ErrorKind::Unavailable, message)
+        };
+        let missing = |name: &str| unusable(format!("lacks `{name}`: {INSTALL}"));
         // SAFETY: the address is only tested, never called.
         let lacks = |name: &&&str| unsafe { find::<usize>(library, name) }.is_none();
         if let Some(name) = REQUIRED.iter().chain(REQUIRED_BY_CUDARC).find(lacks) {
-            return Err(missing(*name));
+            return Err(missing(name));
         }
+        let failed = |failure: Failure| unusable(format!("fails: {failure}{}", failure.remedy()));
         let (mut version, mut count) = (0, 0);
         // SAFETY: the symbols exist, and the pointers are to live integers.
         unsafe {
-            cu!(cuDriverGetVersion(&mut version)).map_err(|error| error.to_string())?;
+            cu!(cuDriverGetVersion(&mut version)).map_err(failed)?;
             if version < OLDEST_VERSION as i32 {
                 let (major, minor) = (version / 1000, version % 1000 / 10);
-                return Err(format!(
-                    "the NVIDIA driver is of CUDA {major}.{minor}, but 12.0 or later is needed"
-                ));
+                return Err(unusable(format!("is of CUDA {major}.{minor}: {INSTALL}")));
             }
-            cu!(cuInit(0))
-                .and_then(|()| cu!(cuDeviceGetCount(&mut count)))
-                .map_err(|error| error.to_string())?;
+            cu!(cuInit(0)).map_err(failed)?;
+            cu!(cuDeviceGetCount(&mut count)).map_err(failed)?;
         }
         if count <= 0 {
-            return Err("the NVIDIA driver finds no GPU".to_owned());
+            return Err(unusable("finds no GPU".to_owned()));
         }
         let timing = if version >= 12_080 {
             "cuEventElapsedTime_v2"
         } else {
             "cuEventElapsedTime"
         };
+        macro_rules! require {
+            ($name:expr) => {
+                find(library, $name).ok_or_else(|| missing($name))?
+            };
+        }
         // SAFETY: each field's type is its function's prototype in `cuda.h`.
-        let (elapsed_time, set_bank_config, reflection) = unsafe {
+        unsafe {
             let reflection = || {
                 Some(Reflection {
                     count: find(library, "cuModuleGetFunctionCount")?,
@@ -181,29 +230,20 @@ impl Driver {
                     param: find(library, "cuFuncGetParamInfo")?,
                 })
             };
-            (
-                find(library, timing),
-                find(library, "cuCtxSetSharedMemConfig"),
-                (version >= 12_040).then(reflection).flatten(),
-            )
-        };
-        Ok(Self {
-            version: version as u32,
-            device_count: count as usize,
-            elapsed_time: elapsed_time.ok_or_else(|| missing(timing))?,
-            set_bank_config,
-            reflection,
-        })
+            Ok(Self {
+                version: version as u32,
+                device_count: count as usize,
+                uuid: require!("cuDeviceGetUuid_v2"),
+                card_uuid: find(library, "cuDeviceGetUuid"),
+                add_kernel_node: require!("cuGraphAddKernelNode_v2"),
+                set_kernel_node: require!("cuGraphExecKernelNodeSetParams_v2"),
+                elapsed_time: require!(timing),
+                set_bank_config: find(library, "cuCtxSetSharedMemConfig"),
+                reflection: (version >= 12_040).then(reflection).flatten(),
+                path,
+            })
+        }
     }
-}
-
-/// # Safety
-/// `T` is the symbol's type.
-unsafe fn find<T: Copy>(library: &'static Library, name: &str) -> Option<T> {
-    // SAFETY: the caller's promise; and the library is never unloaded.
-    unsafe { library.get::<T>(name.as_bytes()) }
-        .ok()
-        .map(|symbol| *symbol)
 }
 
 /// A driver call that did not succeed.
@@ -230,6 +270,18 @@ impl Failure {
 
     pub(super) fn code(self) -> u32 {
         self.result as u32
+    }
+
+    /// What to do about a driver that does not start, as the end of a sentence.
+    fn remedy(self) -> &'static str {
+        match self.code() {
+            34 => "; it is the toolkit's stub, so take the `stubs` folder off the library path",
+            100 => "; check CUDA_VISIBLE_DEVICES, and that a container has been given the GPU",
+            802 => "; a machine with NVSwitch needs `nvidia-fabricmanager` running",
+            803 => "; the kernel module is of another release, so reboot or reinstall the driver",
+            804 => "; this GPU cannot use the `compat` folder, so take that off the library path",
+            _ => "",
+        }
     }
 
     /// By number, because cudarc's names for them depend on the CUDA version that it was built for.

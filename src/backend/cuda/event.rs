@@ -15,6 +15,8 @@ pub(super) struct Event {
     context: &'static Context,
     pub(super) raw: Shared<CUevent>,
     timed: bool,
+    /// Whether a kernel before it may have printed. A query leaves that output in the driver.
+    pub(super) flushes_output: bool,
 }
 
 /// Whatever keeps us from learning that work has finished is as bad as a fault.
@@ -34,6 +36,7 @@ impl Event {
             context,
             raw: context.take_event(timed)?,
             timed,
+            flushes_output: false,
         };
         // SAFETY: the caller's promise; and the event is ours alone.
         unsafe { cu!(cuEventRecord(event.raw.0, stream))? };
@@ -46,6 +49,7 @@ impl Mark for Event {
         // SAFETY: the event lives as long as the process.
         let query = |()| unsafe { cu!(cuEventQuery(self.raw.0)) };
         match self.context.bind().and_then(query) {
+            Ok(()) if self.flushes_output => self.wait().map(|()| true),
             Ok(()) => Ok(true),
             Err(failure) if failure.code() == code::NOT_READY => Ok(false),
             Err(failure) => Err(fatal(failure)),
@@ -54,11 +58,20 @@ impl Mark for Event {
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the event lives as long as the process.
-        self.context
-            .bind()
-            .and_then(|()| unsafe { driver::sleep_on(self.raw.0) })
-            .map_err(fatal)
+        let sleep = |()| unsafe { driver::sleep_on(self.raw.0) };
+        self.context.bind().and_then(sleep).map_err(fatal)?;
+        if self.flushes_output {
+            flush_c_streams();
+        }
+        Ok(())
     }
+}
+
+/// A synchronise has the driver hand what kernels have printed to C's standard output, which keeps
+/// it in a buffer unless that is a terminal.
+pub(super) fn flush_c_streams() {
+    // SAFETY: null stands for every stream.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
 impl Stamp for Event {

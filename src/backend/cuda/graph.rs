@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
 use cudarc::driver::sys::{
-    CUDA_KERNEL_NODE_PARAMS, CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec,
-    CUgraphNode, CUstream,
+    CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUstream,
 };
 
 use super::CudaDevice;
 use super::context::{Context, Shared};
-use super::driver::{Failure, cu};
+use super::driver::{Failure, KernelParams, cu, guarded};
 use super::module::CudaFunction;
 use crate::backend::graph::{Executable, GraphMaker, Node};
 use crate::backend::{Function, own};
@@ -41,6 +40,8 @@ struct Objects {
     handles: Vec<Shared<CUgraphNode>>,
     /// They keep their modules loaded until the objects are destroyed.
     nodes: Arc<[Node]>,
+    /// Whether a kernel of it may call `printf`.
+    prints: bool,
 }
 
 impl GraphMaker for CudaDevice {
@@ -55,6 +56,9 @@ impl GraphMaker for CudaDevice {
             exec: Shared(null_mut()),
             handles: Vec::with_capacity(nodes.len()),
             nodes: nodes.clone(),
+            prints: nodes.iter().any(|node| {
+                matches!(node, Node::Launch { function, .. } if own::<CudaFunction>(&**function).prints())
+            }),
         };
         let (mut last, mut exec) = (null_mut(), null_mut());
         for node in &*nodes {
@@ -95,7 +99,10 @@ impl Objects {
                     args,
                 } => with_kernel_params(&**function, *shape, args, |params| {
                     link(&|new, before, count| {
-                        cu!(cuGraphAddKernelNode_v2(new, graph, before, count, params))
+                        let add = self.context.driver.add_kernel_node;
+                        guarded("cuGraphAddKernelNode", || {
+                            add(new, graph, before, count, params)
+                        })
                     })
                 })?,
                 Node::Copy { src, dst } => rows(*src, *dst).try_for_each(|row| {
@@ -135,6 +142,10 @@ impl Drop for Objects {
 }
 
 impl CudaGraph {
+    pub(super) fn prints(&self) -> bool {
+        self.0.prints
+    }
+
     /// # Safety
     /// As for [`Lane::replay`](crate::backend::Lane::replay), with the stream's context current. No
     /// other thread uses the graph.
@@ -154,9 +165,12 @@ impl Executable for CudaGraph {
         };
         let (exec, node) = (self.0.exec.0, self.0.handles[index].0);
         self.0.context.bind()?;
-        // SAFETY: the caller's promise. Launches that are already queued keep their arguments.
-        let set =
-            |params: &_| unsafe { cu!(cuGraphExecKernelNodeSetParams_v2(exec, node, params)) };
+        let set = |params: &_| {
+            // SAFETY: the caller's promise. Launches that are already queued keep their arguments.
+            guarded("cuGraphExecKernelNodeSetParams", || unsafe {
+                (self.0.context.driver.set_kernel_node)(exec, node, params)
+            })
+        };
         Ok(with_kernel_params(&**function, *shape, args, set)?)
     }
 }
@@ -166,27 +180,23 @@ fn with_kernel_params(
     function: &dyn Function,
     shape: LaunchShape,
     args: &ArgPack,
-    take: impl FnOnce(&CUDA_KERNEL_NODE_PARAMS) -> Result<(), Failure>,
+    take: impl FnOnce(&KernelParams) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
     let function = own::<CudaFunction>(function);
     function.allow_shared(shape.shared_bytes)?;
     let mut pointers = args.pointers();
-    take(&CUDA_KERNEL_NODE_PARAMS {
-        func: function.raw.0,
-        gridDimX: shape.grid[0],
-        gridDimY: shape.grid[1],
-        gridDimZ: shape.grid[2],
-        blockDimX: shape.block[0],
-        blockDimY: shape.block[1],
-        blockDimZ: shape.block[2],
-        sharedMemBytes: shape.shared_bytes,
-        kernelParams: match pointers.is_empty() {
+    take(&KernelParams {
+        function: function.raw.0,
+        grid: shape.grid,
+        block: shape.block,
+        shared_bytes: shape.shared_bytes,
+        args: match pointers.is_empty() {
             true => null_mut(),
             false => pointers.as_mut_ptr().cast(),
         },
         extra: null_mut(),
-        kern: null_mut(),
-        ctx: null_mut(),
+        kernel: null_mut(),
+        context: null_mut(),
     })
 }
 

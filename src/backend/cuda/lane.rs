@@ -7,14 +7,14 @@ use cudarc::driver::sys::CUstream;
 
 use super::context::{Context, Shared};
 use super::driver::cu;
-use super::event::{Event, fatal};
+use super::event::{Event, fatal, flush_c_streams};
 use super::graph::CudaGraph;
 use super::interop;
 use super::module::CudaFunction;
 use super::staging::{Channel, Staging};
 use crate::backend::common::fill_by_doubling;
 use crate::backend::graph::Executable;
-use crate::backend::{Command, Lane, Mark, Stamp, own};
+use crate::backend::{Command, Lane, Mark, Stamp, leak_if_lost, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -29,6 +29,8 @@ pub(super) struct CudaLane {
     staging: Staging,
     /// Whether all that was submitted is known to have finished.
     is_idle: bool,
+    /// Whether a kernel that may print has been submitted since the lane was last idle.
+    may_have_printed: bool,
     /// An event on another stream that stands for all of the lane's work. The lane is told to wait
     /// for it only if more work follows.
     stand_in: Option<Arc<Event>>,
@@ -46,6 +48,7 @@ impl CudaLane {
             policy,
             staging,
             is_idle: true,
+            may_have_printed: false,
             stand_in: None,
             fault: None,
         }
@@ -97,7 +100,8 @@ impl CudaLane {
                 }
                 _ => {
                     let (seed, copies) = fill_by_doubling(pattern, dst);
-                    self.staging.upload(on, &seed, dst.part(0, seed.len()))?;
+                    let uploaded = self.staging.upload(on, &seed, dst.part(0, seed.len()));
+                    uploaded.inspect_err(|error| leak_if_lost(error, seed))?;
                     for (from, to) in copies {
                         cu!(cuMemcpyDtoDAsync_v2(
                             to.address(),
@@ -116,7 +120,7 @@ impl CudaLane {
 impl Lane for CudaLane {
     fn prepare(&mut self, priority: Priority, policy: WaitPolicy) {
         (self.urgent, self.policy, self.is_idle) = (priority == Priority::High, policy, true);
-        self.stand_in = None;
+        (self.stand_in, self.may_have_printed) = (None, false);
     }
 
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
@@ -128,11 +132,16 @@ impl Lane for CudaLane {
                     function,
                     shape,
                     args,
-                } => own::<CudaFunction>(function).launch(on.stream, shape, args)?,
+                } => {
+                    let function = own::<CudaFunction>(function);
+                    self.may_have_printed |= function.prints();
+                    function.launch(on.stream, shape, args)?;
+                }
                 Command::Upload { src, dst } => self.staging.upload(on, src, dst)?,
                 Command::Download { src, dst } => {
                     self.staging.download(on, src, dst)?;
-                    self.is_idle = true;
+                    // Output is flushed by a mark, which an idle lane does not make.
+                    self.is_idle = !self.may_have_printed;
                 }
                 Command::PinnedUpload { src, dst } => cu!(cuMemcpyHtoDAsync_v2(
                     dst.address(),
@@ -160,8 +169,10 @@ impl Lane for CudaLane {
 
     unsafe fn replay(&mut self, graph: &mut dyn Executable) -> Result<()> {
         let on = self.channel()?;
+        let graph = own::<CudaGraph>(graph);
+        self.may_have_printed |= graph.prints();
         // SAFETY: the caller's promise. The graph is borrowed mutably, so no other thread uses it.
-        unsafe { own::<CudaGraph>(graph).launch(on.stream) }.map_err(Into::into)
+        unsafe { graph.launch(on.stream) }.map_err(Into::into)
     }
 
     fn lend(&mut self, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
@@ -188,12 +199,16 @@ impl Lane for CudaLane {
         let on = self.channel()?;
         // SAFETY: a channel's stream is live, and its context current.
         match unsafe { Event::record(self.context, on.stream, false) } {
-            Ok(event) => Ok(Some(Arc::new(event))),
+            Ok(mut event) => {
+                event.flushes_output = self.may_have_printed;
+                Ok(Some(Arc::new(event)))
+            }
             Err(failure) if failure.kind() == ErrorKind::DeviceLost => Err(failure.into()),
             // Short of an event, there is still a way to learn that the work has finished.
             Err(_) => {
                 // SAFETY: as above.
                 unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)?;
+                flush_c_streams();
                 Ok(None)
             }
         }

@@ -11,7 +11,8 @@ use cudarc::driver::sys::CUjit_option::{
 use super::context::{Context, Shared};
 use super::driver::cu;
 use super::module::{Contents, CudaModule, Loaded};
-use crate::compile::{nvrtc, ptx};
+use crate::compile::{cubin, nvrtc, ptx};
+use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::Form;
@@ -26,6 +27,7 @@ pub(super) fn best(
     context: &'static Context,
     device: &DeviceDescription,
     forms: &[Form],
+    interest: &Interest,
 ) -> Result<CudaModule> {
     let mut ranked: Vec<(u8, &Form)> = forms
         .iter()
@@ -41,62 +43,93 @@ pub(super) fn best(
 
     let mut passed_over: Option<Error> = None;
     for (_, form) in ranked {
-        let error = match Image::of(form, device) {
-            Ok(image) => match load(context, device, &image.bytes) {
+        let error = match Image::of(form, context, device, interest) {
+            Ok(image) => match load(context, device, &image) {
                 Ok(loaded) => {
                     return CudaModule::new(loaded, image.contents, device.limits.shared_bytes);
                 }
                 Err(error)
-                    if matches!(error.kind(), ErrorKind::Compile | ErrorKind::Unsupported) =>
+                    if is_about_this_machine(&error) || error.kind() == ErrorKind::Compile =>
                 {
                     error
                 }
                 Err(error) => return Err(error),
             },
-            Err(error) if error.kind() == ErrorKind::Unavailable => error,
+            Err(error) if is_about_this_machine(&error) => error,
             Err(error) => return Err(error),
         };
         tracing::debug!(?form, %error, "passing over a form of the module");
-        passed_over = Some(match passed_over {
-            Some(earlier) => error.during(format!("{earlier}; and of the next form")),
-            None => error,
-        });
+        passed_over = Some(error.after(passed_over, "and of the next form"));
     }
     Err(passed_over.unwrap_or_else(|| Form::none_runs(forms, "CUDA C, PTX, a cubin or a fatbin")))
 }
 
-/// What the driver is given, with its kernels and variables where the form tells of them.
+/// Whether another form may do better, as when a compiler is missing or switched off, or the GPU is
+/// too old for it.
+fn is_about_this_machine(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Unavailable | ErrorKind::Unsupported
+    )
+}
+
+/// What the driver is given, with what the form tells of it.
 struct Image<'a> {
     bytes: Cow<'a, [u8]>,
-    contents: Option<Contents>,
+    contents: Contents,
+    /// The NVRTC that made it, if one did.
+    compiler: Option<String>,
 }
 
 impl<'a> Image<'a> {
-    fn of(form: &'a Form, device: &DeviceDescription) -> Result<Self> {
+    fn of(
+        form: &'a Form,
+        context: &Context,
+        device: &DeviceDescription,
+        interest: &Interest,
+    ) -> Result<Self> {
         // The driver tells forms apart by their first bytes, and is given no length.
-        let binary = |bytes: &'a [u8], magic| match bytes.starts_with(magic) {
+        let binary = |bytes: &'a [u8], magic, prints| match bytes.starts_with(magic) {
             true => Ok(Self {
+                contents: Contents {
+                    is_binary: true,
+                    prints,
+                    required_blocks: cubin::required_blocks(bytes),
+                    ..Contents::default()
+                },
                 bytes: bytes.into(),
-                contents: None,
+                compiler: None,
             }),
             false => Err(Error::invalid(format!(
                 "the image does not begin as {form:?} does"
             ))),
         };
+        let listed = |bytes: Vec<u8>, kernels, globals, compiler| Self {
+            contents: Contents {
+                kernels,
+                globals,
+                prints: calls_printf(&bytes),
+                ..Contents::default()
+            },
+            bytes: bytes.into(),
+            compiler,
+        };
         match form {
-            Form::Cubin(bytes) => binary(bytes, ELF_MAGIC),
-            Form::Fatbin(bytes) => binary(bytes, FATBIN_MAGIC),
+            Form::Cubin(bytes) => binary(bytes, ELF_MAGIC, calls_printf(bytes)),
+            // It may be compressed.
+            Form::Fatbin(bytes) => binary(bytes, FATBIN_MAGIC, true),
             Form::Cuda(source) => {
-                let capability = device.compute_capability.unwrap_or_default();
-                let nvrtc::Compiled {
-                    image,
-                    kernels,
-                    globals,
-                } = nvrtc::compile(source, capability)?;
-                Ok(Self {
-                    bytes: image.into(),
-                    contents: Some(Contents { kernels, globals }),
-                })
+                let gpu = nvrtc::Gpu {
+                    driver: context.driver.version(),
+                    capability: device.compute_capability.unwrap_or_default(),
+                };
+                let made = nvrtc::compile(source, gpu, interest)?;
+                Ok(listed(
+                    made.image,
+                    made.kernels,
+                    made.globals,
+                    Some(made.compiler),
+                ))
             }
             Form::Ptx(text) => {
                 let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
@@ -104,21 +137,25 @@ impl<'a> Image<'a> {
                     let message = "the text is not PTX, which begins with `.version` or a comment and has no NUL";
                     return Err(Error::new(ErrorKind::Compile, message));
                 }
-                let contents = Contents {
-                    kernels: ptx::kernels(text),
-                    globals: ptx::globals(text),
-                };
-                Ok(Self {
-                    bytes: [text.as_bytes(), &[0]].concat().into(),
-                    contents: Some(contents),
-                })
+                let bytes = [text.as_bytes(), &[0]].concat();
+                Ok(listed(bytes, ptx::kernels(text), ptx::globals(text), None))
             }
             _ => unreachable!("only ranked forms are prepared"),
         }
     }
 }
 
-fn load(context: &'static Context, device: &DeviceDescription, image: &[u8]) -> Result<Loaded> {
+/// Both PTX and a cubin name the function that `printf` becomes.
+fn calls_printf(image: &[u8]) -> bool {
+    const NAME: &[u8] = b"vprintf";
+    image.windows(NAME.len()).any(|window| window == NAME)
+}
+
+fn load(
+    context: &'static Context,
+    device: &DeviceDescription,
+    image: &Image<'_>,
+) -> Result<Loaded> {
     let mut log = vec![0u8; JIT_LOG_BYTES + 1];
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), JIT_LOG_BYTES as *mut c_void];
@@ -129,7 +166,7 @@ fn load(context: &'static Context, device: &DeviceDescription, image: &[u8]) -> 
     let loaded = unsafe {
         cu!(cuModuleLoadDataEx(
             &mut raw,
-            image.as_ptr().cast(),
+            image.bytes.as_ptr().cast(),
             2,
             options.as_mut_ptr(),
             values.as_mut_ptr()
@@ -139,7 +176,8 @@ fn load(context: &'static Context, device: &DeviceDescription, image: &[u8]) -> 
         let (major, minor) = context.driver.version();
         let (sm_major, sm_minor) = device.compute_capability.unwrap_or_default();
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let message = format!("{failure} (the driver is of CUDA {major}.{minor}, the GPU is sm_{sm_major}{sm_minor})\n{log}");
+        let compiler = image.compiler.as_ref().map(|nvrtc| format!(", the code is from {nvrtc}")).unwrap_or_default();
+        let message = format!("{failure} (the driver is of CUDA {major}.{minor}, the GPU is sm_{sm_major}{sm_minor}{compiler})\n{log}");
         Error::new(failure.kind(), message.trim_end())
     })
 }

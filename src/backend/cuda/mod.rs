@@ -15,14 +15,17 @@ mod module;
 mod staging;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use self::adopted::Adopted;
 use self::context::Context;
+pub(crate) use self::describe::{diagnose, identities};
 use self::driver::{Driver, code, cu, guarded};
 pub(crate) use self::interop::{Loan, describe_error};
 pub(crate) use self::lent::LentStream;
 use super::graph::GraphMaker;
 use super::{Backend, Heap, Lane, Program, own};
+use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::Result;
 use crate::types::form::Form;
@@ -68,11 +71,20 @@ impl Backend for CudaDevice {
         false
     }
 
-    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
+    fn lends_host_data(&self) -> bool {
+        self.context.has_copied_unstaged.load(Relaxed)
+    }
+
+    fn free_memory(&self) -> Result<Option<usize>> {
+        Ok(Some(describe::memory(self.context)?.0))
+    }
+
+    fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
         Ok(Arc::new(load::best(
             self.context,
             &self.description,
             forms,
+            interest,
         )?))
     }
 

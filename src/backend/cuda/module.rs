@@ -41,42 +41,42 @@ impl Drop for Loaded {
     }
 }
 
+/// What a form tells of its module.
 #[derive(Default)]
 pub(super) struct Contents {
     pub(super) kernels: Vec<KernelInfo>,
     /// Each variable's C++ name and symbol.
     pub(super) globals: Vec<(String, String)>,
+    /// Whether the image is binary, so that only the driver knows its kernels and variables.
+    pub(super) is_binary: bool,
+    /// Of a cubin: the symbol and the block of each kernel that accepts only one.
+    pub(super) required_blocks: Vec<(String, [u32; 3])>,
+    /// Whether a kernel may call `printf`.
+    pub(super) prints: bool,
 }
 
 pub(super) struct CudaModule {
     loaded: DropOnWorker<Loaded>,
     contents: Contents,
-    /// Whether the image is binary, so that it may have variables that `contents` lacks.
-    is_binary: bool,
     /// The device's limit on a block's shared memory.
     most_shared_bytes: u32,
 }
 
 impl CudaModule {
-    /// With no `contents`, asks the driver for them, if it is new enough to tell.
+    /// Asks the driver for the kernels of a binary image, if it is new enough to tell.
     pub(super) fn new(
         loaded: Loaded,
-        contents: Option<Contents>,
+        mut contents: Contents,
         most_shared_bytes: u32,
     ) -> Result<Self> {
-        let is_binary = contents.is_none();
-        let contents = match (contents, &loaded.context.driver.reflection) {
-            (Some(contents), _) => contents,
-            (None, Some(reflection)) => Contents {
-                kernels: list_kernels(&loaded, reflection)?,
-                globals: Vec::new(),
-            },
-            (None, None) => Contents::default(),
-        };
+        if contents.is_binary
+            && let Some(reflection) = &loaded.context.driver.reflection
+        {
+            contents.kernels = list_kernels(&loaded, reflection)?;
+        }
         Ok(Self {
             loaded: DropOnWorker::new(loaded),
             contents,
-            is_binary,
             most_shared_bytes,
         })
     }
@@ -125,7 +125,7 @@ fn param_sizes(function: CUfunction, reflection: &Reflection) -> Result<Vec<usiz
 
 impl Program for CudaModule {
     fn has_variables(&self) -> bool {
-        self.is_binary || !self.contents.globals.is_empty()
+        self.contents.is_binary || !self.contents.globals.is_empty()
     }
 
     fn variable(&self, name: &str) -> Result<Option<(u64, usize)>> {
@@ -133,7 +133,7 @@ impl Program for CudaModule {
         let listed = listed.find(|(cpp, symbol)| symbol == name || mangling::same_name(cpp, name));
         let symbol = listed
             .map(|(_, symbol)| symbol.as_str())
-            .or(self.is_binary.then_some(name));
+            .or(self.contents.is_binary.then_some(name));
         let Some(symbol) = symbol.and_then(|symbol| CString::new(symbol).ok()) else {
             return Ok(None);
         };
@@ -177,7 +177,12 @@ impl Program for CudaModule {
             found => found?,
         }
         if let (None, Some(reflection)) = (&info.params, &context.driver.reflection) {
-            info = mangling::describe(&info.symbol, Some(&param_sizes(raw, reflection)?));
+            let sizes = param_sizes(raw, reflection)?;
+            info.params = mangling::describe(&info.symbol, Some(&sizes)).params;
+        }
+        let mut blocks = self.contents.required_blocks.iter();
+        if let Some((_, block)) = blocks.find(|(symbol, _)| *symbol == info.symbol) {
+            info.required_block = Some(*block);
         }
         let attribute = |which: CUfunction_attribute| {
             let mut value = 0;
@@ -245,6 +250,11 @@ impl Function for CudaFunction {
 }
 
 impl CudaFunction {
+    /// Whether it may call `printf`.
+    pub(super) fn prints(&self) -> bool {
+        self.module.contents.prints
+    }
+
     /// # Safety
     /// As for [`Lane::submit`](crate::backend::Lane::submit), with the stream's context current.
     pub(super) unsafe fn launch(

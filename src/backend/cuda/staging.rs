@@ -5,16 +5,19 @@
 //! other. No lane ever waits for another's staging.
 //!
 //! One core copies memory more slowly than the bus does, so several share each large piece.
+//!
+//! Where no memory can be pinned, the driver is given the pageable memory itself, which is slower.
 
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::CUstream;
 
 use super::context::Context;
-use super::driver::cu;
-use super::event::Event;
+use super::driver::{Failure, cu};
+use super::event::{Event, fatal};
 use super::heap::PinnedHeap;
 use crate::backend::Heap;
 use crate::backend::common::finish;
@@ -49,15 +52,29 @@ pub(super) struct Staging {
     wide: Ring<WIDE_HALF>,
 }
 
+enum Route {
+    Wide,
+    Narrow,
+    Unstaged,
+}
+
 impl Staging {
     /// # Safety
     /// `dst` is as long as `src`, and may be written until the stream has passed this point.
     pub(super) unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.goes_wide(on, src.len())? {
-                true => self.wide.upload(on, src, dst),
-                false => self.narrow.upload(on, src, dst),
+            match self.route(on, src.len())? {
+                Route::Wide => self.wide.upload(on, src, dst),
+                Route::Narrow => self.narrow.upload(on, src, dst),
+                Route::Unstaged => unstaged(on, || {
+                    cu!(cuMemcpyHtoDAsync_v2(
+                        dst.address(),
+                        src.as_ptr().cast(),
+                        dst.len,
+                        on.stream
+                    ))
+                }),
             }
         }
     }
@@ -72,22 +89,34 @@ impl Staging {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.goes_wide(on, src.len)? {
-                true => self.wide.download(on, src, dst),
-                false => self.narrow.download(on, src, dst),
+            match self.route(on, src.len)? {
+                Route::Wide => self.wide.download(on, src, dst),
+                Route::Narrow => self.narrow.download(on, src, dst),
+                Route::Unstaged => unstaged(on, || {
+                    cu!(cuMemcpyDtoHAsync_v2(
+                        dst.as_mut_ptr().cast(),
+                        src.address(),
+                        src.len,
+                        on.stream
+                    ))
+                }),
             }
         }
     }
 
-    /// Whether a transfer is worth the wide ring, and there is memory for that.
-    fn goes_wide(&mut self, on: Channel, len: usize) -> Result<bool> {
-        if len < 2 * WIDE_HALF {
-            return Ok(false);
-        }
-        match self.wide.memory(on) {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(false),
-            memory => memory.map(|_| true),
-        }
+    /// The widest ring that a transfer is worth, and that there is memory for.
+    fn route(&mut self, on: Channel, len: usize) -> Result<Route> {
+        let is_had = |memory: Result<Block>| match memory {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
+            memory => Ok(memory.is_ok()),
+        };
+        Ok(if len >= 2 * WIDE_HALF && is_had(self.wide.memory(on))? {
+            Route::Wide
+        } else if is_had(self.narrow.memory(on))? {
+            Route::Narrow
+        } else {
+            Route::Unstaged
+        })
     }
 
     /// # Safety
@@ -99,6 +128,19 @@ impl Staging {
             self.wide.free(context);
         }
     }
+}
+
+/// Has `queue` queue a copy to or from pageable memory, and returns once the driver is done with
+/// that memory.
+fn unstaged(on: Channel, queue: impl FnOnce() -> Result<(), Failure>) -> Result<()> {
+    on.context.has_copied_unstaged.store(true, Relaxed);
+    // The driver may spin until the stream is empty, so that wait is made here, asleep.
+    // SAFETY: a channel's stream is live, and its context current.
+    let earlier = unsafe { Event::record(on.context, on.stream, false)? };
+    finish(&earlier, on.policy)?;
+    queue()?;
+    // SAFETY: as above.
+    unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)
 }
 
 /// Copies `src` to `dst`, which is as long, on several threads if it is large.

@@ -32,3 +32,13 @@ pub(crate) fn memory_bytes() -> usize {
     .filter_map(|path| read_to_string(path).ok()?.trim().parse().ok())
     .fold(pages.saturating_mul(page), usize::min)
 }
+
+/// What Linux reckons that new allocations could get without swapping.
+pub(super) fn available_bytes() -> Option<usize> {
+    let info = read_to_string("/proc/meminfo").ok()?;
+    let field = info
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let kib: usize = field.split_whitespace().next()?.parse().ok()?;
+    kib.checked_mul(1024)
+}

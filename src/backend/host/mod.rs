@@ -3,13 +3,16 @@
 mod lane;
 pub(crate) mod machine_facts;
 mod program;
+mod twin;
 
 use std::alloc::Layout;
 use std::sync::{Arc, Mutex};
 
+pub(super) use self::program::{HostFunction, HostProgram};
 use super::{Backend, Heap, Lane, Program};
-use crate::threads::lock;
+pub(crate) use crate::compile::host::diagnose;
 use crate::threads::spin::cores;
+use crate::threads::{Interest, lock};
 use crate::types::config::{DeviceConfig, KernelChecks};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchLimits;
@@ -38,6 +41,7 @@ impl HostDevice {
             compute_units: cores(),
             memory_bytes: machine_facts::memory_bytes(),
             limits: LaunchLimits::SM_90,
+            uuid: None,
             pci_bus_id: None,
             numa_node: None,
         };
@@ -52,6 +56,11 @@ impl HostDevice {
     pub(crate) fn on_one_core(mut self) -> Self {
         self.description.compute_units = 1;
         self
+    }
+
+    pub(super) fn program(&self, forms: &[Form], interest: &Interest) -> Result<HostProgram> {
+        let checks = *lock(&self.checks);
+        HostProgram::load(forms, checks, self.description.compute_units, interest)
     }
 }
 
@@ -74,13 +83,12 @@ impl Backend for HostDevice {
         }
     }
 
-    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
-        let checks = *lock(&self.checks);
-        Ok(Arc::new(program::HostProgram::load(
-            forms,
-            checks,
-            self.description.compute_units,
-        )?))
+    fn free_memory(&self) -> Result<Option<usize>> {
+        Ok(machine_facts::available_bytes())
+    }
+
+    fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
+        Ok(Arc::new(self.program(forms, interest)?))
     }
 
     fn lane(&self) -> Box<dyn Lane> {

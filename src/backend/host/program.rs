@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::compile::host::{self, FirstFault, Library, Seats};
-use crate::threads::{self, DropOnWorker, foreign};
+use crate::compile::{outline, ptx};
+use crate::threads::{self, DropOnWorker, Interest, foreign};
 use crate::types::args::ArgPack;
 use crate::types::config::KernelChecks;
 use crate::types::dims::LaunchShape;
@@ -23,39 +25,80 @@ const PIECES_PER_CORE: u64 = 8;
 
 type SharedLibrary = Arc<DropOnWorker<Library>>;
 
-pub(super) struct HostProgram {
+pub(in crate::backend) struct HostProgram {
     closures: Vec<Arc<RustForm>>,
     /// The compiled source, if there is source. An error says why there is no compiler.
     library: Option<Result<SharedLibrary>>,
+    /// The kernels of its forms that are not Rust, whether or not they can run here.
+    declared: Vec<KernelInfo>,
     /// The most cores that one launch takes.
     cores: usize,
 }
 
 impl HostProgram {
-    pub(super) fn load(forms: &[Form], checks: KernelChecks, cores: usize) -> Result<Self> {
-        let (mut closures, mut source) = (Vec::new(), None);
+    pub(super) fn load(
+        forms: &[Form],
+        checks: KernelChecks,
+        cores: usize,
+        interest: &Interest,
+    ) -> Result<Self> {
+        let (mut closures, mut sources) = (Vec::new(), Vec::new());
         for form in forms {
             match form {
                 Form::Rust(closure) => closures.push(closure.clone()),
-                Form::Cuda(text) => source = source.or(Some(text)),
+                Form::Cuda(source) => sources.push(source),
                 _ => {}
             }
         }
-        let library =
-            source.map(|source| Ok(Arc::new(DropOnWorker::new(host::build(source, checks)?))));
-        match library {
-            None if closures.is_empty() => Err(Form::none_runs(forms, "CUDA C or Rust kernels")),
-            Some(Err::<_, Error>(error))
-                if closures.is_empty() || error.kind() != ErrorKind::Unavailable =>
-            {
-                Err(error)
+        // Source for one architecture is likely to hold instructions that only a GPU has.
+        let source = sources
+            .into_iter()
+            .min_by_key(|source| source.gpu.architecture.is_some());
+        let build = |source| {
+            Ok(Arc::new(DropOnWorker::new(host::build(
+                source, checks, interest,
+            )?)))
+        };
+        let library: Option<Result<SharedLibrary>> = source.map(build);
+        let declared = match &library {
+            None if closures.is_empty() => {
+                return Err(Form::none_runs(forms, "CUDA C or Rust kernels"));
             }
-            library => Ok(Self {
-                closures,
-                library,
-                cores,
-            }),
-        }
+            Some(Err(error)) if closures.is_empty() || error.kind() != ErrorKind::Unavailable => {
+                return Err(error.clone());
+            }
+            Some(Ok(library)) => library.kernels().to_vec(),
+            None | Some(Err(_)) => Self::declared_in(forms),
+        };
+        Ok(Self {
+            closures,
+            library,
+            declared,
+            cores,
+        })
+    }
+
+    /// The kernels that can be read from `forms` with no compiler. PTX comes first, since it is exact.
+    pub(in crate::backend) fn declared_in(forms: &[Form]) -> Vec<KernelInfo> {
+        let in_ptx = forms.iter().find_map(|form| match form {
+            Form::Ptx(text) => Some(ptx::kernels(text)),
+            _ => None,
+        });
+        let in_source = |form: &Form| match form {
+            Form::Cuda(source) => Some(outline::kernels(source)),
+            _ => None,
+        };
+        in_ptx
+            .or_else(|| forms.iter().find_map(in_source))
+            .unwrap_or_default()
+    }
+
+    /// Every kernel that it knows of.
+    pub(in crate::backend) fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+        self.closures
+            .iter()
+            .map(|closure| &closure.info)
+            .chain(&self.declared)
     }
 }
 
@@ -79,7 +122,9 @@ impl Program for HostProgram {
             .iter()
             .find(|closure| closure.info.name == name)
         {
-            return Ok(Arc::new(HostFunction::Rust(closure.clone())));
+            // Of overloads, none is known to be the one that the closure stands in for.
+            let index = find_kernel(&self.declared, name).ok().flatten();
+            return HostFunction::rust(closure, index.map(|index| &self.declared[index]));
         }
         let library = self.library.clone().transpose()?;
         let compiled = library
@@ -102,35 +147,44 @@ impl Program for HostProgram {
     }
 }
 
-pub(super) enum HostFunction {
-    Rust(Arc<RustForm>),
+pub(in crate::backend) enum HostFunction {
+    Rust(Arc<RustForm>, KernelInfo),
     Compiled(Compiled),
 }
 
 impl Function for HostFunction {
     fn info(&self) -> &KernelInfo {
         match self {
-            Self::Rust(closure) => &closure.info,
+            Self::Rust(_, info) => info,
             Self::Compiled(kernel) => &kernel.library.kernels()[kernel.index],
         }
     }
 
     fn as_rust(&self) -> Option<&RustForm> {
         match self {
-            Self::Rust(closure) => Some(closure),
+            Self::Rust(closure, _) => Some(closure),
             Self::Compiled(_) => None,
         }
     }
 }
 
 impl HostFunction {
+    /// `closure` as a kernel, in place of `declared` if its module has one of that name.
+    pub(in crate::backend) fn rust(
+        closure: &Arc<RustForm>,
+        declared: Option<&KernelInfo>,
+    ) -> Result<Arc<dyn Function>> {
+        let info = twin::describe(&closure.info, declared.unwrap_or(&closure.info))?;
+        Ok(Arc::new(Self::Rust(closure.clone(), info)))
+    }
+
     /// # Safety
     /// As for [`Lane::submit`](crate::backend::Lane::submit).
     pub(super) unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
         let outcome = match self {
             // SAFETY: the launch was checked against the closure's slices, and the queue keeps
             // other operations off them.
-            Self::Rust(closure) => foreign(|| unsafe { closure.body.run(shape, args) })
+            Self::Rust(closure, _) => foreign(|| unsafe { closure.body.run(shape, args) })
                 .map_err(|panic| format!("it panicked: {panic}")),
             // SAFETY: the caller's promise.
             Self::Compiled(kernel) => unsafe { kernel.run(shape, args) },
@@ -144,7 +198,7 @@ impl HostFunction {
     }
 }
 
-pub(super) struct Compiled {
+pub(in crate::backend) struct Compiled {
     library: SharedLibrary,
     index: usize,
     cores: usize,

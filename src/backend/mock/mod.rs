@@ -13,7 +13,7 @@ pub(crate) use script::{Hardware, Script};
 
 use super::host::{HostDevice, SystemHeap};
 use super::{Backend, Heap, Lane, Program};
-use crate::threads::lock;
+use crate::threads::{Interest, lock};
 use crate::types::config::{DeviceConfig, KernelChecks};
 use crate::types::description::DeviceDescription;
 use crate::types::error::Result;
@@ -40,6 +40,7 @@ impl MockDevice {
             compute_units: 1,
             memory_bytes: script.hardware.memory_bytes,
             limits: script.hardware.limits,
+            uuid: None,
             pci_bus_id: None,
             numa_node: None,
         };
@@ -74,9 +75,9 @@ impl Backend for MockDevice {
         self.host.configure(config);
     }
 
-    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
+    fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
         self.script.step(MockStep::Load)?;
-        let program = program::MockProgram::load(&self.host, forms, self.script.clone())?;
+        let program = program::MockProgram::load(&self.host, forms, self.script.clone(), interest)?;
         Ok(Arc::new(program))
     }
 

@@ -3,72 +3,97 @@
 use std::sync::Arc;
 
 use super::script::Script;
-use crate::backend::host::HostDevice;
-use crate::backend::{Backend, Function, Program, find_kernel, no_such_kernel};
+use crate::backend::host::{HostDevice, HostFunction, HostProgram};
+use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::compile::mangling::same_name;
-use crate::compile::ptx;
+use crate::threads::Interest;
 use crate::types::error::{Error, ErrorKind, Result};
-use crate::types::form::Form;
+use crate::types::form::{Form, RustForm};
 use crate::types::signature::KernelInfo;
 use crate::types::source::Text;
 
 pub(super) struct MockProgram {
+    script: Arc<Script>,
     /// The module as Host has loaded it, or why Host could not.
-    runnable: Result<Arc<dyn Program>>,
-    /// The kernels that its PTX declares, if it has PTX.
-    declared: Option<Vec<KernelInfo>>,
+    runnable: Result<Arc<HostProgram>>,
+    /// The kernels that its PTX or its source declares.
+    declared: Vec<KernelInfo>,
+    /// Whether `declared` is from PTX, and so has every kernel.
+    has_ptx: bool,
     /// The kernels that the test has replaced, by name, newest first. `None` is skipped.
-    replaced: Vec<(String, Option<Arc<dyn Function>>)>,
+    replaced: Vec<(String, Option<Arc<RustForm>>)>,
 }
 
 impl MockProgram {
-    pub(super) fn load(host: &HostDevice, forms: &[Form], script: Arc<Script>) -> Result<Self> {
-        let mut replaced = Vec::new();
-        for (name, stand_in) in script.stand_ins().into_iter().rev() {
-            if forms.iter().any(|form| may_have(form, &name)) {
-                let load = |closure| host.load(&[Form::Rust(closure)])?.function(&name);
-                let function = stand_in.map(load).transpose()?;
-                replaced.push((name, function));
-            }
-        }
-        let runnable = host.load(forms).map_err(|error| match error.kind() {
-            ErrorKind::Unsupported => Error::new(
-                ErrorKind::Unsupported,
-                format!("{error}; before the load, call `Mock::stand_in` or `Mock::skip_kernel`"),
-            ),
-            _ => error,
-        });
+    pub(super) fn load(
+        host: &HostDevice,
+        forms: &[Form],
+        script: Arc<Script>,
+        interest: &Interest,
+    ) -> Result<Self> {
+        let mut replaced = script.stand_ins();
+        replaced.retain(|(name, _)| forms.iter().any(|form| may_have(form, name)));
+        replaced.reverse();
+        let runnable = host
+            .program(forms, interest)
+            .map_err(|error| match error.kind() {
+                ErrorKind::Unsupported => Error::new(
+                    ErrorKind::Unsupported,
+                    format!(
+                        "{error}; before the load, call `Mock::stand_in` or `Mock::skip_kernel`"
+                    ),
+                ),
+                _ => error,
+            });
+        let has_ptx = forms.iter().any(|form| matches!(form, Form::Ptx(_)));
+        let declared = match has_ptx || runnable.is_err() {
+            true => HostProgram::declared_in(forms),
+            false => Vec::new(),
+        };
+        script.note_kernels(
+            runnable
+                .iter()
+                .flat_map(HostProgram::kernels)
+                .chain(&declared),
+        );
         if let (Err(error), true) = (&runnable, replaced.is_empty()) {
             return Err(error.clone());
         }
-        let declared = forms.iter().find_map(|form| match form {
-            Form::Ptx(text) => Some(ptx::kernels(text)),
-            _ => None,
-        });
         Ok(Self {
-            runnable,
+            script,
+            runnable: runnable.map(Arc::new),
             declared,
+            has_ptx,
             replaced,
         })
     }
 
     /// What the module itself says of the kernel, which it must have if that can be told.
     fn describe(&self, name: &str, found: &Result<Arc<dyn Function>>) -> Result<KernelInfo> {
-        match (found, &self.declared) {
-            (Ok(function), _) => Ok(function.info().clone()),
-            (Err(_), Some(declared)) => match find_kernel(declared, name)? {
-                Some(index) => Ok(declared[index].clone()),
-                None => Err(no_such_kernel(declared.iter())),
-            },
-            (Err(error), None) if self.runnable.is_ok() => Err(error.clone()),
-            (Err(_), None) => Ok(KernelInfo {
-                name: name.to_owned(),
-                symbol: name.to_owned(),
-                params: None,
-                static_shared_bytes: None,
-                max_threads: None,
-            }),
+        let error = match found {
+            Ok(function) => return Ok(function.info().clone()),
+            Err(error) => error,
+        };
+        let declared = |name| {
+            find_kernel(&self.declared, name).map(|at| at.map(|at| self.declared[at].clone()))
+        };
+        if self.has_ptx {
+            return declared(name)?.ok_or_else(|| no_such_kernel(self.declared.iter()));
         }
+        if self.runnable.is_ok() {
+            return Err(error.clone());
+        }
+        // Source that was not compiled has a template in place of its instances, may have two
+        // definitions under `#if`, and may hide a kernel in a macro.
+        let named = KernelInfo::named(name.to_owned());
+        Ok(match declared(name.split('<').next().unwrap_or(name)) {
+            Ok(Some(kernel)) => KernelInfo {
+                params: kernel.params,
+                max_threads: kernel.max_threads,
+                ..named
+            },
+            Ok(None) | Err(_) => named,
+        })
     }
 }
 
@@ -95,12 +120,13 @@ impl Program for MockProgram {
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
         let found = self.runnable.clone().and_then(|host| host.function(name));
         let info = self.describe(name, &found)?;
+        self.script.note_kernels([&info]);
         let replacement = self
             .replaced
             .iter()
             .find(|(replaced, _)| same_name(replaced, name) || Script::names(replaced, &info));
         match replacement {
-            Some((_, Some(stand_in))) => Ok(stand_in.clone()),
+            Some((_, Some(stand_in))) => HostFunction::rust(stand_in, Some(&info)),
             Some((_, None)) => Ok(Arc::new(Skipped(info))),
             None => found,
         }

@@ -1,7 +1,7 @@
 //! What a test has said of a Mock: its hardware, its kernels, and the faults to come.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -51,6 +51,12 @@ pub(crate) struct Script {
     times: Mutex<Vec<(String, KernelTime)>>,
     /// Likewise. `None` skips the kernel.
     stand_ins: Mutex<Vec<(String, Option<Arc<RustForm>>)>>,
+    /// The names that the test has given to a control.
+    named: Mutex<BTreeSet<String>>,
+    /// The kernels of every module so far, by symbol.
+    kernels: Mutex<BTreeMap<String, KernelInfo>>,
+    /// Whether a step has failed on demand, which may have kept a module from being loaded.
+    has_failed_a_step: AtomicBool,
     steps: Mutex<HashMap<MockStep, Countdown>>,
     /// By device.
     losses: Mutex<HashMap<usize, Countdown>>,
@@ -77,12 +83,16 @@ impl Countdown {
 impl Script {
     pub(crate) fn new(hardware: Hardware) -> Self {
         let (now, owners, times, stand_ins, steps, losses) = Default::default();
+        let (named, kernels, has_failed_a_step) = Default::default();
         Self {
             hardware,
             now,
             owners,
             times,
             stand_ins,
+            named,
+            kernels,
+            has_failed_a_step,
             steps,
             losses,
         }
@@ -93,6 +103,7 @@ impl Script {
     }
 
     pub(crate) fn set_time(&self, kernel: &str, time: KernelTime) {
+        self.note_name(kernel);
         drop(replace(&self.times, kernel, time));
     }
 
@@ -103,6 +114,7 @@ impl Script {
     }
 
     pub(crate) fn set_stand_in(&self, kernel: &str, stand_in: Option<Arc<RustForm>>) {
+        self.note_name(kernel);
         drop(replace(&self.stand_ins, kernel, stand_in));
     }
 
@@ -114,6 +126,34 @@ impl Script {
     pub(crate) fn names(name: &str, kernel: &KernelInfo) -> bool {
         let found = crate::backend::find_kernel(std::slice::from_ref(kernel), name);
         matches!(found, Ok(Some(_)))
+    }
+
+    pub(crate) fn note_name(&self, kernel: &str) {
+        lock(&self.named).insert(kernel.to_owned());
+    }
+
+    pub(super) fn note_kernels<'a>(&self, kernels: impl IntoIterator<Item = &'a KernelInfo>) {
+        let entries = kernels
+            .into_iter()
+            .map(|kernel| (kernel.symbol.clone(), kernel.clone()));
+        lock(&self.kernels).extend(entries);
+    }
+
+    /// A complaint for each name given to a control that fits no kernel of any module.
+    pub(crate) fn misspelt_names(&self) -> Vec<String> {
+        if self.has_failed_a_step.load(Relaxed) {
+            return Vec::new();
+        }
+        let (named, kernels) = (lock(&self.named).clone(), lock(&self.kernels));
+        let fits_none = |name: &&String| !kernels.values().any(|kernel| Self::names(name, kernel));
+        let known = Vec::from_iter(kernels.values().map(|kernel| format!("`{}`", kernel.name)));
+        let complain = |name| {
+            format!(
+                "`{name}` names none of the kernels loaded ({})",
+                known.join(", ")
+            )
+        };
+        named.iter().filter(fits_none).map(complain).collect()
     }
 
     pub(crate) fn fail_nth(&self, step: MockStep, nth: u64) {
@@ -129,6 +169,7 @@ impl Script {
         if !lock(&self.steps).entry(step).or_default().strikes() {
             return Ok(());
         }
+        self.has_failed_a_step.store(true, Relaxed);
         let kind = match step {
             MockStep::Allocation => ErrorKind::OutOfMemory,
             MockStep::Load => ErrorKind::Compile,

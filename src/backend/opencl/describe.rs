@@ -28,6 +28,7 @@ pub(super) fn describe(
         compute_units: device.max_compute_units().of(INFO)? as usize,
         memory_bytes: memory_bytes.try_into().unwrap_or(usize::MAX),
         limits: limits(device)?,
+        uuid: None,
         numa_node: pci_bus_id.as_deref().and_then(numa_node),
         pci_bus_id,
     })

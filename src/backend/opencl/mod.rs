@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use self::context::Context;
 use super::{Backend, Heap, Lane, Program, own};
+use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, Result};
 use crate::types::form::Form;
@@ -86,7 +87,7 @@ impl Backend for OpenClDevice {
         false
     }
 
-    fn load(&self, forms: &[Form]) -> Result<Arc<dyn Program>> {
+    fn load(&self, forms: &[Form], _: &Interest) -> Result<Arc<dyn Program>> {
         let module = module::OpenClModule::load(self.context, &self.description, forms)?;
         Ok(Arc::new(module))
     }

@@ -42,6 +42,7 @@ impl Kernel {
             params: mangling::probed_params(&self.probe),
             static_shared_bytes: Some(self.static_shared_bytes),
             max_threads: Some(self.max_threads).filter(|&threads| threads > 0),
+            required_block: None,
         }
     }
 }

@@ -28,7 +28,8 @@ mod warp;
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use self::checks::Checks;
 pub(crate) use self::first_fault::FirstFault;
@@ -40,12 +41,16 @@ use self::stacks::Guarded;
 pub(crate) use self::stacks::Seats;
 use self::toolchain::Toolchain;
 use super::cache::{Cache, Key};
-use super::library::loader_message;
+use super::flight::Flights;
+use super::loader_message;
+use super::shortage::error_or_shortage;
 use super::unit::Unit;
+use crate::threads::Interest;
 use crate::types::args::ArgPack;
 use crate::types::config::KernelChecks;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::finding::Finding;
 use crate::types::signature::KernelInfo;
 use crate::types::source::CudaSource;
 
@@ -76,8 +81,20 @@ unsafe impl Send for Library {}
 // SAFETY: as above.
 unsafe impl Sync for Library {}
 
+/// Which C++ compiler a load would use.
+pub(crate) fn diagnose() -> Finding {
+    Finding::of(
+        "C++ compiler",
+        Toolchain::find().and_then(|found| found.describe()),
+    )
+}
+
 /// Compiles `source`, or finds it in the cache, and loads it. None of its code runs.
-pub(crate) fn build(source: &CudaSource, checks: KernelChecks) -> Result<Library> {
+pub(crate) fn build(
+    source: &CudaSource,
+    checks: KernelChecks,
+    interest: &Interest,
+) -> Result<Library> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
         let message = "CUDA C runs on the CPU only on x86-64 and AArch64";
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -87,7 +104,13 @@ pub(crate) fn build(source: &CudaSource, checks: KernelChecks) -> Result<Library
         return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let unit = Unit::gather(source)?;
-    build_with(&unit, &Toolchain::find()?, Cache::open().as_ref(), checks)
+    build_with(
+        &unit,
+        &Toolchain::find()?,
+        Cache::open().as_ref(),
+        checks,
+        interest,
+    )
 }
 
 fn build_with(
@@ -95,40 +118,49 @@ fn build_with(
     toolchain: &Toolchain,
     cache: Option<&Cache>,
     checks: KernelChecks,
+    interest: &Interest,
 ) -> Result<Library> {
+    /// Each gives an image, and whether that is from the cache.
+    static FLIGHTS: Flights<(Arc<Image>, bool)> = Flights::new();
+
     // One build serves with and without the search for races.
     let is_checked = checks != KernelChecks::Off;
-    let target = if is_checked { "checked host" } else { "host" };
-    let cached = cache.zip(unit.key(target)).map(|(cache, mut key)| {
+    let mut key = unit.key(if is_checked { "checked host" } else { "host" });
+    if let Some(key) = &mut key {
         toolchain.add_to(key.add(*TRANSLATOR_HASH));
-        (cache, key)
-    });
-    // An entry from a machine that shares the cache may need libraries that this one lacks.
-    let hit = (cached.as_ref())
-        .and_then(|(cache, key)| Image::decode(cache.get(key)?))
-        .and_then(|image| Library::load(&image, cache, checks).ok());
-    tracing::debug!(
-        source = unit.source.name,
-        cached = hit.is_some(),
-        "loading for the CPU"
-    );
-    if let Some(library) = hit {
-        return Ok(library);
     }
-    let image = pipeline::compile(unit, toolchain, cache, is_checked)?;
-    let library = Library::load(&image, cache, checks).map_err(|failure| match failure {
+    let entry = cache.zip(key.as_ref());
+    let load = |may_reuse: bool| -> Result<_> {
+        let mut flight = key.as_ref().map(|key| unit.flight_key(key));
+        let flight = flight.as_mut().map(|key| &*key.add([u8::from(may_reuse)]));
+        let (image, cached) = FLIGHTS.share(flight, interest, |is_wanted| {
+            let stored = entry.filter(|_| may_reuse);
+            if let Some(image) = stored.and_then(|(cache, key)| Image::decode(cache.get(key)?)) {
+                return Ok((Arc::new(image), true));
+            }
+            let image = pipeline::compile(unit, toolchain, cache, is_checked, is_wanted)?;
+            if let Some((cache, key)) = entry {
+                cache.put(key, &image.encode());
+            }
+            Ok((Arc::new(image), false))
+        })?;
+        tracing::debug!(source = unit.source.name, cached, "loading for the CPU");
+        Ok((Library::load(&image, cache, checks), cached))
+    };
+    let loaded = match load(true)? {
+        // An entry from a machine that shares the cache may need libraries that this one lacks.
+        (Err(_), true) => load(false)?.0,
+        (loaded, _) => loaded,
+    };
+    loaded.map_err(|failure| match failure {
         NotLoaded::System(cause) => {
             let message = format!("cannot load the compiled `{}`: {cause}", unit.source.name);
-            Error::new(ErrorKind::Unavailable, message)
+            error_or_shortage(ErrorKind::Unavailable, message)
         }
         NotLoaded::Stray(name) => unit.error(&format!(
             "error: the variable `{name}` is not within the module's own data"
         )),
-    })?;
-    if let Some((cache, key)) = cached {
-        cache.put(&key, &image.encode());
-    }
-    Ok(library)
+    })
 }
 
 static TRANSLATOR_HASH: LazyLock<[u8; 32]> = LazyLock::new(|| {
@@ -300,18 +332,21 @@ impl Global {
     }
 }
 
-/// Loads a library from a file of its own: the loader would give two loads of one file the same
-/// variables.
+/// Loads a library from a path that this process has never used. For a path that it knows, the
+/// loader gives the library that it has, even though the file has been replaced.
 fn open(library: &[u8], cache: Option<&Cache>) -> Result<libloading::Library, String> {
+    static OPENED: AtomicU64 = AtomicU64::new(0);
+    // A folder's random name repeats if the application seeds `fastrand`. The address of the count
+    // tells two copies of this crate apart.
+    let name = format!("module-{:p}-{}.so", &OPENED, OPENED.fetch_add(1, Relaxed));
     let mut causes = Vec::new();
     for scratch in Scratch::candidates(cache) {
-        let written =
-            scratch.and_then(|scratch| scratch.write("module.so", library).map(|()| scratch));
+        let written = scratch.and_then(|scratch| scratch.write(&name, library).map(|()| scratch));
         let opened = written
             .map_err(|error| error.to_string())
             .and_then(|scratch| {
                 // SAFETY: an image is made only of an object that runs no code as it loads or unloads.
-                unsafe { libloading::Library::new(scratch.path("module.so")) }
+                unsafe { libloading::Library::new(scratch.path(&name)) }
                     .map_err(|error| loader_message(&error))
             });
         match opened {

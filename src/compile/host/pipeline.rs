@@ -14,7 +14,9 @@ use super::process::{Failure, MAX_OUTPUT_BYTES, Scratch};
 use super::toolchain::{self, Toolchain};
 use super::{RESUME, TRANSLATOR_HASH, division, refusals, rewrite, thread_locals};
 use crate::compile::cache::{Cache, Key};
+use crate::compile::flight::{self, IsWanted};
 use crate::compile::headers;
+use crate::compile::shortage::Shortage;
 use crate::compile::unit::{Unit, line_directive};
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -23,19 +25,59 @@ pub(super) fn compile(
     toolchain: &Toolchain,
     cache: Option<&Cache>,
     is_checked: bool,
+    is_wanted: IsWanted<'_>,
 ) -> Result<Image> {
-    let pipeline = Scratch::new(cache).map(|scratch| Pipeline {
-        unit,
-        toolchain,
-        cache,
-        is_checked,
-        scratch,
-        started: Instant::now(),
-    });
-    let result = pipeline
-        .map_err(Failure::Io)
-        .and_then(|pipeline| pipeline.run());
-    result.map_err(|failure| match failure {
+    let started = Instant::now();
+    let mut first_error = None;
+    // A place that cannot be written, or that fills up, gives way to the next.
+    for scratch in Scratch::candidates(cache) {
+        let pipeline = scratch.map(|scratch| Pipeline {
+            unit,
+            toolchain,
+            cache,
+            is_checked,
+            is_wanted,
+            scratch,
+            started,
+        });
+        let failure = match pipeline
+            .map_err(Failure::Io)
+            .and_then(|pipeline| pipeline.run())
+        {
+            Ok(image) => return Ok(image),
+            Err(failure) => failure,
+        };
+        let shortage = shortage_behind(&failure, unit);
+        let is_about_the_place = matches!(
+            (&shortage, &failure),
+            (Some((Shortage::Disk, _)), _) | (None, Failure::Io(_))
+        );
+        let error = match shortage {
+            Some((shortage, message)) => shortage.error(&message),
+            None => report(failure, unit, toolchain),
+        };
+        if !is_about_the_place {
+            return Err(error);
+        }
+        first_error.get_or_insert(error);
+    }
+    Err(first_error.expect("there is always a place to try"))
+}
+
+/// The shortage that caused `failure`, if one did, with the words that tell of it.
+fn shortage_behind(failure: &Failure, unit: &Unit<'_>) -> Option<(Shortage, String)> {
+    let message = match failure {
+        Failure::Rejected(log) => log.clone(),
+        Failure::NotStarted(error) | Failure::Io(error) => error.to_string(),
+        Failure::TimedOut | Failure::Abandoned | Failure::TooMuchOutput => return None,
+    };
+    let is_quoted = |phrase: &str| unit.texts().any(|text| text.contains(phrase));
+    Some((Shortage::named_in(&message, is_quoted)?, message))
+}
+
+fn report(failure: Failure, unit: &Unit<'_>, toolchain: &Toolchain) -> Error {
+    match failure {
+        Failure::Abandoned => flight::abandoned(),
         Failure::Rejected(log) => unit.error(&log),
         Failure::TimedOut => unit.timed_out(),
         Failure::TooMuchOutput => unit.error(&format!(
@@ -52,7 +94,7 @@ pub(super) fn compile(
                 "compiling for the CPU needs a writable folder, which TMPDIR can name: {error}"
             ),
         ),
-    })
+    }
 }
 
 struct Pipeline<'a> {
@@ -60,6 +102,7 @@ struct Pipeline<'a> {
     toolchain: &'a Toolchain,
     cache: Option<&'a Cache>,
     is_checked: bool,
+    is_wanted: IsWanted<'a>,
     scratch: Scratch,
     started: Instant,
 }
@@ -126,7 +169,7 @@ impl Pipeline<'_> {
     fn translate(&self, text: &str, is_gnu: bool) -> Result<(Vec<u8>, bool), Failure> {
         self.scratch.write("module.ii", text)?;
         let compile = |arguments: &[&str]| {
-            let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
+            let mut compiler = self.compiler();
             compiler.args(Toolchain::own_options(is_gnu));
             if self.is_checked {
                 compiler.args(instrument::compiler_options(is_gnu));
@@ -218,7 +261,7 @@ impl Pipeline<'_> {
         }
         self.scratch.write("source/main.cc", main)?;
 
-        let mut compiler = self.toolchain.compiler(source.fast_math);
+        let mut compiler = self.compiler();
         compiler.args(["-E", "source/main.cc", "-Iheaders", "-I", OUR_HEADERS]);
         compiler.args(["-include", headers::START]);
         compiler.args(&self.unit.defines);
@@ -229,12 +272,19 @@ impl Pipeline<'_> {
         for dir in &self.unit.unseen_dirs {
             compiler.arg("-I").arg(dir);
         }
-        let output = self.call(&mut compiler)?;
+        let output = self.call(&compiler)?;
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
-    fn call(&self, command: &mut Command) -> Result<Vec<u8>, Failure> {
+    /// The compiler, with the options of the source.
+    fn compiler(&self) -> Command {
+        let mut compiler = self.toolchain.compiler(self.unit.source.fast_math);
+        compiler.args(self.unit.source.cpp20.then_some("-std=c++20"));
+        compiler
+    }
+
+    fn call(&self, command: &Command) -> Result<Vec<u8>, Failure> {
         let left = (self.unit.source.time_limit).saturating_sub(self.started.elapsed());
-        self.scratch.run(command, left)
+        self.scratch.run(command, left, self.is_wanted)
     }
 }

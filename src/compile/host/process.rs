@@ -2,21 +2,31 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
 use crate::compile::cache::Cache;
 use crate::compile::exit::{self, Chore, Listed};
+use crate::compile::flight::{HEARTBEAT, IsWanted};
 
 /// Of standard output, which is where preprocessed source comes: macros can make it endless.
 pub(super) const MAX_OUTPUT_BYTES: usize = 128 << 20;
-const MAX_LOG_BYTES: u64 = 16 << 10;
+const MAX_LOG_BYTES: usize = 16 << 10;
+
+/// Runs the command that follows its first argument, with a limit on processor time, and ends
+/// standard output with a NUL and the command's status. The shell interprets no argument.
+///
+/// The limit stops the compiler even if this process is killed: being in a group of its own, it gets
+/// no signal from the terminal. Setting it between a fork and the exec would make every page of this
+/// process copy-on-write. The status comes this way because an application may ignore `SIGCHLD` or
+/// reap all children, and then `wait` has none to give.
+const LAUNCHER: &str = r#"ulimit -t "$1" 2>/dev/null; shift; "$@"; printf '\000%d' "$?""#;
 
 /// A private folder that is removed on drop, or when the process exits.
 #[derive(Debug)]
@@ -30,6 +40,7 @@ pub(super) enum Failure {
     /// It ran and failed; this is what it said.
     Rejected(String),
     TimedOut,
+    Abandoned,
     TooMuchOutput,
     /// It is not a working compiler.
     NotStarted(io::Error),
@@ -61,16 +72,6 @@ impl Scratch {
         })
     }
 
-    pub(super) fn new(cache: Option<&Cache>) -> io::Result<Self> {
-        let mut first_error = None;
-        Self::candidates(cache)
-            .find_map(|made| {
-                made.map_err(|error| _ = first_error.get_or_insert(error))
-                    .ok()
-            })
-            .ok_or_else(|| first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into()))
-    }
-
     pub(super) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -85,108 +86,118 @@ impl Scratch {
 
     /// Runs `command` here and returns its standard output. On any failure it, and every process
     /// that it started, is stopped.
-    pub(super) fn run(&self, command: &mut Command, limit: Duration) -> Result<Vec<u8>, Failure> {
-        let log = self.path("log");
-        limit_processor_time(command, limit);
-        let child = command
+    pub(super) fn run(
+        &self,
+        command: &Command,
+        limit: Duration,
+        is_wanted: IsWanted<'_>,
+    ) -> Result<Vec<u8>, Failure> {
+        let started = Instant::now();
+        let keep_waiting = || match is_wanted() {
+            false => Err(Failure::Abandoned),
+            true if started.elapsed() >= limit => Err(Failure::TimedOut),
+            true => Ok(()),
+        };
+        keep_waiting()?;
+        let child = self.launcher(command, limit).spawn();
+        let child = child.map_err(Failure::NotStarted)?;
+        let mut running = Running {
+            _listed: exit::list(Chore::KillGroup(child.id() as libc::pid_t)),
+            child,
+        };
+        let [mut output, log] = running.read(keep_waiting)?;
+        // It has closed its output, so it is about to end.
+        let _ = running.child.wait();
+
+        let end = output.iter().rposition(|&byte| byte == 0);
+        let status = end.and_then(|end| {
+            str::from_utf8(&output.split_off(end)[1..])
+                .ok()?
+                .parse()
+                .ok()
+        });
+        let log = String::from_utf8_lossy(&log).into_owned();
+        Err(match status {
+            Some(0) => return Ok(output),
+            // These are the shell's for a program that it cannot run.
+            Some(126 | 127) => Failure::NotStarted(io::Error::other(log.trim_end())),
+            _ if !log.is_empty() => Failure::Rejected(log),
+            Some(status) => Failure::Rejected(format!("the compiler ended with status {status}")),
+            None => Failure::NotStarted(io::Error::other("it was stopped by a signal")),
+        })
+    }
+
+    fn launcher(&self, command: &Command, limit: Duration) -> Command {
+        // The margin leaves the timeout to `run`, as long as this process lives.
+        let seconds = limit.as_secs().min(i32::MAX as u64) + 2;
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", LAUNCHER, "sh", &seconds.to_string()]);
+        shell.arg(command.get_program()).args(command.get_args());
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        // The log comes through a pipe, since it must be able to tell of a full disk.
+        shell
             .current_dir(self.folder.path())
             .env("TMPDIR", self.folder.path())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(File::create(&log)?)
-            .process_group(0)
-            .spawn()
-            .map_err(Failure::NotStarted)?;
-        let mut running = Running {
-            _listed: exit::list(Chore::KillGroup(child.id() as libc::pid_t)),
-            child,
-            started: Instant::now(),
-            limit,
-        };
-        let output = running.read_output()?;
-        let status = running.wait()?;
-        drop(running);
-        if status.success() {
-            return Ok(output);
-        }
-        let mut said = Vec::new();
-        File::open(log)?
-            .take(MAX_LOG_BYTES)
-            .read_to_end(&mut said)?;
-        Err(Failure::Rejected(match said.is_empty() {
-            true => format!("the compiler ended with {status}"),
-            false => String::from_utf8_lossy(&said).into_owned(),
-        }))
+            .stderr(Stdio::piped())
+            .process_group(0);
+        shell
     }
-}
-
-/// Has the system stop the compiler even if this process is killed first: being in a group of its
-/// own, it gets no signal from the terminal. The margin leaves the timeout to [`Running`] otherwise.
-fn limit_processor_time(command: &mut Command, limit: Duration) {
-    let seconds = limit.as_secs().min(i32::MAX as u64) as libc::rlim_t + 2;
-    let limit = libc::rlimit {
-        rlim_cur: seconds,
-        rlim_max: seconds,
-    };
-    let set_limit = move || {
-        // SAFETY: `limit` is valid. The call fails only under a lower limit, which serves as well.
-        unsafe { libc::setrlimit(libc::RLIMIT_CPU, &limit) };
-        Ok(())
-    };
-    // SAFETY: it makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(set_limit) };
 }
 
 struct Running {
     child: Child,
-    started: Instant,
-    limit: Duration,
     _listed: Listed,
 }
 
 impl Running {
-    fn time_left(&self) -> Result<Duration, Failure> {
-        (self.limit.checked_sub(self.started.elapsed())).ok_or(Failure::TimedOut)
-    }
-
-    fn read_output(&mut self) -> Result<Vec<u8>, Failure> {
-        let mut output = Vec::new();
-        let Some(mut pipe) = self.child.stdout.take() else {
-            return Ok(output);
-        };
-        let mut chunk = vec![0; 64 << 10];
+    /// Standard output to its end, and the start of what has come on standard error by then.
+    fn read(
+        &mut self,
+        keep_waiting: impl Fn() -> Result<(), Failure>,
+    ) -> Result<[Vec<u8>; 2], Failure> {
+        let stdout = self.child.stdout.take().map(OwnedFd::from);
+        let stderr = self.child.stderr.take().map(OwnedFd::from);
+        let mut pipes = [stdout, stderr].map(|pipe| pipe.map(File::from));
+        let (mut texts, mut chunk) = ([Vec::new(), Vec::new()], vec![0; 64 << 10]);
         loop {
-            let mut watched = libc::pollfd {
-                fd: pipe.as_raw_fd(),
+            keep_waiting()?;
+            let mut watched = pipes.each_ref().map(|pipe| libc::pollfd {
+                fd: pipe.as_ref().map_or(-1, File::as_raw_fd),
                 events: libc::POLLIN,
                 revents: 0,
+            });
+            let is_over = pipes[0].is_none();
+            let millis = if is_over {
+                0
+            } else {
+                HEARTBEAT.as_millis() as i32
             };
-            let millis = self.time_left()?.as_millis().clamp(1, 60_000) as i32;
-            // SAFETY: the array holds one entry, as stated.
-            if unsafe { libc::poll(&mut watched, 1, millis) } <= 0 {
-                continue;
+            // SAFETY: the array holds two entries, as stated.
+            if unsafe { libc::poll(watched.as_mut_ptr(), 2, millis) } == 0 && is_over {
+                return Ok(texts);
             }
-            match pipe.read(&mut chunk) {
-                Ok(0) => return Ok(output),
-                Ok(count) => output.extend_from_slice(&chunk[..count]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return Err(error.into()),
+            for ((pipe, text), watched) in pipes.iter_mut().zip(&mut texts).zip(watched) {
+                let Some(file) = pipe.as_mut().filter(|_| watched.revents != 0) else {
+                    continue;
+                };
+                match file.read(&mut chunk) {
+                    Ok(0) => *pipe = None,
+                    Ok(count) => text.extend_from_slice(&chunk[..count]),
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
-            if output.len() > MAX_OUTPUT_BYTES {
+            texts[1].truncate(MAX_LOG_BYTES);
+            if texts[0].len() > MAX_OUTPUT_BYTES {
                 return Err(Failure::TooMuchOutput);
             }
-        }
-    }
-
-    /// It has closed its output, so it is about to end.
-    fn wait(&mut self) -> Result<ExitStatus, Failure> {
-        let mut pause = Duration::from_micros(100);
-        loop {
-            if let Some(status) = self.child.try_wait()? {
-                return Ok(status);
-            }
-            std::thread::sleep(pause.min(self.time_left()?));
-            pause = (pause * 2).min(Duration::from_millis(20));
         }
     }
 }

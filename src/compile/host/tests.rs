@@ -10,6 +10,7 @@ pub(in crate::compile) fn build_uncached(source: &CudaSource) -> Result<Library>
         &Toolchain::find()?,
         None,
         KernelChecks::Off,
+        &Interest::LASTING,
     )
 }
 
@@ -184,7 +185,13 @@ fn saxpy_is_vectorised_and_barriers_do_not_call_the_loader() {
             eprintln!("skipped for {compiler}: it is not installed, or the processor lacks AVX2");
             continue;
         };
-        let image = pipeline::compile(&Unit::gather(&source).unwrap(), &toolchain, None, false);
+        let image = pipeline::compile(
+            &Unit::gather(&source).unwrap(),
+            &toolchain,
+            None,
+            false,
+            &|| true,
+        );
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, image.unwrap().library).unwrap();
         let mut objdump = std::process::Command::new("objdump");
@@ -212,10 +219,18 @@ fn entry_from_another_compiler_is_not_used() {
         &Toolchain::find().unwrap(),
         Some(&cache),
         KernelChecks::Off,
+        &Interest::LASTING,
     )
     .unwrap();
     let failing = Toolchain::named("false".as_ref()).unwrap();
-    let error = build_with(&unit, &failing, Some(&cache), KernelChecks::Off).unwrap_err();
+    let error = build_with(
+        &unit,
+        &failing,
+        Some(&cache),
+        KernelChecks::Off,
+        &Interest::LASTING,
+    )
+    .unwrap_err();
     assert!(
         error.to_string().contains("the compiler ended with"),
         "{error}"

@@ -4,9 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
+use super::process::Scratch;
 use crate::compile::cache::Key;
 use crate::types::error::{Error, ErrorKind, Result};
+
+/// A compiler tells its version in milliseconds, even from a cold disk in far less than this.
+const VERSION_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Flags that g++ and clang++ both take, for preprocessing and compiling alike.
 const LANGUAGE: &[&str] = &[
@@ -84,6 +89,22 @@ impl Toolchain {
 
     pub(super) fn program(&self) -> &Path {
         &self.program
+    }
+
+    /// The first line of what it says of its version, and its path.
+    pub(super) fn describe(&self) -> Result<String> {
+        let program = self.program.display();
+        let asked = Scratch::candidates(None).flatten().next().map(|scratch| {
+            scratch.run(self.command().arg("--version"), VERSION_PATIENCE, &|| true)
+        });
+        let Some(Ok(said)) = asked else {
+            return Err(unavailable(&format!("`{program} --version` fails")));
+        };
+        let said = String::from_utf8_lossy(&said);
+        Ok(format!(
+            "{} ({program})",
+            said.lines().next().unwrap_or_default()
+        ))
     }
 
     pub(super) fn add_to(&self, key: &mut Key) {

@@ -3,97 +3,88 @@
 //! The PTX of a compile lists the kernels, and their mangled names mostly give their signatures.
 //! Where they do not, as for `extern "C"`, a second compile asks for them by name.
 
+mod choice;
+mod diagnosis;
+mod dialect;
+mod places;
 mod program;
 #[cfg(test)]
 mod tests;
 mod toolkit;
 
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
+use self::choice::Choice;
+pub(crate) use self::choice::Gpu;
+pub(crate) use self::diagnosis::diagnose;
+use self::dialect::Dialect;
 use self::program::{Failure, Nvrtc, Output, Request};
 use self::toolkit::Toolkit;
 use super::cache::{Cache, Key};
-use super::exit::{self, Chore};
+use super::flight::{self, Flights, IsWanted};
+use super::gpu_options::Architecture;
 use super::lexer::{self, Code, Kind};
 use super::unit::Unit;
-use super::{declarations, headers, mangling, ptx};
-use crate::types::error::{Error, ErrorKind, Result};
+use super::{declarations, exit, mangling, ptx};
+use crate::threads::Interest;
+use crate::types::error::Result;
 use crate::types::signature::KernelInfo;
 use crate::types::source::CudaSource;
 
-/// NVRTC recurses on nested expressions, and expects the stack of a main thread or more.
-const STACK_BYTES: usize = 64 << 20;
-/// How long an exiting process waits for a compile, which cannot be interrupted.
-const EXIT_PATIENCE: Duration = Duration::from_secs(120);
-/// NVRTC makes statics as it goes, most of them early on. This often, and then ever less so, the
-/// waiting thread moves our exit hook ahead of their destructors.
-const FIRST_PAUSE: Duration = Duration::from_micros(100);
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Compiled {
     /// A cubin, or PTX that ends in a NUL.
     pub(crate) image: Vec<u8>,
     pub(crate) kernels: Vec<KernelInfo>,
     /// The `__device__` and `__constant__` variables, as C++ name and symbol.
     pub(crate) globals: Vec<(String, String)>,
+    /// The version and the path of the NVRTC that made it.
+    pub(crate) compiler: String,
 }
 
-/// Compiles for a device of the given compute capability.
-pub(crate) fn compile(source: &CudaSource, capability: (u32, u32)) -> Result<Compiled> {
+pub(crate) fn compile(source: &CudaSource, gpu: Gpu, interest: &Interest) -> Result<Compiled> {
     let unit = Unit::gather(source)?;
-    let toolkit = Toolkit::find(&source.include_dirs, &Nvrtc::get()?.path);
-    compile_with(unit, capability, toolkit, Cache::open())
+    let asked = source.gpu.architecture.as_deref().map(Architecture::parse);
+    let (choice, cache) = (choice::choose(gpu, asked.transpose()?)?, Cache::open());
+    let toolkit = Toolkit::find(&source.include_dirs, choice.nvrtc, cache.as_ref());
+    compile_with(&unit, choice, &toolkit, cache.as_ref(), interest)
 }
 
 fn compile_with(
-    unit: Unit<'_>,
-    capability: (u32, u32),
-    toolkit: Toolkit,
-    cache: Option<Cache>,
-) -> Result<Compiled> {
-    let (nvrtc, source) = (Nvrtc::get()?, unit.source);
-    let wanted = capability.0 * 10 + capability.1;
-    let Some(&arch) = nvrtc.archs.iter().filter(|&&arch| arch <= wanted).max() else {
-        let (major, minor) = nvrtc.version;
-        return Err(Error::new(
-            ErrorKind::Unsupported,
-            format!(
-                "NVRTC {major}.{minor} no longer compiles for sm_{wanted}: install an older one"
-            ),
-        ));
-    };
-    let job = Job {
-        toolkit,
-        cache,
-        started: Instant::now(),
+    unit: &Unit<'_>,
+    Choice {
         nvrtc,
-        unit,
-        arch,
-    };
-    let goal = if arch == wanted {
-        Goal::Cubin
-    } else {
-        Goal::Ptx
-    };
-    let output = job
-        .run(source.instances.clone(), goal)
-        .map_err(|failure| match failure {
-            Failure::Rejected(log) => job.unit.error(&explain(&job.unit, log)),
-            Failure::Broken(error) => error,
-        })?;
-    let mut kernels = name_kernels(&job.unit, &output)?;
-    job.complete_signatures(&mut kernels)?;
-    let mut globals = ptx::globals(&output.ptx);
-    globals.sort();
-    let image = match goal == Goal::Cubin {
-        true => output.cubin,
-        false => (output.ptx + "\0").into_bytes(),
-    };
-    Ok(Compiled {
-        image,
-        kernels,
-        globals,
+        architecture,
+    }: Choice,
+    toolkit: &Toolkit,
+    cache: Option<&Cache>,
+    interest: &Interest,
+) -> Result<Compiled> {
+    static FLIGHTS: Flights<Compiled> = Flights::new();
+
+    let mut key = unit.key("nvrtc").filter(|_| !dialect::names_files(unit));
+    if let Some(key) = &mut key {
+        key.add_all(&Dialect::Toolkit.options(unit, toolkit, architecture));
+        key.add(format!("{:?}", nvrtc.version));
+        key.add_file_identity(&nvrtc.path);
+        for file in toolkit.landmarks() {
+            key.add_file_identity(&file);
+        }
+    }
+    let flight = key.as_ref().map(|key| unit.flight_key(key));
+    FLIGHTS.share(flight.as_ref(), interest, |is_wanted| {
+        let job = Job {
+            nvrtc,
+            architecture,
+            unit,
+            toolkit,
+            cache: cache.zip(key.as_ref()),
+            started: Instant::now(),
+            is_wanted,
+        };
+        job.compile()
     })
 }
 
@@ -120,36 +111,73 @@ fn name_kernels(unit: &Unit<'_>, output: &Output) -> Result<Vec<KernelInfo>> {
     Ok(kernels)
 }
 
-/// Puts the likely cause in front of a log that would not name it.
-fn explain(unit: &Unit<'_>, log: String) -> String {
-    if log.contains("<<<") && unit.texts().any(|text| text.contains("<<<")) {
-        return "host code with <<<>>> and dynamic parallelism are not supported: keep only device \
-                code in the source, and launch from Rust\n"
-            .to_owned() + &log;
-    }
-    log
+/// Puts the likely cause in front of a log that would not name it, and the compiler behind it.
+fn explain(unit: &Unit<'_>, nvrtc: &Nvrtc, log: &str) -> String {
+    let has_launch = log.contains("<<<") && unit.texts().any(|text| text.contains("<<<"));
+    let cause = match has_launch {
+        true => {
+            "host code with <<<>>> and dynamic parallelism are not supported: keep only device code \
+             in the source, and launch from Rust\n"
+        }
+        false => "",
+    };
+    format!("{cause}{}\n(compiled by {nvrtc})", log.trim_end())
+}
+
+/// Orders the logs of one source in several dialects: the least is likeliest to tell of the source's
+/// own faults. A missing header ends a compile at its first error.
+fn distance_from_success(log: &str) -> (bool, usize) {
+    (
+        log.contains("catastrophic error"),
+        log.matches("error").count(),
+    )
 }
 
 /// What one run of NVRTC is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
-    Cubin,
-    Ptx,
+    Code,
     Signatures,
 }
 
 struct Job<'a> {
     nvrtc: &'static Nvrtc,
-    unit: Unit<'a>,
-    toolkit: Toolkit,
-    cache: Option<Cache>,
-    arch: u32,
+    architecture: Architecture,
+    unit: &'a Unit<'a>,
+    toolkit: &'a Toolkit,
+    /// With the key of all that the job's runs have in common.
+    cache: Option<(&'a Cache, &'a Key)>,
     started: Instant,
+    is_wanted: IsWanted<'a>,
 }
 
 impl Job<'_> {
+    fn compile(&self) -> Result<Compiled> {
+        let instances = &self.unit.source.instances;
+        let (dialect, output) = match self.run(Goal::Code, instances, &Dialect::ALL) {
+            Ok(accepted) => accepted,
+            Err(Failure::Rejected(log)) => {
+                return Err(self.unit.error(&explain(self.unit, self.nvrtc, &log)));
+            }
+            Err(Failure::Broken(error)) => return Err(error),
+        };
+        let mut kernels = name_kernels(self.unit, &output)?;
+        self.complete_signatures(&mut kernels, dialect)?;
+        let mut globals = ptx::globals(&output.ptx);
+        globals.sort();
+        Ok(Compiled {
+            image: match self.architecture.is_virtual {
+                true => (output.ptx + "\0").into_bytes(),
+                false => output.cubin,
+            },
+            kernels,
+            globals,
+            compiler: self.nvrtc.to_string(),
+        })
+    }
+
     /// Asks for the signatures that symbols did not give. If that fails they stay as they are.
-    fn complete_signatures(&self, kernels: &mut [KernelInfo]) -> Result<()> {
+    fn complete_signatures(&self, kernels: &mut [KernelInfo], dialect: Dialect) -> Result<()> {
         // The type of an overloaded name cannot be asked for.
         let names = Vec::from_iter(kernels.iter().map(|kernel| kernel.name.clone()));
         let mut incomplete = Vec::from_iter(kernels.iter_mut().filter(|kernel| {
@@ -168,8 +196,8 @@ impl Job<'_> {
         };
         while !incomplete.is_empty() {
             let probes = incomplete.iter().map(|kernel| probe(kernel));
-            match self.run(probes.collect(), Goal::Signatures) {
-                Ok(output) => {
+            match self.run(Goal::Signatures, &Vec::from_iter(probes), &[dialect]) {
+                Ok((_, output)) => {
                     for (kernel, probe) in incomplete.drain(..).zip(output.lowered) {
                         kernel.params = mangling::probed_params(&probe).or(kernel.params.take());
                     }
@@ -201,106 +229,107 @@ impl Job<'_> {
         scopes
     }
 
-    fn run(&self, expressions: Vec<String>, goal: Goal) -> Result<Output, Failure> {
-        let options = self.options(goal);
-        let cached = self.cache.as_ref().zip(self.key(&options, &expressions));
-        if let Some(output) = (cached.as_ref()).and_then(|(cache, key)| decode(cache.get(key)?)) {
-            return Ok(output);
-        }
-        let ours = headers::for_nvrtc(&self.unit, goal == Goal::Signatures, |header| {
-            self.toolkit.has(header)
+    /// The output in the first of `dialects` that accepts the source, from the cache if it is there.
+    fn run(
+        &self,
+        goal: Goal,
+        expressions: &[String],
+        dialects: &[Dialect],
+    ) -> Result<(Dialect, Output), Failure> {
+        let entry = self.cache.map(|(cache, key)| {
+            (
+                cache,
+                key.clone().add([goal as u8]).add_all(expressions).clone(),
+            )
         });
-        let output = self.run_in_time(Request {
+        if let Some(found) = entry
+            .as_ref()
+            .and_then(|(cache, key)| decode(cache.get(key)?))
+        {
+            return Ok(found);
+        }
+        let (mut logs, mut tried) = (Vec::new(), None);
+        for &dialect in dialects {
+            let request = self.request(goal, expressions, dialect);
+            if tried.replace(request.headers.clone()).as_ref() == Some(&request.headers) {
+                continue;
+            }
+            match self.run_in_time(request) {
+                Ok(output) => {
+                    if let Some((cache, key)) = &entry {
+                        cache.put(key, &encode(dialect, &output));
+                    }
+                    return Ok((dialect, output));
+                }
+                // The assembler comes after all that a dialect could change.
+                Err(Failure::Rejected(log)) if !log.starts_with("ptxas") => logs.push(log),
+                Err(failure) => return Err(failure),
+            }
+        }
+        let best = logs
+            .into_iter()
+            .min_by_key(|log| distance_from_success(log));
+        Err(Failure::Rejected(best.unwrap_or_default()))
+    }
+
+    fn request(&self, goal: Goal, expressions: &[String], dialect: Dialect) -> Request {
+        let architecture = Architecture {
+            is_virtual: self.architecture.is_virtual || goal == Goal::Signatures,
+            ..self.architecture
+        };
+        let ours = dialect.headers(self.unit, self.toolkit, goal == Goal::Signatures);
+        Request {
             name: self.unit.source.name.clone(),
             text: self.unit.text.clone(),
             headers: self.unit.headers.iter().cloned().chain(ours).collect(),
-            options,
-            expressions,
-            wants_cubin: goal == Goal::Cubin,
-            deadline: self.started.checked_add(self.unit.source.time_limit),
-        })?;
-        if let Some((cache, key)) = cached {
-            let lowered = output.lowered.iter().map(String::as_bytes);
-            let fields = [output.ptx.as_bytes(), &output.cubin].into_iter();
-            cache.put(&key, &Vec::from_iter(fields.chain(lowered)));
+            options: dialect.options(self.unit, self.toolkit, architecture),
+            expressions: expressions.to_vec(),
+            wants_cubin: !architecture.is_virtual,
+            stop: Arc::default(),
         }
-        Ok(output)
     }
 
-    fn options(&self, goal: Goal) -> Vec<String> {
-        let target = if goal == Goal::Cubin { "sm" } else { "compute" };
-        let mut options = vec![
-            format!("--gpu-architecture={target}_{}", self.arch),
-            format!("--pre-include={}", headers::START),
-            "--std=c++17".into(),
-            // Host cannot tell a function with no qualifier from a `__device__` one either.
-            "--device-as-default-execution-space".into(),
-            "--disable-warnings".into(),
-        ];
-        if self.unit.source.fast_math {
-            options.push("--use_fast_math".into());
-        }
-        let dirs = self.toolkit.dirs.iter().chain(&self.unit.unseen_dirs);
-        options.extend(dirs.map(|dir| format!("--include-path={}", dir.display())));
-        options.extend_from_slice(&self.unit.defines);
-        options
-    }
-
-    fn key(&self, options: &[String], expressions: &[String]) -> Option<Key> {
-        let mut key = self.unit.key("nvrtc")?;
-        key.add_all(options).add_all(expressions);
-        key.add(format!("{:?}", self.nvrtc.version));
-        key.add_file_identity(&self.nvrtc.path);
-        for file in self.toolkit.landmarks() {
-            key.add_file_identity(&file);
-        }
-        Some(key)
-    }
-
-    /// NVRTC stops only between steps, and before 12.8 not at all. So it gets a thread of its own,
-    /// which is left behind if it is late.
+    /// NVRTC stops only between steps, and before 12.8 not at all. So it is left behind on its own
+    /// thread if it is late or no longer wanted.
     fn run_in_time(&self, request: Request) -> Result<Output, Failure> {
-        let (nvrtc, (sender, receiver)) = (self.nvrtc, mpsc::channel());
-        std::thread::Builder::new()
-            .name("se-nvrtc".into())
-            .stack_size(STACK_BYTES)
-            .spawn(move || {
-                let listed = exit::list(Chore::Await(Instant::now() + EXIT_PATIENCE));
-                let result = nvrtc.compile(&request);
-                exit::overtake_destructors();
-                drop(listed);
-                sender.send(result).ok()
-            })
-            .map_err(|error| {
-                let message = format!("cannot start a thread for NVRTC: {error}");
-                Failure::Broken(Error::new(ErrorKind::OutOfMemory, message))
-            })?;
-        let mut pause = FIRST_PAUSE;
-        loop {
-            let left = (self.unit.source.time_limit).saturating_sub(self.started.elapsed());
-            let received = receiver.recv_timeout(pause.min(left));
-            exit::overtake_destructors();
-            match received {
-                Ok(result)
-                    if result.is_ok() || self.started.elapsed() < self.unit.source.time_limit =>
-                {
-                    return result;
-                }
-                Err(RecvTimeoutError::Timeout) if pause < left => pause += pause / 128,
-                _ => return Err(Failure::Broken(self.unit.timed_out())),
+        let (nvrtc, stop) = (self.nvrtc, request.stop.clone());
+        let keep_waiting = || match (self.is_wanted)() {
+            false => Err(flight::abandoned()),
+            true if self.started.elapsed() >= self.unit.source.time_limit => {
+                Err(self.unit.timed_out())
             }
-        }
+            true => Ok(()),
+        };
+        let ran = keep_waiting()
+            .and_then(|()| exit::shielded_while(move || nvrtc.compile(&request), keep_waiting));
+        stop.store(true, Relaxed);
+        ran.map_err(Failure::Broken)?
     }
 }
 
-fn decode(fields: Vec<Vec<u8>>) -> Option<Output> {
+fn encode(dialect: Dialect, output: &Output) -> Vec<Vec<u8>> {
+    let mut fields = vec![
+        vec![dialect as u8],
+        output.ptx.clone().into(),
+        output.cubin.clone(),
+    ];
+    fields.extend(output.lowered.iter().map(|symbol| symbol.clone().into()));
+    fields
+}
+
+fn decode(fields: Vec<Vec<u8>>) -> Option<(Dialect, Output)> {
     let mut fields = fields.into_iter();
-    Some(Output {
+    let number = fields.next()?;
+    let dialect = Dialect::ALL
+        .into_iter()
+        .find(|&dialect| number == [dialect as u8])?;
+    let output = Output {
         ptx: String::from_utf8(fields.next()?).ok()?,
         cubin: fields.next()?,
         lowered: fields
             .map(String::from_utf8)
             .collect::<Result<_, _>>()
             .ok()?,
-    })
+    };
+    Some((dialect, output))
 }

@@ -1,60 +1,75 @@
 //! A checked layer over NVRTC's C interface.
+//!
+//! cudarc opens one library, by a name that depends on the build. Here the driver and the GPU decide
+//! which one serves, so each has its own table of functions.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::ptr;
-use std::sync::OnceLock;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::{fmt, ptr};
 
-use cudarc::nvrtc::sys;
+use crate::compile::exit;
+use crate::compile::library::{self, NotOpened};
+use crate::compile::shortage::error_or_shortage;
+use crate::threads::lock;
+use crate::types::error::{Error, ErrorKind};
 
-use super::EXIT_PATIENCE;
-use crate::compile::exit::{self, Chore};
-use crate::compile::library;
-use crate::types::error::{Error, ErrorKind, Result};
+/// An `nvrtcResult`.
+type Status = c_int;
+const SUCCESS: Status = 0;
+const OUT_OF_MEMORY: Status = 1;
+const INVALID_OPTION: Status = 5;
+const COMPILATION: Status = 6;
 
-/// cudarc panics on a missing symbol, so each one that this file calls is looked up first.
-const SYMBOLS: &[&str] = &[
-    "nvrtcAddNameExpression",
-    "nvrtcCompileProgram",
-    "nvrtcCreateProgram",
-    "nvrtcDestroyProgram",
-    "nvrtcGetCUBIN",
-    "nvrtcGetCUBINSize",
-    "nvrtcGetErrorString",
-    "nvrtcGetLoweredName",
-    "nvrtcGetNumSupportedArchs",
-    "nvrtcGetPTX",
-    "nvrtcGetPTXSize",
-    "nvrtcGetProgramLog",
-    "nvrtcGetProgramLogSize",
-    "nvrtcGetSupportedArchs",
-    "nvrtcVersion",
-];
-
+type Handle = *mut c_void;
+type Text = *const c_char;
+type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> Status;
+type GetBytes = unsafe extern "C" fn(Handle, *mut c_char) -> Status;
 type FlowCallback = extern "C" fn(*mut c_void, *mut c_void) -> c_int;
-type SetFlowCallback = unsafe extern "C" fn(sys::nvrtcProgram, FlowCallback, *mut c_void) -> c_int;
 
-/// NVRTC asks this between the steps of a compile, and stops at a 1.
-extern "C" fn is_late(deadline: *mut c_void, _: *mut c_void) -> c_int {
-    // SAFETY: `compile` passes a deadline that outlives the program.
-    c_int::from(Instant::now() >= unsafe { *deadline.cast::<Instant>() })
+/// The prototypes of `nvrtc.h`.
+#[derive(Debug)]
+struct Functions {
+    describe: unsafe extern "C" fn(Status) -> Text,
+    create:
+        unsafe extern "C" fn(*mut Handle, Text, Text, c_int, *const Text, *const Text) -> Status,
+    destroy: unsafe extern "C" fn(*mut Handle) -> Status,
+    add_expression: unsafe extern "C" fn(Handle, Text) -> Status,
+    compile: unsafe extern "C" fn(Handle, c_int, *const Text) -> Status,
+    lowered_name: unsafe extern "C" fn(Handle, Text, *mut Text) -> Status,
+    log: (GetSize, GetBytes),
+    ptx: (GetSize, GetBytes),
+    cubin: (GetSize, GetBytes),
+    /// From NVRTC 12.8 on.
+    set_flow_callback: Option<unsafe extern "C" fn(Handle, FlowCallback, *mut c_void) -> Status>,
+    /// From NVRTC 13.3 on.
+    install_headers: Option<unsafe extern "C" fn(Text, c_uint, *mut Text) -> Status>,
 }
 
-/// Proof that the library is loaded and complete.
+/// NVRTC asks this between the steps of a compile, and stops at a 1.
+extern "C" fn is_stopped(flag: *mut c_void, _: *mut c_void) -> c_int {
+    // SAFETY: `compile` passes a flag that outlives the program.
+    c_int::from(unsafe { &*flag.cast::<AtomicBool>() }.load(Relaxed))
+}
+
+/// A library that is loaded and complete. It prints as its version and its path.
 #[derive(Debug)]
 pub(super) struct Nvrtc {
+    /// With no link in it, so that the rest of its installation is beside it.
     pub(super) path: PathBuf,
-    pub(super) version: (i32, i32),
+    pub(super) version: (u32, u32),
     /// The architectures that it can target: 90 for `sm_90`.
     pub(super) archs: Vec<u32>,
-    /// From NVRTC 12.8 on.
-    set_flow_callback: Option<SetFlowCallback>,
+    /// The path by which it was found.
+    shown: PathBuf,
+    functions: Functions,
 }
 
 /// Everything that one compile is given.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Request {
     pub(super) name: String,
     pub(super) text: String,
@@ -63,7 +78,8 @@ pub(super) struct Request {
     pub(super) options: Vec<String>,
     pub(super) expressions: Vec<String>,
     pub(super) wants_cubin: bool,
-    pub(super) deadline: Option<Instant>,
+    /// Once it is set, the compile ends after its current step.
+    pub(super) stop: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -82,112 +98,168 @@ pub(super) enum Failure {
 }
 
 impl Nvrtc {
-    pub(super) fn get() -> Result<&'static Self> {
-        static LOADED: OnceLock<Nvrtc> = OnceLock::new();
-        if let Some(nvrtc) = LOADED.get() {
-            return Ok(nvrtc);
+    /// The library in `file`; `None` if there is no such file. Only success is remembered.
+    pub(super) fn open(file: &Path) -> Result<Option<&'static Self>, String> {
+        static OPENED: Mutex<BTreeMap<PathBuf, &'static Nvrtc>> = Mutex::new(BTreeMap::new());
+        if let Some(nvrtc) = lock(&OPENED).get(file) {
+            return Ok(Some(nvrtc));
         }
-        let nvrtc = Self::load().map_err(|cause| {
-            Error::new(
-                ErrorKind::Unavailable,
-                format!(
-                    "compiling CUDA C for a GPU needs NVRTC ({cause}): install the CUDA toolkit, \
-                     or the `nvidia-cuda-nvrtc` wheel, and put the folder that holds libnvrtc on \
-                     LD_LIBRARY_PATH; PTX and cubins load without it"
-                ),
-            )
-        })?;
-        Ok(LOADED.get_or_init(|| nvrtc))
+        let path = file.to_owned();
+        let loaded =
+            exit::shielded(move || Self::load(&path)).map_err(|error| error.to_string())?;
+        let loaded =
+            loaded.map_err(|cause| format!("{} does not load ({cause})", file.display()))?;
+        Ok(loaded.map(|nvrtc| {
+            let mut opened = lock(&OPENED);
+            *opened
+                .entry(file.to_owned())
+                .or_insert_with(|| Box::leak(Box::new(nvrtc)))
+        }))
     }
 
-    fn load() -> Result<Self, String> {
-        let _listed = exit::list(Chore::Await(Instant::now() + EXIT_PATIENCE));
-        let library = library::open(&["nvrtc"])?;
-        exit::overtake_destructors();
-        let mut address = ptr::null();
-        for &name in SYMBOLS {
-            // SAFETY: the symbol is only taken as an address.
-            address = *unsafe { library.get::<*const c_void>(name) }
-                .map_err(|_| format!("the installed one is too old to have `{name}`"))?;
-        }
-        let (mut major, mut minor, mut count) = (0, 0, 0);
-        // SAFETY: the symbols exist, and each pointer is to as many integers as NVRTC writes.
-        let archs = unsafe {
-            check(sys::nvrtcVersion(&mut major, &mut minor))?;
-            check(sys::nvrtcGetNumSupportedArchs(&mut count))?;
-            let mut archs = vec![0; count.max(0) as usize];
-            check(sys::nvrtcGetSupportedArchs(archs.as_mut_ptr()))?;
-            archs
+    fn load(file: &Path) -> Result<Option<Self>, String> {
+        let library = match library::open_file(file) {
+            Ok(library) => library,
+            Err(NotOpened::Absent(_)) => return Ok(None),
+            Err(NotOpened::Broken(cause)) => return Err(cause),
         };
-        // SAFETY: this is its prototype in `nvrtc.h`, and the library is never unloaded.
-        let set_flow_callback = unsafe { library.get::<SetFlowCallback>("nvrtcSetFlowCallback") };
-        Ok(Self {
-            set_flow_callback: set_flow_callback.ok().map(|symbol| *symbol),
-            path: file_of(address).ok_or("its file cannot be found")?,
+        macro_rules! require {
+            ($name:literal) => {
+                library::find(library, $name).ok_or(concat!("it lacks `", $name, "`"))?
+            };
+        }
+        type GetNumbers = unsafe extern "C" fn(*mut c_uint) -> Status;
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        // SAFETY: each type is its function's prototype in `nvrtc.h`, and each pointer is to as many
+        // integers as NVRTC writes.
+        let (functions, archs) = unsafe {
+            let version: unsafe extern "C" fn(*mut c_uint, *mut c_uint) -> Status =
+                require!("nvrtcVersion");
+            let count_archs: GetNumbers = require!("nvrtcGetNumSupportedArchs");
+            let list_archs: GetNumbers = require!("nvrtcGetSupportedArchs");
+            let functions = Functions {
+                describe: require!("nvrtcGetErrorString"),
+                create: require!("nvrtcCreateProgram"),
+                destroy: require!("nvrtcDestroyProgram"),
+                add_expression: require!("nvrtcAddNameExpression"),
+                compile: require!("nvrtcCompileProgram"),
+                lowered_name: require!("nvrtcGetLoweredName"),
+                log: (
+                    require!("nvrtcGetProgramLogSize"),
+                    require!("nvrtcGetProgramLog"),
+                ),
+                ptx: (require!("nvrtcGetPTXSize"), require!("nvrtcGetPTX")),
+                cubin: (require!("nvrtcGetCUBINSize"), require!("nvrtcGetCUBIN")),
+                set_flow_callback: library::find(library, "nvrtcSetFlowCallback"),
+                install_headers: library::find(library, "nvrtcInstallBundledHeaders"),
+            };
+            functions.check(version(&mut major, &mut minor))?;
+            functions.check(count_archs(&mut count))?;
+            let mut archs = vec![0; count as usize];
+            functions.check(list_archs(archs.as_mut_ptr()))?;
+            (functions, archs)
+        };
+        let found = library::file_of(library, "nvrtcVersion").ok_or("its file cannot be found")?;
+        let path = found.canonicalize().map_err(|error| error.to_string())?;
+        // NVRTC opens this by name, and not every build of it looks beside itself. If it is not
+        // there, a compile says so.
+        let _ = library::open_file(
+            &path.with_file_name(format!("libnvrtc-builtins.so.{major}.{minor}")),
+        );
+        Ok(Some(Self {
+            shown: if file.is_absolute() {
+                file.to_owned()
+            } else {
+                found
+            },
+            path,
             version: (major, minor),
-            archs: archs.into_iter().map(|arch| arch as u32).collect(),
-        })
+            archs,
+            functions,
+        }))
+    }
+
+    /// Has `folder` hold the headers that this NVRTC carries, and says whether it does.
+    pub(super) fn unpack_headers(&self, folder: &Path) -> bool {
+        let path = CString::new(folder.as_os_str().as_bytes()).ok();
+        let Some((install, path)) = self.functions.install_headers.zip(path) else {
+            return false;
+        };
+        // SAFETY: the path ends in a NUL, and the log is optional. With no flags it keeps what is
+        // there already, and takes a lock against other processes.
+        let status = exit::shielded(move || unsafe { install(path.as_ptr(), 0, ptr::null_mut()) });
+        status.is_ok_and(|status| status == SUCCESS)
     }
 
     pub(super) fn compile(&self, request: &Request) -> Result<Output, Failure> {
-        let broken = |cause| {
-            let message = format!("NVRTC ({}) failed: {cause}", self.path.display());
-            Failure::Broken(Error::new(ErrorKind::Unavailable, message))
+        let functions = &self.functions;
+        let failed = |kind, cause: String| {
+            Failure::Broken(error_or_shortage(
+                kind,
+                format!("{self} failed: {}", cause.trim_end()),
+            ))
         };
-        let program = Program::create(request).map_err(broken)?;
-        if let Some((set, deadline)) = self.set_flow_callback.zip(request.deadline.as_ref()) {
-            // SAFETY: the program is live, and the request outlives it. If the call fails, a late compile
-            // only runs on.
-            unsafe {
-                set(
-                    program.0,
-                    is_late,
-                    ptr::from_ref(deadline).cast_mut().cast(),
-                )
-            };
+        let broken = |cause| failed(ErrorKind::Unavailable, cause);
+        let program = Program::create(functions, request).map_err(broken)?;
+        if let Some(set) = functions.set_flow_callback {
+            let flag = Arc::as_ptr(&request.stop).cast_mut().cast();
+            // SAFETY: the program is live, and the request outlives it. If the call fails, a compile
+            // that should stop only runs on.
+            unsafe { set(program.handle, is_stopped, flag) };
         }
         let expressions = Strings::new(&request.expressions);
         for &expression in &expressions.pointers {
             // SAFETY: the program is live and the string ends in a NUL.
-            check(unsafe { sys::nvrtcAddNameExpression(program.0, expression) }).map_err(broken)?;
+            let status = unsafe { (functions.add_expression)(program.handle, expression) };
+            functions.check(status).map_err(broken)?;
         }
         let options = Strings::new(&request.options);
         // SAFETY: the program is live, and the count is that of the array.
         let status =
-            unsafe { sys::nvrtcCompileProgram(program.0, options.len(), options.as_ptr()) };
-        if let Err(cause) = check(status) {
-            let log = program.text(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
-            let log = log.unwrap_or_default();
-            return Err(match status {
-                sys::nvrtcResult::NVRTC_ERROR_COMPILATION => Failure::Rejected(log),
-                _ => broken(format!("{cause}\n{log}")),
-            });
+            unsafe { (functions.compile)(program.handle, options.len(), options.as_ptr()) };
+        if let Err(cause) = functions.check(status) {
+            let log = program.text(functions.log).unwrap_or_default();
+            let kind = match status {
+                COMPILATION => return Err(Failure::Rejected(log)),
+                INVALID_OPTION => ErrorKind::InvalidArgument,
+                OUT_OF_MEMORY => ErrorKind::OutOfMemory,
+                _ => ErrorKind::Unavailable,
+            };
+            return Err(failed(kind, format!("{cause}\n{log}")));
         }
-        program
+        let output = program
             .output(&expressions, request.wants_cubin)
-            .map_err(broken)
-    }
-}
-
-fn check(status: sys::nvrtcResult) -> Result<(), String> {
-    if status == sys::nvrtcResult::NVRTC_SUCCESS {
-        return Ok(());
-    }
-    // SAFETY: a status comes from a loaded library, which describes any with a static string.
-    let text = unsafe { CStr::from_ptr(sys::nvrtcGetErrorString(status)) };
-    Err(text.to_string_lossy().into_owned())
-}
-
-/// The shared library that `address` lies in.
-fn file_of(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: `Dl_info` is plain data. On success its name is a string that lives as long as the
-    // library, which is never unloaded.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(address, &mut info) == 0 || info.dli_fname.is_null() {
-            return None;
+            .map_err(broken)?;
+        if output.ptx.is_empty() || request.wants_cubin && output.cubin.is_empty() {
+            let cause = "with these options it makes no code that a driver can load";
+            return Err(failed(ErrorKind::InvalidArgument, cause.to_owned()));
         }
-        Some(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
+        Ok(output)
+    }
+}
+
+impl fmt::Display for Nvrtc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = self.version;
+        write!(f, "NVRTC {major}.{minor} ({})", self.shown.display())
+    }
+}
+
+impl Functions {
+    fn check(&self, status: Status) -> Result<(), String> {
+        if status == SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: NVRTC describes any status with a static string, and its stub with null.
+        let text = unsafe {
+            (self.describe)(status)
+                .as_ref()
+                .map(|text| CStr::from_ptr(text))
+        };
+        Err(text
+            .unwrap_or(c"an unknown error")
+            .to_string_lossy()
+            .into_owned())
     }
 }
 
@@ -216,21 +288,21 @@ impl Strings {
     }
 }
 
-struct Program(sys::nvrtcProgram);
+struct Program<'a> {
+    functions: &'a Functions,
+    handle: Handle,
+}
 
-type GetSize = unsafe fn(sys::nvrtcProgram, *mut usize) -> sys::nvrtcResult;
-type GetBytes = unsafe fn(sys::nvrtcProgram, *mut c_char) -> sys::nvrtcResult;
-
-impl Program {
-    fn create(request: &Request) -> Result<Self, String> {
+impl<'a> Program<'a> {
+    fn create(functions: &'a Functions, request: &Request) -> Result<Self, String> {
         let main = Strings::new([&request.text, &request.name]);
         let names = Strings::new(request.headers.iter().map(|(name, _)| name));
         let texts = Strings::new(request.headers.iter().map(|(_, text)| text));
-        let mut program = ptr::null_mut();
+        let mut handle = ptr::null_mut();
         // SAFETY: the strings outlive the call, which copies them, and both arrays have the count.
-        check(unsafe {
-            sys::nvrtcCreateProgram(
-                &mut program,
+        functions.check(unsafe {
+            (functions.create)(
+                &mut handle,
                 main.pointers[0],
                 main.pointers[1],
                 texts.len(),
@@ -238,51 +310,58 @@ impl Program {
                 names.as_ptr(),
             )
         })?;
-        Ok(Self(program))
+        Ok(Self { functions, handle })
     }
 
     fn output(&self, expressions: &Strings, wants_cubin: bool) -> Result<Output, String> {
+        let functions = self.functions;
         let lowered = expressions.pointers.iter().map(|&expression| {
             let mut symbol = ptr::null();
             // SAFETY: on success `symbol` is a string that lives as long as the program.
             unsafe {
-                check(sys::nvrtcGetLoweredName(self.0, expression, &mut symbol))?;
+                functions.check((functions.lowered_name)(
+                    self.handle,
+                    expression,
+                    &mut symbol,
+                ))?;
                 Ok(CStr::from_ptr(symbol).to_string_lossy().into_owned())
             }
         });
         Ok(Output {
             lowered: lowered.collect::<Result<_, String>>()?,
-            ptx: self.text(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?,
+            ptx: self.text(functions.ptx)?,
             cubin: match wants_cubin {
-                true => self.bytes(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?,
+                true => self.bytes(functions.cubin)?,
                 false => Vec::new(),
             },
         })
     }
 
-    /// `get_size` and `get_bytes` must be a pair.
-    fn bytes(&self, get_size: GetSize, get_bytes: GetBytes) -> Result<Vec<u8>, String> {
+    fn bytes(&self, (get_size, get_bytes): (GetSize, GetBytes)) -> Result<Vec<u8>, String> {
         let mut size = 0;
         // SAFETY: the program is live, and the buffer has the size that NVRTC asks for.
         unsafe {
-            check(get_size(self.0, &mut size))?;
+            self.functions.check(get_size(self.handle, &mut size))?;
             let mut bytes = vec![0u8; size];
-            check(get_bytes(self.0, bytes.as_mut_ptr().cast()))?;
+            if size > 0 {
+                self.functions
+                    .check(get_bytes(self.handle, bytes.as_mut_ptr().cast()))?;
+            }
             Ok(bytes)
         }
     }
 
-    fn text(&self, get_size: GetSize, get_bytes: GetBytes) -> Result<String, String> {
-        let bytes = self.bytes(get_size, get_bytes)?;
+    fn text(&self, getters: (GetSize, GetBytes)) -> Result<String, String> {
+        let bytes = self.bytes(getters)?;
         Ok(String::from_utf8_lossy(&bytes)
             .trim_end_matches('\0')
             .into())
     }
 }
 
-impl Drop for Program {
+impl Drop for Program<'_> {
     fn drop(&mut self) {
         // SAFETY: the program is live, and nothing borrowed from it is left.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { (self.functions.destroy)(&mut self.handle) };
     }
 }

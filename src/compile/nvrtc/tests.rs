@@ -3,14 +3,24 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::*;
+use crate::compile::cubin;
 use crate::compile::host::tests::build_uncached;
+use crate::types::error::{Error, ErrorKind};
+use crate::types::source::GpuOptions;
 
 const SM_90: (u32, u32) = (9, 0);
 
-/// NVRTC, or `None` after saying that `test` is skipped.
-fn nvrtc_for(test: &str) -> Option<&'static Nvrtc> {
+/// With a driver that is newer than any NVRTC.
+pub(super) fn choose(capability: (u32, u32)) -> Result<Choice> {
+    let driver = (99, 0);
+    choice::choose(Gpu { driver, capability }, None)
+}
+
+/// NVRTC for sm_90, or `None` after saying that `test` is skipped.
+pub(super) fn nvrtc_for(test: &str) -> Option<Choice> {
     let required = std::env::var("STREAM_EXECUTOR_REQUIRE").unwrap_or_default();
     let is_required = required.split(',').any(|name| name.trim() == "nvrtc");
     let skip = |error: &Error| {
@@ -21,7 +31,12 @@ fn nvrtc_for(test: &str) -> Option<&'static Nvrtc> {
         // The test harness would swallow `eprintln!`.
         writeln!(std::io::stderr(), "skipped {test}: there is no NVRTC").unwrap();
     };
-    Nvrtc::get().inspect_err(skip).ok()
+    choose(SM_90).inspect_err(skip).ok()
+}
+
+pub(super) fn compile_uncached(source: &CudaSource, choice: Choice, toolkit: &Toolkit) -> Compiled {
+    let unit = Unit::gather(source).unwrap();
+    compile_with(&unit, choice, toolkit, None, &Interest::LASTING).unwrap()
 }
 
 fn find_sources(folder: &Path, found: &mut Vec<PathBuf>) {
@@ -58,7 +73,8 @@ fn view(kernels: &[KernelInfo]) -> Vec<String> {
 
 #[test]
 fn every_kernel_file_has_the_same_signatures_on_both_targets() {
-    let Some(nvrtc) = nvrtc_for("every_kernel_file_has_the_same_signatures_on_both_targets") else {
+    let Some(choice) = nvrtc_for("every_kernel_file_has_the_same_signatures_on_both_targets")
+    else {
         return;
     };
     let mut paths = Vec::new();
@@ -71,9 +87,8 @@ fn every_kernel_file_has_the_same_signatures_on_both_targets() {
     assert!(paths.len() > 5, "{paths:?}");
     for path in paths {
         let source = source_at(&path);
-        let for_gpu =
-            |toolkit| compile_with(Unit::gather(&source).unwrap(), SM_90, toolkit, None).unwrap();
-        let gpu = for_gpu(Toolkit::find(&[], &nvrtc.path));
+        let for_gpu = |toolkit| compile_uncached(&source, choice, &toolkit);
+        let gpu = for_gpu(Toolkit::find(&[], choice.nvrtc, None));
         assert!(gpu.image.starts_with(b"\x7fELF"), "{path:?} gave no cubin");
         assert!(gpu.kernels.iter().all(|kernel| kernel.params.is_some()));
         assert_eq!(
@@ -108,7 +123,14 @@ fn gpu_newer_than_nvrtc_gets_ptx_and_the_cache_gives_it_back() {
     let mut source = CudaSource::inline("extern \"C\" __global__ void k(const float*) {}");
     let compile = |source: &CudaSource, capability| {
         let cache = Cache::at(&folder.path().join("cache")).ok();
-        compile_with(Unit::gather(source)?, capability, Toolkit::default(), cache)
+        let (unit, toolkit) = (Unit::gather(source)?, Toolkit::default());
+        compile_with(
+            &unit,
+            choose(capability)?,
+            &toolkit,
+            cache.as_ref(),
+            &Interest::LASTING,
+        )
     };
     let fresh = compile(&source, (99, 0)).unwrap();
     assert_eq!(fresh.image.last(), Some(&0));
@@ -131,18 +153,16 @@ fn gpu_newer_than_nvrtc_gets_ptx_and_the_cache_gives_it_back() {
 
 #[test]
 fn signature_that_cannot_be_asked_for_does_not_cost_the_others() {
-    if nvrtc_for("signature_that_cannot_be_asked_for_does_not_cost_the_others").is_none() {
+    let Some(choice) = nvrtc_for("signature_that_cannot_be_asked_for_does_not_cost_the_others")
+    else {
         return;
-    }
+    };
     let source = CudaSource::inline(
         "#define KERNEL(name) extern \"C\" __global__ void name(float*) {}
         namespace hidden { KERNEL(a) }
         KERNEL(b)",
     );
-    let unit = Unit::gather(&source).unwrap();
-    let kernels = compile_with(unit, SM_90, Toolkit::default(), None)
-        .unwrap()
-        .kernels;
+    let kernels = compile_uncached(&source, choice, &Toolkit::default()).kernels;
     let spellings = kernels
         .iter()
         .map(|kernel| &kernel.params.as_ref().unwrap()[0].spelling);
@@ -150,24 +170,80 @@ fn signature_that_cannot_be_asked_for_does_not_cost_the_others() {
 }
 
 #[test]
-fn compile_stops_at_its_deadline() {
-    let Some(nvrtc) = nvrtc_for("compile_stops_at_its_deadline") else {
+fn source_that_only_plain_nvrtc_accepts_keeps_its_signatures() {
+    let Some(choice) = nvrtc_for("source_that_only_plain_nvrtc_accepts_keeps_its_signatures")
+    else {
         return;
     };
-    let compile = |deadline| {
+    let source = "constexpr int INT_MAX = 1; extern \"C\" __global__ void k(const float*) {}";
+    let compiled = compile_uncached(&CudaSource::inline(source), choice, &Toolkit::default());
+    assert_eq!(
+        compiled.kernels[0].params.as_ref().unwrap()[0].spelling,
+        "const float*"
+    );
+}
+
+#[test]
+fn line_info_and_register_limit_shape_the_cubin_and_the_key() {
+    let Some(choice) = nvrtc_for("line_info_and_register_limit_shape_the_cubin_and_the_key") else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache::at(&folder.path().join("cache")).unwrap();
+    let image = |set: fn(&mut GpuOptions)| {
+        let mut source = CudaSource::inline(
+            "__global__ void k(float* x) {
+                float held[64];
+                for (int i = 0; i < 64; ++i) held[i] = ((volatile float*)x)[i];
+                for (int i = 0; i < 64; ++i) ((volatile float*)x)[i] = held[63 - i];
+            }",
+        );
+        set(&mut source.gpu);
+        let (unit, toolkit) = (Unit::gather(&source).unwrap(), Toolkit::default());
+        compile_with(&unit, choice, &toolkit, Some(&cache), &Interest::LASTING)
+            .unwrap()
+            .image
+    };
+    let has_lines = |image: &[u8]| image.windows(11).any(|name| name == b".debug_line");
+    let plain = image(|_| ());
+    assert!(!has_lines(&plain) && has_lines(&image(|options| options.line_info = true)));
+    // Values that do not fit in registers take instructions to spill.
+    assert!(image(|options| options.max_registers = Some(32)).len() > plain.len());
+}
+
+#[test]
+fn cubin_tells_the_block_that_a_kernel_requires() {
+    let choice = nvrtc_for("cubin_tells_the_block_that_a_kernel_requires");
+    let Some(choice) = choice else { return };
+    if choice.nvrtc.version < (13, 0) {
+        return writeln!(
+            std::io::stderr(),
+            "skipped: `__block_size__` needs NVRTC 13"
+        )
+        .unwrap();
+    }
+    let source = CudaSource::inline(
+        "extern \"C\" __global__ void __block_size__((128, 2, 1)) fixed(int* x) { *x = 1; }
+        extern \"C\" __global__ void __launch_bounds__(128) bounded(int* x) { *x = 1; }",
+    );
+    let compiled = compile_uncached(&source, choice, &Toolkit::default());
+    assert_eq!(compiled.kernels[1].required_block, Some([128, 2, 1]));
+    let blocks = cubin::required_blocks(&compiled.image);
+    assert_eq!(blocks, [("fixed".to_owned(), [128, 2, 1])]);
+}
+
+#[test]
+fn compile_stops_when_it_is_told_to() {
+    let Some(Choice { nvrtc, .. }) = nvrtc_for("compile_stops_when_it_is_told_to") else {
+        return;
+    };
+    let compile = |stop: bool| {
         nvrtc.compile(&Request {
-            name: "k.cu".into(),
             text: "__global__ void k(int* x) { *x = 1; }".into(),
-            headers: Vec::new(),
-            options: Vec::new(),
-            expressions: Vec::new(),
-            wants_cubin: false,
-            deadline,
+            stop: Arc::new(stop.into()),
+            ..Request::default()
         })
     };
-    assert!(compile(Some(Instant::now() + EXIT_PATIENCE)).is_ok());
-    assert_eq!(
-        compile(Some(Instant::now())).is_err(),
-        nvrtc.version >= (12, 8)
-    );
+    assert!(compile(false).is_ok());
+    assert_eq!(compile(true).is_err(), nvrtc.version >= (12, 8));
 }

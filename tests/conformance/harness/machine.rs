@@ -12,6 +12,8 @@ use super::{pocl, sim};
 const DRIVER_NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
 const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"];
 
+pub(crate) const INSTALLATIONS: &str = "STREAM_EXECUTOR_TEST_INSTALLATIONS";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     /// A C++ compiler, for CUDA C on Host.
@@ -22,6 +24,8 @@ pub(crate) enum Need {
     TwoGpus,
     /// NVIDIA's NVRTC.
     Nvrtc,
+    /// The folder that `.ci/installations` makes, in [`INSTALLATIONS`].
+    Installations,
     /// PoCL, and a build with the `opencl` feature.
     Pocl,
     /// No CUDA driver on the library path.
@@ -50,6 +54,9 @@ impl Need {
                 _ => Ok(()),
             },
             Self::Nvrtc => open_real(&NVRTC_NAMES).map(drop),
+            Self::Installations => env::var_os(INSTALLATIONS).map(drop).ok_or(format!(
+                "{INSTALLATIONS} does not name the output of .ci/installations"
+            )),
             Self::Pocl => pocl::find(),
             Self::NoDriver => match open(&DRIVER_NAMES) {
                 Some(_) => Err("this machine has a CUDA driver".to_owned()),

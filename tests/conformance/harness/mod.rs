@@ -21,7 +21,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 pub(crate) use case::{Case, Outcome, cases};
 pub(crate) use context::Context;
-pub(crate) use machine::Need;
+pub(crate) use machine::{INSTALLATIONS, Need};
 pub(crate) use process::Environment;
 pub(crate) use target::Target;
 
@@ -111,11 +111,13 @@ fn check_requirements(names: &str) -> Outcome {
         let needs = match (name, Target::named(name)) {
             (_, Some(target)) => target.needs(),
             ("nvrtc", _) => &[Need::Nvrtc],
+            ("installations", _) => &[Need::Installations],
             ("", _) => &[],
             _ => {
                 let known = Target::ALL.map(Target::name).join(", ");
-                let problem =
-                    format!("{REQUIRE} names `{name}`, which is not one of {known}, nvrtc");
+                let problem = format!(
+                    "{REQUIRE} names `{name}`, which is not one of {known}, nvrtc, installations"
+                );
                 return Err(case::Failure(problem));
             }
         };

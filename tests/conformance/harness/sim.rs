@@ -16,10 +16,17 @@ pub(crate) fn control() -> Control {
 pub(crate) fn remove_nvrtc(environment: &mut Environment) -> Outcome {
     let driver_only = cuda_sim::install(environment.scratch.join("driver"), Nvrtc::Absent)?;
     environment.library_path = vec![driver_only.folder().to_owned()];
-    for toolkit in ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_SIM_RECORD"] {
-        environment.remove(toolkit);
-    }
+    environment.remove("CUDA_SIM_RECORD");
+    hide_real_nvrtc(environment);
     Ok(())
+}
+
+/// Takes away each way in which the environment points at an NVRTC, but for the simulator's folder.
+pub(crate) fn hide_real_nvrtc(environment: &mut Environment) {
+    environment.library_path.truncate(1);
+    for root in ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"] {
+        environment.remove(root);
+    }
 }
 
 pub(super) fn find() -> Result<(), String> {

@@ -16,6 +16,8 @@ cases![
     errors_name_the_users_header_and_line,
     defines_reach_the_source_and_nothing_else,
     source_may_declare_what_nvrtc_lacks,
+    cpp20_and_int128_work_when_asked_for,
+    source_for_another_architecture_gives_way_to_the_next,
     bad_options_are_refused_before_any_compiler_sees_them,
 ];
 
@@ -175,6 +177,37 @@ async fn source_may_declare_what_nvrtc_lacks(cx: Context) -> Outcome {
     Ok(())
 }
 
+async fn cpp20_and_int128_work_when_asked_for(cx: Context) -> Outcome {
+    let source = "
+        template <class T> concept Wide = sizeof(T) > 8;
+        template <class T> requires Wide<T> __device__ int high(T x) { return x >> 64; }
+        consteval int six() { return 6; }
+        __global__ void answer(int* out) { *out = high((__int128(*out + 7) << 64) * six()); }";
+    let spec = ModuleSpec::cuda(source).int128();
+    // SAFETY: it writes one int.
+    assert_eq!(unsafe { answer_of(cx, spec.clone().cpp20()) }.await?, 42);
+    assert_error(
+        cx.device().await?.load(spec).await,
+        ErrorKind::Compile,
+        &["concept"],
+    );
+    Ok(())
+}
+
+async fn source_for_another_architecture_gives_way_to_the_next(cx: Context) -> Outcome {
+    let future = ModuleSpec::cuda("#error not for this device").architecture("sm_990a");
+    let portable = ModuleSpec::cuda("__global__ void answer(int* out) { *out = 42; }");
+    let spec = future.with(
+        portable
+            .line_info()
+            .max_registers(32)
+            .nvrtc_option("--fmad=false"),
+    );
+    // SAFETY: it writes one int.
+    assert_eq!(unsafe { answer_of(cx, spec) }.await?, 42);
+    Ok(())
+}
+
 async fn bad_options_are_refused_before_any_compiler_sees_them(cx: Context) -> Outcome {
     let (empty, absent) = (|| ModuleSpec::cuda(""), cx.scratch().join("absent"));
     for (spec, culprit) in [
@@ -184,6 +217,17 @@ async fn bad_options_are_refused_before_any_compiler_sees_them(cx: Context) -> O
         (empty().define("A", "1\n#include <x>"), "one line"),
         (empty().instantiate("-fplugin=x"), "-fplugin=x"),
         (empty().instantiate("k<1>; int x"), "k<1>; int x"),
+        (empty().architecture("90a"), "90a"),
+        (empty().architecture("sm_+90"), "sm_+90"),
+        (empty().architecture("sm_90a -G"), "sm_90a -G"),
+        (empty().max_registers(0), "1 to 255"),
+        (empty().max_registers(256), "256"),
+        (empty().nvrtc_option("fmad"), "fmad"),
+        (empty().nvrtc_option("-G\0"), "-G"),
+        (
+            empty().nvrtc_option("-arch=sm_80"),
+            "ModuleSpec::architecture",
+        ),
         (empty().header("../up.h", ""), "../up.h"),
         (empty().header("/root.h", ""), "/root.h"),
         (empty().include_dir(&absent), "absent"),

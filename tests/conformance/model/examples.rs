@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::simulate;
 use crate::examples::{run, succeed};
 use crate::harness::programs::build_examples;
-use crate::harness::{Context, Environment, Outcome, Target, cases};
+use crate::harness::{Context, Environment, Need, Outcome, Target, cases, sim};
 use crate::support::assert_same;
 use crate::support::pictures::reference;
 
@@ -16,6 +16,15 @@ cases![
     devices_prints_tables_and_json
         .except(&[Target::Mock], "it lists real devices")
         .prepare(two_devices),
+    devices_says_what_it_found_and_what_to_install
+        .only(&[Target::Sim], "it needs a driver with no NVRTC")
+        .needs(Need::NoSystemNvrtc)
+        .prepare(|environment| {
+            two_devices(environment)?;
+            environment.set("CUDA_SIM_DRIVER", "12.0");
+            environment.set("CXX", "absent-compiler");
+            sim::remove_nvrtc(environment)
+        }),
     pipeline_filters_a_folder_and_skips_what_it_cannot_read
         .prepare(two_devices)
         .rounds(3),
@@ -61,6 +70,21 @@ fn devices_prints_tables_and_json(cx: Context) -> Outcome {
     if cx.target == Target::Sim {
         let access = Vec::from_iter(links.iter().map(|link| &link["access"]));
         assert_eq!(access, ["local", "enabled", "unsupported", "local"]);
+    }
+    Ok(())
+}
+
+fn devices_says_what_it_found_and_what_to_install(cx: Context) -> Outcome {
+    let printed = succeed(cx, "devices", &[])?;
+    for words in [
+        "GPU-a0b1c2d3-",
+        "NVIDIA driver: CUDA 12.0 (/",
+        "NVRTC for sm_90: none",
+        "pip install nvidia-cuda-nvrtc-cu12",
+        "C++ compiler: none",
+        "apt install g++",
+    ] {
+        assert!(printed.contains(words), "no `{words}` in:\n{printed}");
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The device model: several devices, their links, their memory, their kernels and their names.
 
+mod choosing;
 mod examples;
 mod memory;
 mod metadata;
@@ -58,6 +59,7 @@ fn simulate(environment: &mut Environment, links: &str) -> Outcome {
 pub(crate) fn cases() -> Vec<Case> {
     let modules = [
         names::cases(),
+        choosing::cases(),
         memory::cases(),
         metadata::cases(),
         peers::cases(),

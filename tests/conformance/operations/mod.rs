@@ -10,7 +10,9 @@ mod graphs_rules;
 mod launches;
 mod modules;
 mod observing;
+mod printing;
 mod rust_kernels;
+mod stand_ins;
 mod timers;
 mod transfers;
 
@@ -22,6 +24,8 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         modules::cases(),
         launches::cases(),
         rust_kernels::cases(),
+        stand_ins::cases(),
+        printing::cases(),
         timers::cases(),
         observing::cases(),
         graphs::cases(),

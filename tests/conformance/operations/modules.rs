@@ -7,7 +7,7 @@ use cudarc::driver::{result, sys};
 use futures::future::try_join_all;
 use stream_executor::{ErrorKind, LaunchShape, ModuleSpec};
 
-use crate::harness::{Context, Outcome, Target, cases};
+use crate::harness::{Context, Environment, Need, Outcome, Target, cases, sim};
 use crate::kernels::{ADVANCE_PTX, assert_advances, plain_module, plain_spec};
 use crate::support::{Gate, assert_error, assert_pending, read};
 
@@ -25,6 +25,16 @@ cases![
     unknown_kernel_is_named_beside_the_known_ones,
     form_that_the_device_cannot_run_is_unsupported,
     forms_that_the_device_cannot_run_are_passed_over,
+    source_is_passed_over_for_a_gpu_too_old_for_nvrtc
+        .only(&[Target::Sim], "it needs a GPU of a known age")
+        .needs(Need::NoSystemNvrtc)
+        .prepare(volta_beside_nvrtc_13),
+    fatbin_of_ptx_is_passed_over_when_the_jit_is_off
+        .only(CUDA, IMAGES)
+        .prepare(|environment| {
+            environment.set("CUDA_DISABLE_PTX_JIT", "1");
+            Ok(())
+        }),
     ptx_runs.only(CUDA, IMAGES),
     cubin_runs.only(CUDA, IMAGES),
     fatbin_runs.only(CUDA, IMAGES),
@@ -114,6 +124,35 @@ async fn forms_that_the_device_cannot_run_are_passed_over(cx: Context) -> Outcom
         let other_architecture = unsafe { ModuleSpec::cubin(image) };
         assert_advances(&device, other_architecture.with(plain_spec())).await?;
     }
+    Ok(())
+}
+
+fn volta_beside_nvrtc_13(environment: &mut Environment) -> Outcome {
+    environment.set("CUDA_SIM_DRIVER", "13.0");
+    environment.set("CUDA_SIM_ARCHITECTURE", "70");
+    sim::hide_real_nvrtc(environment);
+    Ok(())
+}
+
+async fn source_is_passed_over_for_a_gpu_too_old_for_nvrtc(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let words = [
+        "NVRTC 13.0",
+        "libnvrtc.so",
+        "sm_70",
+        "nvidia-cuda-nvrtc-cu12",
+    ];
+    let ptx = ModuleSpec::ptx(ADVANCE_PTX.replace("sm_75", "sm_70"));
+    assert_advances(&device, plain_spec().with(ptx)).await?;
+    assert_error(plain_module(&device).await, ErrorKind::Unsupported, &words);
+    Ok(())
+}
+
+async fn fatbin_of_ptx_is_passed_over_when_the_jit_is_off(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    assert_advances(&device, fatbin(cx).with(plain_spec())).await?;
+    let ptx = device.load(ModuleSpec::ptx(ADVANCE_PTX)).await;
+    assert_error(ptx, ErrorKind::Unavailable, &["JIT"]);
     Ok(())
 }
 

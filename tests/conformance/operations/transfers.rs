@@ -5,14 +5,14 @@ use std::fmt::Debug;
 use futures::future::try_join_all;
 use stream_executor::{Device, ErrorKind, Result};
 
-use crate::harness::{Context, Outcome, Target, cases};
+use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::support::{Gate, assert_error, assert_same, other_device, pattern, read};
 
 cases![
     transfers_of_any_size_and_offset_touch_only_their_bytes,
     host_data_is_handed_back_without_a_copy,
     many_large_transfers_share_the_staging_memory,
-    shortage_of_pinned_memory_is_not_fatal
+    transfers_work_with_no_pinned_memory
         .only(
             &[Target::Sim],
             "only the simulated driver can be short of pinned memory"
@@ -104,13 +104,25 @@ async fn many_large_transfers_share_the_staging_memory(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn shortage_of_pinned_memory_is_not_fatal(cx: Context) -> Outcome {
+async fn transfers_work_with_no_pinned_memory(cx: Context) -> Outcome {
     let device = cx.device().await?;
     let data = device.alloc::<u8>(LARGE).await?;
-    let upload = device.stream().upload(&data, bytes(LARGE, 1))?;
-    assert_error(upload.await, ErrorKind::OutOfMemory, &["upload", "bytes"]);
-    assert!(!device.is_lost());
-    Ok(device.stream().fill(&data, 1)?.await?)
+    let stream = device.stream();
+    let host = stream.upload(&data, bytes(LARGE, 1))?.await?;
+    assert_same(&stream.download(&data)?.await?, &host);
+    let pinned = device.alloc_pinned::<u8>(1).await;
+    assert_error(pinned, ErrorKind::OutOfMemory, &["bytes"]);
+
+    // A fill of wide elements starts with an upload.
+    let wide = device.alloc_from([[0u32; 3]; 5]).await?;
+    stream.fill(&wide, [1, 2, 3])?;
+    assert_eq!(stream.download(&wide)?.await?, [[1, 2, 3]; 5]);
+
+    // A sandbox may refuse to pin with another error.
+    sim::control().fail_call("cuMemHostAlloc", 1, cuda_sim::code::NOT_SUPPORTED);
+    stream.upload(&wide, [[4; 3]; 5])?;
+    assert_eq!(stream.download(&wide)?.await?, [[4; 3]; 5]);
+    Ok(())
 }
 
 async fn neighbouring_slices_of_one_buffer_can_be_copied(cx: Context) -> Outcome {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use stream_executor::{Buffer, Device, Stream};
 
-use crate::harness::{Context, Outcome, cases};
+use crate::harness::{Context, Outcome, Target, cases};
 use crate::kernels::{Steps, Trouble};
 use crate::support::{Gate, read};
 
@@ -18,6 +18,13 @@ cases![
     process_exit_is_called_with_work_in_flight.rounds(8),
     callback_is_still_blocked,
     device_is_still_opening.rounds(8),
+    driver_is_still_starting
+        .only(&Target::CUDA_BACKEND, "it is about `cuInit`")
+        .prepare(|environment| {
+            environment.set("CUDA_SIM_INIT_MILLISECONDS", "1000");
+            Ok(())
+        })
+        .rounds(4),
 ];
 
 type Handles = (Device, Steps, Buffer<u32>, Stream);
@@ -93,4 +100,13 @@ async fn device_is_still_opening(cx: Context) -> Outcome {
     let patience = std::time::Duration::from_millis(cx.round as u64 % 8);
     let abandoned = tokio::time::timeout(patience, used_handles(cx)).await;
     abandoned.map_or(Ok(()), |finished| finished.map(drop))
+}
+
+/// The rounds return from `main`, or call `exit` on the main thread or on another.
+async fn driver_is_still_starting(cx: Context) -> Outcome {
+    let _ = tokio::time::timeout(std::time::Duration::from_millis(200), cx.device()).await;
+    if cx.round % 4 >= 2 {
+        std::process::exit(0);
+    }
+    Ok(())
 }

@@ -31,8 +31,13 @@ cases![
         .only(&[Target::Sim], INJECTED)
         .rounds(code::STICKY.len() * POSITIONS),
     driver_out_of_memory_fails_only_that_allocation.only(&[Target::Sim], INJECTED),
-    cache_gives_way_to_a_module_a_launch_and_staging.only(&[Target::Sim], INJECTED),
-    auto_is_host_when_the_gpu_is_full.only(&[Target::Sim], INJECTED),
+    cache_gives_way_to_a_module_and_a_launch.only(&[Target::Sim], INJECTED),
+    auto_is_host_when_the_gpu_is_full
+        .only(&[Target::Sim], INJECTED)
+        .prepare(|environment| {
+            environment.set("CUDA_SIM_DEVICES", "1");
+            Ok(())
+        }),
 ];
 
 /// Faults `device`, and gives the cause.
@@ -312,7 +317,7 @@ async fn nothing_succeeds_once_the_loss_is_known(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn cache_gives_way_to_a_module_a_launch_and_staging(cx: Context) -> Outcome {
+async fn cache_gives_way_to_a_module_and_a_launch(cx: Context) -> Outcome {
     let (device, control) = (cx.device().await?, sim::control());
     let run_short = async |call| -> Outcome {
         drop((
@@ -328,7 +333,6 @@ async fn cache_gives_way_to_a_module_a_launch_and_staging(cx: Context) -> Outcom
         (device.memory_stats().cached(), control.live().pinned_bytes),
         (0, 0)
     );
-    run_short("cuMemHostAlloc").await?;
     let data = device.alloc_from([1u32]).await?;
     run_short("cuLaunchKernel").await?;
     steps.advance(&device.stream(), &data, 2)?;

@@ -13,6 +13,7 @@ mod growth;
 mod guards;
 mod inline;
 mod limits;
+mod loading;
 mod missing;
 mod ordering;
 mod ownership;
@@ -40,6 +41,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         threads::cases(),
         shutdown::cases(),
         exit::cases(),
+        loading::cases(),
         missing::cases(),
     ];
     modules.into_iter().flatten().collect()

@@ -25,7 +25,7 @@ use self::memory::{Area, Owner};
 use super::abi::{Fiber, Launch, WARP_SIZE, Wait};
 use super::stacks::{Guarded, KERNEL_STACK_BYTES};
 use super::warp::lanes_of;
-use crate::compile::library::loader_message;
+use crate::compile::loader_message;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 

@@ -2,6 +2,9 @@
 // before they are optimised, so kernels become such functions.
 #pragma once
 
+#define SE_DEVICE __device__
+#include <se_signature.h>
+
 #undef __global__
 #undef __launch_bounds__
 #undef __maxnreg__

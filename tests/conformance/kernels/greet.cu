@@ -1,0 +1,1 @@
+__global__ void greet(int number) { printf("hello %d\n", number); }
