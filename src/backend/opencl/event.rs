@@ -53,6 +53,17 @@ impl Event {
         }
     }
 
+    /// Whether a command that is queued now need not wait for it: it has failed, or what it wrote
+    /// can be seen. A failure is left to the audit of its own device.
+    pub(super) fn is_over(&self) -> bool {
+        match self.has_ended() {
+            Ok(false) => return false,
+            Ok(true) => _ = wait_for_events(&[self.raw.0]),
+            Err(_) => {}
+        }
+        true
+    }
+
     /// Sleeps until the command has ended, if the driver takes a callback. `clWaitForEvents` alone
     /// would keep a core busy on some drivers.
     fn sleep(&self) -> Result<()> {

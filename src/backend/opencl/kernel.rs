@@ -15,6 +15,7 @@ use super::memory;
 use super::queue::Queue;
 use super::signature::Passing;
 use super::status::Status;
+use super::sub_buffers::Claim;
 use super::views::{self, Slice, Views};
 use crate::backend::Function;
 use crate::threads::{DropOnWorker, lock};
@@ -110,11 +111,11 @@ impl OpenClFunction {
     /// The arguments that are buffers with any bytes in them.
     fn slices(&self, args: &ArgPack) -> Vec<Slice> {
         let slices = args.iter().enumerate().filter_map(|(argument, arg)| {
-            Some(Slice {
-                argument,
+            let claim = Claim {
                 region: arg.buffer.filter(|region| region.len > 0)?,
                 is_written: arg.is_written,
-            })
+            };
+            Some(Slice { argument, claim })
         });
         slices.collect()
     }
@@ -133,7 +134,9 @@ impl OpenClFunction {
                 return self.enqueue(queue, shape, args, None);
             }
             let views = Views::open(queue, &self.slices(args))?;
-            self.enqueue(queue, shape, args, Some(&views))?;
+            queue.claiming(&views.claims, |queue| {
+                self.enqueue(queue, shape, args, Some(&views))
+            })?;
             // The kernel is queued now, so the launch must not be repeated for a lack of memory.
             views.close(queue).map_err(|error| match error.kind() {
                 ErrorKind::OutOfMemory => Error::new(

@@ -1,10 +1,11 @@
 //! Device memory, in one of two forms.
 //!
 //! Shared virtual memory (SVM) has pointers, so a slice is an offset like any other. A device
-//! without it has buffer objects, whose slices reach a kernel through [`views`](super::views).
+//! without it has buffer objects, which commands reach through [`sub_buffers`](super::sub_buffers).
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object, svm_alloc, svm_free};
@@ -12,6 +13,7 @@ use opencl3::types::cl_mem;
 
 use super::context::Context;
 use super::status::Status;
+use super::sub_buffers::{BufferObject, Claim, Usage};
 use crate::backend::Heap;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::{BLOCK_ALIGN, Block, Region};
@@ -24,17 +26,29 @@ struct Allocation {
     raw: *mut c_void,
     /// Tells it from an earlier allocation at the same address. It is not 0.
     serial: u64,
+    /// It stays empty with SVM.
+    usage: Mutex<Usage>,
 }
 
 const _: () = assert!(align_of::<Allocation>() == BLOCK_ALIGN);
 
-/// The buffer object that holds `region`.
+/// A sub-buffer of the bytes that `claim` names.
 ///
 /// # Safety
-/// The region is of a live block of a context without SVM.
-pub(super) unsafe fn buffer(region: Region) -> cl_mem {
+/// They are of a live block of a context without SVM.
+pub(super) unsafe fn sub_buffer(claim: Claim) -> Result<BufferObject> {
     // SAFETY: the caller's promise.
-    unsafe { (*(region.block as *const Allocation)).raw }
+    unsafe {
+        let parent = (*(claim.region.block as *const Allocation)).raw;
+        BufferObject::part_of(parent, claim.region.range(), claim.is_written)
+    }
+}
+
+/// # Safety
+/// The block is live for `'a`.
+pub(super) unsafe fn usage<'a>(block: Block) -> &'a Mutex<Usage> {
+    // SAFETY: the caller's promise.
+    unsafe { &(*(block as *const Allocation)).usage }
 }
 
 /// The SVM pointer to `region`.
@@ -88,7 +102,8 @@ impl Heap for DeviceHeap {
         };
         static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
         let serial = NEXT_SERIAL.fetch_add(1, Relaxed);
-        Ok(Box::into_raw(Box::new(Allocation { raw, serial })) as Block)
+        let usage = Mutex::default();
+        Ok(Box::into_raw(Box::new(Allocation { raw, serial, usage })) as Block)
     }
 
     unsafe fn free(&self, block: Block, _: usize) {

@@ -18,6 +18,7 @@ mod pinned;
 mod queue;
 mod signature;
 mod status;
+mod sub_buffers;
 mod views;
 
 use std::ffi::c_void;

@@ -8,14 +8,20 @@ use std::sync::Arc;
 
 use opencl3::command_queue::*;
 use opencl3::types::CL_NON_BLOCKING as QUEUED;
+use smallvec::SmallVec;
 
 use super::Handle;
 use super::context::Context;
 use super::event::Event;
-use super::memory::{buffer, pointer};
+use super::memory::{pointer, sub_buffer, usage};
 use super::status::Status;
+use super::sub_buffers::{Claim, Use};
+use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
+
+/// A buffer object, and an offset in it.
+pub(super) type Position = (cl_mem, usize);
 
 pub(super) struct Queue {
     pub(super) context: &'static Context,
@@ -87,6 +93,68 @@ impl Queue {
         self.note("clEnqueueBarrierWithWaitList", queued)
     }
 
+    /// Has `command` queue one command on sub-buffers with these `claims`, behind every command of
+    /// another queue that has a conflicting one.
+    ///
+    /// # Safety
+    /// The claims are of live blocks of this context.
+    pub(super) unsafe fn claiming(
+        &mut self,
+        claims: &[Claim],
+        command: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        // Blocks are locked in order of address, and stay so until the command is in their usage.
+        let mut claims = SmallVec::<[Claim; 4]>::from_slice(claims);
+        claims.sort_unstable_by_key(|claim| claim.region.block);
+        let by_block = claims.chunk_by(|a, b| a.region.block == b.region.block);
+        let mut blocks = SmallVec::<[_; 4]>::from_iter(by_block.map(|claims| {
+            // SAFETY: the caller's promise.
+            (lock(unsafe { usage(claims[0].region.block) }), claims)
+        }));
+        for (usage, claims) in &blocks {
+            for &claim in *claims {
+                for earlier in usage.conflicts(self.raw, claim) {
+                    if !earlier.event.is_over() {
+                        flush(earlier.queue.0).fatal("clFlush")?;
+                        self.barrier(&earlier.event)?;
+                    }
+                }
+            }
+        }
+        command(self)?;
+        let (queue, event) = (self.raw, self.newest.as_ref().expect("it has been queued"));
+        for (usage, claims) in &mut blocks {
+            for &claim in *claims {
+                let event = event.clone();
+                usage.add(Use {
+                    claim,
+                    queue,
+                    event,
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Has `command` queue one command, and tells it where `region` is in a sub-buffer.
+    ///
+    /// # Safety
+    /// The region is of a live block of this context, which has no SVM.
+    pub(super) unsafe fn with_sub_buffer(
+        &mut self,
+        region: Region,
+        is_written: bool,
+        command: impl FnOnce(&mut Self, Position) -> Result<()>,
+    ) -> Result<()> {
+        let claim = Claim::around(self.context, region, is_written);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let part = sub_buffer(claim)?;
+            let position = (part.0, region.offset - claim.region.offset);
+            self.claiming(&[claim], |queue| command(queue, position))
+        }
+    }
+
     /// # Safety
     /// The kernel is of this device, no other thread is using it, and with the arguments that it
     /// has now the launch keeps the promises of [`Lane::submit`](crate::backend::Lane::submit).
@@ -115,9 +183,10 @@ impl Queue {
             if self.context.has_svm {
                 return self.svm_copy(src, pointer(dst), dst.len);
             }
-            let (to, Region { offset, len, .. }) = (buffer(dst), dst);
-            let queued = enqueue_write_buffer(queue, to, QUEUED, offset, len, src, 0, null());
-            self.note("clEnqueueWriteBuffer", queued)
+            self.with_sub_buffer(dst, true, |this, (to, at)| {
+                let queued = enqueue_write_buffer(queue, to, QUEUED, at, dst.len, src, 0, null());
+                this.note("clEnqueueWriteBuffer", queued)
+            })
         }
     }
 
@@ -130,9 +199,10 @@ impl Queue {
             if self.context.has_svm {
                 return self.svm_copy(pointer(src), dst, src.len);
             }
-            let (from, Region { offset, len, .. }) = (buffer(src), src);
-            let queued = enqueue_read_buffer(queue, from, QUEUED, offset, len, dst, 0, null());
-            self.note("clEnqueueReadBuffer", queued)
+            self.with_sub_buffer(src, false, |this, (from, at)| {
+                let queued = enqueue_read_buffer(queue, from, QUEUED, at, src.len, dst, 0, null());
+                this.note("clEnqueueReadBuffer", queued)
+            })
         }
     }
 
@@ -144,19 +214,28 @@ impl Queue {
             if self.context.has_svm {
                 return self.svm_copy(pointer(src), pointer(dst), dst.len);
             }
-            let (from, to) = ((buffer(src), src.offset), (buffer(dst), dst.offset));
-            self.buffer_copy(from, to, dst.len)
+            let read = Claim::around(self.context, src, false);
+            let written = Claim::around(self.context, dst, true);
+            if read.conflicts_with(written) {
+                let both = read.join(written).region;
+                return self.with_sub_buffer(both, true, |this, (part, _)| {
+                    let at = |region: Region| (part, region.offset - both.offset);
+                    this.buffer_copy(at(src), at(dst), dst.len)
+                });
+            }
+            let parts = (sub_buffer(read)?, sub_buffer(written)?);
+            let from = (parts.0.0, src.offset - read.region.offset);
+            let to = (parts.1.0, dst.offset - written.region.offset);
+            self.claiming(&[read, written], |this| this.buffer_copy(from, to, dst.len))
         }
     }
 
-    /// Copies between buffer objects, each given with an offset.
-    ///
     /// # Safety
-    /// As for [`copy`](Self::copy).
+    /// As for [`copy`](Self::copy), and a sub-buffer of a block has been claimed.
     pub(super) unsafe fn buffer_copy(
         &mut self,
-        (src, from): (cl_mem, usize),
-        (dst, to): (cl_mem, usize),
+        (src, from): Position,
+        (dst, to): Position,
         len: usize,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
@@ -178,7 +257,7 @@ impl Queue {
     /// As for [`write`](Self::write), but the driver has read `pattern` when the call returns.
     pub(super) unsafe fn fill(&mut self, pattern: &[u8], dst: Region) -> Result<()> {
         let (queue, size, pattern) = (self.raw.0, pattern.len(), pattern.as_ptr().cast());
-        let Region { offset, len, .. } = dst;
+        let len = dst.len;
         // SAFETY: the caller's promise.
         unsafe {
             if self.context.has_svm {
@@ -186,9 +265,10 @@ impl Queue {
                 let queued = enqueue_svm_mem_fill(queue, to, pattern, size, len, 0, null());
                 return self.note("clEnqueueSVMMemFill", queued);
             }
-            let to = buffer(dst);
-            let queued = enqueue_fill_buffer(queue, to, pattern, size, offset, len, 0, null());
-            self.note("clEnqueueFillBuffer", queued)
+            self.with_sub_buffer(dst, true, |this, (to, at)| {
+                let queued = enqueue_fill_buffer(queue, to, pattern, size, at, len, 0, null());
+                this.note("clEnqueueFillBuffer", queued)
+            })
         }
     }
 }

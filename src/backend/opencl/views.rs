@@ -2,19 +2,18 @@
 //!
 //! A kernel takes a whole buffer object or a sub-buffer, which must start at an aligned offset. A
 //! slice that starts elsewhere is copied to a scratch buffer before the launch, and back after it if
-//! the kernel may write it. Slices that overlap share one scratch buffer, so that they still alias.
+//! the kernel may write it. Slices that alias share one scratch buffer, so that they still do.
+//!
+//! Slices that alias and start at different offsets can be passed only as sub-buffers that overlap.
+//! That is the one use of memory here which OpenCL leaves to the driver. It lies within one launch.
 
-use std::ops::Range;
 use std::ptr::null_mut;
 
-use opencl3::memory::{
-    CL_BUFFER_CREATE_TYPE_REGION, cl_buffer_region, create_sub_buffer, release_mem_object,
-};
 use opencl3::types::cl_mem;
 
-use super::memory::{self, new_buffer};
-use super::queue::Queue;
-use super::status::Status;
+use super::memory::{new_buffer, sub_buffer};
+use super::queue::{Position, Queue};
+use super::sub_buffers::{BufferObject, Claim};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 
@@ -23,19 +22,27 @@ use crate::types::region::Region;
 pub(super) struct Slice {
     /// Its position among them.
     pub(super) argument: usize,
-    pub(super) region: Region,
-    pub(super) is_written: bool,
+    pub(super) claim: Claim,
+}
+
+impl Slice {
+    fn start(&self) -> usize {
+        self.claim.region.offset
+    }
+
+    /// Whether the kernel must find the two in the same memory.
+    fn aliases(&self, other: &Self) -> bool {
+        self.claim.conflicts_with(other.claim)
+            || self.claim.region.overlaps(other.claim.region) && self.start() == other.start()
+    }
 }
 
 /// Refuses what no placement can serve: slices that must alias, and cannot both be aligned.
 pub(super) fn check(slices: &[Slice], align: usize) -> Result<()> {
     for (index, a) in slices.iter().enumerate() {
         for b in &slices[index + 1..] {
-            let distance = a.region.offset.abs_diff(b.region.offset);
-            if (a.is_written || b.is_written)
-                && a.region.overlaps(b.region)
-                && !distance.is_multiple_of(align)
-            {
+            let distance = a.start().abs_diff(b.start());
+            if a.aliases(b) && !distance.is_multiple_of(align) {
                 let message = format!(
                     "arguments {} and {} overlap and start {distance} bytes apart, but on a device \
                      without shared virtual memory that must be a multiple of {align}",
@@ -49,32 +56,36 @@ pub(super) fn check(slices: &[Slice], align: usize) -> Result<()> {
     Ok(())
 }
 
-/// Slices that overlap in a chain and are equally misaligned, with the bytes that they cover.
-fn clusters(slices: &[Slice], align: usize) -> Vec<(Region, Vec<Slice>)> {
-    let phase = |region: Region| region.offset % align;
-    let mut slices = slices.to_vec();
-    slices.sort_by_key(|Slice { region, .. }| (region.block, phase(*region), region.offset));
-    let mut clusters: Vec<(Region, Vec<Slice>)> = Vec::new();
+/// The slices in groups that alias in a chain, each in order of start.
+fn clusters(slices: &[Slice]) -> Vec<Vec<Slice>> {
+    let mut clusters: Vec<Vec<Slice>> = Vec::new();
     for slice in slices {
-        let region = slice.region;
-        match clusters.last_mut() {
-            Some((span, members)) if span.overlaps(region) && phase(*span) == phase(region) => {
-                span.len = span.len.max(region.range().end - span.offset);
-                members.push(slice);
-            }
-            _ => clusters.push((region, vec![slice])),
-        }
+        let is_joined = |members: &mut Vec<Slice>| members.iter().any(|one| one.aliases(slice));
+        let mut members = Vec::from_iter(clusters.extract_if(.., is_joined).flatten());
+        members.push(*slice);
+        members.sort_by_key(Slice::start);
+        clusters.push(members);
     }
     clusters
 }
 
-/// The buffer objects for one launch. The driver keeps those that queued commands use.
+/// What covers `slices`, which are of one block. There is at least one.
+fn span(slices: &[Slice]) -> Claim {
+    let claims = slices.iter().map(|slice| slice.claim);
+    claims.fold(slices[0].claim, Claim::join)
+}
+
+/// The buffer objects for one launch.
 #[derive(Default)]
 pub(super) struct Views {
     by_argument: Vec<(usize, cl_mem)>,
-    /// A scratch buffer, an offset in it, and where the bytes there belong.
-    written: Vec<(cl_mem, usize, Region)>,
-    made: Vec<cl_mem>,
+    /// What the kernel reaches in place.
+    pub(super) claims: Vec<Claim>,
+    /// A place in a scratch buffer, and where the bytes there belong.
+    written: Vec<(Position, Region)>,
+    /// Each sub-buffer is dropped before the scratch buffer that it is a part of.
+    parts: Vec<BufferObject>,
+    scratch: Vec<BufferObject>,
 }
 
 impl Views {
@@ -82,52 +93,70 @@ impl Views {
     /// The slices have passed [`check`]. They are of the queue's context, which has no SVM, and stay
     /// alive and free of conflicting accesses until the launch and [`close`](Self::close) have run.
     pub(super) unsafe fn open(queue: &mut Queue, slices: &[Slice]) -> Result<Self> {
-        let (mut views, align) = (Self::default(), queue.context.sub_buffer_align);
-        for (span, members) in clusters(slices, align) {
+        let (mut views, clusters) = (Self::default(), clusters(slices));
+        for members in &clusters {
+            let whole = span(members);
+            // A written sub-buffer may reach past its written slices, and over ones that are read.
+            let is_crowded = !whole.is_written
+                && (clusters.iter()).any(|other| span(other).conflicts_with(whole));
+            let is_aligned = (whole.region.offset).is_multiple_of(queue.context.sub_buffer_align);
             // SAFETY: the caller's promise.
-            let home = unsafe { memory::buffer(span) };
-            let is_in_place = span.offset.is_multiple_of(align);
-            // The buffer that holds the cluster, and the offset in the block that it starts at.
-            let (parent, origin) = match is_in_place {
-                true => (home, 0),
-                false => (new_buffer(queue.context, span.len)?, span.offset),
-            };
-            if !is_in_place {
-                views.made.push(parent);
-                // SAFETY: the members cover the span, and the scratch buffer is as long.
-                unsafe { queue.buffer_copy((home, origin), (parent, 0), span.len)? };
-            }
-            // Members with one start share a view, which reaches the end of the cluster.
-            for same in members.chunk_by(|a, b| a.region.offset == b.region.offset) {
-                let start = same[0].region.offset - origin;
-                // Even at its start, a slice is not given as its whole block: that may be over the
-                // limit on a `__constant` argument, and other queues may be writing the rest of it.
-                let view = match start == 0 && !is_in_place {
-                    true => parent,
-                    false => views.part(parent, start..span.range().end - origin)?,
-                };
-                for slice in same {
-                    views.by_argument.push((slice.argument, view));
-                    if slice.is_written && !is_in_place {
-                        views.written.push((parent, start, slice.region));
-                    }
+            unsafe {
+                match is_aligned && !is_crowded {
+                    true => views.add_in_place(members)?,
+                    false => views.add_copied(queue, members)?,
                 }
             }
         }
         Ok(views)
     }
 
-    fn part(&mut self, parent: cl_mem, range: Range<usize>) -> Result<cl_mem> {
-        let region = cl_buffer_region {
-            origin: range.start,
-            size: range.len(),
-        };
-        let region = (&raw const region).cast();
-        // SAFETY: the parent is live, and the description is of the stated type.
-        let part = unsafe { create_sub_buffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, region) };
-        let part = part.of("clCreateSubBuffer")?;
-        self.made.push(part);
-        Ok(part)
+    /// # Safety
+    /// As for [`open`](Self::open), and `members` are a cluster that is aligned.
+    unsafe fn add_in_place(&mut self, members: &[Slice]) -> Result<()> {
+        // Even at its start, a slice is not given as its whole block: that may be over the limit on
+        // a `__constant` argument, and other queues may be writing the rest of it.
+        for same in members.chunk_by(|a, b| a.start() == b.start()) {
+            // SAFETY: the caller's promise.
+            let part = unsafe { sub_buffer(span(same))? };
+            self.claims.push(span(same));
+            self.pass(same, part.0);
+            self.parts.push(part);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`open`](Self::open), and `members` are a cluster.
+    unsafe fn add_copied(&mut self, queue: &mut Queue, members: &[Slice]) -> Result<()> {
+        let home = span(members).region;
+        let scratch = new_buffer(queue.context, home.len)?;
+        self.scratch.push(BufferObject(scratch));
+        // SAFETY: the members cover `home`, and the scratch buffer is as long.
+        unsafe {
+            queue.with_sub_buffer(home, false, |queue, from| {
+                queue.buffer_copy(from, (scratch, 0), home.len)
+            })?;
+        }
+        for same in members.chunk_by(|a, b| a.start() == b.start()) {
+            let (Claim { region, is_written }, start) = (span(same), same[0].start() - home.offset);
+            if same.len() == members.len() {
+                self.pass(same, scratch);
+            } else {
+                let range = start..start + region.len;
+                // SAFETY: the scratch buffer is live, and is no sub-buffer.
+                let part = unsafe { BufferObject::part_of(scratch, range, is_written)? };
+                self.pass(same, part.0);
+                self.parts.push(part);
+            }
+            let written = same.iter().filter(|slice| slice.claim.is_written);
+            (self.written).extend(written.map(|slice| ((scratch, start), slice.claim.region)));
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, slices: &[Slice], view: cl_mem) {
+        (self.by_argument).extend(slices.iter().map(|slice| (slice.argument, view)));
     }
 
     /// What to pass for `argument`. An empty buffer is null.
@@ -141,22 +170,14 @@ impl Views {
     /// # Safety
     /// As for [`open`](Self::open), with the same queue.
     pub(super) unsafe fn close(self, queue: &mut Queue) -> Result<()> {
-        for &(scratch, start, home) in &self.written {
+        for &(from, home) in &self.written {
             // SAFETY: the caller's promise; the scratch buffer covers the slice.
             unsafe {
-                let to = (memory::buffer(home), home.offset);
-                queue.buffer_copy((scratch, start), to, home.len)?;
+                queue.with_sub_buffer(home, true, |queue, to| {
+                    queue.buffer_copy(from, to, home.len)
+                })?;
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for Views {
-    fn drop(&mut self) {
-        for &buffer in self.made.iter().rev() {
-            // SAFETY: the reference is ours. A failure only leaks.
-            let _ = unsafe { release_mem_object(buffer) };
-        }
     }
 }

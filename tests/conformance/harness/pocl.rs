@@ -62,8 +62,10 @@ pub(super) fn select(environment: &mut Environment, seed: u64) -> Outcome {
     environment.set("CUDA_VISIBLE_DEVICES", "");
     environment.remove("OPENCL_DYLIB_PATH");
     // Neighbouring seeds mostly differ in their form of memory, and each form meets each runtime.
-    environment.set(SVM, ((seed ^ seed >> 2) & 1).to_string());
-    Ok(())
+    match (seed ^ seed >> 2) & 1 {
+        0 => use_buffer_objects(environment),
+        _ => use_svm(environment),
+    }
 }
 
 /// How many threads PoCL has in this child, once a device is open.
@@ -77,9 +79,10 @@ pub(crate) fn use_svm(environment: &mut Environment) -> Outcome {
     Ok(())
 }
 
+/// PoCL forgives any concurrent use of buffer objects, so the disguise watches them.
 pub(crate) fn use_buffer_objects(environment: &mut Environment) -> Outcome {
     environment.set(SVM, "0");
-    Ok(())
+    disguise(environment, "")
 }
 
 /// Makes the `fault` kernel fault.
@@ -102,7 +105,7 @@ fn compile_disguise(library: &Path) -> Outcome {
     let source = tempfile::Builder::new().suffix(".cpp").tempfile()?;
     fs::write(&source, include_str!("disguise.cpp"))?;
     let output = Command::new("c++")
-        .args(["-shared", "-fPIC", "-o"])
+        .args(["-std=c++17", "-shared", "-fPIC", "-pthread", "-o"])
         .args([library, source.path()])
         .arg("-l:libOpenCL.so.1")
         .output()?;

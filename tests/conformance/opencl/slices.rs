@@ -1,14 +1,20 @@
 //! Slices at any offset as arguments, on shared virtual memory and on buffer objects.
 
+use std::time::Duration;
+
 use stream_executor::{Buffer, Completion, ErrorKind, Kernel, LaunchDims, Result, Stream};
 
 use super::kernel;
 use crate::harness::{Context, Outcome, cases, pocl};
-use crate::support::{assert_error, assert_same, pattern, read};
+use crate::kernels::{Steps, Trouble, stepped};
+use crate::support::{assert_error, assert_pending, assert_same, pattern, read, settle};
 
 cases![
     every_byte_offset_reaches_its_own_bytes_from_many_streams,
-    aliased_arguments_see_each_others_writes,
+    aliased_arguments_see_each_others_writes.prepare(|to| pocl::disguise(to, "aliasing")),
+    reader_within_a_written_sub_buffer_gets_its_own.prepare(pocl::use_buffer_objects),
+    neighbours_of_a_running_kernel_use_no_buffer_object_of_its.prepare(pocl::use_buffer_objects),
+    slices_in_different_alignment_units_do_not_wait.prepare(pocl::use_buffer_objects),
     arguments_alias_at_any_distance.prepare(pocl::use_svm),
     buffer_objects_refuse_only_aliases_that_cannot_be_aligned.prepare(pocl::use_buffer_objects),
 ];
@@ -104,6 +110,76 @@ async fn aliased_arguments_see_each_others_writes(cx: Context) -> Outcome {
         [1, 102, 203],
     ];
     assert_chains(cx, &starts).await
+}
+
+/// The first two arguments share a sub-buffer, which is written and covers the third.
+async fn reader_within_a_written_sub_buffer_gets_its_own(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let source =
+        "__kernel void k(__global uint* a, __global const uint* b, __global const uint* c) {
+        *a = 1000;
+        *a = b[0] + b[99] + *c;
+    }";
+    let k = kernel(&device, source).await?;
+    let data = device.alloc_from(Vec::from_iter(0..100u32)).await?;
+    let args = (data.slice(..1)?, &data, data.slice(32..64)?);
+    // SAFETY: the kernel touches the first element of each slice, and the last of `data`.
+    unsafe { device.stream().launch(&k, (1, 1), args)? };
+    assert_eq!(read(&device, &data).await?[..2], [1000 + 99 + 32, 1]);
+    Ok(())
+}
+
+/// Each kind of command works beside a kernel, from a stream and on bytes of its own. The disguise
+/// ends the process if the driver could run it on an object that overlaps the kernel's.
+async fn neighbours_of_a_running_kernel_use_no_buffer_object_of_its(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (trouble, steps) = (
+        Trouble::load(cx, &device).await?,
+        Steps::load(&device).await?,
+    );
+    let seven = device.alloc_from([7]).await?;
+    // The kernel's element is aligned or not, and its neighbour shares its 128 bytes or not.
+    for (slow, beside) in [(32, 33), (32, 64), (32, 0), (35, 32), (35, 36), (35, 70)] {
+        for command in 0..6 {
+            let mut model = pattern(128, 1);
+            let data = device.alloc_from(model.clone()).await?;
+            let at = |index: usize| data.slice(index..=index);
+            trouble.slow_copy(&device.stream(), 30, &seven, &at(slow)?)?;
+            model[slow] = 7;
+            tokio::time::sleep(Duration::from_millis(5)).await;
+
+            let (stream, own, old) = (device.stream(), at(beside)?, model[beside]);
+            model[beside] = match command {
+                0 => stream.fill(&own, 8).map(|_| 8)?,
+                1 => stream.upload(&own, vec![9]).map(|_| 9)?,
+                2 => stream.copy_to(&seven, &own).map(|_| 7)?,
+                3 => stream
+                    .copy_to(&at(beside + 1)?, &own)
+                    .map(|_| model[beside + 1])?,
+                4 => steps.advance(&stream, &own, 1).map(|_| stepped(old, 1))?,
+                _ => stream.download(&own)?.await?[0],
+            };
+            assert_same(&read(&device, &data).await?, &model);
+        }
+    }
+    Ok(())
+}
+
+async fn slices_in_different_alignment_units_do_not_wait(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (trouble, stream) = (Trouble::load(cx, &device).await?, device.stream());
+    let data = device.alloc_from(Vec::from_iter(0..96u32)).await?;
+    let (from, to) = (data.slice(..32)?, data.slice(32..64)?);
+    // The first launch compiles, which would hold up the driver's other thread too.
+    trouble.slow_copy(&stream, 0, &from, &to)?.await?;
+    let mut slow = trouble.slow_copy(&stream, 3000, &from, &to)?;
+    settle().await;
+    let other = device.stream();
+    other.fill(&data.slice(65..)?, 1)?;
+    assert_eq!(other.download(&data.slice(64..66)?)?.await?, [64, 1]);
+    assert_eq!(other.download(&data.slice(30..32)?)?.await?, [30, 31]);
+    assert_pending(&mut slow);
+    Ok(slow.await?)
 }
 
 async fn arguments_alias_at_any_distance(cx: Context) -> Outcome {
