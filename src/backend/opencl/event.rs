@@ -1,39 +1,41 @@
 //! The events of commands, as marks and as timer readings.
 
 use std::ffi::c_void;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use opencl3::event::*;
 
 use super::Handle;
 use super::context::Context;
+use super::exit::LaunchHold;
 use super::status::Status;
 use crate::backend::{Mark, Stamp, own};
 use crate::types::error::Result;
 
-/// How often a sleeper looks for itself, in case the driver has lost its callback to a fault.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A sleeper looks at its event again after this share of the time that it has waited, which bounds
+/// what a late callback adds to a wait.
+const PAUSE_DIVISOR: u32 = 8;
+
+/// A shorter sleep would take as long, since Linux lets a timer be this late.
+const MIN_PAUSE: Duration = Duration::from_micros(50);
+
+/// A long wait costs 100 wake-ups a second, and ends sooner than with a callback that takes the
+/// 20 ms which have been reported of NVIDIA's driver.
+const MAX_PAUSE: Duration = Duration::from_millis(10);
 
 /// One reference to the event of a command. Its queue is flushed before anything waits for it.
 pub(super) struct Event {
     context: &'static Context,
     pub(super) raw: Handle,
+    /// Keeps an exit waiting until the command runs.
+    pub(super) hold: OnceLock<LaunchHold>,
 }
 
-/// A thread that sleeps until a command ends.
-struct Sleeper {
-    thread: Thread,
-    has_rung: AtomicBool,
-}
-
-extern "C" fn ring(_: cl_event, _: cl_int, sleeper: *mut c_void) {
-    // SAFETY: `sleep` gave up this reference, and the driver calls once.
-    let sleeper = unsafe { Arc::from_raw(sleeper.cast_const().cast::<Sleeper>()) };
-    sleeper.has_rung.store(true, Ordering::Release);
-    sleeper.thread.unpark();
+extern "C" fn wake(_: cl_event, _: cl_int, thread: *mut c_void) {
+    // SAFETY: `sleep` gave up this box, and the driver calls once.
+    unsafe { Box::from_raw(thread.cast::<Thread>()) }.unpark();
 }
 
 impl Event {
@@ -42,12 +44,17 @@ impl Event {
         Self {
             context,
             raw: Handle(raw),
+            hold: OnceLock::new(),
         }
     }
 
     pub(super) fn has_ended(&self) -> Result<bool> {
         let status = get_event_info(self.raw.0, CL_EVENT_COMMAND_EXECUTION_STATUS);
-        match status.fatal("clGetEventInfo")?.to_int() {
+        let status = status.fatal("clGetEventInfo")?.to_int();
+        if let Some(hold) = self.hold.get().filter(|_| status <= CL_RUNNING) {
+            hold.release();
+        }
+        match status {
             failure @ ..0 => Err(failure).fatal("a command"),
             status => Ok(status == CL_COMPLETE),
         }
@@ -64,26 +71,21 @@ impl Event {
         true
     }
 
-    /// Sleeps until the command has ended, if the driver takes a callback. `clWaitForEvents` alone
-    /// would keep a core busy on some drivers.
+    /// Sleeps until the command has ended. `clWaitForEvents` would keep a core busy on some drivers.
+    ///
+    /// The driver's callback only cuts a pause short: it may be late, refused, or lost to a fault.
     fn sleep(&self) -> Result<()> {
-        let sleeper = Arc::new(Sleeper {
-            thread: thread::current(),
-            has_rung: AtomicBool::new(false),
-        });
-        let given = Arc::into_raw(sleeper.clone());
-        if set_event_callback(self.raw.0, CL_COMPLETE, ring, given.cast_mut().cast()).is_err() {
-            // SAFETY: the driver has not taken the reference.
-            drop(unsafe { Arc::from_raw(given) });
-            return Ok(());
+        let start = Instant::now();
+        let thread = Box::into_raw(Box::new(thread::current()));
+        if set_event_callback(self.raw.0, CL_COMPLETE, wake, thread.cast()).is_err() {
+            // SAFETY: the driver has not taken the box.
+            drop(unsafe { Box::from_raw(thread) });
         }
-        let has_rung = || sleeper.has_rung.load(Ordering::Acquire);
-        while !has_rung() {
-            thread::park_timeout(LOOK_EVERY);
-            // A driver may also stop at a command that it has terminated, and never get to ours.
-            if !has_rung() && self.context.audit().and_then(|()| self.has_ended())? {
-                break;
-            }
+        // The audit of `synchronize` names the cause of a failure.
+        while matches!(self.has_ended(), Ok(false)) {
+            // A driver may stop at a command that it has terminated, and never get to ours.
+            self.context.audit()?;
+            thread::park_timeout((start.elapsed() / PAUSE_DIVISOR).clamp(MIN_PAUSE, MAX_PAUSE));
         }
         Ok(())
     }
@@ -129,6 +131,9 @@ impl Stamp for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
+        if let Some(hold) = self.hold.get() {
+            hold.release();
+        }
         self.context.discard_event(self.raw);
     }
 }

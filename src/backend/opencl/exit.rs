@@ -7,8 +7,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use opencl3::event::{CL_RUNNING, cl_event, cl_int, set_event_callback};
@@ -71,18 +71,32 @@ impl Hold {
         Self(exit::list(Chore::Await(Instant::now() + patience)))
     }
 
-    /// Lasts until `launch` runs, or has failed.
+    /// Lasts until `launch` runs, or has failed. The driver's callback tells of that, unless a look
+    /// at the event does so first.
     pub(super) fn until_running(self, launch: &Event) {
         extern "C" fn release(_: cl_event, _: cl_int, hold: *mut c_void) {
             // SAFETY: the box was given up for this call, which the driver makes once.
-            let hold = unsafe { Box::from_raw(hold.cast::<Hold>()) };
-            // During an exit the drop never returns, and the driver needs its thread back.
-            threads::spawn(move || drop(hold));
+            unsafe { Box::from_raw(hold.cast::<LaunchHold>()) }.release();
         }
-        let hold = Box::into_raw(Box::new(self));
+        let hold = (launch.hold).get_or_init(|| LaunchHold(Arc::new(Mutex::new(Some(self)))));
+        let hold = Box::into_raw(Box::new(hold.clone()));
         if set_event_callback(launch.raw.0, CL_RUNNING, release, hold.cast()).is_err() {
             // SAFETY: the driver has not taken the box.
             drop(unsafe { Box::from_raw(hold) });
+        }
+    }
+}
+
+/// The [`Hold`] of a launch, which its event and its callback share.
+#[derive(Clone)]
+pub(super) struct LaunchHold(Arc<Mutex<Option<Hold>>>);
+
+impl LaunchHold {
+    pub(super) fn release(&self) {
+        let hold = lock(&self.0).take();
+        if let Some(hold) = hold {
+            // During an exit the drop never returns, and the caller needs its thread back.
+            threads::spawn(move || drop(hold));
         }
     }
 }

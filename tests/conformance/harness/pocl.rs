@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
@@ -99,6 +100,16 @@ pub(crate) fn disguise(environment: &mut Environment, traits: &str) -> Outcome {
         environment.set("DISGUISE", traits);
     }
     Ok(())
+}
+
+/// The value of one of the counters of `disguise.cpp`, in this child.
+pub(crate) fn count(name: &str) -> Outcome<u32> {
+    // SAFETY: the library is loaded already, and each of its counters is an atomic `unsigned`.
+    unsafe {
+        let library = libloading::Library::new(path("disguise.so"))?;
+        let counter = *library.get::<*const AtomicU32>(name.as_bytes())?;
+        Ok((*counter).load(SeqCst))
+    }
 }
 
 fn compile_disguise(library: &Path) -> Outcome {

@@ -23,6 +23,8 @@ cases![
     altera_runs_only_binaries.prepare(|to| pocl::disguise(to, "fpga")),
     kernel_without_argument_info_is_checked_by_kind.prepare(|to| pocl::disguise(to, "untyped")),
     terminated_command_fails_what_the_driver_completes_after_it.prepare(pocl::allow_faults),
+    future_resolves_ahead_of_a_late_callback.prepare(|to| pocl::disguise(to, "late")),
+    driver_that_takes_no_callback_is_not_left_to_spin.prepare(|to| pocl::disguise(to, "refusing")),
     process_exits_while_the_driver_compiles
         .prepare(forget_compiled_kernels)
         .rounds(4),
@@ -208,6 +210,36 @@ async fn terminated_command_fails_what_the_driver_completes_after_it(cx: Context
     let words = ["opencl:0", "CL_OUT_OF_RESOURCES"];
     assert_error(fill.await, ErrorKind::DeviceLost, &words);
     assert_error(cx.device().await, ErrorKind::DeviceLost, &words[1..]);
+    Ok(())
+}
+
+/// Awaits a launch that outlasts any spin, and a download behind another.
+async fn await_slow_work(cx: Context, device: &Device) -> Outcome {
+    let (trouble, stream) = (Trouble::load(cx, device).await?, device.stream());
+    let (from, to) = (device.alloc_from([7]).await?, device.alloc(1).await?);
+    trouble.slow_copy(&stream, 10, &from, &to)?.await?;
+    trouble.slow_copy(&stream, 10, &from, &to)?;
+    assert_eq!(stream.download(&to)?.await?, [7]);
+    Ok(())
+}
+
+async fn future_resolves_ahead_of_a_late_callback(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    // The first launch compiles. A crowded machine may also hold up a waiter past a callback.
+    await_slow_work(cx, &device).await?;
+    let before = pocl::count("waits_ahead_of_callbacks")?;
+    for _ in 0..10 {
+        await_slow_work(cx, &device).await?;
+    }
+    let ahead = pocl::count("waits_ahead_of_callbacks")? - before;
+    assert!(ahead >= 10, "{ahead} of 20 waits ended before a callback");
+    assert_eq!(pocl::count("spinning_waits")?, 0);
+    Ok(())
+}
+
+async fn driver_that_takes_no_callback_is_not_left_to_spin(cx: Context) -> Outcome {
+    await_slow_work(cx, &cx.device().await?).await?;
+    assert_eq!(pocl::count("spinning_waits")?, 0);
     Ok(())
 }
 
