@@ -71,7 +71,7 @@ impl Event {
         true
     }
 
-    /// Sleeps until the command has ended. `clWaitForEvents` would keep a core busy on some drivers.
+    /// Sleeps until the command has ended. On some drivers `clWaitForEvents` would spin.
     ///
     /// The driver's callback only cuts a pause short: it may be late, refused, or lost to a fault.
     fn sleep(&self) -> Result<()> {

@@ -120,7 +120,7 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    /// What a command of `queue` with `claim` must wait for: the newest conflict on each other queue.
+    /// What a command of `queue` with `claim` must wait for: each other queue's newest conflict.
     pub(super) fn conflicts(&self, queue: Handle, claim: Claim) -> SmallVec<[&Use; 4]> {
         let mut found = SmallVec::<[&Use; 4]>::new();
         for earlier in self.uses.iter().rev() {

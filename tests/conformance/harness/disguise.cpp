@@ -145,7 +145,8 @@ int note(int status, const char* call, Object queue, const std::vector<Access>& 
                 check_apart(use, other, call);
         }
         for (auto fellow = accesses.begin(); fellow != access; ++fellow) {
-            const Use other = {state.buffers.at(fellow->buffer), fellow->is_written, queue, command};
+            const Use other = {state.buffers.at(fellow->buffer), fellow->is_written, queue,
+                               command};
             const bool are_parts = use.extent.is_sub_buffer && other.extent.is_sub_buffer;
             if (fellow->buffer != access->buffer && !(may_alias && are_parts))
                 check_apart(use, other, call);
