@@ -37,6 +37,7 @@ const COMMON: &[Header] = headers!("common":
     "se_signature.h",
     "se_small_float.h",
     "se_small_float_math.h",
+    "se_small_float_ptx.h",
     "stream_executor.h",
 );
 

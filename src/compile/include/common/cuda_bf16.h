@@ -8,7 +8,7 @@
 #define SE_SMALL_RAW __nv_bfloat16_raw
 #define SE_PAIR __nv_bfloat162
 #define SE_PAIR_RAW __nv_bfloat162_raw
-#define SE_FRACTION_BITS 7
+#define SE_BY_TYPE(for_half, for_bfloat) for_bfloat
 #define SE_NAMED(before, after) before##bfloat16##after
 #define SE_NAMED_TWICE(before, between, after) before##bfloat16##between##bfloat16##after
 #if !defined(__CUDA_NO_BFLOAT16_OPERATORS__)

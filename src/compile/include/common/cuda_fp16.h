@@ -5,7 +5,7 @@
 #define SE_SMALL_RAW __half_raw
 #define SE_PAIR __half2
 #define SE_PAIR_RAW __half2_raw
-#define SE_FRACTION_BITS 10
+#define SE_BY_TYPE(for_half, for_bfloat) for_half
 #define SE_NAMED(before, after) before##half##after
 #define SE_NAMED_TWICE(before, between, after) before##half##between##half##after
 #if !defined(__CUDA_NO_HALF_OPERATORS__)

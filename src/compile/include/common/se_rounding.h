@@ -9,6 +9,7 @@ enum class Rounding { nearest, to_zero, up, down };
 template <int FractionBits> struct SmallFormat {
     static constexpr int bias = (1 << (14 - FractionBits)) - 1;
     static constexpr unsigned infinity = 0x7fffU >> FractionBits << FractionBits;
+    static constexpr unsigned short one = bias << FractionBits;
     static constexpr unsigned short not_a_number = 0x7fff;
 
     static SE_DEVICE float widen(unsigned short bits) {
@@ -23,6 +24,18 @@ template <int FractionBits> struct SmallFormat {
             return __uint_as_float(sign | __float_as_uint(subnormal));
         }
         return __uint_as_float(sign | (shifted + ((127U - bias) << 23U)));
+    }
+
+    static SE_DEVICE unsigned short narrow(float exact, Rounding rounding) {
+        if constexpr (bias != 127) {
+            return narrow(static_cast<double>(exact), rounding);
+        }
+        // The format is the upper half of a float, and what is added to the lower half carries.
+        const unsigned bits = __float_as_uint(exact);
+        const bool is_outward = rounding == (bits >> 31U == 0 ? Rounding::up : Rounding::down);
+        const unsigned added = rounding == Rounding::nearest ? 0x7fffU + (bits >> 16U & 1U)
+                                                             : (is_outward ? 0xffffU : 0);
+        return (bits & 0x7fffffffU) > 0x7f800000U ? not_a_number : (bits + added) >> 16U;
     }
 
     static SE_DEVICE unsigned short narrow(double exact, Rounding rounding) {
@@ -51,19 +64,17 @@ template <int FractionBits> struct SmallFormat {
 
 // The functions below round to odd: rounding their result again gives what rounding once would.
 
-template <class Number> SE_DEVICE double to_odd_double(Number number) {
-    return static_cast<double>(number);
-}
-template <class Integer> SE_DEVICE double wide_to_odd_double(Integer number) {
-    const bool fits = fabs(static_cast<double>(number)) < 0x1p53;
-    const bool is_exact = fits || (number & 0x7ff) == 0;
-    return static_cast<double>(is_exact ? number : (number & ~Integer{0x7ff}) | 0x800);
-}
-inline SE_DEVICE double to_odd_double(long number) { return wide_to_odd_double(number); }
-inline SE_DEVICE double to_odd_double(long long number) { return wide_to_odd_double(number); }
-inline SE_DEVICE double to_odd_double(unsigned long number) { return wide_to_odd_double(number); }
-inline SE_DEVICE double to_odd_double(unsigned long long number) {
-    return wide_to_odd_double(number);
+template <class Integer> SE_DEVICE float to_odd_float(Integer number) {
+    if constexpr (sizeof(Integer) <= 2) {
+        return number;
+    }
+    const bool is_negative = number < 0;
+    const unsigned long long magnitude = is_negative ? 0ULL - number : number;
+    // A float holds 24 of the 64 digits.
+    const int dropped = max(40 - __clzll(magnitude), 0);
+    const unsigned long long kept = magnitude >> dropped << dropped;
+    const auto rounded = static_cast<float>(kept == magnitude ? kept : kept | 1ULL << dropped);
+    return is_negative ? -rounded : rounded;
 }
 
 // The factors must be short enough for their product to be exact.
