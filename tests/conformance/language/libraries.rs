@@ -81,29 +81,37 @@ async fn small_floats_convert_with_each_rounding(cx: Context) -> Outcome {
     ];
     let (input, out) = (
         loaded.holding(&values).await?,
-        loaded.zeros::<f32>(8 * 11).await?,
+        loaded.zeros::<f32>(11 * 11).await?,
     );
-    // SAFETY: each thread reads one float and writes eight.
+    // SAFETY: each thread reads one float and writes eleven.
     unsafe { loaded.run("small_conversions", (1, 11), (f16::ONE, &input, &out)) }.await?;
     let halves = Vec::from_iter((0..=u16::MAX).map(|bits| f16::from_bits(bits).to_f32()));
-    let expected = values.into_iter().flat_map(|x| {
-        let halves = || halves.iter().copied();
-        let below = halves()
-            .filter(|&half| half <= x)
-            .fold(f32::NEG_INFINITY, f32::max);
-        let above = halves()
-            .filter(|&half| half >= x)
-            .fold(f32::INFINITY, f32::min);
-        let near = f16::from_f32(x);
+    let bfloats = Vec::from_iter((0..=u16::MAX).map(|bits| bf16::from_bits(bits).to_f32()));
+    let expected = (0u16..).zip(values).flat_map(|(thread, x)| {
+        let around = |all: &[f32]| {
+            let (below, above) = (
+                all.iter().filter(|&&y| y <= x),
+                all.iter().filter(|&&y| y >= x),
+            );
+            (
+                below.copied().fold(f32::NEG_INFINITY, f32::max),
+                above.copied().fold(f32::INFINITY, f32::min),
+            )
+        };
+        let ((below, above), near) = (around(&halves), f16::from_f32(x));
+        let (bfloat_below, bfloat_above) = around(&bfloats);
         [
             below,
             above,
             if x > 0.0 { below } else { above },
             f32::from_bits(x.to_bits() & !0xffff),
             near.to_f32().round_ties_even() as i32 as f32,
-            bf16::from_f32(x.trunc()).to_f32(),
             (near + f16::ONE).to_f32(),
             (f16::ONE - near).to_f32(),
+            bfloat_below,
+            bfloat_above,
+            bf16::from_f32(x.trunc()).to_f32(),
+            -f32::from(258 + 2 * thread) * 2f32.powi(32),
         ]
     });
     assert_same(&loaded.read(&out).await?, &Vec::from_iter(expected));

@@ -7,6 +7,25 @@
 
 namespace cg = cooperative_groups;
 
+// Before sm_80, NVIDIA's header for bfloats has only conversions of floats, until the
+// version that brought this constant. The kernels then work in float, as that header's users do.
+#if __CUDA_ARCH__ >= 800 || defined(CUDART_ONE_BF16)
+#define HAS_BFLOAT_ARITHMETIC 1
+#else
+#define HAS_BFLOAT_ARITHMETIC 0
+#endif
+
+template <class Small> __device__ Small multiply_add(Small a, Small b, Small c) {
+    return __hfma(a, b, c);
+}
+
+// No version of that header has `__hfma` before sm_80.
+#if __CUDA_ARCH__ < 800
+__device__ nv_bfloat16 multiply_add(nv_bfloat16 a, nv_bfloat16 b, nv_bfloat16 c) {
+    return __float2bfloat16(fmaf(__bfloat162float(a), __bfloat162float(b), __bfloat162float(c)));
+}
+#endif
+
 __device__ unsigned global_rank() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 template <class Small, class Pair>
@@ -19,7 +38,7 @@ __device__ void arithmetic(const Small* in, Small* out, Small* total) {
     out[1] = a - b;
     out[2] = both.x;
     out[3] = both.y;
-    out[4] = __hfma(a, Small(0.5F), a);
+    out[4] = multiply_add(a, Small(0.5F), a);
     out[5] = __hmax(a, b);
     out[6] = -a;
     out[7] = Small(a < b ? 1 : 0);
@@ -34,22 +53,59 @@ __global__ void half_arithmetic(const half* in, half* out, half* total) {
     arithmetic<half, half2>(in, out, total);
 }
 
+#if HAS_BFLOAT_ARITHMETIC
 __global__ void bfloat_arithmetic(const nv_bfloat16* in, nv_bfloat16* out, nv_bfloat16* total) {
     arithmetic<nv_bfloat16, nv_bfloat162>(in, out, total);
 }
+#else
+__global__ void bfloat_arithmetic(const nv_bfloat16* in, nv_bfloat16* out, nv_bfloat16* total) {
+    const float a = __bfloat162float(in[global_rank()]);
+    const float b = __bfloat162float(in[global_rank() ^ 0x5a5aU]);
+    out += 10 * global_rank();
+    out[0] = __float2bfloat16(a + b);
+    out[1] = __float2bfloat16(a - b);
+    out[2] = __float2bfloat16(a * b);
+    out[3] = __float2bfloat16(b * 3);
+    out[4] = __float2bfloat16(fmaf(a, 0.5F, a));
+    out[5] = __float2bfloat16(fmaxf(a, b));
+    out[6] = __float2bfloat16(-a);
+    out[7] = __float2bfloat16(a < b ? 1 : 0);
+    out[8] = __float2bfloat16(a * 1.37F);
+    out[9] = __float2bfloat16(__shfl_xor_sync(~0U, a, 1));
+    for (unsigned short seen = 0; threadIdx.x == 0;) {
+        const unsigned short assumed = seen;
+        const float sum = __bfloat162float(__nv_bfloat16_raw{assumed}) + 1;
+        const __nv_bfloat16_raw next = __float2bfloat16(sum);
+        seen = atomicCAS(reinterpret_cast<unsigned short*>(total), assumed, next.x);
+        if (seen == assumed) {
+            break;
+        }
+    }
+}
+#endif
 
 __global__ void small_conversions(half bias, const float* in, float* out) {
     const float x = in[threadIdx.x];
     const float2 pair = __half22float2(__hadd2(__floats2half2_rn(x, -x), __half2half2(bias)));
-    out += 8 * threadIdx.x;
+    // It is just past the middle between two bfloats, by less than a float can hold.
+    const long long wide = -(((257LL + 2 * threadIdx.x) << 32U) + 1);
+    out += 11 * threadIdx.x;
     out[0] = __half2float(__float2half_rd(x));
     out[1] = __half2float(__float2half_ru(x));
     out[2] = __half2float(__float2half_rz(x));
     out[3] = __bfloat162float(__float2bfloat16_rz(x));
     out[4] = static_cast<float>(__half2int_rn(__float2half(x)));
-    out[5] = __bfloat162float(__int2bfloat16_rn(__float2int_rz(x)));
-    out[6] = pair.x;
-    out[7] = pair.y;
+    out[5] = pair.x;
+    out[6] = pair.y;
+    out[7] = __bfloat162float(__float2bfloat16_rd(x));
+    out[8] = __bfloat162float(__float2bfloat16_ru(x));
+#if HAS_BFLOAT_ARITHMETIC
+    out[9] = __bfloat162float(__int2bfloat16_rn(__float2int_rz(x)));
+    out[10] = __bfloat162float(__ll2bfloat16_rn(wide));
+#else
+    out[9] = __bfloat162float(__float2bfloat16(truncf(x)));
+    out[10] = __bfloat162float(__double2bfloat16(static_cast<double>(wide)));
+#endif
 }
 
 __device__ int sum_over(cg::thread_group group, int* scratch, int own) {
