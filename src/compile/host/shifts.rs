@@ -1,9 +1,11 @@
-//! Gives shifts by a large count the value that they have on a GPU.
+//! Gives shifts by a large count the value that a GPU's shift instructions give.
 //!
-//! A GPU shifts every bit out, and kernels rely on that: `(1u << lanes) - 1`. A CPU takes the count
-//! modulo the width. `a << n` therefore becomes `a << Clamped{} << n`, which groups as the original
-//! does, so neither operand's extent need be known. A shift that is left alone is checked instead,
-//! and faults if its count is too large.
+//! Those shift every bit out, and kernels rely on that: `(1u << lanes) - 1`. C++ leaves it
+//! undefined, so NVRTC may use other instructions: `x << n | x >> (32 - n)` becomes a rotate.
+//!
+//! A CPU takes the count modulo the width. `a << n` therefore becomes `a << Clamped{} << n`, which
+//! groups as the original does, so neither operand's extent need be known. A shift that is left
+//! alone is checked instead, and faults if its count is too large.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,5 @@
-// Shifts as a GPU does them. `compile::host::shifts` turns `a << n` into `a << Clamped{} << n`.
+// Shifts that lose every bit to a large count, as a GPU's shift instructions do.
+// `compile::host::shifts` turns `a << n` into `a << Clamped{} << n`.
 #pragma once
 
 #include <type_traits>
