@@ -92,8 +92,9 @@ __global__ void coordinates(uint3* threads, uint3* blocks, uint3* sizes) {
     CUDA_ASSUME(rank < 1024);
     const unsigned nth = nth_block * block.x * block.y * block.z + rank;
     threads[nth] = threadIdx;
-    // Odd blocks stop being a plain loop part of the way through.
-    if (nth_block % 2 == 1 && rank >= 5) {
+    // Odd blocks stop being a plain loop part of the way through. A GPU needs a whole warp to reach
+    // a barrier or to pass it by.
+    if (nth_block % 2 == 1 && rank >= 32) {
         cuda_builtin::__syncthreads();
     }
     blocks[nth] = cuda_builtin::blockIdx;
