@@ -39,18 +39,19 @@ fn place_of(text: &str) -> String {
     )
 }
 
-/// Checks that `kernel` faults, on Host with `words`, and that the process can go on.
+/// Checks that `kernel` faults. On the CPU the fault has `words`, and the process can go on.
 async fn assert_faults(cx: Context, kernel: &str, culprit: u32, words: &[&str]) -> Outcome {
     let loaded = Loaded::new(cx, source!("faults.cu")).await?;
     // SAFETY: these kernels take no buffers.
     let result = unsafe { loaded.run(kernel, (4, 64), (culprit,)) }.await;
-    let words = if Target::CPU.contains(&cx.target) {
-        words
-    } else {
-        &[]
-    };
+    let is_cpu = Target::CPU.contains(&cx.target);
+    let words = if is_cpu { words } else { &[] };
     assert_error(result, ErrorKind::DeviceLost, words);
     assert_eq!(loaded.device.lost().await.kind(), ErrorKind::DeviceLost);
+    // A machine with a GPU need not have the C++ compiler that Host takes.
+    if !is_cpu {
+        return Ok(());
+    }
 
     let device = Platform::host(1)?.device(0).await?;
     let module = device.load(source!("faults.cu")).await?;
