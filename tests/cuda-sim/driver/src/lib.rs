@@ -2,9 +2,9 @@
 //!
 //! It has no Rust API: tests load it as `libcuda.so` and steer it through the `cuda-sim` crate.
 //!
-//! The simulator has no thread of its own. All state is under one lock, and every call first runs
-//! the work that is due. A long kernel is a deadline on its stream; a call that has to wait sleeps
-//! until the nearest deadline, with the lock released.
+//! The simulator runs work on its callers' threads. All state is under one lock, and every call
+//! first runs the work that is due. A long kernel is a deadline on its stream; a call that has to
+//! wait sleeps until the nearest deadline, with the lock released.
 //!
 //! - `api`, `nvrtc` and `hooks` are the exported symbols; `call` is what each of them goes through.
 //! - `state` holds the resources, `schedule` decides when queued `work` runs; a `graph` is a list of it.

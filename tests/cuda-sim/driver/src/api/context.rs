@@ -1,8 +1,12 @@
 //! Primary contexts and the access between them.
 
+use std::sync::Once;
+use std::thread;
+
 use cuda_sim::Link;
 use cuda_sim::code::{self, Code};
 
+use super::exclusive;
 use crate::call::{ThreadState, call};
 use crate::clock::Clock;
 use crate::ffi::Out;
@@ -12,11 +16,30 @@ use crate::violation::require;
 const FOUR_BYTE_BANKS: u32 = 1;
 const EIGHT_BYTE_BANKS: u32 = 2;
 
+/// Starts a thread that never ends. Like one of the real driver's, it takes no name of its own, and
+/// so keeps that of the calling thread.
+fn start_helper_thread() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
+        let idle = || {
+            loop {
+                thread::park();
+            }
+        };
+        // A test may have used up the process's threads, and nothing depends on this one.
+        let _ = thread::Builder::new().spawn(idle);
+    });
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRetain(context: Out<Handle>, device: i32) -> Code {
     call(c"cuDevicePrimaryCtxRetain", |sim| {
         let device = sim.ordinal(device)?;
         sim.healthy(device)?;
+        if sim.devices[device].retains == 0 {
+            exclusive::claim(device)?;
+            start_helper_thread();
+        }
         sim.devices[device].retains += 1;
         context.set(State::context_of(device));
         Ok(())
@@ -34,6 +57,7 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> Code {
         sim.devices[device].retains -= 1;
         if sim.devices[device].retains == 0 {
             sim.reset(device);
+            exclusive::give_up(device);
         }
         Ok(())
     })

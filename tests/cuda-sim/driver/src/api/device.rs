@@ -197,9 +197,10 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             // GPU_OVERLAP, CAN_MAP_HOST_MEMORY, CONCURRENT_KERNELS, UNIFIED_ADDRESSING and
             // STREAM_PRIORITIES_SUPPORTED.
             15 | 19 | 31 | 41 | 78 => 1,
-            // KERNEL_EXEC_TIMEOUT, INTEGRATED, COMPUTE_MODE, ECC_ENABLED, PCI_DEVICE_ID, TCC_DRIVER,
+            // KERNEL_EXEC_TIMEOUT, INTEGRATED, ECC_ENABLED, PCI_DEVICE_ID, TCC_DRIVER,
             // PCI_DOMAIN_ID, MANAGED_MEMORY, MULTI_GPU_BOARD and COOPERATIVE_LAUNCH.
-            17 | 18 | 20 | 32 | 34 | 35 | 50 | 83 | 84 | 95 => 0,
+            17 | 18 | 32 | 34 | 35 | 50 | 83 | 84 | 95 => 0,
+            20 => super::exclusive::compute_mode(),
             115 => usize::from(sim.has_pools()), // MEMORY_POOLS_SUPPORTED
             // NUMA_CONFIG, NUMA_ID and HOST_NUMA_ID, which came with CUDA 12.2.
             130 | 131 | 134 if sim.config.driver.number() < 12020 => {
