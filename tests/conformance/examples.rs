@@ -17,6 +17,7 @@ cases![
         .except(&[Target::OpenCl], "it is CUDA C alone")
         .prepare(build_examples),
     edges_equals_the_reference_at_any_size.prepare(build_examples),
+    edges_equals_the_reference_on_a_photograph.prepare(build_examples),
     edges_reads_every_colour_type.prepare(build_examples),
     edges_turns_a_jpeg_upright_whatever_it_is_called.prepare(build_examples),
     edges_makes_its_own_picture.prepare(build_examples),
@@ -88,6 +89,13 @@ fn edges_equals_the_reference_at_any_size(cx: Context) -> Outcome {
         assert_filters(cx, &name, &picture)?;
     }
     Ok(())
+}
+
+fn edges_equals_the_reference_on_a_photograph(cx: Context) -> Outcome {
+    const PHOTOGRAPH: &[u8] = include_bytes!("../pictures/rocket.jpg");
+    fs::write(cx.scratch().join("rocket.jpg"), PHOTOGRAPH)?;
+    let picture = image::load_from_memory(PHOTOGRAPH)?.into_luma8();
+    assert_filters(cx, "rocket.jpg", &picture)
 }
 
 fn edges_reads_every_colour_type(cx: Context) -> Outcome {
