@@ -9,6 +9,8 @@ use cudarc::driver::result;
 use crate::gpu::{Event, Gpu, KERNEL, Stream, load_module, time};
 
 const KERNEL_MILLISECONDS: u32 = 1000;
+/// A call that takes longer than this has waited for the kernel.
+const BLOCKED: Duration = Duration::from_millis(KERNEL_MILLISECONDS as u64 / 4);
 const BYTES: usize = 16 << 20;
 
 /// Times `call` while a long kernel runs in the stream that it is given. Another thread does round
@@ -38,7 +40,11 @@ fn beside_a_long_kernel(gpu: Gpu, call: impl FnOnce(Stream)) -> String {
         done.store(true, Relaxed);
         busy.synchronize();
         let longest = bystander.join().unwrap();
-        format!("took {took:.1?}; the other thread's longest round trip took {longest:.1?}")
+        let [caller, other] = [took, longest].map(|time| match time > BLOCKED {
+            true => "BLOCKED",
+            false => "went on",
+        });
+        format!("the caller {caller} ({took:.1?}); another thread {other} ({longest:.1?} at most)")
     })
 }
 
@@ -55,8 +61,7 @@ fn pinned_memory() -> *mut std::ffi::c_void {
 pub(crate) fn queue_depth(gpu: Gpu) -> String {
     let mut depth = None;
     let effect = beside_a_long_kernel(gpu, |busy| {
-        let blocked = Duration::from_millis((KERNEL_MILLISECONDS / 10).into());
-        depth = (1..=100_000).find(|_| time(|| busy.pause(0)) > blocked);
+        depth = (1..=100_000).find(|_| time(|| busy.pause(0)) > BLOCKED);
     });
     match depth {
         Some(depth) => format!("launch {depth} behind a running one blocked; {effect}"),
@@ -82,6 +87,17 @@ pub(crate) fn free_pinned(gpu: Gpu) -> String {
     let memory = pinned_memory();
     // SAFETY: nothing uses the memory.
     beside_a_long_kernel(gpu, |_| unsafe { result::free_host(memory) }.unwrap())
+}
+
+pub(crate) fn allocate_and_free_in_order(gpu: Gpu) -> String {
+    if let Err(reason) = gpu.require_pools() {
+        return reason;
+    }
+    beside_a_long_kernel(gpu, |busy| {
+        // SAFETY: the stream is live, and nothing uses the memory.
+        unsafe { result::free_async(result::malloc_async(busy.raw, BYTES).unwrap(), busy.raw) }
+            .unwrap()
+    })
 }
 
 pub(crate) fn pageable_upload(gpu: Gpu) -> String {
@@ -120,6 +136,14 @@ pub(crate) fn unload(gpu: Gpu) -> String {
 
 pub(crate) fn create_stream(gpu: Gpu) -> String {
     beside_a_long_kernel(gpu, |_| _ = gpu.stream())
+}
+
+pub(crate) fn destroy_stream(gpu: Gpu) -> String {
+    let idle = gpu.stream();
+    // SAFETY: nothing uses the stream.
+    beside_a_long_kernel(gpu, |_| {
+        unsafe { result::stream::destroy(idle.raw) }.unwrap()
+    })
 }
 
 pub(crate) fn create_event(gpu: Gpu) -> String {

@@ -5,6 +5,7 @@
 
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::result;
@@ -43,6 +44,16 @@ impl Gpu {
         gpu
     }
 
+    /// Gives the report's line if the device has no stream-ordered memory.
+    pub(crate) fn require_pools(self) -> Result<(), String> {
+        let pools = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+        // SAFETY: the device comes from the driver.
+        match unsafe { result::device::get_attribute(result::device::get(0).unwrap(), pools) } {
+            Ok(0) => Err("skipped: the device has no memory pools".to_owned()),
+            answer => Ok(_ = answer.unwrap()),
+        }
+    }
+
     /// A new stream, for use on the calling thread.
     pub(crate) fn stream(self) -> Stream {
         // SAFETY: the context is retained for good.
@@ -55,7 +66,11 @@ impl Gpu {
 }
 
 pub(crate) fn load_module() -> sys::CUmodule {
-    let ptx = CString::new(include_str!("pause.ptx")).unwrap();
+    load_ptx(include_str!("pause.ptx"))
+}
+
+pub(crate) fn load_ptx(text: &str) -> sys::CUmodule {
+    let ptx = CString::new(text).unwrap();
     let mut module = null_mut();
     // SAFETY: the image is PTX that ends in a NUL, and there are no options.
     check(unsafe {
@@ -93,6 +108,11 @@ impl Stream {
         check(unsafe { sys::cuEventRecord(event.0, self.raw) });
     }
 
+    pub(crate) fn wait(self, event: Event) {
+        // SAFETY: both handles are live.
+        check(unsafe { sys::cuStreamWaitEvent(self.raw, event.0, 0) });
+    }
+
     pub(crate) fn synchronize(self) {
         // SAFETY: the stream is live.
         check(unsafe { sys::cuStreamSynchronize(self.raw) });
@@ -123,13 +143,49 @@ impl Event {
         unsafe { sys::cuEventSynchronize(self.0) }
     }
 
+    pub(crate) fn is_complete(self) -> bool {
+        // SAFETY: the event is live.
+        let status = unsafe { sys::cuEventQuery(self.0) };
+        if status == CUresult::CUDA_ERROR_NOT_READY {
+            return false;
+        }
+        check(status);
+        true
+    }
+
     pub(crate) fn poll(self) {
-        loop {
-            // SAFETY: the event is live.
-            match unsafe { sys::cuEventQuery(self.0) } {
-                CUresult::CUDA_ERROR_NOT_READY => std::hint::spin_loop(),
-                status => return check(status),
-            }
+        while !self.is_complete() {
+            std::hint::spin_loop();
+        }
+    }
+}
+
+/// A word of pinned memory that the device writes and the host polls.
+pub(crate) struct Flag {
+    pub(crate) word: &'static AtomicU32,
+    pub(crate) on_device: sys::CUdeviceptr,
+}
+
+impl Flag {
+    pub(crate) fn new() -> Self {
+        let (mut host, mut on_device) = (null_mut(), 0);
+        // SAFETY: the memory is aligned, is never freed, and is used only as this atomic.
+        let word = unsafe {
+            check(sys::cuMemHostAlloc(
+                &mut host,
+                4,
+                sys::CU_MEMHOSTALLOC_DEVICEMAP,
+            ));
+            check(sys::cuMemHostGetDevicePointer_v2(&mut on_device, host, 0));
+            host.cast::<u32>().write(0);
+            AtomicU32::from_ptr(host.cast())
+        };
+        Self { word, on_device }
+    }
+
+    pub(crate) fn wait_for(&self, value: u32) {
+        while self.word.load(Ordering::Acquire) != value {
+            std::hint::spin_loop();
         }
     }
 }

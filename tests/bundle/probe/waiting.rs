@@ -1,26 +1,32 @@
 //! What it costs to learn that work has ended, and whether a fault is learnt of at all.
 
 use std::ffi::c_void;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::{result, sys};
 
-use crate::gpu::{Event, Gpu, Stream, check, process_cpu_time, time};
+use crate::gpu::{Event, Flag, Gpu, Stream, check, process_cpu_time, time};
 
 const FAULT_AFTER: u32 = 200;
+/// A sleeper that has not woken after this long is taken never to.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Sleeps on an event behind what `stream` has queued, of which a kernel is about to trap.
 fn wake_on_fault(stream: Stream, start: Instant) -> String {
     let event = Event::new(true);
     stream.record(event);
+    std::thread::spawn(|| {
+        std::thread::sleep(PATIENCE);
+        println!("NO: it was still asleep after {PATIENCE:?}");
+        // SAFETY: it ends the process. An ordinary exit might wait for the sleeper.
+        unsafe { libc::_exit(0) }
+    });
     let status = event.synchronize();
     let late = start
         .elapsed()
         .saturating_sub(Duration::from_millis(FAULT_AFTER.into()));
-    format!("woke {late:.1?} after the fault, with {status:?}")
+    format!("yes: it woke {late:.1?} after the fault, with {status:?}")
 }
 
 pub(crate) fn fault_in_own_stream(gpu: Gpu) -> String {
@@ -78,26 +84,12 @@ pub(crate) fn stream_synchronize(gpu: Gpu) -> String {
 }
 
 pub(crate) fn mapped_flag(gpu: Gpu) -> String {
-    let (mut host, mut device) = (null_mut(), 0);
-    // SAFETY: the memory is aligned, is never freed, and is used only as this atomic.
-    let flag = unsafe {
-        check(sys::cuMemHostAlloc(
-            &mut host,
-            4,
-            sys::CU_MEMHOSTALLOC_DEVICEMAP,
-        ));
-        check(sys::cuMemHostGetDevicePointer_v2(&mut device, host, 0));
-        host.cast::<u32>().write(0);
-        AtomicU32::from_ptr(host.cast())
-    };
-    let mut round = 0;
+    let (flag, mut round) = (Flag::new(), 0);
     round_trips(gpu, |stream| {
         round += 1;
-        // SAFETY: `device` is the flag's address on the device.
-        check(unsafe { sys::cuStreamWriteValue32_v2(stream.raw, device, round, 0) });
-        while flag.load(Ordering::Acquire) != round {
-            std::hint::spin_loop();
-        }
+        // SAFETY: this is the flag's address on the device.
+        check(unsafe { sys::cuStreamWriteValue32_v2(stream.raw, flag.on_device, round, 0) });
+        flag.wait_for(round);
     })
 }
 
