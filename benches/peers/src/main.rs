@@ -1,7 +1,7 @@
 //! Times the CUDA path beside raw cudarc, cudarc in `spawn_blocking`, and `cuda-async`.
 //!
 //! ```sh
-//! cargo run --release --manifest-path benches/peers/Cargo.toml [-- --short]
+//! cargo run --release --manifest-path benches/peers/Cargo.toml [-- --short launches]
 //! ```
 
 mod client;
@@ -18,16 +18,18 @@ mod support;
 use std::process::ExitCode;
 
 use client::Gpu;
-use rows::Scale;
+use rows::{Group, Scale};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const USAGE: &str = "\
-usage: peers [--short]
+usage: peers [--short] [launches] [transfers] [requests]
+
+It prints the groups of tables that are named, or else all of them.
 
   --short  small sizes and few rounds, only to check that everything runs";
 
-async fn measure(is_short: bool) -> Result {
+async fn measure(is_short: bool, groups: &[Group]) -> Result {
     let gpu = Gpu::open().await?;
     let is_simulated = raw::is_simulated();
     let caveat = || {
@@ -48,25 +50,32 @@ async fn measure(is_short: bool) -> Result {
         println!("cuda-async: skipped: {reason}");
     }
     let scale = if is_short { Scale::SHORT } else { Scale::FULL };
-    rows::all(&gpu, scale).await?;
+    for group in groups {
+        group.run(&gpu, scale).await?;
+    }
     println!("\nEvery row ran, and every result was right.");
     caveat();
     Ok(())
 }
 
 fn main() -> ExitCode {
-    let arguments = Vec::from_iter(std::env::args_os().skip(1));
-    let is_short = match &arguments[..] {
-        [] => false,
-        [flag] if flag == "--short" => true,
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
+    let (mut is_short, mut groups) = (false, Vec::new());
+    for argument in std::env::args_os().skip(1) {
+        match Group::ALL.iter().find(|(name, _)| argument == *name) {
+            Some(&(_, group)) => groups.push(group),
+            None if argument == "--short" => is_short = true,
+            None => {
+                eprintln!("{USAGE}");
+                return ExitCode::from(2);
+            }
         }
-    };
+    }
+    if groups.is_empty() {
+        groups.extend(Group::ALL.map(|(_, group)| group));
+    }
     let run = || {
         let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        runtime.block_on(measure(is_short))
+        runtime.block_on(measure(is_short, &groups))
     };
     let outcome = run().inspect_err(|error| eprintln!("peers: {error}"));
     outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

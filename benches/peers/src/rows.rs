@@ -44,17 +44,40 @@ impl Scale {
     };
 }
 
-pub(crate) async fn all(gpu: &Gpu, scale: Scale) -> Result {
-    empty_kernel(gpu, scale).await?;
-    chain(gpu, scale).await?;
-    long_kernel(gpu, scale).await?;
+/// Tables that can be asked for by one name.
+#[derive(Clone, Copy)]
+pub(crate) enum Group {
+    Launches,
+    Transfers,
+    Requests,
+}
 
-    let pinned = |len| async move || Ok(gpu.device().alloc_pinned::<u32>(len).await?);
-    let len = (scale.transfer_mib << 20) / size_of::<u32>();
-    transfers(gpu, scale, "pinned memory", pinned(len)).await?;
-    transfers(gpu, scale, "a reused Vec", vec(len)).await?;
-    requests(gpu, scale, "pinned memory", pinned(REQUEST)).await?;
-    requests(gpu, scale, "reused Vecs", vec(REQUEST)).await
+impl Group {
+    pub(crate) const ALL: [(&str, Self); 3] = [
+        ("launches", Self::Launches),
+        ("transfers", Self::Transfers),
+        ("requests", Self::Requests),
+    ];
+
+    pub(crate) async fn run(self, gpu: &Gpu, scale: Scale) -> Result {
+        let pinned = |len| async move || Ok(gpu.device().alloc_pinned::<u32>(len).await?);
+        match self {
+            Self::Launches => {
+                empty_kernel(gpu, scale).await?;
+                chain(gpu, scale).await?;
+                long_kernel(gpu, scale).await
+            }
+            Self::Transfers => {
+                let len = (scale.transfer_mib << 20) / size_of::<u32>();
+                transfers(gpu, scale, "pinned memory", pinned(len)).await?;
+                transfers(gpu, scale, "a reused Vec", vec(len)).await
+            }
+            Self::Requests => {
+                requests(gpu, scale, "pinned memory", pinned(REQUEST)).await?;
+                requests(gpu, scale, "reused Vecs", vec(REQUEST)).await
+            }
+        }
+    }
 }
 
 fn vec(len: usize) -> impl AsyncFn() -> Result<Vec<u32>> {
