@@ -18,7 +18,7 @@ cases![
         &Target::CPU,
         "NVIDIA's driver writes these to standard error"
     ),
-    trap_loses_the_device,
+    trap_loses_the_device.needs(crate::harness::Need::Compiler),
     division_by_zero_is_a_fault_and_not_a_signal.only(&Target::CPU, UNDEFINED),
     barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&Target::CPU, UNDEFINED),
     lane_outside_its_own_mask_is_a_fault.only(&Target::CPU, UNDEFINED),

@@ -12,7 +12,7 @@ const COUNTED: &str = "only the simulated driver counts its calls";
 cases![
     attributes_choose_the_pool,
     statistics_follow_allocations_and_trim,
-    pinned_memory_round_trips_through_a_kernel,
+    pinned_memory_round_trips_through_a_kernel.needs(crate::harness::Need::Compiler),
     pinned_memory_outlives_its_dropped_future,
     bad_host_allocations_are_refused,
     pinned_transfers_use_no_staging.only(&[Target::Sim], COUNTED),

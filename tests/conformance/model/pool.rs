@@ -12,7 +12,9 @@ use crate::kernels::{Steps, Trouble, plain_spec, stepped};
 use crate::support::{assert_error, assert_pending, other_device, settle};
 
 cases![
-    map_keeps_order_uses_every_device_and_stays_within_its_bound.on_several_devices(),
+    map_keeps_order_uses_every_device_and_stays_within_its_bound
+        .needs(crate::harness::Need::Compiler)
+        .on_several_devices(),
     unordered_map_gives_quick_items_first,
     item_goes_to_the_least_loaded_device.on_several_devices(),
     lease_is_in_flight_until_its_last_clone_is_dropped.on_several_devices(),
