@@ -6,9 +6,12 @@ use std::thread;
 use futures::executor::block_on;
 use stream_executor::{Device, ErrorKind, Result};
 
-use crate::harness::{Context, Outcome, Target, cases};
+use crate::harness::{Context, Need, Outcome, Target, cases, pocl};
 use crate::kernels::{Steps, plain_module, stepped};
-use crate::support::{Gate, Witness, assert_error, assert_pending, other_device, read, settle};
+use crate::support::usage::namesake_threads;
+use crate::support::{
+    Gate, Witness, assert_error, assert_pending, eventually, other_device, read, settle,
+};
 
 cases![
     sixty_four_tasks_on_four_workers_get_their_own_results,
@@ -24,7 +27,27 @@ cases![
     running_async_callback_fails_when_its_runtime_is_dropped,
     application_can_capture_a_graph_while_work_completes
         .only(&Target::CUDA_BACKEND, "graph capture is CUDA's own"),
+    drivers_threads_are_told_from_ours
+        .only(
+            &[Target::Sim, Target::OpenCl],
+            "only these drivers' threads are known"
+        )
+        .needs_on(Target::OpenCl, Need::Pocl),
 ];
+
+/// The tests that count the library's threads rely on this.
+async fn drivers_threads_are_told_from_ours(cx: Context) -> Outcome {
+    let _device = cx.device().await?;
+    let expected = match cx.target {
+        Target::Sim => 1,
+        _ => pocl::threads(),
+    };
+    eventually("only the driver's are left", || {
+        namesake_threads() == expected
+    })
+    .await;
+    Ok(())
+}
 
 async fn yielding_job(device: Device, steps: Steps, value: u32) -> Result<()> {
     let data = device.alloc_from(vec![value; 100]).await?;

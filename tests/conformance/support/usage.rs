@@ -1,9 +1,10 @@
 //! What this process uses of the machine.
 
+use std::collections::BTreeSet;
+use std::ffi::{c_char, c_int, c_void};
 use std::fs;
+use std::sync::Mutex;
 use std::time::Duration;
-
-use crate::harness::pocl;
 
 /// The CPU time of all threads so far.
 pub(crate) fn process_cpu_time() -> Duration {
@@ -25,14 +26,46 @@ fn clock(id: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// How many threads the library has. PoCL's own inherit the name of the one that starts them.
+/// The ids of the threads that have given themselves a name, as each of Rust's does when it starts.
+static SELF_NAMED: Mutex<BTreeSet<libc::pid_t>> = Mutex::new(BTreeSet::new());
+
+/// Stands in front of the C library's function of this name, to fill [`SELF_NAMED`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_setname_np(thread: libc::pthread_t, name: *const c_char) -> c_int {
+    type Real = unsafe extern "C" fn(libc::pthread_t, *const c_char) -> c_int;
+    // SAFETY: the C library has the function, with this signature, and gets the caller's arguments.
+    unsafe {
+        if thread == libc::pthread_self() {
+            SELF_NAMED.lock().unwrap().insert(libc::gettid());
+        }
+        let real = libc::dlsym(libc::RTLD_NEXT, c"pthread_setname_np".as_ptr());
+        std::mem::transmute::<*mut c_void, Real>(real)(thread, name)
+    }
+}
+
+/// How many threads the library has.
 pub(crate) fn library_threads() -> usize {
+    count_with_the_librarys_name(true)
+}
+
+/// How many threads have only inherited the name of the library's, as a driver's do when one of the
+/// library's starts them.
+pub(crate) fn namesake_threads() -> usize {
+    count_with_the_librarys_name(false)
+}
+
+fn count_with_the_librarys_name(self_named: bool) -> usize {
     let tasks = fs::read_dir("/proc/self/task").expect("procfs is mounted");
-    let names = tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("comm")).ok());
-    names
-        .filter(|name| name.trim() == "stream-executor")
+    let ids = Vec::from_iter(tasks.filter_map(|task| {
+        let task = task.ok()?;
+        let name = fs::read_to_string(task.path().join("comm")).ok()?;
+        let id = task.file_name().to_str()?.parse().ok()?;
+        (name.trim() == "stream-executor").then_some(id)
+    }));
+    let named = SELF_NAMED.lock().unwrap();
+    ids.iter()
+        .filter(|id| named.contains(id) == self_named)
         .count()
-        - pocl::threads()
 }
 
 pub(crate) fn resident_bytes() -> usize {
