@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Cursor;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Output};
 
 use image::codecs::jpeg::JpegEncoder;
@@ -31,6 +32,14 @@ pub(crate) fn command(cx: Context, name: &str, arguments: &[&str]) -> Command {
         command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
     }
     command.args(arguments).current_dir(cx.scratch());
+    // An example that outlived a failed or hung test would keep its GPU from the next.
+    let die_with_parent = || {
+        // SAFETY: this option takes a signal's number, and no pointer.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, which is safe after a fork.
+    unsafe { command.pre_exec(die_with_parent) };
     command
 }
 

@@ -85,6 +85,10 @@ impl Case {
     /// Like [`Self::needs`], for one target alone.
     pub(crate) fn needs_on(mut self, target: Target, need: Need) -> Self {
         self.needs.push((target, need));
+        // A driver that stands in for PoCL need not have two devices either.
+        if need == Need::TwoGpus {
+            self.needs.push((Target::OpenCl, Need::TwoOpenClDevices));
+        }
         self
     }
 

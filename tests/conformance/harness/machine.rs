@@ -1,18 +1,31 @@
 //! What this machine has. Nothing here asks the library, so a bug in it cannot turn into a skip.
 
-use std::env;
 use std::ffi::c_int;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use libloading::Library;
 
-use super::{pocl, sim};
+use super::{icd, pocl, sim};
 
 const DRIVER_NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
 const NVRTC_NAMES: [&str; 3] = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"];
 
 pub(crate) const INSTALLATIONS: &str = "STREAM_EXECUTOR_TEST_INSTALLATIONS";
+
+/// The folders in which toolkits are installed by default. A name may end in `*`.
+const TOOLKITS: [&str; 3] = ["/usr/local/cuda*", "/opt/cuda", "/usr/lib/cuda"];
+/// The variables that name a toolkit or a Python environment.
+const ROOT_VARIABLES: [&str; 4] = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV"];
+/// Where any of those keeps its libraries.
+const LIBRARY_FOLDERS: [&str; 4] = [
+    "lib64",
+    "lib",
+    "targets/*/lib",
+    "lib*/python3*/site-packages/nvidia/cu*/lib",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
@@ -22,18 +35,21 @@ pub(crate) enum Need {
     /// NVIDIA's driver, with a device.
     Gpu,
     TwoGpus,
-    /// NVIDIA's NVRTC.
+    /// NVIDIA's NVRTC, on the library path or in a place where it is usually installed.
     Nvrtc,
     /// The folder that `.ci/installations` makes, in [`INSTALLATIONS`].
     Installations,
-    /// PoCL, and a build with the `opencl` feature.
+    /// PoCL as the harness sets it up, and a build with the `opencl` feature.
     Pocl,
+    /// A device of the OpenCL driver that the user has named in place of PoCL.
+    NamedOpenCl,
+    TwoOpenClDevices,
     /// No CUDA driver on the library path.
     NoDriver,
     /// No cuBLAS on the library path.
     #[cfg(feature = "cuda")]
     NoCublas,
-    /// No NVRTC in the system's own folders, so that the library path decides whether there is one.
+    /// No NVRTC in the system's own folders, so that the environment decides whether there is one.
     NoSystemNvrtc,
 }
 
@@ -53,11 +69,19 @@ impl Need {
                 1 => Err("there is only one GPU".to_owned()),
                 _ => Ok(()),
             },
-            Self::Nvrtc => open_real(&NVRTC_NAMES).map(drop),
             Self::Installations => env::var_os(INSTALLATIONS).map(drop).ok_or(format!(
                 "{INSTALLATIONS} does not name the output of .ci/installations"
             )),
+            Self::Nvrtc => find_nvrtc(),
+            Self::Pocl if icd::library().is_some() => {
+                Err("it needs PoCL as the suite sets it up".to_owned())
+            }
             Self::Pocl => pocl::find(),
+            Self::NamedOpenCl => icd::count_devices().map(drop),
+            Self::TwoOpenClDevices if icd::library().is_some() && icd::count_devices()? < 2 => {
+                Err("the OpenCL driver has only one device".to_owned())
+            }
+            Self::TwoOpenClDevices => Ok(()),
             Self::NoDriver => match open(&DRIVER_NAMES) {
                 Some(_) => Err("this machine has a CUDA driver".to_owned()),
                 None => Ok(()),
@@ -85,7 +109,10 @@ fn find_compiler() -> Result<(), String> {
 }
 
 fn count_gpus() -> Result<c_int, String> {
-    let driver = open_real(&DRIVER_NAMES)?;
+    count_devices(open_real(&DRIVER_NAMES)?)
+}
+
+fn count_devices(driver: &Library) -> Result<c_int, String> {
     let mut count = 0;
     // SAFETY: these are the signatures in `cuda.h`, and the library is never unloaded.
     let status = unsafe {
@@ -106,9 +133,62 @@ fn count_gpus() -> Result<c_int, String> {
     }
 }
 
+/// Whether this process's driver, real or simulated, has a GPU that admits one process at a time.
+pub(super) fn has_exclusive_gpu() -> bool {
+    const COMPUTE_MODE: c_int = 20;
+    const EXCLUSIVE_PROCESS: c_int = 3;
+    type GetAttribute = unsafe extern "C" fn(*mut c_int, c_int, c_int) -> c_int;
+    let Some(driver) = open(&DRIVER_NAMES) else {
+        return false;
+    };
+    // SAFETY: this is the signature in `cuda.h`, and the library is never unloaded.
+    let Ok(get) = (unsafe { driver.get::<GetAttribute>("cuDeviceGetAttribute") }) else {
+        return false;
+    };
+    (0..count_devices(driver).unwrap_or(0)).any(|device| {
+        let mut mode = 0;
+        // SAFETY: `mode` is valid for the write.
+        unsafe { get(&mut mode, COMPUTE_MODE, device) == 0 && mode == EXCLUSIVE_PROCESS }
+    })
+}
+
+fn find_nvrtc() -> Result<(), String> {
+    let mut named = (ROOT_VARIABLES.iter().filter_map(env::var_os)).filter(|root| !root.is_empty());
+    if named.any(|root| holds_nvrtc(root.into())) || has_system_nvrtc() {
+        return Ok(());
+    }
+    (open_real(&NVRTC_NAMES).map(drop))
+        .map_err(|reason| format!("{reason}, and no toolkit, conda or virtual environment has one"))
+}
+
 fn has_system_nvrtc() -> bool {
     let listing = Command::new("/sbin/ldconfig").arg("-p").output();
+    let mut toolkits = TOOLKITS.iter().flat_map(|path| matches("/".into(), path));
     listing.is_ok_and(|output| String::from_utf8_lossy(&output.stdout).contains("libnvrtc.so"))
+        || toolkits.any(holds_nvrtc)
+        // Debian's layout, for a system whose loader cache is out of date.
+        || !matches("/usr/lib".into(), "*/libnvrtc.so*").is_empty()
+}
+
+fn holds_nvrtc(root: PathBuf) -> bool {
+    let patterns = LIBRARY_FOLDERS.map(|folder| format!("{folder}/libnvrtc.so*"));
+    (patterns.iter()).any(|pattern| !matches(root.clone(), pattern).is_empty())
+}
+
+/// The paths under `root` that exist and fit `pattern`, in which a name may end in `*`.
+fn matches(root: PathBuf, pattern: &str) -> Vec<PathBuf> {
+    let mut paths = vec![root];
+    for name in pattern.split('/') {
+        paths = match name.strip_suffix('*') {
+            None => Vec::from_iter(paths.iter().map(|path| path.join(name))),
+            Some(start) => (paths.iter().flat_map(fs::read_dir).flatten().flatten())
+                .filter(|entry| entry.file_name().to_string_lossy().starts_with(start))
+                .map(|entry| entry.path())
+                .collect(),
+        };
+    }
+    paths.retain(|path| path.exists());
+    paths
 }
 
 /// Like [`open`], but the simulator does not pass for NVIDIA's library.

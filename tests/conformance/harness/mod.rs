@@ -5,6 +5,8 @@
 
 mod case;
 mod context;
+mod exclusive;
+mod icd;
 mod machine;
 pub(crate) mod pocl;
 mod process;
@@ -12,17 +14,18 @@ pub(crate) mod programs;
 pub(crate) mod sim;
 mod target;
 
-use std::collections::BTreeMap;
-use std::env;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 pub(crate) use case::{Case, Outcome, cases};
 pub(crate) use context::Context;
 pub(crate) use machine::{INSTALLATIONS, Need};
-pub(crate) use process::Environment;
+pub(crate) use process::{Environment, time_limit};
 pub(crate) use target::Target;
 
 /// Set in a child to "TARGET ROUND SEED CASE".
@@ -30,13 +33,18 @@ const CHILD: &str = "STREAM_EXECUTOR_CHILD";
 const REQUIRE: &str = "STREAM_EXECUTOR_REQUIRE";
 const FIRST_SEED: &str = "STREAM_EXECUTOR_SEED";
 const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
+/// Names a file of test names, one on each line. No other test runs.
+const CHOSEN: &str = "STREAM_EXECUTOR_TESTS";
+
+/// Under `--nocapture`, a process that takes longer than this is named.
+const SLOW: Duration = Duration::from_secs(10);
 
 /// The start of the message of a panic that a body causes on purpose.
 pub(crate) const ON_PURPOSE: &str = "on purpose";
 
 pub(crate) fn main(cases: Vec<Case>) -> ExitCode {
     let outcome = match env::var(CHILD) {
-        Ok(order) => run_child(&cases, &order),
+        Ok(order) => run_child(cases, &order),
         Err(_) => run_parent(cases),
     };
     outcome.unwrap_or_else(|failure| {
@@ -45,7 +53,7 @@ pub(crate) fn main(cases: Vec<Case>) -> ExitCode {
     })
 }
 
-fn run_child(cases: &[Case], order: &str) -> Outcome<ExitCode> {
+fn run_child(cases: Vec<Case>, order: &str) -> Outcome<ExitCode> {
     let [target, round, seed, name] = order.split(' ').collect::<Vec<_>>()[..] else {
         return Err(format!("{CHILD} is malformed: {order}").into());
     };
@@ -54,7 +62,12 @@ fn run_child(cases: &[Case], order: &str) -> Outcome<ExitCode> {
         round: round.parse()?,
         seed: seed.parse()?,
     };
-    let case = cases.iter().find(|case| case.name == name);
+    let errands = [exclusive::cases(), icd::cases()].into_iter().flatten();
+    let case = cases
+        .into_iter()
+        .chain(errands)
+        .find(|case| case.name == name);
+    process::end_after_the_time_limit()?;
 
     // Any other panic ends the process, as under `panic = "abort"`, so that neither a library
     // thread nor a `catch_unwind` can hide it.
@@ -78,6 +91,8 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         first: number_from(FIRST_SEED)?,
         count: number_from(SEED_COUNT)?.unwrap_or(2).max(1) as usize,
     };
+    let is_live = arguments.nocapture;
+    time_limit()?;
 
     let cases: Vec<_> = cases.into_iter().map(Arc::new).collect();
     let mut trials = Vec::new();
@@ -91,9 +106,18 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
             let case = Arc::clone(case);
             trials.push(Trial::ignorable_test(name, move || match skip {
                 Some(reason) => Ok(Completion::ignored_with(reason)),
-                None => run_case(&case, target, seeds).map(|()| Completion::Completed),
+                None => run_case(&case, target, seeds, is_live).map(|()| Completion::Completed),
             }));
         }
+    }
+
+    if let Some(file) = env::var_os(CHOSEN) {
+        let chosen = fs::read_to_string(&file).map_err(|error| {
+            case::Failure(format!("{CHOSEN} names {}: {error}", file.display()))
+        })?;
+        let chosen = BTreeSet::from_iter(chosen.lines());
+        trials.retain(|trial| chosen.contains(trial.name()));
+        absences.retain(|target, _| chosen.iter().any(|name| name.starts_with(target)));
     }
 
     let conclusion = libtest_mimic::run(&arguments, trials);
@@ -158,7 +182,35 @@ struct Seeds {
     count: usize,
 }
 
-fn run_case(case: &Case, target: Target, seeds: Seeds) -> Result<(), Failed> {
+/// Runs `case` in a child, and gives what that printed.
+fn run_round(cx: Context, case: &Case) -> Outcome<String> {
+    let order = format!(
+        "{} {} {} {}",
+        cx.target.name(),
+        cx.round,
+        cx.seed,
+        case.name
+    );
+    process::run(cx, (CHILD, &order), case.prepare)
+}
+
+/// Runs a case of the harness's own, which finds something out in the environment of `target`.
+fn run_errand(target: Target, errand: &Case) -> Outcome<String> {
+    let (round, seed) = (0, 0);
+    run_round(
+        Context {
+            target,
+            round,
+            seed,
+        },
+        errand,
+    )
+}
+
+/// With `is_live`, a failure is printed at once and not at the end, which a run may never reach.
+fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<(), Failed> {
+    let name = format!("{}::{}", target.name(), case.name);
+    let _turn = exclusive::take_turn(target).map_err(|failure| failure.0)?;
     // A start that depends on the name makes the suite as a whole cover many seeds, and the same
     // ones in every run.
     let by_name = || {
@@ -173,20 +225,28 @@ fn run_case(case: &Case, target: Target, seeds: Seeds) -> Result<(), Failed> {
             round,
             seed,
         };
-        let order = format!("{} {round} {seed} {}", target.name(), case.name);
-        process::run(cx, (CHILD, &order), case.prepare).map_err(|failure| {
-            let runtime = if cx.is_multi_thread() {
-                "multi-thread"
-            } else {
-                "current-thread"
-            };
-            format!(
-                "round {round}, seed {seed}, {runtime} runtime \
-                 (to repeat: {FIRST_SEED}={first} {SEED_COUNT}={})\n{}",
-                round + 1,
-                failure.0
-            )
-        })?;
+        let start = Instant::now();
+        let outcome = run_round(cx, case);
+        if is_live && start.elapsed() > SLOW {
+            println!("slow: {name} took {:.0?}", start.elapsed());
+        }
+        let Err(failure) = outcome else { continue };
+        let runtime = if cx.is_multi_thread() {
+            "multi-thread"
+        } else {
+            "current-thread"
+        };
+        let account = format!(
+            "round {round}, seed {seed}, {runtime} runtime \
+             (to repeat: {FIRST_SEED}={first} {SEED_COUNT}={})\n{}",
+            round + 1,
+            failure.0
+        );
+        if is_live {
+            println!("---- {name} ----\n{account}");
+            return Err("Its account is above.".into());
+        }
+        return Err(account.into());
     }
     Ok(())
 }

@@ -11,12 +11,29 @@ use std::time::{Duration, Instant};
 use super::case::{Failure, Outcome};
 use super::context::Context;
 use super::target::Target;
-use super::{pocl, programs, sim};
+use super::{icd, number_from, pocl, programs, sim};
 
 pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
 
-/// The slowest body takes 20 s in a debug build, and several times that on a crowded machine.
-const WATCHDOG: Duration = Duration::from_secs(360);
+/// The seconds after which a child counts as hung.
+const TIMEOUT: &str = "STREAM_EXECUTOR_TIMEOUT";
+/// A command to put in front of each child's, such as a sanitizer. Spaces part its words.
+const WRAPPER: &str = "STREAM_EXECUTOR_WRAPPER";
+
+/// How long a child may run.
+pub(crate) fn time_limit() -> Outcome<Duration> {
+    // The slowest body takes 20 s in a debug build, and several times that on a crowded machine.
+    Ok(Duration::from_secs(number_from(TIMEOUT)?.unwrap_or(360)))
+}
+
+/// Has a child end by itself just after its time limit. The parent kills only the wrapper, if there
+/// is one, and a child that lived on would keep its GPU.
+pub(super) fn end_after_the_time_limit() -> Outcome {
+    let seconds = u32::try_from(time_limit()?.as_secs()).unwrap_or(u32::MAX);
+    // SAFETY: it only arms a signal, whose default action ends the process.
+    unsafe { libc::alarm(seconds.saturating_add(1)) };
+    Ok(())
+}
 
 /// The surroundings of a child that is about to start.
 pub(crate) struct Environment {
@@ -38,16 +55,17 @@ impl Environment {
     }
 }
 
-/// Runs this binary with the variable `order` set. It must exit with 0 and leave stderr empty.
+/// Runs this binary with the variable `order` set, and gives what it printed. It must exit with 0
+/// and leave stderr empty.
 pub(super) fn run(
     cx: Context,
     order: (&str, &str),
     prepare: fn(&mut Environment) -> Outcome,
-) -> Outcome {
+) -> Outcome<String> {
     let folder = tempfile::tempdir()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut environment = Environment {
-        command: Command::new(env::current_exe()?),
+        command: command_for_this_binary()?,
         target: cx.target,
         library_path: env::split_paths(&inherited).collect(),
         scratch: folder.path().join("scratch"),
@@ -69,7 +87,13 @@ pub(super) fn run(
         Target::Host | Target::Mock => environment.set("CUDA_VISIBLE_DEVICES", ""),
         Target::Sim => sim::select(&mut environment, cx.seed)?,
         Target::Cuda => {}
-        Target::OpenCl => pocl::select(&mut environment, cx.seed)?,
+        Target::OpenCl => match icd::library() {
+            Some(library) => {
+                let vendors = folder.path().join("vendors");
+                icd::select(&mut environment, library, &vendors, cx.seed)?
+            }
+            None => pocl::select(&mut environment, cx.seed)?,
+        },
     }
     prepare(&mut environment)?;
 
@@ -85,21 +109,33 @@ pub(super) fn run(
         .stdout(File::create(&stdout)?)
         .stderr(File::create(&stderr)?)
         .spawn()?;
-    let status = wait_or_kill(&mut child)?;
+    let limit = time_limit()?;
+    let status = wait_or_kill(&mut child, limit)?;
 
-    let stderr = read(&stderr)?;
+    let (stdout, stderr) = (read(&stdout)?, read(&stderr)?);
     let problem = match status {
-        None => format!("hung: still running after {WATCHDOG:?}"),
+        None => format!("hung: still running after {limit:?}"),
         Some(status) if !status.success() => format!("ended with {status}"),
         Some(_) if !stderr.lines().all(pocl::is_error_count) => "wrote to stderr".to_owned(),
-        Some(_) => return Ok(()),
+        Some(_) => return Ok(stdout),
     };
-    Err(Failure(format!("{problem}\n{}{stderr}", read(&stdout)?)))
+    Err(Failure(format!("{problem}\n{stdout}{stderr}")))
 }
 
-fn wait_or_kill(child: &mut Child) -> io::Result<Option<ExitStatus>> {
+fn command_for_this_binary() -> io::Result<Command> {
+    let (wrapper, binary) = (env::var(WRAPPER).unwrap_or_default(), env::current_exe()?);
+    let mut words = wrapper.split_whitespace();
+    let Some(program) = words.next() else {
+        return Ok(Command::new(binary));
+    };
+    let mut command = Command::new(program);
+    command.args(words).arg(binary);
+    Ok(command)
+}
+
+fn wait_or_kill(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
     let start = Instant::now();
-    while start.elapsed() < WATCHDOG {
+    while start.elapsed() < limit {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));
         }

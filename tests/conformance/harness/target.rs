@@ -2,6 +2,7 @@
 
 use stream_executor::PlatformKind;
 
+use super::icd;
 use super::machine::Need;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +12,7 @@ pub(crate) enum Target {
     Sim,
     /// The CUDA backend on NVIDIA's driver and a GPU.
     Cuda,
-    /// The OpenCL backend on two devices of PoCL.
+    /// The OpenCL backend on two devices of PoCL, or on the driver that the user names.
     OpenCl,
     /// One Mock for the whole process, with its clock running.
     Mock,
@@ -69,6 +70,7 @@ impl Target {
             Self::Host | Self::Mock => &[Need::Compiler],
             Self::Sim => &[Need::Simulator],
             Self::Cuda => &[Need::Gpu, Need::Nvrtc],
+            Self::OpenCl if icd::library().is_some() => &[Need::NamedOpenCl, Need::Compiler],
             Self::OpenCl => &[Need::Pocl, Need::Compiler],
         }
     }

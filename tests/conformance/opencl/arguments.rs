@@ -9,7 +9,7 @@ use crate::support::{Gate, assert_error, assert_pending, read, settle};
 cases![
     typedefs_structs_and_vectors_are_checked,
     constant_pointers_are_reads,
-    metadata_leaves_out_local_parameters,
+    metadata_leaves_out_local_parameters.needs(crate::harness::Need::Pocl),
     each_local_parameter_gets_the_shared_bytes,
     required_work_group_size_is_used_and_enforced,
     images_and_bare_addresses_are_unsupported,

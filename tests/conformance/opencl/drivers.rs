@@ -11,16 +11,22 @@ use crate::kernels::{Steps, Trouble, plain, stepped};
 use crate::support::{Gate, assert_error, assert_pending, assert_same, pattern, read, settle};
 
 cases![
-    auto_gpu_and_cpu_are_never_opencl,
-    driver_that_does_not_load_hides_no_other.prepare(add_a_broken_driver),
-    devices_of_one_context_are_peers,
+    auto_gpu_and_cpu_are_never_opencl.needs(Need::Pocl),
+    driver_that_does_not_load_hides_no_other
+        .needs(Need::Pocl)
+        .prepare(add_a_broken_driver),
+    devices_of_one_context_are_peers.needs(Need::Pocl),
     devices_with_separate_memories_copy_through_the_host
+        .needs(Need::Pocl)
         .prepare(|to| pocl::disguise(to, "discrete")),
     copies_and_events_cross_to_host_and_cuda
+        .needs(Need::Pocl)
         .needs(Need::Simulator)
         .prepare(add_cuda),
     altera_needs_an_fpga,
-    altera_runs_only_binaries.prepare(|to| pocl::disguise(to, "fpga")),
+    altera_runs_only_binaries
+        .needs(Need::Pocl)
+        .prepare(|to| pocl::disguise(to, "fpga")),
     kernel_without_argument_info_is_checked_by_kind.prepare(|to| pocl::disguise(to, "untyped")),
     terminated_command_fails_what_the_driver_completes_after_it.prepare(pocl::allow_faults),
     future_resolves_ahead_of_a_late_callback.prepare(|to| pocl::disguise(to, "late")),

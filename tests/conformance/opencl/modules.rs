@@ -8,13 +8,14 @@ use crate::kernels::{assert_advances, plain_spec};
 use crate::support::{assert_error, other_device, read};
 
 cases![
-    binary_loads_again_on_either_device_and_before_source,
-    binary_that_the_driver_refuses_is_passed_over,
+    binary_loads_again_on_either_device_and_before_source
+        .needs(crate::harness::Need::TwoOpenClDevices),
+    binary_that_the_driver_refuses_is_passed_over.needs(crate::harness::Need::Pocl),
     cuda_c_is_not_translated,
     other_platforms_name_the_opencl_forms,
     defines_reach_both_languages,
     odd_source_gives_a_module_or_a_typed_error,
-    source_cannot_run_code_as_it_loads,
+    source_cannot_run_code_as_it_loads.needs(crate::harness::Need::Pocl),
 ];
 
 const ADVANCE: &str = "__kernel void advance(uint n, uint salt, __global uint* data) {

@@ -46,6 +46,7 @@ cases![
         .prepare(hide_opencl_drivers),
     opencl_driver_with_no_device
         .only(&[Target::OpenCl], "it needs a driver")
+        .needs(Need::Pocl)
         .prepare(hide_opencl_devices),
     no_compiler_leaves_rust_kernels_working
         .only(&[Target::Host], "only Host uses the C++ compiler")

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use stream_executor::{Error, ErrorKind, Result};
 
+use crate::harness::time_limit;
+
 /// Asserts that `result` is an error of `kind` whose message holds each of `words`.
 #[track_caller]
 pub(crate) fn assert_error<T>(result: Result<T>, kind: ErrorKind, words: &[&str]) -> Error {
@@ -56,9 +58,11 @@ pub(crate) async fn settle() {
 
 /// Waits for something that has no future of its own, and fails if it never happens.
 pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
+    // It gives up before the harness does, which could not say what was awaited.
+    let limit = time_limit().expect("the harness has read it");
+    let deadline = Instant::now() + (limit * 2 / 3).min(Duration::from_secs(60));
     while !holds() {
-        assert!(start.elapsed().as_secs() < 60, "never happened: {what}");
+        assert!(Instant::now() < deadline, "never happened: {what}");
         tokio::time::sleep(Duration::from_millis(2)).await;
     }
 }
