@@ -36,6 +36,13 @@ const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
 /// Names a file of test names, one on each line. No other test runs.
 const CHOSEN: &str = "STREAM_EXECUTOR_TESTS";
 
+/// A command to put in front of each test's process, such as a sanitizer. Spaces part its words.
+const WRAPPER: &str = "STREAM_EXECUTOR_WRAPPER";
+
+/// What a wrapped child prints once its body has passed. A wrapper may exit with 0 though the child
+/// has crashed or never started, as compute-sanitizer can.
+const BODY_PASSED: &str = "the body has passed";
+
 /// Under `--nocapture`, a process that takes longer than this is named.
 const SLOW: Duration = Duration::from_secs(10);
 
@@ -81,6 +88,9 @@ fn run_child(cases: Vec<Case>, order: &str) -> Outcome<ExitCode> {
     }));
     cx.forbid_driver_calls();
     (case.ok_or("no such case")?.body)(cx)?;
+    if env::var_os(WRAPPER).is_some() {
+        println!("{BODY_PASSED}");
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -182,8 +192,8 @@ struct Seeds {
     count: usize,
 }
 
-/// Runs `case` in a child, and gives what that printed.
-fn run_round(cx: Context, case: &Case) -> Outcome<String> {
+/// Runs `case` in a child behind the words of `wrapper`, and gives what they printed.
+fn run_round(cx: Context, case: &Case, wrapper: &[&str]) -> Outcome<String> {
     let order = format!(
         "{} {} {} {}",
         cx.target.name(),
@@ -191,7 +201,12 @@ fn run_round(cx: Context, case: &Case) -> Outcome<String> {
         cx.seed,
         case.name
     );
-    process::run(cx, (CHILD, &order), case.prepare)
+    let printed = process::run(cx, (CHILD, &order), case.prepare, wrapper)?;
+    if !wrapper.is_empty() && !printed.contains(BODY_PASSED) {
+        let problem = format!("the wrapper succeeded, but the body did not end\n{printed}");
+        return Err(case::Failure(problem));
+    }
+    Ok(printed)
 }
 
 /// Runs a case of the harness's own, which finds something out in the environment of `target`.
@@ -204,12 +219,15 @@ fn run_errand(target: Target, errand: &Case) -> Outcome<String> {
             seed,
         },
         errand,
+        &[],
     )
 }
 
 /// With `is_live`, a failure is printed at once and not at the end, which a run may never reach.
 fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<(), Failed> {
     let name = format!("{}::{}", target.name(), case.name);
+    let wrapper = env::var(WRAPPER).unwrap_or_default();
+    let wrapper = Vec::from_iter(wrapper.split_whitespace());
     let _turn = exclusive::take_turn(target).map_err(|failure| failure.0)?;
     // A start that depends on the name makes the suite as a whole cover many seeds, and the same
     // ones in every run.
@@ -226,7 +244,7 @@ fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<
             seed,
         };
         let start = Instant::now();
-        let outcome = run_round(cx, case);
+        let outcome = run_round(cx, case, &wrapper);
         if is_live && start.elapsed() > SLOW {
             println!("slow: {name} took {:.0?}", start.elapsed());
         }

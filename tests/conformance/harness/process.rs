@@ -17,8 +17,6 @@ pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
 
 /// The seconds after which a child counts as hung.
 const TIMEOUT: &str = "STREAM_EXECUTOR_TIMEOUT";
-/// A command to put in front of each child's, such as a sanitizer. Spaces part its words.
-const WRAPPER: &str = "STREAM_EXECUTOR_WRAPPER";
 
 /// How long a child may run.
 pub(crate) fn time_limit() -> Outcome<Duration> {
@@ -61,11 +59,12 @@ pub(super) fn run(
     cx: Context,
     order: (&str, &str),
     prepare: fn(&mut Environment) -> Outcome,
+    wrapper: &[&str],
 ) -> Outcome<String> {
     let folder = tempfile::tempdir()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut environment = Environment {
-        command: command_for_this_binary()?,
+        command: command_for_this_binary(wrapper)?,
         target: cx.target,
         library_path: env::split_paths(&inherited).collect(),
         scratch: folder.path().join("scratch"),
@@ -122,14 +121,13 @@ pub(super) fn run(
     Err(Failure(format!("{problem}\n{stdout}{stderr}")))
 }
 
-fn command_for_this_binary() -> io::Result<Command> {
-    let (wrapper, binary) = (env::var(WRAPPER).unwrap_or_default(), env::current_exe()?);
-    let mut words = wrapper.split_whitespace();
-    let Some(program) = words.next() else {
+fn command_for_this_binary(wrapper: &[&str]) -> io::Result<Command> {
+    let binary = env::current_exe()?;
+    let Some((program, options)) = wrapper.split_first() else {
         return Ok(Command::new(binary));
     };
     let mut command = Command::new(program);
-    command.args(words).arg(binary);
+    command.args(options).arg(binary);
     Ok(command)
 }
 
