@@ -140,8 +140,8 @@ pub(crate) fn create_stream(gpu: Gpu) -> String {
 
 pub(crate) fn destroy_stream(gpu: Gpu) -> String {
     let idle = gpu.stream();
-    // SAFETY: nothing uses the stream.
     beside_a_long_kernel(gpu, |_| {
+        // SAFETY: nothing uses the stream.
         unsafe { result::stream::destroy(idle.raw) }.unwrap()
     })
 }
