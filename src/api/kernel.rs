@@ -36,7 +36,7 @@ impl Kernel {
         limits.shared_bytes = limits
             .shared_bytes
             .saturating_sub(info.static_shared_bytes.unwrap_or(0));
-        limits.required_block = function.required_block();
+        limits.required_block = info.required_block;
         Self {
             function,
             device,

@@ -140,11 +140,6 @@ pub(crate) trait Function: Any + Send + Sync {
     /// Does not block.
     fn info(&self) -> &KernelInfo;
 
-    /// The one block that it can be launched with, if it has such a rule. Does not block.
-    fn required_block(&self) -> Option<[u32; 3]> {
-        self.info().required_block
-    }
-
     /// Refuses a launch that fits its signature and limits, but that its platform cannot make.
     /// Does not block.
     fn check(&self, _shape: LaunchShape, _args: &ArgPack) -> Result<()> {

@@ -29,7 +29,6 @@ pub(super) struct OpenClFunction {
     pub(super) info: KernelInfo,
     /// For each parameter, the `__local` ones included.
     pub(super) passing: Vec<Passing>,
-    pub(super) required_block: Option<[u32; 3]>,
     /// The local memory that is left for `__local` parameters.
     pub(super) most_shared_bytes: u32,
     pub(super) variants: Variants,
@@ -74,10 +73,6 @@ impl Arguments {
 impl Function for OpenClFunction {
     fn info(&self) -> &KernelInfo {
         &self.info
-    }
-
-    fn required_block(&self) -> Option<[u32; 3]> {
-        self.required_block
     }
 
     fn check(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {

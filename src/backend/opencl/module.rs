@@ -127,15 +127,16 @@ impl Program for OpenClModule {
         let declared = signature::declarations(&kernel)?;
         let params = declared.iter().zip(self.layouts(&declared));
         info.params = Some(params.filter_map(|(of, layout)| of.param(layout)).collect());
-        let required_block = signature::required_block(context, &kernel)?;
-        let required = required_block.map(|axes| axes.into_iter().fold(1, u32::saturating_mul));
+        info.required_block = signature::required_block(context, &kernel)?;
+        let required = info
+            .required_block
+            .map(|axes| axes.into_iter().fold(1, u32::saturating_mul));
         info.max_threads = Some(max_threads.min(required.unwrap_or(u32::MAX)));
         info.static_shared_bytes = Some(static_bytes);
         Ok(Arc::new(OpenClFunction {
             context,
             info,
             passing: declared.iter().map(|param| param.passing).collect(),
-            required_block,
             most_shared_bytes: self.most_shared_bytes.saturating_sub(static_bytes),
             variants: Default::default(),
             kernel: DropOnWorker::new(Mutex::new(Arguments::new(kernel, declared.len()))),

@@ -9,6 +9,8 @@ mod dialect;
 mod places;
 mod program;
 #[cfg(test)]
+mod small_float_tests;
+#[cfg(test)]
 mod tests;
 mod toolkit;
 

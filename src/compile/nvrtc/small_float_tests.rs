@@ -7,18 +7,23 @@ use super::*;
 /// The PTX of `source`, which has also been assembled for that GPU, without NVIDIA's headers. It is
 /// `None` if there is no NVRTC, or if NVRTC does not compile for that GPU.
 fn ptx_with_our_headers(source: &str, capability: (u32, u32)) -> Option<String> {
-    let nvrtc = tests::nvrtc_for("a test of our 16-bit floats")?;
+    let nvrtc = tests::nvrtc_for("a test of our 16-bit floats")?.nvrtc;
     let (source, arch) = (CudaSource::inline(source), capability.0 * 10 + capability.1);
     let job = Job {
         nvrtc,
-        unit: Unit::gather(&source).unwrap(),
-        toolkit: Toolkit::default(),
+        architecture: Architecture {
+            is_virtual: false,
+            number: *nvrtc.archs.iter().find(|&&known| known == arch)?,
+            suffix: None,
+        },
+        unit: &Unit::gather(&source).unwrap(),
+        toolkit: &Toolkit::default(),
         cache: None,
-        arch: *nvrtc.archs.iter().find(|&&known| known == arch)?,
         started: Instant::now(),
+        is_wanted: &|| true,
     };
-    match job.run(Vec::new(), Goal::Cubin) {
-        Ok(output) => Some(output.ptx),
+    match job.run(Goal::Code, &[], &[Dialect::Toolkit]) {
+        Ok((_, output)) => Some(output.ptx),
         Err(Failure::Rejected(log)) => panic!("sm_{arch}: {log}"),
         Err(Failure::Broken(error)) => panic!("sm_{arch}: {error}"),
     }

@@ -14,7 +14,7 @@ use crate::types::source::GpuOptions;
 const SM_90: (u32, u32) = (9, 0);
 
 /// With a driver that is newer than any NVRTC.
-pub(super) fn choose(capability: (u32, u32)) -> Result<Choice> {
+fn choose(capability: (u32, u32)) -> Result<Choice> {
     let driver = (99, 0);
     choice::choose(Gpu { driver, capability }, None)
 }
@@ -34,7 +34,7 @@ pub(super) fn nvrtc_for(test: &str) -> Option<Choice> {
     choose(SM_90).inspect_err(skip).ok()
 }
 
-pub(super) fn compile_uncached(source: &CudaSource, choice: Choice, toolkit: &Toolkit) -> Compiled {
+fn compile_uncached(source: &CudaSource, choice: Choice, toolkit: &Toolkit) -> Compiled {
     let unit = Unit::gather(source).unwrap();
     compile_with(&unit, choice, toolkit, None, &Interest::LASTING).unwrap()
 }

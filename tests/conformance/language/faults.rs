@@ -119,12 +119,6 @@ async fn printf_reaches_standard_output(cx: Context) -> Outcome {
     let loaded = Loaded::new(cx, source!("faults.cu")).await?;
     // SAFETY: it takes no buffers.
     unsafe { loaded.run("prints", (4, 64), (37u32,)) }.await?;
-    if cx.target == Target::Cuda {
-        // The driver fetches a GPU's output when a module loads, and leaves it in C's buffer.
-        loaded.device.load(source!("numbers.cu")).await?;
-        // SAFETY: null stands for every stream.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
-    }
     assert_eq!(fs::read_to_string(path)?, "thread 37 says hello and 2.50\n");
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use cuda_sim::code;
 use stream_executor::{Device, DeviceFactory, ErrorKind, PlatformKind, Registry};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{self, Layer, SubscriberExt};
@@ -12,9 +13,6 @@ use crate::support::{assert_error, other_device};
 
 const SIM: &[Target] = &[Target::Sim];
 const STEERED: &str = "it needs a known number of GPUs, which fail on demand";
-
-/// What a GPU in exclusive mode answers while another process has it.
-const TAKEN: u32 = 46;
 
 cases![
     name_without_an_ordinal_passes_over_a_gpu_that_is_taken
@@ -68,7 +66,7 @@ impl<S: Subscriber> Layer<S> for Warnings {
 /// Has the next `count` GPUs that are opened refuse.
 fn take_gpus(count: u64) {
     for nth in 1..=count {
-        sim::control().fail_call("cuDevicePrimaryCtxRetain", nth, TAKEN);
+        sim::control().fail_call("cuDevicePrimaryCtxRetain", nth, code::DEVICE_UNAVAILABLE);
     }
 }
 
@@ -111,7 +109,7 @@ async fn auto_warns_when_every_gpu_is_taken(_: Context) -> Outcome {
 
 async fn auto_warns_of_a_driver_that_fails(_: Context) -> Outcome {
     let warnings = Warnings::collect()?;
-    sim::control().fail_call("cuInit", 1, cuda_sim::code::SYSTEM_DRIVER_MISMATCH);
+    sim::control().fail_call("cuInit", 1, code::SYSTEM_DRIVER_MISMATCH);
     assert_eq!(Device::open("auto").await?.kind(), PlatformKind::Host);
     let warned = warnings.take();
     assert!(warned.len() == 1 && warned[0].contains("803"), "{warned:?}");

@@ -29,8 +29,12 @@ cases![
         .prepare(|to| pocl::disguise(to, "fpga")),
     kernel_without_argument_info_is_checked_by_kind.prepare(|to| pocl::disguise(to, "untyped")),
     terminated_command_fails_what_the_driver_completes_after_it.prepare(pocl::allow_faults),
-    future_resolves_ahead_of_a_late_callback.prepare(|to| pocl::disguise(to, "late")),
-    driver_that_takes_no_callback_is_not_left_to_spin.prepare(|to| pocl::disguise(to, "refusing")),
+    future_resolves_ahead_of_a_late_callback
+        .needs(Need::Pocl)
+        .prepare(|to| pocl::disguise(to, "late")),
+    driver_that_takes_no_callback_is_not_left_to_spin
+        .needs(Need::Pocl)
+        .prepare(|to| pocl::disguise(to, "refusing")),
     process_exits_while_the_driver_compiles
         .prepare(forget_compiled_kernels)
         .rounds(4),

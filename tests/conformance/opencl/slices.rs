@@ -5,19 +5,27 @@ use std::time::Duration;
 use stream_executor::{Buffer, Completion, ErrorKind, Kernel, LaunchDims, Result, Stream};
 
 use super::kernel;
-use crate::harness::{Context, Outcome, cases, pocl};
+use crate::harness::{Context, Need, Outcome, cases, pocl};
 use crate::kernels::{Steps, Trouble, stepped};
 use crate::support::{assert_error, assert_pending, assert_same, pattern, read, settle};
 
 cases![
     every_byte_offset_reaches_its_own_bytes_from_many_streams,
-    aliased_arguments_see_each_others_writes.needs(crate::harness::Need::Pocl).prepare(|to| pocl::disguise(to, "aliasing")),
-    reader_within_a_written_sub_buffer_gets_its_own.needs(crate::harness::Need::Pocl).prepare(pocl::use_buffer_objects),
-    neighbours_of_a_running_kernel_use_no_buffer_object_of_its.needs(crate::harness::Need::Pocl).prepare(pocl::use_buffer_objects),
-    slices_in_different_alignment_units_do_not_wait.needs(crate::harness::Need::Pocl).prepare(pocl::use_buffer_objects),
+    aliased_arguments_see_each_others_writes
+        .needs(Need::Pocl)
+        .prepare(|to| pocl::disguise(to, "aliasing")),
+    reader_within_a_written_sub_buffer_gets_its_own
+        .needs(Need::Pocl)
+        .prepare(pocl::use_buffer_objects),
+    neighbours_of_a_running_kernel_use_no_buffer_object_of_its
+        .needs(Need::Pocl)
+        .prepare(pocl::use_buffer_objects),
+    slices_in_different_alignment_units_do_not_wait
+        .needs(Need::Pocl)
+        .prepare(pocl::use_buffer_objects),
     arguments_alias_at_any_distance.prepare(pocl::use_svm),
     buffer_objects_refuse_only_aliases_that_cannot_be_aligned
-        .needs(crate::harness::Need::Pocl)
+        .needs(Need::Pocl)
         .prepare(pocl::use_buffer_objects),
 ];
 

@@ -29,6 +29,7 @@ codes! {
     OUT_OF_MEMORY = 2, "out of memory";
     NOT_INITIALIZED = 3, "the driver is not initialised";
     DEINITIALIZED = 4, "the driver is shutting down";
+    DEVICE_UNAVAILABLE = 46, "another process has the device";
     NO_DEVICE = 100, "there is no device";
     INVALID_DEVICE = 101, "no device has this ordinal";
     INVALID_IMAGE = 200, "the module image is not valid";

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use cuda_sim::MAX_DEVICES;
-use cuda_sim::code::Code;
+use cuda_sim::code::DEVICE_UNAVAILABLE;
 
 use crate::call::Outcome;
 use crate::violation::violation;
@@ -17,7 +17,6 @@ const FOLDER: &str = "CUDA_SIM_EXCLUSIVE";
 
 const DEFAULT_MODE: usize = 0;
 const EXCLUSIVE_PROCESS_MODE: usize = 3;
-const DEVICE_UNAVAILABLE: Code = 46;
 
 static LOCK_FOLDER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let folder = std::env::var_os(FOLDER).filter(|folder| !folder.is_empty());
