@@ -54,7 +54,9 @@
 // Imports point down this list only.
 mod api;
 
-mod queue;
+mod runtime;
+
+mod scheduler;
 
 mod memory;
 

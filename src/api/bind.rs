@@ -8,7 +8,7 @@ use super::arg::{Arg, Value};
 use super::buffer::RawBuffer;
 use super::kernel::Kernel;
 use crate::backend::Function;
-use crate::queue::{DeviceCore, Place};
+use crate::runtime::{DeviceCore, Place};
 use crate::types::args::ArgPack;
 use crate::types::dims::{LaunchDims, LaunchShape};
 use crate::types::error::{Error, Result};

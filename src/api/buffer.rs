@@ -7,7 +7,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use super::arg::Arg;
-use crate::queue::{DeviceCore, Place, Storage};
+use crate::runtime::{DeviceCore, Place, Storage};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, BLOCK_ALIGN, Region};
 

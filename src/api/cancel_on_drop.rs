@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::stream::Stream;
-use crate::queue::Kept;
+use crate::runtime::ops::Kept;
 
 /// [Cancels](Stream::cancel) a stream when it is dropped, unless it is [disarmed](Self::disarm).
 ///

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::queue::Waiter;
+use crate::runtime::OpFuture;
 use crate::types::error::Result;
 
 /// The result of an operation that is already queued. It can be awaited on any executor.
@@ -13,7 +13,7 @@ use crate::types::error::Result;
 /// The work runs whether or not this is polled. Dropping or forgetting it discards the result and
 /// cancels nothing; [`Stream::cancel`](crate::Stream::cancel) does that. To keep it past a timeout,
 /// await `&mut completion`.
-pub struct Completion<T>(pub(super) Waiter<T>);
+pub struct Completion<T>(pub(super) OpFuture<T>);
 
 impl<T> Future for Completion<T> {
     type Output = Result<T>;

@@ -7,7 +7,7 @@ use super::module::Module;
 use super::module_spec::ModuleSpec;
 use super::registry::Registry;
 use super::stream::Stream;
-use crate::queue::{DeviceCore, LaneClass, Scope, StreamCore};
+use crate::runtime::{DeviceCore, Dispatcher, QueueClass, ShutdownGroup, StreamCore};
 use crate::types::config::StreamConfig;
 use crate::types::counters::Counters;
 use crate::types::description::DeviceDescription;
@@ -22,12 +22,17 @@ use crate::types::kind::PlatformKind;
 #[doc(alias = "StreamExecutor")]
 pub struct Device {
     pub(super) core: Arc<DeviceCore>,
-    pub(super) scope: Arc<Scope>,
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) group: Arc<ShutdownGroup>,
 }
 
 impl Device {
-    pub(super) fn new(core: Arc<DeviceCore>, scope: Arc<Scope>) -> Self {
-        Self { core, scope }
+    pub(super) fn new(dispatcher: Arc<Dispatcher>, group: Arc<ShutdownGroup>) -> Self {
+        Self {
+            core: dispatcher.device.clone(),
+            dispatcher,
+            group,
+        }
     }
 
     /// Opens a device by name, in any letter case. Opening one real device twice shares it.
@@ -126,11 +131,12 @@ impl Device {
 
     /// A new stream with a priority or a label.
     pub fn stream_with(&self, config: StreamConfig) -> Stream {
-        Stream::new(StreamCore::new(
-            self.core.clone(),
-            self.scope.clone(),
-            config,
-        ))
+        let stream = self.stream_in(QueueClass::Shared, config);
+        stream.expect("only a dedicated stream can be refused")
+    }
+
+    pub(super) fn stream_in(&self, class: QueueClass, config: StreamConfig) -> Result<Stream> {
+        StreamCore::new(&self.dispatcher, &self.group, (config, class)).map(Stream::new)
     }
 
     /// A new stream that keeps one native stream for life, as NCCL needs, and as suits a library
@@ -155,9 +161,7 @@ impl Device {
     /// [`QueueFull`](crate::ErrorKind::QueueFull) if the device has 32. One counts until it has been
     /// dropped and its work has ended.
     pub fn dedicated_stream(&self, config: StreamConfig) -> Result<Stream> {
-        StreamCore::new(self.core.clone(), self.scope.clone(), config)
-            .in_class(LaneClass::Dedicated)
-            .map(Stream::new)
+        self.stream_in(QueueClass::Dedicated, config)
             .map_err(|error| self.core.failed("making a dedicated stream", error))
     }
 
@@ -210,11 +214,11 @@ impl Device {
     /// # Ok(()) }
     /// ```
     pub fn counters(&self) -> Counters {
-        self.core.counters()
+        self.dispatcher.counters()
     }
 
     pub(super) fn check_open(&self, action: &str) -> Result<()> {
-        self.scope
+        self.group
             .check()
             .map_err(|error| self.core.failed(action, error))?;
         self.core.check()

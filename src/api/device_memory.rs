@@ -12,9 +12,8 @@ use super::host_buffer::HostBuffer;
 use super::host_data::Lent;
 use super::stream::Stream;
 use crate::memory::Pool;
-use crate::queue::{self, Storage, StreamCore};
+use crate::runtime::{self, Storage, StreamCore};
 use crate::types::error::Result;
-use crate::types::mock::MockStep;
 use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
 
@@ -34,7 +33,7 @@ impl Device {
     #[doc(alias = "AllocateArray", alias = "AllocateZeroed")]
     pub async fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.alloc_unwritten::<T>(len).await?;
-        self.internal_stream()
+        self.internal_stream()?
             .fill(&buffer.cast::<u8>()?, 0)?
             .await?;
         Ok(buffer)
@@ -51,7 +50,7 @@ impl Device {
         let data = Lent::source(data);
         let buffer = self.alloc_unwritten(data.len::<T>()).await?;
         // Freeing a large `Vec` takes time too, so a worker does it.
-        self.internal_stream()
+        self.internal_stream()?
             .upload_lent(&buffer, data, drop)?
             .await?;
         Ok(buffer)
@@ -107,14 +106,9 @@ impl Device {
         let lease = match len {
             0 => None,
             _ => {
-                if let Some(simulation) = &self.core.simulation {
-                    simulation
-                        .script
-                        .step(MockStep::Allocation)
-                        .map_err(failed)?;
-                }
+                self.core.backend.check_allocation().map_err(failed)?;
                 // The work that a callback would wait for may be behind that callback.
-                let lease = pin!(pool.allocate(len, !queue::in_callback()));
+                let lease = pin!(pool.allocate(len, !runtime::in_callback()));
                 match select(lease, pin!(self.lost())).await {
                     Either::Left((lease, _)) => Some(lease.map_err(failed)?),
                     Either::Right((fault, _)) => return Err(fault),
@@ -138,7 +132,7 @@ impl Device {
     }
 
     /// Nobody else has this stream, so only a forced shutdown can cancel what is queued on it.
-    fn internal_stream(&self) -> Stream {
-        Stream::new(StreamCore::internal(self.core.clone(), self.scope.clone()))
+    fn internal_stream(&self) -> Result<Stream> {
+        StreamCore::internal(&self.dispatcher, &self.group).map(Stream::new)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::queue::{self, Edge, Waiter};
+use crate::runtime::{self, Dependency, OpFuture};
 use crate::types::error::Result;
 
 /// The work that a stream had queued when [`record`](crate::Stream::record) was called.
@@ -27,19 +27,22 @@ use crate::types::error::Result;
 /// # Cancel safety
 /// Dropping it has no effect.
 pub struct Event {
-    pub(super) edge: Edge,
-    waiter: Option<Waiter<()>>,
+    pub(super) dependency: Dependency,
+    future: Option<OpFuture<()>>,
 }
 
 impl Event {
-    pub(super) fn new(edge: Edge) -> Self {
-        Self { edge, waiter: None }
+    pub(super) fn new(dependency: Dependency) -> Self {
+        Self {
+            dependency,
+            future: None,
+        }
     }
 }
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        Self::new(self.edge.clone())
+        Self::new(self.dependency.clone())
     }
 }
 
@@ -47,10 +50,12 @@ impl Future for Event {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let Self { edge, waiter } = &mut *self;
-        let outcome = waiter.get_or_insert_with(|| queue::observe(edge)).poll(cx);
+        let Self { dependency, future } = &mut *self;
+        let outcome = future
+            .get_or_insert_with(|| runtime::observe(dependency))
+            .poll(cx);
         if outcome.is_ready() {
-            *waiter = None;
+            *future = None;
         }
         outcome
     }

@@ -10,7 +10,8 @@ use super::buffer::RawBuffer;
 use super::completion::Completion;
 use super::graph_scalar::GraphValue;
 use super::stream::Stream;
-use crate::queue::{DeviceCore, Footprint, Op, Plan, Replay, Slot, Values, Work};
+use crate::runtime::ops::{Plan, Replay, Values, Work};
+use crate::runtime::{DeviceCore, Footprint, Oneshot};
 use crate::types::error::{Error, Result};
 
 /// Launches, copies and fills that any stream of one device can run again as one operation.
@@ -115,8 +116,8 @@ impl Stream {
     ) -> Result<Completion<()>> {
         let refuse = |error| self.refuse("replay", error);
         let recording = &*graph.recording;
-        if !Arc::ptr_eq(&recording.device, &self.0.device) {
-            let other = recording.device.name_beside(&self.0.device);
+        if !Arc::ptr_eq(&recording.device, self.0.device()) {
+            let other = recording.device.name_beside(self.0.device());
             let message = format!("the graph was recorded on {other}");
             return Err(refuse(Error::invalid(message)));
         }
@@ -126,10 +127,10 @@ impl Stream {
                 plan.check_peers()?;
                 Work::Replay(Replay::new(plan.clone(), values))
             }
-            None => Work::Nothing,
+            None => Work::MARKER,
         };
         let accesses: SmallVec<[_; 8]> = recording.footprint.accesses().collect();
-        self.submit("replay", Op::new(work), &accesses, Slot::new(Some(())))
+        self.enqueue("replay", work, &accesses, Oneshot::unit())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::queue::{Latch, Simulation};
+use crate::runtime::{Latch, Simulation};
 
 /// Keeps a [kernel](crate::Mock::hold_kernel) or a [stream](crate::Mock::hold_stream) of a Mock
 /// waiting, until it is released or dropped.

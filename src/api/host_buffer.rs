@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::buffer::Element;
 use super::device::Device;
-use crate::queue::{Pinned, Storage};
+use crate::runtime::{Pinned, Storage};
 
 use crate::types::error::Result;
 
@@ -54,7 +54,7 @@ impl<T: Element> HostBuffer<T> {
                 let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
                 // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
                 unsafe { start.write_bytes(0, len) };
-                let pin = is_pinned.then(|| Pinned::list(storage.clone(), region));
+                let pin = is_pinned.then(|| Pinned::list(&storage, region));
                 Ok(Self {
                     elements: NonNull::slice_from_raw_parts(start, len),
                     pin,

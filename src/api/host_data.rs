@@ -7,7 +7,8 @@ use std::ptr::{NonNull, slice_from_raw_parts_mut};
 use std::sync::Arc;
 
 use super::buffer::Element;
-use crate::queue::{HostData, Slot};
+use crate::runtime::Oneshot;
+use crate::runtime::ops::HostData;
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// A user's value, and the bytes that it lends.
@@ -51,10 +52,6 @@ impl<H> Lent<H> {
         lent
     }
 
-    pub(super) fn bytes(&self) -> *mut [u8] {
-        self.bytes
-    }
-
     /// The number of elements, of the type that it was asked for.
     pub(super) fn len<T>(&self) -> usize {
         self.bytes.len().checked_div(size_of::<T>()).unwrap_or(0)
@@ -93,7 +90,7 @@ impl<T: Element> Lent<Vec<T>> {
 /// Lent memory, with where its owner goes, by way of `finish`, when the transfer has succeeded.
 pub(super) struct Transfer<H, R, F> {
     pub(super) lent: Lent<H>,
-    pub(super) slot: Arc<Slot<R>>,
+    pub(super) oneshot: Arc<Oneshot<R>>,
     pub(super) finish: F,
 }
 
@@ -103,6 +100,6 @@ impl<H: Send, R: Send, F: FnOnce(H) -> R + Send> HostData for Transfer<H, R, F> 
     }
 
     unsafe fn deliver(self: Box<Self>) {
-        self.slot.put((self.finish)(self.lent.into_owner()));
+        self.oneshot.put((self.finish)(self.lent.into_owner()));
     }
 }

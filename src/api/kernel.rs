@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::backend::Function;
-use crate::queue::{DeviceCore, Storage};
+use crate::runtime::{DeviceCore, Storage};
 use crate::threads::Hint;
 use crate::types::dims::{LaunchDims, LaunchLimits};
 use crate::types::error::Result;

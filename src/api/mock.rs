@@ -11,7 +11,8 @@ use super::module_spec::ModuleSpec;
 use super::platform::Platform;
 use super::stream::Stream;
 use crate::backend::mock::Script;
-use crate::queue::{DeviceCore, Journal, Op, Simulation, Work};
+use crate::runtime::ops::{AsyncCallback, Work};
+use crate::runtime::{DeviceCore, Journal, Simulation};
 use crate::types::config::DeviceConfig;
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, Result};
@@ -67,9 +68,7 @@ impl Mock {
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it is not a Mock.
     pub fn of(platform: &Platform) -> Result<Self> {
-        let first = platform.opened().next();
-        let simulation = first.and_then(|core| core.simulation.clone());
-        let Some((simulation, log)) = simulation.zip(platform.log()) else {
+        let Some((simulation, log)) = platform.mock_parts() else {
             let message = format!("the platform is {}, not Mock", platform.kind());
             return Err(Error::invalid(message));
         };
@@ -190,22 +189,22 @@ impl Mock {
     /// # Errors
     /// As for [any operation](Stream#errors), and if the stream is not this Mock's.
     pub fn hold_stream(&self, stream: &Stream) -> Result<Hold> {
-        let simulation = stream.0.device.simulation.as_ref();
-        if !simulation.is_some_and(|theirs| Arc::ptr_eq(theirs, &self.simulation)) {
+        let mut own = self.platform.opened();
+        if !own.any(|core| Arc::ptr_eq(core, stream.0.device())) {
             let error = Error::invalid("the stream belongs to another platform");
             return Err(stream.refuse("hold", error));
         }
         let hold = Hold::new(self.simulation.clone());
         let latch = hold.latch.clone();
-        let work = Work::AsyncCallback {
+        let work = Work::AsyncCallback(AsyncCallback {
             future: Box::pin(async move {
                 latch.pass().await;
                 Ok(())
             }),
             runtime: tokio::runtime::Handle::try_current().ok(),
             is_hold: true,
-        };
-        let queued = stream.0.submit_unanswered(Op::new(work), None);
+        });
+        let queued = stream.0.enqueue_unanswered(work, None);
         queued.map_err(|refusal| stream.explain("hold", refusal))?;
         Ok(hold)
     }

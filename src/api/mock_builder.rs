@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::mock::Mock;
 use super::platform::{MOST_MADE_DEVICES, Platform};
 use crate::backend::mock::{Hardware, MockDevice, Script};
-use crate::queue::{DeviceCore, Journal, Simulation};
+use crate::runtime::{Journal, Simulation};
 use crate::threads;
 use crate::types::dims::LaunchLimits;
 use crate::types::error::{Error, Result};
@@ -138,12 +138,12 @@ impl MockBuilder {
         let log = Arc::new(Journal::default());
         let open = |ordinal| {
             let backend = Arc::new(MockDevice::open(ordinal, script.clone()));
-            let core = DeviceCore::simulated(backend, simulation.clone());
-            core.journals.attach(&log, ordinal);
-            core
+            let dispatcher = simulation.open(backend)?;
+            dispatcher.device.journals.attach(&log, ordinal);
+            Ok(dispatcher)
         };
-        let devices = (0..self.devices).map(open).collect();
-        Mock::of(&Platform::of_mock(devices, log))
+        let devices = (0..self.devices).map(open).collect::<Result<_>>()?;
+        Mock::of(&Platform::of_mock(devices, simulation, log))
     }
 
     fn check(&self) -> Result<()> {

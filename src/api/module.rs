@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use super::buffer::{Buffer, Element};
 use super::kernel::Kernel;
 use crate::backend::Program;
-use crate::queue::{DeviceCore, Storage};
+use crate::runtime::{DeviceCore, Storage};
 use crate::threads::lock;
 use crate::types::error::{Error, Result};
 use crate::types::region::Region;

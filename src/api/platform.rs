@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 
 use super::device::Device;
 use super::mock::Mock;
 use crate::backend::{Backend, cuda, host, opencl};
-use crate::queue::{self, DeviceCore, Journal, Scope};
+use crate::runtime::{self, DeviceCore, Dispatcher, Journal, ShutdownGroup, Simulation};
 use crate::threads::{self, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, Result};
@@ -40,10 +41,10 @@ struct Inner {
     kind: PlatformKind,
     /// Whether its devices are the process's real ones, which all who open them share.
     is_shared: bool,
-    devices: Box<[OnceLock<Arc<DeviceCore>>]>,
-    scope: Arc<Scope>,
+    devices: Box<[OnceLock<Arc<Dispatcher>>]>,
+    group: Arc<ShutdownGroup>,
     /// A Mock's log.
-    log: Option<Arc<Journal>>,
+    mock: Option<(Arc<Simulation>, Arc<Journal>)>,
 }
 
 impl Platform {
@@ -119,8 +120,8 @@ impl Platform {
             kind,
             is_shared,
             devices,
-            scope: Arc::default(),
-            log: None,
+            group: Arc::default(),
+            mock: None,
         }))
     }
 
@@ -133,22 +134,30 @@ impl Platform {
         Ok(Mock::builder().devices(devices).build()?.platform())
     }
 
-    pub(super) fn of_mock(devices: Vec<Arc<DeviceCore>>, log: Arc<Journal>) -> Self {
+    pub(super) fn of_mock(
+        devices: Vec<Arc<Dispatcher>>,
+        simulation: Arc<Simulation>,
+        log: Arc<Journal>,
+    ) -> Self {
         Self(Arc::new(Inner {
             kind: PlatformKind::Mock,
             is_shared: false,
             devices: devices.into_iter().map(OnceLock::from).collect(),
-            scope: Arc::default(),
-            log: Some(log),
+            group: Arc::default(),
+            mock: Some((simulation, log)),
         }))
     }
 
-    pub(super) fn log(&self) -> Option<Arc<Journal>> {
-        self.0.log.clone()
+    pub(super) fn mock_parts(&self) -> Option<(Arc<Simulation>, Arc<Journal>)> {
+        self.0.mock.clone()
     }
 
     /// The devices that are open, which on a Mock is all of them.
     pub(super) fn opened(&self) -> impl Iterator<Item = &Arc<DeviceCore>> {
+        self.dispatchers().map(|dispatcher| &dispatcher.device)
+    }
+
+    fn dispatchers(&self) -> impl Iterator<Item = &Arc<Dispatcher>> {
         self.0.devices.iter().filter_map(OnceLock::get)
     }
 
@@ -175,16 +184,20 @@ impl Platform {
         let (kind, ordinal) = (self.kind(), config.ordinal);
         let opened = async {
             config.check(kind)?;
-            self.core(ordinal).await
+            self.dispatcher(ordinal).await
         };
-        let core = opened
+        let dispatcher = opened
             .await
             .map_err(|error| error.during(format!("opening {kind} device {ordinal}")))?;
-        core.configure(&config);
-        Ok(Device::new(core, self.0.scope.clone()))
+        dispatcher.configure(&config);
+        Ok(Device::new(dispatcher, self.0.group.clone()))
     }
 
     pub(super) async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
+        Ok(self.dispatcher(ordinal).await?.device.clone())
+    }
+
+    async fn dispatcher(&self, ordinal: usize) -> Result<Arc<Dispatcher>> {
         let Inner {
             kind, is_shared, ..
         } = *self.0;
@@ -195,20 +208,22 @@ impl Platform {
                 "there is no such device; the ordinals are 0 to {last}"
             )));
         };
-        let core = match cell.get() {
-            Some(core) => core,
+        let dispatcher = match cell.get() {
+            Some(dispatcher) => dispatcher,
             None => {
                 let open = if is_shared { open_shared } else { open_fresh };
-                let core = threads::call(move || open(kind, ordinal)).await?;
-                cell.get_or_init(|| core)
+                let opened = threads::call(move || open(kind, ordinal)).await?;
+                cell.get_or_init(|| opened)
             }
         };
-        core.check()?;
-        Ok(core.clone())
+        // This pairs with the fence in `shut_down`.
+        fence(SeqCst);
+        dispatcher.device.check()?;
+        Ok(dispatcher.clone())
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
-        self.0.scope.check()
+        self.0.group.check()
     }
 
     /// Refuses new work on every handle that came from this platform, then waits until each
@@ -220,39 +235,51 @@ impl Platform {
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
     pub fn shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        queue::drain(&self.0.scope, false)
+        self.shut_down(false)
     }
 
     /// Like [`shutdown`](Self::shutdown), but first [cancels](crate::Stream::cancel) every stream,
     /// so that it waits only for work that has started.
     pub fn force_shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        queue::drain(&self.0.scope, true)
+        self.shut_down(true)
+    }
+
+    fn shut_down(&self, force: bool) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.0.group.close();
+        // Either this sees a device that is being opened, or that device's streams see the shutdown.
+        fence(SeqCst);
+        runtime::shut_down(&self.0.group, &Vec::from_iter(self.dispatchers()), force)
     }
 }
 
-fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
+fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
     let backend: Arc<dyn Backend> = match kind {
         PlatformKind::Cuda => cuda::open(ordinal)?,
         PlatformKind::OpenCl | PlatformKind::OpenClAltera => opencl::open(kind, ordinal)?,
-        _ => Arc::new(host::HostDevice::open(ordinal)),
+        PlatformKind::Host => Arc::new(host::HostDevice::open(ordinal)),
+        PlatformKind::Mock => unreachable!("a Mock is built with all its devices open"),
     };
-    Ok(DeviceCore::new(backend))
+    runtime::on_workers(DeviceCore::new(backend))
 }
 
 /// The device that others have open, unless it is lost. A lost Host device is thus replaced, while
 /// a GPU's driver gives the fault again.
-fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<DeviceCore>> {
-    type Cell = Arc<Mutex<Weak<DeviceCore>>>;
+fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
+    type Cell = Arc<Mutex<(Weak<DeviceCore>, Weak<Dispatcher>)>>;
     static OPEN: LazyLock<Mutex<HashMap<(PlatformKind, usize), Cell>>> =
         LazyLock::new(Mutex::default);
     let cell = lock(&OPEN).entry((kind, ordinal)).or_default().clone();
     let mut shared = lock(&cell);
-    if let Some(core) = shared.upgrade().filter(|core| !core.is_lost()) {
-        return Ok(core);
-    }
-    let core = open_fresh(kind, ordinal)?;
-    *shared = Arc::downgrade(&core);
-    Ok(core)
+    // Buffers and modules keep a device open, but not its dispatcher.
+    let dispatcher = match shared.0.upgrade().filter(|core| !core.is_lost()) {
+        Some(core) => (shared.1.upgrade()).map_or_else(|| runtime::on_workers(core), Ok)?,
+        None => open_fresh(kind, ordinal)?,
+    };
+    *shared = (
+        Arc::downgrade(&dispatcher.device),
+        Arc::downgrade(&dispatcher),
+    );
+    Ok(dispatcher)
 }
 
 impl fmt::Debug for Platform {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 
 use super::platform::Platform;
-use crate::queue::DeviceCore;
+use crate::runtime::DeviceCore;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 

@@ -10,7 +10,8 @@ use super::device::Device;
 use super::event::Event;
 use super::kernel::Kernel;
 use super::timer::Timer;
-use crate::queue::{self, Op, Place, Refusal, Slot, StreamCore, TimerCell, Work};
+use crate::runtime::ops::{Launch, StartTimer, TimerCell, Work};
+use crate::runtime::{self, Oneshot, Place, Refusal, StreamCore};
 use crate::threads::prefetch;
 use crate::types::config::Priority;
 use crate::types::dims::LaunchDims;
@@ -51,11 +52,11 @@ impl Stream {
     /// The device that it runs on.
     #[doc(alias = "parent")]
     pub fn device(&self) -> Device {
-        Device::new(self.0.device.clone(), self.0.scope.clone())
+        Device::new(self.0.dispatcher().clone(), self.0.group.clone())
     }
 
-    /// Tells it from the device's other streams in spans and [records](crate::Operation::stream).
-    /// It counts from 1, in the order in which they are made.
+    /// Returns this stream's id, which is unique on its device, and which spans and
+    /// [records](crate::Operation::stream) show. Ids count from 1, in the order in which streams are made.
     pub fn id(&self) -> u64 {
         self.0.id
     }
@@ -114,12 +115,12 @@ impl Stream {
                 prefetch::shared(buffer.place().storage);
             }
         }
-        self.0.expect_work();
+        self.0.prefetch();
         let action = fmt::from_fn(|f| write!(f, "launch of `{}`", kernel.name()));
         let refuse = |error| self.refuse(&action, error);
         let (mut pack, mut accesses) = Default::default();
         let shape = check_launch(
-            &self.0.device,
+            self.0.device(),
             None,
             kernel,
             dims,
@@ -129,16 +130,16 @@ impl Stream {
         .map_err(refuse)?;
         let (work, accesses) = match shape {
             Some(shape) => (
-                Work::Launch {
+                Work::Launch(Launch {
                     function: kernel.function.clone(),
                     shape,
                     args: pack,
-                },
+                }),
                 &accesses[..],
             ),
-            None => (Work::Nothing, &[][..]),
+            None => (Work::MARKER, &[][..]),
         };
-        self.submit(&action, Op::new(work), accesses, Slot::new(Some(())))
+        self.enqueue(&action, work, accesses, Oneshot::unit())
     }
 
     /// An event for all that is queued now. On a stream that has failed, the event is failed.
@@ -148,7 +149,7 @@ impl Stream {
     #[doc(alias = "ThenRecordEvent", alias = "RecordEvent")]
     pub fn record(&self) -> Result<Event> {
         self.0
-            .scope
+            .group
             .check()
             .map_err(|error| self.refuse("record", error))?;
         Ok(Event::new(self.0.record()))
@@ -163,7 +164,7 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         let queued = self
             .0
-            .submit_unanswered(Op::new(Work::Nothing), Some(event.edge.clone()));
+            .enqueue_unanswered(Work::MARKER, Some(event.dependency.clone()));
         queued.map_err(|refusal| self.explain("wait", refusal))
     }
 
@@ -176,7 +177,7 @@ impl Stream {
         let start = Arc::new(TimerCell::new());
         let queued = self
             .0
-            .submit_unanswered(Op::new(Work::StartTimer(start.clone())), None);
+            .enqueue_unanswered(Work::StartTimer(StartTimer(start.clone())), None);
         queued.map_err(|refusal| self.explain("timer", refusal))?;
         Ok(Timer {
             stream: self.clone(),
@@ -189,7 +190,7 @@ impl Stream {
     #[must_use = "it does nothing unless it is awaited"]
     #[doc(alias = "BlockHostUntilDone")]
     pub fn synchronize(&self) -> Completion<()> {
-        Completion(queue::observe(&self.0.record()))
+        Completion(runtime::observe(&self.0.record()))
     }
 
     /// Waits while the stream or its device is at a [soft limit](crate::QueueLimits). Tasks pass in
@@ -233,15 +234,16 @@ impl Stream {
         self.0.keep(Box::new(value));
     }
 
-    /// Queues `op`, whose arguments have been checked.
-    pub(super) fn submit<T: Send + 'static>(
+    /// Queues `work`, whose arguments have been checked.
+    #[inline(always)]
+    pub(super) fn enqueue<T: Send + 'static>(
         &self,
         action: impl fmt::Display,
-        op: Op,
+        work: Work,
         accesses: &[(Place<'_>, Access)],
-        slot: Arc<Slot<T>>,
+        oneshot: Arc<Oneshot<T>>,
     ) -> Result<Completion<T>> {
-        let queued = self.0.submit(op, accesses, slot);
+        let queued = self.0.enqueue(work, accesses, oneshot);
         queued
             .map(Completion)
             .map_err(|refusal| self.explain(action, refusal))
@@ -250,8 +252,8 @@ impl Stream {
     /// Says in `error` which call it refuses.
     pub(super) fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
         error.during(match self.label() {
-            None => format!("{action} on {}", self.0.device),
-            Some(label) => format!("{action} on {}, stream {label:?}", self.0.device),
+            None => format!("{action} on {}", self.0.device()),
+            Some(label) => format!("{action} on {}, stream {label:?}", self.0.device()),
         })
     }
 
@@ -266,8 +268,8 @@ impl Stream {
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.label() {
-            None => write!(f, "Stream(on {})", self.0.device),
-            Some(label) => write!(f, "Stream({label:?} on {})", self.0.device),
+            None => write!(f, "Stream(on {})", self.0.device()),
+            Some(label) => write!(f, "Stream({label:?} on {})", self.0.device()),
         }
     }
 }

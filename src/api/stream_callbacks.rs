@@ -6,7 +6,8 @@ use tokio::runtime::Handle;
 
 use super::completion::Completion;
 use super::stream::Stream;
-use crate::queue::{Op, Slot, Work};
+use crate::runtime::Oneshot;
+use crate::runtime::ops::{AsyncCallback, Callback, Work};
 use crate::types::error::Result;
 
 impl Stream {
@@ -50,14 +51,14 @@ impl Stream {
         T: Send + 'static,
         F: FnOnce() -> Result<T> + Send + 'static,
     {
-        let slot = Slot::new(None);
-        let mut once = Some((callback, slot.clone()));
-        let work = Work::Callback(smallbox!(move || {
+        let oneshot = Oneshot::empty();
+        let mut once = Some((callback, oneshot.clone()));
+        let work = Work::Callback(Callback(smallbox!(move || {
             once.take().map_or(Ok(()), |(callback, answer)| {
                 callback().map(|value| answer.put(value))
             })
-        }));
-        self.submit("callback", Op::new(work), &[], slot)
+        })));
+        self.enqueue("callback", work, &[], oneshot)
     }
 
     /// Queues `callback` behind the work already in this stream, and then its future, as a task of
@@ -103,14 +104,14 @@ impl Stream {
         F: FnOnce() -> Fut + Send + 'static,
         Fut: Future<Output = Result<T>> + Send + 'static,
     {
-        let slot = Slot::new(None);
-        let answer = slot.clone();
+        let oneshot = Oneshot::empty();
+        let answer = oneshot.clone();
         let future = Box::pin(async move { callback().await.map(|value| answer.put(value)) });
-        let work = Work::AsyncCallback {
+        let work = Work::AsyncCallback(AsyncCallback {
             future,
             runtime: Handle::try_current().ok(),
             is_hold: false,
-        };
-        self.submit("callback", Op::new(work), &[], slot)
+        });
+        self.enqueue("callback", work, &[], oneshot)
     }
 }

@@ -9,7 +9,8 @@ use super::buffer::{Buffer, Element};
 use super::completion::Completion;
 use super::host_data::{Lent, Transfer};
 use super::stream::Stream;
-use crate::queue::{Op, Pinned, Slot, Work};
+use crate::runtime::Oneshot;
+use crate::runtime::ops::{Download, Fill, HostSide, LocalCopy, PeerCopy, Upload, Work};
 use crate::types::error::{Error, Result};
 use crate::types::region::Access;
 
@@ -73,17 +74,20 @@ impl Stream {
         let (src, dst) = (from.region, to.region);
         let is_local = [from, to]
             .iter()
-            .all(|side| Arc::ptr_eq(side.device(), &self.0.device));
+            .all(|side| Arc::ptr_eq(side.device(), self.0.device()));
         let work = if is_local {
-            Work::Copy { src, dst }
+            Work::Copy(LocalCopy { src, dst })
         } else {
-            Work::Transit { src, dst }
+            Work::PeerCopy(PeerCopy {
+                src: (from.place().storage.clone(), src),
+                dst: (to.place().storage.clone(), dst),
+            })
         };
         let accesses = [
             (from.place(), Access::Read),
             (to.place(), Access::Overwrite),
         ];
-        self.submit("copy", Op::new(work), &accesses, Slot::new(Some(())))
+        self.enqueue("copy", work, &accesses, Oneshot::unit())
     }
 
     /// Queues the writing of `value` to every element of `dst`.
@@ -93,17 +97,17 @@ impl Stream {
     #[doc(alias = "ThenMemset32", alias = "ThenMemZero")]
     pub fn fill<T: Element>(&self, dst: &Buffer<T>, value: T) -> Result<Completion<()>> {
         dst.raw
-            .check_on(&self.0.device)
+            .check_on(self.0.device())
             .map_err(|error| self.refuse("fill", error))?;
-        let work = Work::Fill {
+        let work = Work::Fill(Fill {
             pattern: fill_pattern(bytemuck::bytes_of(&value)),
             dst: dst.raw.region,
-        };
-        self.submit(
+        });
+        self.enqueue(
             "fill",
-            Op::new(work),
+            work,
             &[(dst.raw.place(), Access::Overwrite)],
-            Slot::new(Some(())),
+            Oneshot::unit(),
         )
     }
 
@@ -114,25 +118,23 @@ impl Stream {
         lent: Lent<H>,
         finish: impl FnOnce(H) -> R + Send + 'static,
     ) -> Result<Completion<R>> {
-        let checked = same_len(lent.len::<T>(), dst.len()).and(dst.raw.check_on(&self.0.device));
+        let checked = same_len(lent.len::<T>(), dst.len()).and(dst.raw.check_on(self.0.device()));
         checked.map_err(|error| self.refuse("upload", error))?;
-        let slot = Slot::new(None);
-        let pin = Pinned::find(lent.bytes(), &self.0.device);
-        let src = Box::new(Transfer {
+        let oneshot = Oneshot::empty();
+        let transfer = Transfer {
             lent,
-            slot: slot.clone(),
+            oneshot: oneshot.clone(),
             finish,
-        });
-        let work = Work::Upload {
-            src,
-            dst: dst.raw.region,
-            pinned: pin.is_some(),
         };
-        self.submit(
+        let work = Work::Upload(Upload {
+            src: HostSide::new(transfer, self.0.device()),
+            dst: dst.raw.region,
+        });
+        self.enqueue(
             "upload",
-            Op::new(work).holding(pin),
+            work,
             &[(dst.raw.place(), Access::Overwrite)],
-            slot,
+            oneshot,
         )
     }
 
@@ -142,25 +144,23 @@ impl Stream {
         lent: Lent<H>,
         finish: impl FnOnce(H) -> H + Send + 'static,
     ) -> Result<Completion<H>> {
-        let checked = same_len(src.len(), lent.len::<T>()).and(src.raw.check_on(&self.0.device));
+        let checked = same_len(src.len(), lent.len::<T>()).and(src.raw.check_on(self.0.device()));
         checked.map_err(|error| self.refuse("download", error))?;
-        let slot = Slot::new(None);
-        let pin = Pinned::find(lent.bytes(), &self.0.device);
-        let dst = Box::new(Transfer {
+        let oneshot = Oneshot::empty();
+        let transfer = Transfer {
             lent,
-            slot: slot.clone(),
+            oneshot: oneshot.clone(),
             finish,
-        });
-        let work = Work::Download {
-            src: src.raw.region,
-            dst,
-            pinned: pin.is_some(),
         };
-        self.submit(
+        let work = Work::Download(Download {
+            src: src.raw.region,
+            dst: HostSide::new(transfer, self.0.device()),
+        });
+        self.enqueue(
             "download",
-            Op::new(work).holding(pin),
+            work,
             &[(src.raw.place(), Access::Read)],
-            slot,
+            oneshot,
         )
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::device::Device;
 use super::timeline_json;
-use crate::queue::Journal;
+use crate::runtime::Journal;
 use crate::threads::Venue;
 use crate::types::error::Result;
 use crate::types::operation::Operation;

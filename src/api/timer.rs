@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::completion::Completion;
 use super::stream::Stream;
-use crate::queue::{Op, Slot, TimerCell, Work};
+use crate::runtime::Oneshot;
+use crate::runtime::ops::{StopTimer, TimerCell, Work};
 use crate::types::error::Result;
 
 /// A reading of the device's clock, taken when its stream gets to it.
@@ -39,13 +40,13 @@ impl Timer {
     /// has passed them, only this future fails.
     #[doc(alias = "ThenStopTimer")]
     pub fn stop(&self) -> Result<Completion<Duration>> {
-        let slot = Slot::new(None);
-        let work = Work::StopTimer {
-            timer: self.start.clone(),
+        let oneshot = Oneshot::empty();
+        let work = Work::StopTimer(StopTimer {
+            start: self.start.clone(),
             end: None,
-            slot: slot.clone(),
-        };
-        self.stream.submit("timer", Op::new(work), &[], slot)
+            elapsed: oneshot.clone(),
+        });
+        self.stream.enqueue("timer", work, &[], oneshot)
     }
 }
 

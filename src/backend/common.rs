@@ -1,9 +1,6 @@
 //! What the lanes of several backends do alike.
 
-use std::time::Duration;
-
-use super::Mark;
-use crate::threads::spin::{Permit, WORKER_SPIN};
+use super::Fence;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -12,17 +9,11 @@ use crate::types::region::Region;
 const FILL_SEED: usize = 64 << 10;
 
 /// Waits for `mark` in the midst of a command: polls for as long as `policy` allows, then sleeps.
-pub(super) fn finish(mark: &dyn Mark, policy: WaitPolicy) -> Result<()> {
-    let limit = match policy {
-        WaitPolicy::Adaptive => mark.is_worth_polling().then_some(WORKER_SPIN),
-        WaitPolicy::Spin => Some(Duration::MAX),
-        WaitPolicy::Sleep => None,
-    };
-    let polled = match limit.zip(Permit::take()) {
-        Some((limit, _permit)) => mark.poll_for(limit, || false),
-        None => Ok(false),
-    };
-    if polled? { Ok(()) } else { mark.wait() }
+pub(super) fn finish(mark: &dyn Fence, policy: WaitPolicy) -> Result<()> {
+    match mark.poll_by(policy, || false)? {
+        true => Ok(()),
+        false => mark.wait(),
+    }
 }
 
 /// How to fill `dst` with any pattern: bytes to upload to its start, then copies to make in order,

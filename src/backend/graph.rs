@@ -44,7 +44,7 @@ pub(crate) trait GraphMaker {
     unsafe fn instantiate(&self, nodes: Arc<[Node]>) -> Result<Box<dyn Executable>>;
 }
 
-/// A driver's graph, ready for [`Lane::replay`](super::Lane::replay).
+/// A driver's graph, ready for [`NativeQueue::replay`](super::NativeQueue::replay).
 pub(crate) trait Executable: Any + Send {
     /// Gives other arguments to a launch, for the replays that are queued from now on.
     ///

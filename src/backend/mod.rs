@@ -48,6 +48,16 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether a region's address is an ordinary host pointer. Does not block.
     fn is_host_memory(&self) -> bool;
 
+    /// Whether its native queues run each command to its end within `submit`. Does not block.
+    fn is_synchronous(&self) -> bool {
+        false
+    }
+
+    /// Fails if the next allocation is to be refused, even from the cache. Does not block.
+    fn check_allocation(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether its driver is given a transfer's own host memory, and so may still touch that if
     /// `submit` loses the device. Does not block.
     fn lends_host_data(&self) -> bool {
@@ -77,7 +87,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>>;
 
     /// A new lane. Does not block: a lane gets its driver objects when it is first used.
-    fn lane(&self) -> Box<dyn Lane>;
+    fn native_queue(&self) -> Box<dyn NativeQueue>;
 
     /// What makes its driver's own graphs, if that has any. Does not block.
     fn graph_maker(&self) -> Option<&dyn graph::GraphMaker> {
@@ -205,7 +215,7 @@ pub(crate) enum Command<'a> {
 }
 
 /// A native in-order queue. Whatever it is given finishes with no further action from the host.
-pub(crate) trait Lane: Send {
+pub(crate) trait NativeQueue: Send {
     /// Readies an idle lane for the stream that has it next. Does not block.
     fn prepare(&mut self, _priority: Priority, _policy: WaitPolicy) {}
 
@@ -238,20 +248,20 @@ pub(crate) trait Lane: Send {
 
     /// A mark behind everything submitted so far, or `None` if all of that has finished.
     /// Every error is fatal.
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>>;
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>>;
 
     /// Reads the device's clock, behind everything submitted so far.
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>>;
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>>;
 
     /// Makes later commands run after `mark`, which is from a lane of the same device.
     /// Every error is fatal.
-    fn wait(&mut self, mark: &dyn Mark) -> Result<()> {
+    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
         mark.wait()
     }
 }
 
 /// A point in a lane. Every error is fatal.
-pub(crate) trait Mark: Any + Send + Sync {
+pub(crate) trait Fence: Any + Send + Sync {
     /// Whether the lane has reached it.
     fn poll(&self) -> Result<bool>;
 
@@ -264,7 +274,20 @@ pub(crate) trait Mark: Any + Send + Sync {
     fn wait(&self) -> Result<()>;
 }
 
-impl dyn Mark {
+impl dyn Fence {
+    /// Polls it on a worker, for as long as `policy` and the supply of spin permits allow.
+    pub(crate) fn poll_by(&self, policy: WaitPolicy, gives_up: impl Fn() -> bool) -> Result<bool> {
+        let limit = match policy {
+            WaitPolicy::Adaptive => self.is_worth_polling().then_some(spin::WORKER_SPIN),
+            WaitPolicy::Spin => Some(Duration::MAX),
+            WaitPolicy::Sleep => None,
+        };
+        match limit.and_then(|limit| Some((limit, spin::Permit::take()?))) {
+            Some((limit, _permit)) => self.poll_for(limit, gives_up),
+            None => Ok(false),
+        }
+    }
+
     /// Polls it until it is reached, `limit` has passed or the caller `gives_up`.
     pub(crate) fn poll_for(&self, limit: Duration, gives_up: impl Fn() -> bool) -> Result<bool> {
         let mut polled = Ok(false);
@@ -277,9 +300,9 @@ impl dyn Mark {
 }
 
 /// A reading of a device's clock.
-pub(crate) trait Stamp: Any + Send + Sync {
+pub(crate) trait Timestamp: Any + Send + Sync {
     /// The time since `start`, a stamp of the same device. Both have been passed by a mark.
-    fn since(&self, start: &dyn Stamp) -> Result<Duration>;
+    fn since(&self, start: &dyn Timestamp) -> Result<Duration>;
 }
 
 /// Leaks `memory` if `error` has lost the device whose driver was given it, and else drops it.

@@ -11,7 +11,7 @@ use crate::types::error::{Error, ErrorKind, Result};
 
 /// The most calls of one queue that are under way at once. None waits for a call that has not begun,
 /// so the limit cannot deadlock.
-const MOST_RUNNERS: usize = 128;
+const MAX_RUNNERS: usize = 128;
 
 /// Tells a call whether its future still exists.
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ impl CallQueue {
     fn enqueue(self: &Arc<Self>, call: Call) {
         let mut calls = lock(&self.0);
         calls.waiting.push_back(call);
-        if calls.runners < MOST_RUNNERS {
+        if calls.runners < MAX_RUNNERS {
             calls.runners += 1;
             drop(calls);
             let queue = self.clone();
@@ -152,7 +152,7 @@ mod tests {
     fn abandoned_calls_beyond_the_limit_neither_pile_up_nor_hold_up_others() {
         let gate = Arc::new(RwLock::new(()));
         let closed = gate.write().unwrap();
-        for _ in 0..3 * MOST_RUNNERS {
+        for _ in 0..3 * MAX_RUNNERS {
             let gate = gate.clone();
             let mut future = Box::pin(call(move || Ok(gate.read().is_ok())));
             assert!((&mut future).now_or_never().is_none());
@@ -161,8 +161,8 @@ mod tests {
         for _ in 0..10_000 {
             drop(call(|| Ok(())).now_or_never());
         }
-        assert!(lock(&SHORT_CALLS.0).waiting.len() <= 7 * MOST_RUNNERS);
-        assert_eq!(lock(&SHORT_CALLS.0).runners, MOST_RUNNERS);
+        assert!(lock(&SHORT_CALLS.0).waiting.len() <= 7 * MAX_RUNNERS);
+        assert_eq!(lock(&SHORT_CALLS.0).runners, MAX_RUNNERS);
         drop(closed);
         assert_eq!(futures::executor::block_on(call(|| Ok(7))).unwrap(), 7);
     }

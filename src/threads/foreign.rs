@@ -9,6 +9,7 @@ thread_local! {
 
 /// Runs `code`, and turns a panic into its message.
 pub(crate) fn foreign<T>(code: impl FnOnce() -> T) -> Result<T, String> {
+    super::sync::assert_unlocked("foreign code");
     let result = caught(code);
     EPOCH.set(EPOCH.get() + 1);
     result

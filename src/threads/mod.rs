@@ -18,16 +18,13 @@ pub(crate) use call::{CallQueue, Interest, Venue, call};
 pub(crate) use foreign::{caught, epoch, foreign};
 pub(crate) use hint::Hint;
 pub(crate) use parallel::share;
-pub(crate) use pool::{Job, Worker, is_worker, push, start};
+pub(crate) use pool::{Job, Worker, WorkerPool, is_worker, spawn, start};
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
+#[track_caller]
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    sync::assert_unlocked("a lock without a rank");
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Runs `work` on a worker.
-pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) {
-    push(Job::Once(Box::new(work)));
 }
 
 /// A value whose destructor may block, and so runs on a worker.

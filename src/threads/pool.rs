@@ -1,154 +1,253 @@
-//! One pool of workers for the process. It grows while jobs wait, and shrinks when idle.
+//! Pools of workers, which grow while jobs wait and shrink when idle.
+//!
+//! The process has one pool, which owns the threads. Each device has a pool that borrows threads from
+//! that one for as long as it is busy, so that busy devices share no lock.
 //!
 //! Any job may block, so no job may wait for another to end before it starts. The invariant: while
 //! a job is queued, some worker is *searching*, that is, bound to look at the queue without first
-//! doing anything that can block. A searcher that turns to work recruits its own replacement, so
-//! threads are added one at a time, and only as fast as they fail to empty the queue.
+//! doing anything that can block, or else a new worker has been asked for. A searcher that turns to
+//! work recruits its own replacement, so threads are added one at a time, and only as fast as they
+//! fail to empty the queue.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::foreign;
+use super::foreign::foreign;
+use super::prefetch::CachePadded;
 use super::spin::{self, Backoff, Permit, WORKER_SPIN};
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::thread::{self, Thread};
-use super::sync::{Mutex, MutexGuard, global, lock, now};
+use super::sync::{OrderedGuard, OrderedMutex, Rank, global, now};
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// An idle worker exits after this long, unless no other is idle.
+/// An idle thread exits after this long, unless no other is idle.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
+
+/// An idle thread that was borrowed goes back after this long. A device that has work more often
+/// never touches the process's pool, and if threads are short another device waits no longer.
+const KEEP_BORROWED: Duration = Duration::from_millis(20);
 
 /// Compilers and callbacks expect a main thread's stack. Untouched pages cost nothing.
 const STACK_BYTES: usize = 8 << 20;
 
-pub(crate) enum Job {
-    Once(Box<dyn FnOnce() + Send>),
-    /// A function of a key, which needs no allocation.
-    Keyed(fn(&mut Worker, usize), usize),
+/// Work for a pool.
+pub(crate) trait Job: Send + Sized + 'static {
+    fn run(self, worker: &mut Worker<'_, Self>);
 }
 
-struct Pool {
-    jobs: VecDeque<Job>,
-    /// The most recently idle is woken first, so that the others time out.
-    sleepers: Vec<Thread>,
-    searching: usize,
+type Closure = Box<dyn FnOnce() + Send>;
+
+impl Job for Closure {
+    fn run(self, _: &mut Worker<'_, Self>) {
+        self();
+    }
 }
 
 global! {
-    static POOL: Mutex<Pool> = Mutex::new(Pool {
-        jobs: VecDeque::new(),
-        sleepers: Vec::new(),
-        searching: 0,
-    });
-
-    /// Whether `Pool::jobs` has any, for spinners to read without the lock.
-    static HAS_JOBS: AtomicBool = AtomicBool::new(false);
-
-    static STARTED: Mutex<bool> = Mutex::new(false);
-}
-
-/// Makes sure of one worker, which stays for the life of the process.
-///
-/// After that, a failure to add a thread only delays jobs.
-pub(crate) fn start() -> Result<()> {
-    let mut started = lock(&STARTED);
-    if !*started {
-        add_thread(lock(&POOL)).map_err(|error| {
-            Error::new(
-                ErrorKind::Unavailable,
-                format!("cannot start a worker thread: {error}"),
-            )
-        })?;
-        *started = true;
-    }
-    Ok(())
-}
-
-pub(crate) fn push(job: Job) {
-    let mut pool = lock(&POOL);
-    pool.jobs.push_back(job);
-    HAS_JOBS.store(true, Ordering::Relaxed);
-    keep_a_searcher(pool);
-}
-
-fn keep_a_searcher(mut pool: MutexGuard<'_, Pool>) {
-    if pool.jobs.is_empty() || pool.searching > 0 {
-        return;
-    }
-    if let Some(sleeper) = pool.sleepers.pop() {
-        pool.searching += 1;
-        drop(pool);
-        sleeper.unpark();
-    } else if let Err(error) = add_thread(pool) {
-        tracing::warn!(%error, "cannot add a worker thread; queued work waits for a busy one");
-    }
-}
-
-fn add_thread(mut pool: MutexGuard<'_, Pool>) -> std::io::Result<()> {
-    pool.searching += 1;
-    drop(pool);
-    let builder = thread::Builder::new()
-        .name("stream-executor".into())
-        .stack_size(STACK_BYTES);
-    builder.spawn(work).map(drop).inspect_err(|_| {
-        let mut pool = lock(&POOL);
-        // A worker that went to sleep meanwhile counted on the new one, and takes its place.
-        match pool.sleepers.pop() {
-            Some(sleeper) => sleeper.unpark(),
-            None => pool.searching -= 1,
-        }
-    })
+    static PROCESS_POOL: Arc<WorkerPool<Closure>> = WorkerPool::new(Source::System);
+    static IS_STARTED: OrderedMutex<bool> = OrderedMutex::new(Rank::Startup, false);
 }
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this thread is one of the pool's.
+/// Makes sure of one thread, which stays for the life of the process.
+///
+/// After that, a failure to add a thread only delays jobs.
+pub(crate) fn start() -> Result<()> {
+    let mut is_started = IS_STARTED.lock();
+    if !*is_started {
+        let added = PROCESS_POOL.recruit(PROCESS_POOL.state.0.lock());
+        added.map_err(|error| {
+            let message = format!("cannot start a worker thread: {error}");
+            Error::new(ErrorKind::Unavailable, message)
+        })?;
+        *is_started = true;
+    }
+    Ok(())
+}
+
+/// Runs `work` on a worker of the process's pool.
+pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) {
+    PROCESS_POOL.push(Box::new(work));
+}
+
+/// Whether this thread is one of ours.
 pub(crate) fn is_worker() -> bool {
     IS_WORKER.get()
 }
 
-fn work() {
-    IS_WORKER.set(true);
-    spin::cores();
-    let mut worker = Worker {
-        searching: true,
-        spun: false,
-        backoff: Backoff::new(),
-    };
-    while let Some(job) = worker.next_job() {
-        // The panic hook has reported a panic; the worker lives on.
-        let _ = foreign(|| match job {
-            Job::Once(work) => work(),
-            Job::Keyed(work, key) => work(&mut worker, key),
-        });
+/// Where a pool gets its threads.
+#[derive(Clone, Copy)]
+enum Source {
+    System,
+    ProcessPool,
+}
+
+pub(crate) struct WorkerPool<J> {
+    state: CachePadded<OrderedMutex<State<J>>>,
+    /// Whether a job is queued, for spinners to read without the lock.
+    has_jobs: AtomicBool,
+    source: Source,
+}
+
+struct State<J> {
+    jobs: VecDeque<J>,
+    searching: usize,
+    /// Whether a new worker has been asked for, and has not begun.
+    is_recruiting: bool,
+    /// The most recently idle is woken first, so that the others time out.
+    sleepers: Vec<Thread>,
+}
+
+impl<J: Job> WorkerPool<J> {
+    /// A pool that borrows its threads from the process's.
+    pub(crate) fn borrowing() -> Arc<Self> {
+        Self::new(Source::ProcessPool)
+    }
+
+    fn new(source: Source) -> Arc<Self> {
+        let state = State {
+            jobs: VecDeque::new(),
+            searching: 0,
+            is_recruiting: false,
+            sleepers: Vec::new(),
+        };
+        Arc::new(Self {
+            state: CachePadded(OrderedMutex::new(Rank::Workers, state)),
+            has_jobs: AtomicBool::new(false),
+            source,
+        })
+    }
+
+    pub(crate) fn push(self: &Arc<Self>, job: J) {
+        let mut state = self.state.0.lock();
+        if state.jobs.is_empty() {
+            self.has_jobs.store(true, Ordering::Relaxed);
+        }
+        state.jobs.push_back(job);
+        self.keep_a_searcher(state);
+    }
+
+    fn keep_a_searcher(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) {
+        if state.jobs.is_empty() || state.searching > 0 {
+            return;
+        }
+        if let Some(sleeper) = state.sleepers.pop() {
+            state.searching += 1;
+            drop(state);
+            sleeper.unpark();
+        } else if !state.is_recruiting
+            && let Err(error) = self.recruit(state)
+        {
+            tracing::warn!(%error, "cannot add a worker thread; queued work waits for a busy one");
+        }
+    }
+
+    fn recruit(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) -> std::io::Result<()> {
+        state.is_recruiting = true;
+        drop(state);
+        let pool = self.clone();
+        match self.source {
+            Source::ProcessPool => spawn(move || pool.work()),
+            Source::System => {
+                let builder = thread::Builder::new().name("stream-executor".into());
+                let spawned = builder.stack_size(STACK_BYTES).spawn(move || {
+                    IS_WORKER.set(true);
+                    spin::cores();
+                    pool.work();
+                });
+                spawned.inspect_err(|_| self.state.0.lock().is_recruiting = false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs jobs until there has been none for a while.
+    fn work(self: &Arc<Self>) {
+        let mut worker = Worker {
+            pool: self,
+            is_searching: true,
+            has_spun: false,
+            backoff: Backoff::new(),
+        };
+        let mut state = self.state.0.lock();
+        (state.is_recruiting, state.searching) = (false, state.searching + 1);
+        loop {
+            let Some(job) = state.jobs.pop_front() else {
+                match self.sleep(state) {
+                    Some(woken) => state = woken,
+                    None => return,
+                }
+                continue;
+            };
+            if state.jobs.is_empty() {
+                self.has_jobs.store(false, Ordering::Relaxed);
+            }
+            worker.leave_search(state);
+            // The panic hook has reported a panic; the worker lives on.
+            let _ = foreign(|| job.run(&mut worker));
+            state = worker.search();
+        }
+    }
+
+    /// Sleeps until recruited as a searcher, or gives `None` if the thread is to leave the pool.
+    fn sleep<'a>(
+        &'a self,
+        mut state: OrderedGuard<'a, State<J>>,
+    ) -> Option<OrderedGuard<'a, State<J>>> {
+        let (limit, to_keep) = match self.source {
+            Source::System => (KEEP_ALIVE, 1),
+            Source::ProcessPool => (KEEP_BORROWED, 0),
+        };
+        let (me, deadline) = (thread::current(), now() + limit);
+        state.searching -= 1;
+        state.sleepers.push(me.clone());
+        while let Some(place) = (state.sleepers.iter()).rposition(|each| each.id() == me.id()) {
+            let left = deadline.saturating_duration_since(now());
+            if left.is_zero() && state.sleepers.len() > to_keep {
+                state.sleepers.remove(place);
+                return None;
+            }
+            drop(state);
+            match left.is_zero() {
+                true => thread::park(),
+                false => thread::park_timeout(left),
+            }
+            state = self.state.0.lock();
+        }
+        Some(state)
     }
 }
 
 /// A job's view of the thread that runs it.
-pub(crate) struct Worker {
-    searching: bool,
+pub(crate) struct Worker<'pool, J> {
+    pool: &'pool Arc<WorkerPool<J>>,
+    is_searching: bool,
     /// Whether a spin has ended in vain since the last work.
-    spun: bool,
+    has_spun: bool,
     backoff: Backoff,
 }
 
-impl Worker {
+impl<'pool, J: Job> Worker<'pool, J> {
     /// Spins for `limit` at most until `ready` holds, and says whether it does. Gives up as soon as
     /// another job is queued.
     ///
-    /// The worker is now searching: the job must end, or call [`resume`](Self::resume), before it
-    /// does anything that can block.
+    /// The worker may now be searching: the job must end, or call
+    /// [`stop_searching`](Self::stop_searching), before it does anything that can block.
     pub(crate) fn linger(&mut self, limit: Duration, ready: impl Fn() -> bool) -> bool {
-        if !self.searching {
-            self.searching = true;
-            lock(&POOL).searching += 1;
+        let pool = self.pool;
+        let done = || ready() || pool.has_jobs.load(Ordering::Relaxed);
+        if done() {
+            return ready();
         }
-        let done = || ready() || HAS_JOBS.load(Ordering::Relaxed);
-        if !done()
-            && !std::mem::replace(&mut self.spun, true)
+        if !std::mem::replace(&mut self.is_searching, true) {
+            pool.state.0.lock().searching += 1;
+        }
+        if !std::mem::replace(&mut self.has_spun, true)
             && let Some(_permit) = Permit::take()
             && self.backoff.attempt()
             && spin::until(limit, done)
@@ -158,58 +257,24 @@ impl Worker {
         ready()
     }
 
-    /// Stops searching, to do work.
-    pub(crate) fn resume(&mut self) {
-        if self.searching {
-            self.stop_searching(lock(&POOL));
+    /// Says that the worker is about to do work that may block.
+    pub(crate) fn stop_searching(&mut self) {
+        if self.is_searching {
+            self.leave_search(self.pool.state.0.lock());
         }
     }
 
-    fn stop_searching(&mut self, mut pool: MutexGuard<'_, Pool>) {
-        (self.searching, self.spun) = (false, false);
-        pool.searching -= 1;
-        keep_a_searcher(pool);
+    fn leave_search(&mut self, mut state: OrderedGuard<'_, State<J>>) {
+        (self.is_searching, self.has_spun) = (false, false);
+        state.searching -= 1;
+        self.pool.keep_a_searcher(state);
     }
 
-    /// Waits for a job. `None` means that the thread should exit.
-    fn next_job(&mut self) -> Option<Job> {
+    /// Spins briefly for a job, and then locks the pool, as a searcher.
+    fn search(&mut self) -> OrderedGuard<'pool, State<J>> {
         self.linger(WORKER_SPIN, || false);
-        let mut pool = lock(&POOL);
-        loop {
-            if let Some(job) = pool.jobs.pop_front() {
-                HAS_JOBS.store(!pool.jobs.is_empty(), Ordering::Relaxed);
-                self.stop_searching(pool);
-                return Some(job);
-            }
-            pool = sleep(pool)?;
-        }
+        let mut state = self.pool.state.0.lock();
+        state.searching += usize::from(!std::mem::replace(&mut self.is_searching, true));
+        state
     }
-}
-
-/// Sleeps until recruited as a searcher, or gives `None` after [`KEEP_ALIVE`].
-fn sleep(mut pool: MutexGuard<'static, Pool>) -> Option<MutexGuard<'static, Pool>> {
-    let me = thread::current();
-    let deadline = now() + KEEP_ALIVE;
-    pool.searching -= 1;
-    pool.sleepers.push(me.clone());
-    while let Some(place) = pool
-        .sleepers
-        .iter()
-        .rposition(|sleeper| sleeper.id() == me.id())
-    {
-        let left = deadline.saturating_duration_since(now());
-        let others_idle = pool.sleepers.len() > 1;
-        if left.is_zero() && others_idle {
-            pool.sleepers.remove(place);
-            return None;
-        }
-        drop(pool);
-        if left.is_zero() {
-            thread::park()
-        } else {
-            thread::park_timeout(left)
-        }
-        pool = lock(&POOL);
-    }
-    Some(pool)
 }

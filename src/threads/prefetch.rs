@@ -4,7 +4,6 @@
 //! them, they are most of its time; asked for together, they cost about as much as one.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 const LINE: usize = 64;
 
@@ -33,27 +32,7 @@ pub(crate) fn shared<T: ?Sized>(shared: &Arc<T>) {
     lines(Arc::as_ptr(shared).addr().wrapping_sub(16), 2 * LINE);
 }
 
-/// Where some line was when it was last noted. It may have moved since, which costs only speed.
-#[derive(Debug, Default)]
-pub(crate) struct Bookmark(AtomicUsize);
-
-impl Bookmark {
-    #[inline]
-    pub(crate) fn note<T>(&self, value: &T) {
-        let address = std::ptr::from_ref(value).addr();
-        // Most notes change nothing, and so leave this line shared.
-        if self.0.load(Relaxed) != address {
-            self.0.store(address, Relaxed);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn fetch(&self, bytes: usize) {
-        lines(self.0.load(Relaxed), bytes);
-    }
-}
-
 /// A value with a cache line, or several, to itself.
 #[derive(Debug, Default)]
 #[repr(align(64))]
-pub(crate) struct Alone<T>(pub(crate) T);
+pub(crate) struct CachePadded<T>(pub(crate) T);

@@ -1,9 +1,11 @@
 //! Bounded spinning: how long, how many threads at once, and when to stop trying.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use super::prefetch::CachePadded;
 use super::sync::IS_MODEL;
 
 /// How long a worker spins before it sleeps: about what a sleep and a cold wake-up cost.
@@ -38,22 +40,36 @@ pub(crate) fn until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     }
 }
 
-/// Leave for one worker to spin. Half the cores may, up to 8, and so none on a single core.
-pub(crate) struct Permit(());
+/// Leave for one worker to spin. Half the cores may have one, up to 8, and so none on a single core.
+///
+/// Each permit has a cache line of its own, and a thread asks first for the one that it had last. So
+/// workers that spin side by side write nothing that they share.
+pub(crate) struct Permit(&'static AtomicBool);
 
-static SPINNERS: AtomicUsize = AtomicUsize::new(0);
+const MAX_PERMITS: usize = 8;
+
+static IS_TAKEN: [CachePadded<AtomicBool>; MAX_PERMITS] =
+    [const { CachePadded(AtomicBool::new(false)) }; MAX_PERMITS];
+
+thread_local! {
+    static LAST_PERMIT: Cell<usize> = const { Cell::new(0) };
+}
 
 impl Permit {
     pub(crate) fn take() -> Option<Self> {
-        let most = (cores() / 2).min(8);
-        let taken = SPINNERS.fetch_update(Relaxed, Relaxed, |n| (n < most).then_some(n + 1));
-        taken.is_ok().then(|| Self(()))
+        let (count, last) = ((cores() / 2).min(MAX_PERMITS), LAST_PERMIT.get());
+        let index = (last..count).chain(0..last).find(|&index| {
+            let is_taken = &IS_TAKEN[index].0;
+            !is_taken.load(Relaxed) && !is_taken.swap(true, Relaxed)
+        })?;
+        LAST_PERMIT.set(index);
+        Some(Self(&IS_TAKEN[index].0))
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        SPINNERS.fetch_sub(1, Relaxed);
+        self.0.store(false, Relaxed);
     }
 }
 
@@ -66,7 +82,7 @@ pub(crate) struct Backoff {
 
 impl Backoff {
     /// When every spin fails, one in this many is still tried, to notice a change.
-    const MOST_SKIPPED: u32 = 64;
+    const MAX_SKIPPED: u32 = 64;
 
     pub(crate) const fn new() -> Self {
         Self {
@@ -83,7 +99,7 @@ impl Backoff {
         }
         // The first two failures in a row are free: one slow wait says little about the next.
         self.skip = self.penalty / 2;
-        self.penalty = (self.penalty * 2).clamp(1, 2 * Self::MOST_SKIPPED);
+        self.penalty = (self.penalty * 2).clamp(1, 2 * Self::MAX_SKIPPED);
         true
     }
 

@@ -1,5 +1,6 @@
 //! The settings of a device.
 
+use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 
 use super::error::{Error, ErrorKind, Result};
@@ -232,6 +233,20 @@ impl StreamConfig {
 pub(crate) struct Load {
     pub(crate) operations: usize,
     pub(crate) bytes: usize,
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, more: Self) {
+        self.operations += more.operations;
+        self.bytes += more.bytes;
+    }
+}
+
+impl SubAssign for Load {
+    fn sub_assign(&mut self, less: Self) {
+        self.operations -= less.operations;
+        self.bytes -= less.bytes;
+    }
 }
 
 impl Load {

@@ -19,3 +19,4 @@ pub(crate) mod region;
 pub(crate) mod signature;
 pub(crate) mod source;
 pub(crate) mod stats;
+pub(crate) mod sync;

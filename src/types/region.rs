@@ -56,5 +56,5 @@ pub(crate) enum Access {
     Overwrite,
     ReadWrite,
     /// Ordered like a write, but nothing is read or written, so no failure passes through it.
-    Fence,
+    Exclusive,
 }

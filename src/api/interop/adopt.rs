@@ -8,7 +8,8 @@ use cudarc::driver::CudaSlice;
 use crate::api::buffer::{Buffer, Element, byte_len};
 use crate::api::device::Device;
 use crate::backend::cuda::{Adopted, CudaDevice, Loan};
-use crate::queue::{Op, Slot, Storage, Work};
+use crate::runtime::ops::Work;
+use crate::runtime::{Oneshot, Storage};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, BLOCK_ALIGN, Region};
 
@@ -82,12 +83,7 @@ impl Device {
         let buffer = Buffer::new(Storage::adopted(self.core.clone(), slice.clone()), region);
         // To the queue, the application's pending work is the buffer's first writer.
         let written = [(buffer.raw.place(), Access::Overwrite)];
-        stream.submit(
-            ACTION,
-            Op::new(Work::Nothing),
-            &written,
-            Slot::new(Some(())),
-        )?;
+        stream.enqueue(ACTION, Work::MARKER, &written, Oneshot::unit())?;
         let (device, slice) = (self.core.clone(), slice.clone());
         let detach = move || CudaDevice::of(&*device.backend).map(|cuda| slice.detach(cuda));
         self.core.venue.call(detach).await?;

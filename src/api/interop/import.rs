@@ -9,7 +9,8 @@ use crate::api::device::Device;
 use crate::api::event::Event;
 use crate::api::stream::Stream;
 use crate::backend::cuda::{CudaDevice, Loan};
-use crate::queue::{LaneClass, Slot, StreamCore};
+use crate::runtime::ops::{Native, Work};
+use crate::runtime::{Oneshot, QueueClass};
 use crate::types::config::StreamConfig;
 use crate::types::error::Result;
 
@@ -102,16 +103,15 @@ impl Device {
         follow: impl FnOnce(&Loan) -> Result<T> + Send + 'static,
     ) -> Result<(Stream, T)> {
         let config = StreamConfig::new().label("import");
-        let core = StreamCore::new(self.core.clone(), self.scope.clone(), config);
-        let stream = Stream::new(core.in_class(LaneClass::Import)?);
+        let stream = self.stream_in(QueueClass::Import, config)?;
         let (sender, followed) = oneshot::channel();
-        let (slot, device) = (Slot::new(None), self.core.clone());
-        let op = stream.0.native(&slot, move |queue, _| {
+        let (oneshot, device) = (Oneshot::empty(), self.core.clone());
+        let native = Native::new(stream.0.address(), &oneshot, move |queue, _| {
             let value = follow(Loan::of(queue)).map_err(|error| device.failed(action, error))?;
             drop(sender.send(value));
             Ok(())
         });
-        let done = stream.submit(action, op, &[], slot)?;
+        let done = stream.enqueue(action, Work::Native(native), &[], oneshot)?;
         match followed.await {
             Ok(value) => Ok((stream, value)),
             Err(oneshot::Canceled) => Err(done.await.expect_err("only a failure sends no value")),

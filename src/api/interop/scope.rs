@@ -13,7 +13,8 @@ use crate::api::buffer::{Buffer, Element};
 use crate::api::completion::Completion;
 use crate::api::stream::Stream;
 use crate::backend::cuda::{CudaDevice, LentStream, Loan, describe_error};
-use crate::queue::{DeviceCore, Kept, Slot, Storage};
+use crate::runtime::ops::{Kept, Native, Work};
+use crate::runtime::{DeviceCore, Oneshot, Storage};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
 
@@ -93,13 +94,13 @@ impl Stream {
     {
         buffers.with_args(|buffers| {
             let accesses =
-                accesses(&self.0.device, buffers).map_err(|error| self.refuse(ACTION, error))?;
+                accesses(self.0.device(), buffers).map_err(|error| self.refuse(ACTION, error))?;
             let declared = accesses
                 .iter()
                 .map(|(place, access)| (place.storage.clone(), place.region, *access))
                 .collect();
-            let (slot, device) = (Slot::new(None), self.0.device.clone());
-            let op = self.0.native(&slot, move |queue, kept| {
+            let (oneshot, device) = (Oneshot::empty(), self.0.device().clone());
+            let native = Native::new(self.0.address(), &oneshot, move |queue, kept| {
                 let run = |lent| {
                     let kept = kept.clone();
                     CudaScope {
@@ -114,7 +115,7 @@ impl Stream {
                     .and_then(run)
                     .map_err(|error| error.during(format!("{ACTION} on {device}")))
             });
-            self.submit(ACTION, op, &accesses, slot)
+            self.enqueue(ACTION, Work::Native(native), &accesses, oneshot)
         })
     }
 }

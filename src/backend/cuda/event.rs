@@ -6,7 +6,7 @@ use cudarc::driver::sys::{CUevent, CUstream};
 
 use super::context::{Context, Shared};
 use super::driver::{self, Failure, code, cu};
-use crate::backend::{Mark, Stamp, own};
+use crate::backend::{Fence, Timestamp, own};
 
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -44,7 +44,7 @@ impl Event {
     }
 }
 
-impl Mark for Event {
+impl Fence for Event {
     fn poll(&self) -> Result<bool> {
         // SAFETY: the event lives as long as the process.
         let query = |()| unsafe { cu!(cuEventQuery(self.raw.0)) };
@@ -74,8 +74,8 @@ pub(super) fn flush_c_streams() {
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
-impl Stamp for Event {
-    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+impl Timestamp for Event {
+    fn since(&self, start: &dyn Timestamp) -> Result<Duration> {
         let (start, elapsed_time) = (own::<Self>(start), self.context.driver.elapsed_time);
         let mut milliseconds = 0.0;
         self.context.bind()?;

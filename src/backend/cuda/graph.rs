@@ -147,7 +147,7 @@ impl CudaGraph {
     }
 
     /// # Safety
-    /// As for [`Lane::replay`](crate::backend::Lane::replay), with the stream's context current. No
+    /// As for [`NativeQueue::replay`](crate::backend::NativeQueue::replay), with the stream's context current. No
     /// other thread uses the graph.
     pub(super) unsafe fn launch(&self, stream: CUstream) -> Result<(), Failure> {
         // SAFETY: the caller's promise.

@@ -14,7 +14,7 @@ use super::module::CudaFunction;
 use super::staging::{Channel, Staging};
 use crate::backend::common::fill_by_doubling;
 use crate::backend::graph::Executable;
-use crate::backend::{Command, Lane, Mark, Stamp, leak_if_lost, own};
+use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -76,7 +76,7 @@ impl CudaLane {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`].
+    /// As for [`NativeQueue::submit`].
     unsafe fn fill(&mut self, on: Channel, pattern: &[u8], dst: Region) -> Result<()> {
         let (address, count) = (dst.address(), dst.len / pattern.len());
         let is_aligned = address.is_multiple_of(pattern.len() as u64);
@@ -117,7 +117,7 @@ impl CudaLane {
     }
 }
 
-impl Lane for CudaLane {
+impl NativeQueue for CudaLane {
     fn prepare(&mut self, priority: Priority, policy: WaitPolicy) {
         (self.urgent, self.policy, self.is_idle) = (priority == Priority::High, policy, true);
         (self.stand_in, self.may_have_printed) = (None, false);
@@ -189,7 +189,7 @@ impl Lane for CudaLane {
         Ok(())
     }
 
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         if self.is_idle {
             return Ok(None);
         }
@@ -214,7 +214,7 @@ impl Lane for CudaLane {
         }
     }
 
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
         let on = self.channel()?;
         // SAFETY: a channel's stream is live, and its context current.
         Ok(Box::new(unsafe {
@@ -222,7 +222,7 @@ impl Lane for CudaLane {
         }))
     }
 
-    fn wait(&mut self, mark: &dyn Mark) -> Result<()> {
+    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
         let queued = self.channel().and_then(|on| {
             // SAFETY: both handles are live, and the event has been recorded.
             unsafe { cu!(cuStreamWaitEvent(on.stream, own::<Event>(mark).raw.0, 0)) }

@@ -24,7 +24,7 @@ use self::driver::{Driver, code, cu, guarded};
 pub(crate) use self::interop::{Loan, describe_error};
 pub(crate) use self::lent::LentStream;
 use super::graph::GraphMaker;
-use super::{Backend, Heap, Lane, Program, own};
+use super::{Backend, Heap, NativeQueue, Program, own};
 use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::Result;
@@ -88,7 +88,7 @@ impl Backend for CudaDevice {
         )?))
     }
 
-    fn lane(&self) -> Box<dyn Lane> {
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
         Box::new(lane::CudaLane::new(self.context))
     }
 

@@ -256,7 +256,7 @@ impl CudaFunction {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`](crate::backend::Lane::submit), with the stream's context current.
+    /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit), with the stream's context current.
     pub(super) unsafe fn launch(
         &self,
         stream: CUstream,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::program::HostFunction;
-use crate::backend::{Command, Lane, Mark, Stamp, own};
+use crate::backend::{Command, Fence, NativeQueue, Timestamp, own};
 use crate::types::error::Result;
 use crate::types::region::Region;
 
@@ -18,7 +18,7 @@ fn pointer(region: Region) -> *mut u8 {
     region.address() as *mut u8
 }
 
-impl Lane for HostLane {
+impl NativeQueue for HostLane {
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
         // SAFETY: the caller promises live regions of matching lengths that nothing else touches.
         // The API refuses a copy that overlaps itself.
@@ -65,17 +65,17 @@ impl Lane for HostLane {
         Ok(())
     }
 
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         Ok(None)
     }
 
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
         Ok(Box::new(Instant::now()))
     }
 }
 
-impl Stamp for Instant {
-    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+impl Timestamp for Instant {
+    fn since(&self, start: &dyn Timestamp) -> Result<Duration> {
         Ok(self.duration_since(*own::<Self>(start)))
     }
 }

@@ -9,7 +9,7 @@ use std::alloc::Layout;
 use std::sync::{Arc, Mutex};
 
 pub(super) use self::program::{HostFunction, HostProgram};
-use super::{Backend, Heap, Lane, Program};
+use super::{Backend, Heap, NativeQueue, Program};
 pub(crate) use crate::compile::host::diagnose;
 use crate::threads::spin::cores;
 use crate::threads::{Interest, lock};
@@ -77,6 +77,10 @@ impl Backend for HostDevice {
         true
     }
 
+    fn is_synchronous(&self) -> bool {
+        true
+    }
+
     fn configure(&self, config: &DeviceConfig) {
         if let Some(checks) = config.kernel_checks {
             *lock(&self.checks) = checks;
@@ -91,7 +95,7 @@ impl Backend for HostDevice {
         Ok(Arc::new(self.program(forms, interest)?))
     }
 
-    fn lane(&self) -> Box<dyn Lane> {
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
         Box::new(lane::HostLane)
     }
 

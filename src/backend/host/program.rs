@@ -179,7 +179,7 @@ impl HostFunction {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`](crate::backend::Lane::submit).
+    /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     pub(super) unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
         let outcome = match self {
             // SAFETY: the launch was checked against the closure's slices, and the queue keeps
@@ -208,7 +208,7 @@ pub(in crate::backend) struct Compiled {
 
 impl Compiled {
     /// # Safety
-    /// As for [`Lane::submit`](crate::backend::Lane::submit).
+    /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
         let fault = FirstFault::new();
         let run_blocks = |blocks: Range<u64>| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::program::Skipped;
 use super::script::Script;
-use crate::backend::{Command, Function, Lane, Mark, Stamp, own};
+use crate::backend::{Command, Fence, Function, NativeQueue, Timestamp, own};
 use crate::threads::{foreign, lock};
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -57,7 +57,7 @@ fn charge_bytes(bandwidth: Option<u64>, region: Region) {
 }
 
 pub(super) struct MockLane {
-    pub(super) host: Box<dyn Lane>,
+    pub(super) host: Box<dyn NativeQueue>,
     pub(super) ordinal: usize,
     pub(super) script: Arc<Script>,
 }
@@ -86,7 +86,7 @@ impl MockLane {
     }
 }
 
-impl Lane for MockLane {
+impl NativeQueue for MockLane {
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
         let hardware = &self.script.hardware;
         match command {
@@ -120,11 +120,11 @@ impl Lane for MockLane {
         unsafe { self.host.submit(command) }
     }
 
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         Ok(None)
     }
 
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
         let spent = BILL.with_borrow(|bill| bill.as_ref().map_or(0, Bill::nanos));
         Ok(Box::new(Nanos(self.script.now().saturating_add(spent))))
     }
@@ -132,8 +132,8 @@ impl Lane for MockLane {
 
 struct Nanos(u64);
 
-impl Stamp for Nanos {
-    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+impl Timestamp for Nanos {
+    fn since(&self, start: &dyn Timestamp) -> Result<Duration> {
         let start = own::<Self>(start);
         Ok(Duration::from_nanos(self.0.saturating_sub(start.0)))
     }

@@ -12,7 +12,7 @@ pub(crate) use lane::billed;
 pub(crate) use script::{Hardware, Script};
 
 use super::host::{HostDevice, SystemHeap};
-use super::{Backend, Heap, Lane, Program};
+use super::{Backend, Heap, NativeQueue, Program};
 use crate::threads::{Interest, lock};
 use crate::types::config::{DeviceConfig, KernelChecks};
 use crate::types::description::DeviceDescription;
@@ -71,6 +71,14 @@ impl Backend for MockDevice {
         false
     }
 
+    fn is_synchronous(&self) -> bool {
+        true
+    }
+
+    fn check_allocation(&self) -> Result<()> {
+        self.script.step(MockStep::Allocation)
+    }
+
     fn configure(&self, config: &DeviceConfig) {
         self.host.configure(config);
     }
@@ -81,9 +89,9 @@ impl Backend for MockDevice {
         Ok(Arc::new(program))
     }
 
-    fn lane(&self) -> Box<dyn Lane> {
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
         Box::new(lane::MockLane {
-            host: self.host.lane(),
+            host: self.host.native_queue(),
             ordinal: self.description.ordinal,
             script: self.script.clone(),
         })

@@ -11,7 +11,7 @@ use super::Handle;
 use super::context::Context;
 use super::exit::LaunchHold;
 use super::status::Status;
-use crate::backend::{Mark, Stamp, own};
+use crate::backend::{Fence, Timestamp, own};
 use crate::types::error::Result;
 
 /// A sleeper looks at its event again after this share of the time that it has waited, which bounds
@@ -103,7 +103,7 @@ impl Event {
     }
 }
 
-impl Mark for Event {
+impl Fence for Event {
     fn poll(&self) -> Result<bool> {
         match self.has_ended() {
             Ok(true) => self.synchronize().map(|()| true),
@@ -122,8 +122,8 @@ impl Mark for Event {
     }
 }
 
-impl Stamp for Event {
-    fn since(&self, start: &dyn Stamp) -> Result<Duration> {
+impl Timestamp for Event {
+    fn since(&self, start: &dyn Timestamp) -> Result<Duration> {
         let (start, end) = (own::<Self>(start).end_time()?, self.end_time()?);
         Ok(Duration::from_nanos(end.saturating_sub(start)))
     }

@@ -116,7 +116,7 @@ impl OpenClFunction {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`](crate::backend::Lane::submit), with a queue of the kernel's device.
+    /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit), with a queue of the kernel's device.
     pub(super) unsafe fn launch(
         &self,
         queue: &mut Queue,

@@ -7,7 +7,7 @@ use super::event::Event;
 use super::kernel::OpenClFunction;
 use super::queue::Queue;
 use crate::backend::common::{fill_by_doubling, finish};
-use crate::backend::{Command, Lane, Mark, Stamp, leak_if_lost, own};
+use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
 
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{ErrorKind, Result};
@@ -56,7 +56,7 @@ impl OpenClLane {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`].
+    /// As for [`NativeQueue::submit`].
     unsafe fn upload(&mut self, src: &[u8], dst: Region) -> Result<()> {
         // SAFETY: the caller's promise; `src` is borrowed until the command has ended.
         unsafe { self.queue()?.write(src.as_ptr(), dst)? };
@@ -64,7 +64,7 @@ impl OpenClLane {
     }
 
     /// # Safety
-    /// As for [`Lane::submit`].
+    /// As for [`NativeQueue::submit`].
     unsafe fn fill(&mut self, pattern: &[u8], dst: Region) -> Result<()> {
         let size = pattern.len();
         // SAFETY: the caller's promise. Every write is within `dst`.
@@ -85,7 +85,7 @@ impl OpenClLane {
     }
 }
 
-impl Lane for OpenClLane {
+impl NativeQueue for OpenClLane {
     fn prepare(&mut self, _: Priority, policy: WaitPolicy) {
         (self.policy, self.is_timed) = (policy, false);
         self.queues.iter_mut().flatten().for_each(Queue::set_idle);
@@ -113,22 +113,22 @@ impl Lane for OpenClLane {
         }
     }
 
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         let queue = self.queues[usize::from(self.is_timed)].as_mut();
         let newest = queue.map_or(Ok(None), Queue::flush)?;
         Ok(newest.map(|event| event as _))
     }
 
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
         if !self.is_timed {
-            let earlier = self.mark()?;
+            let earlier = self.fence()?;
             self.is_timed = true;
             earlier.map_or(Ok(()), |earlier| self.wait(&*earlier))?;
         }
         Ok(Box::new(self.queue()?.marker()?))
     }
 
-    fn wait(&mut self, mark: &dyn Mark) -> Result<()> {
+    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
         let event = own::<Event>(mark);
         match self.queue().and_then(|queue| queue.barrier(event)) {
             Err(error) if error.kind() != ErrorKind::DeviceLost => mark.wait(),

@@ -25,7 +25,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use self::context::Context;
-use super::{Backend, Heap, Lane, Program, own};
+use super::{Backend, Heap, NativeQueue, Program, own};
 use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, Result};
@@ -93,7 +93,7 @@ impl Backend for OpenClDevice {
         Ok(Arc::new(module))
     }
 
-    fn lane(&self) -> Box<dyn Lane> {
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
         Box::new(lane::OpenClLane::new(self.context))
     }
 

@@ -157,7 +157,7 @@ impl Queue {
 
     /// # Safety
     /// The kernel is of this device, no other thread is using it, and with the arguments that it
-    /// has now the launch keeps the promises of [`Lane::submit`](crate::backend::Lane::submit).
+    /// has now the launch keeps the promises of [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     pub(super) unsafe fn launch(
         &mut self,
         kernel: cl_kernel,

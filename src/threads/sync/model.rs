@@ -6,42 +6,7 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-pub(crate) use loom::sync::{Mutex, MutexGuard};
-
-pub(crate) mod atomic {
-    pub(crate) use loom::sync::atomic::*;
-
-    /// loom reorders a store only against the last access before it. After a load by the storing
-    /// thread, as in "lower it if it is higher", it would never try the store ahead of another
-    /// thread's load. So each access also writes to a counter, which orders nothing.
-    #[derive(Debug, Default)]
-    pub(crate) struct AtomicU64 {
-        value: loom::sync::atomic::AtomicU64,
-        accesses: AtomicUsize,
-    }
-
-    impl AtomicU64 {
-        pub(crate) fn new(value: u64) -> Self {
-            Self {
-                value: loom::sync::atomic::AtomicU64::new(value),
-                accesses: AtomicUsize::new(0),
-            }
-        }
-    }
-
-    impl std::ops::Deref for AtomicU64 {
-        type Target = loom::sync::atomic::AtomicU64;
-
-        fn deref(&self) -> &Self::Target {
-            self.accesses.fetch_add(1, Ordering::Relaxed);
-            &self.value
-        }
-    }
-}
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap()
-}
+use crate::types::sync::{Mutex, lock};
 
 macro_rules! global {
     ($($(#[$meta:meta])* static $name:ident: $type:ty = $value:expr;)*) => {

@@ -1,0 +1,254 @@
+//! A device as its operations see it: its backend, its memory and its fault.
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+use super::clock_map::ClockMap;
+use super::journal::Journals;
+use super::links::Links;
+use crate::backend::{Backend, Fence, NativeQueue, Program, host};
+use crate::memory::Pool;
+use crate::threads::{CallQueue, Hint, Venue, foreign, lock};
+use crate::types::config::DeviceConfig;
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::form::Form;
+use crate::types::hints::BankConfig;
+
+/// Whoever has queued work to fail when a device is lost.
+pub(super) trait FaultListener: Send + Sync {
+    /// Fails the work, and calls [`DeviceCore::set_fault`] in the same instant. Gives its result.
+    fn lose(self: Arc<Self>, fault: &Error) -> bool;
+}
+
+/// What all the handles, streams and buffers of one device share.
+pub(crate) struct DeviceCore {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) pinned_pool: Arc<Pool>,
+    pub(crate) host_pool: Arc<Pool>,
+    pub(crate) bank_config: Hint<BankConfig>,
+    pub(super) links: Links<Self>,
+    pub(crate) venue: Venue,
+    /// Its loads wait here, so that they hold up no other call and no other device.
+    loads: Arc<CallQueue>,
+    pub(crate) journals: Journals,
+    /// The clock of its spans and records.
+    clock: Box<dyn Fn() -> Duration + Send + Sync>,
+    pub(super) clock_map: ClockMap,
+    /// How many streams users have made.
+    pub(super) streams_made: AtomicU64,
+    label: String,
+    fault: OnceLock<Error>,
+    faulted: Notify,
+    listener: Mutex<Option<Weak<dyn FaultListener>>>,
+    /// For this device's side of the copies that other devices' streams run.
+    pub(super) guest_queue: Mutex<Box<dyn NativeQueue>>,
+}
+
+impl DeviceCore {
+    /// A device on the host's clock, whose blocking calls run on workers. Blocks.
+    pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+        static ZERO: LazyLock<Instant> = LazyLock::new(Instant::now);
+        Self::with(backend, Venue::Worker, || ZERO.elapsed())
+    }
+
+    pub(super) fn with(
+        backend: Arc<dyn Backend>,
+        venue: Venue,
+        clock: impl Fn() -> Duration + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let host_bytes = host::machine_facts::memory_bytes();
+        let description = backend.description();
+        let pinned_heap = (backend.pinned_heap()).unwrap_or_else(|| Arc::new(host::SystemHeap));
+        Arc::new(Self {
+            pool: Pool::new(backend.heap(), description.memory_bytes, venue),
+            pinned_pool: Pool::new(pinned_heap, host_bytes, venue),
+            host_pool: Pool::new(Arc::new(host::SystemHeap), host_bytes, venue),
+            bank_config: Hint::default(),
+            links: Links::new(),
+            venue,
+            loads: Arc::default(),
+            journals: Journals::default(),
+            clock: Box::new(clock),
+            clock_map: ClockMap::default(),
+            streams_made: AtomicU64::new(0),
+            label: description.label(),
+            fault: OnceLock::new(),
+            faulted: Notify::new(),
+            listener: Mutex::default(),
+            guest_queue: Mutex::new(backend.native_queue()),
+            backend,
+        })
+    }
+
+    /// Applies those settings of `config` that are not the scheduler's.
+    pub(super) fn configure(&self, config: &DeviceConfig) {
+        if let Some(limit) = config.memory_limit {
+            let memory = self.backend.description().memory_bytes;
+            self.pool.set_limit(limit.min(memory));
+        }
+        self.backend.configure(config);
+    }
+
+    pub(super) fn now(&self) -> Duration {
+        (self.clock)()
+    }
+
+    /// Whether this device's copies and kernels may use the memory of `other`.
+    pub(crate) fn reaches(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.links.is_enabled(other)
+    }
+
+    /// Fails with the fault, if the device has had one.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.fault.get().is_some()
+    }
+
+    pub(crate) async fn lost(&self) -> Error {
+        loop {
+            let faulted = self.faulted.notified();
+            if let Err(fault) = self.check() {
+                return fault;
+            }
+            faulted.await;
+        }
+    }
+
+    /// Takes an error from the backend during `action`, and gives the one to report. A fatal error
+    /// loses the device, and is reported as the device's first fault.
+    pub(crate) fn failed(&self, action: impl fmt::Display, error: Error) -> Error {
+        if error.kind() != ErrorKind::DeviceLost {
+            return error.during(format!("{action} on {self}"));
+        }
+        self.lose(error)
+    }
+
+    /// Fails the whole device, and gives its first fault.
+    pub(crate) fn lose(&self, error: Error) -> Error {
+        let fault = self.fault_from(&error);
+        let registered = lock(&self.listener);
+        let is_first = match registered.as_ref().and_then(Weak::upgrade) {
+            // The lock keeps a new listener from missing the fault.
+            None => {
+                let is_first = self.set_fault(&fault);
+                drop(registered);
+                is_first
+            }
+            Some(listener) => {
+                drop(registered);
+                listener.lose(&fault)
+            }
+        };
+        if is_first {
+            self.announce(&fault);
+        }
+        self.fault.get().cloned().unwrap_or(fault)
+    }
+
+    /// The call that notices a fault is rarely the one that caused it, so it is not named.
+    pub(super) fn fault_from(&self, error: &Error) -> Error {
+        Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"))
+    }
+
+    /// Makes `fault` the device's, and says whether it is the first. That one must be announced.
+    pub(super) fn set_fault(&self, fault: &Error) -> bool {
+        self.fault.set(fault.clone()).is_ok()
+    }
+
+    pub(super) fn announce(&self, fault: &Error) {
+        // Wakers and subscribers are foreign code.
+        let _ = foreign(|| self.faulted.notify_waiters());
+        let _ = foreign(|| tracing::error!(device = %self, %fault, "device lost"));
+    }
+
+    /// Has `listener` told of a fault, in place of one that is gone. Fails if there has been one.
+    pub(super) fn listen(&self, listener: Weak<dyn FaultListener>) -> Result<()> {
+        *lock(&self.listener) = Some(listener);
+        self.check()
+    }
+
+    /// Sleeps until a new fence is reached, and checks that the device is not lost.
+    pub(super) fn wait_for(&self, fence: Result<Option<Arc<dyn Fence>>>) -> Result<()> {
+        let waited = fence.and_then(|fence| fence.map_or(Ok(()), |fence| fence.wait()));
+        waited.map_err(|error| self.lose(error)).and(self.check())
+    }
+
+    /// Makes a backend call for `action`, [making room](Self::making_room) for it if need be. Blocks.
+    #[inline]
+    pub(super) fn attempt<T>(
+        &self,
+        action: impl fmt::Display,
+        call: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.making_room(call)
+            .map_err(|error| self.failed(action, error))
+    }
+
+    /// Makes a backend call. If that runs out of memory, empties the caches and makes it once more:
+    /// modules and launches need memory that does not come from our pools. Blocks.
+    pub(super) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        call().or_else(|error| {
+            if error.kind() != ErrorKind::OutOfMemory {
+                return Err(error);
+            }
+            // Even with nothing cached now, another caller's trim may just have made room.
+            self.pool.trim(0);
+            self.pinned_pool.trim(0);
+            call()
+        })
+    }
+
+    /// Runs a backend call on a worker, unless the device is lost.
+    pub(crate) async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        action: impl fmt::Display + Send + 'static,
+        call: impl Fn(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.check()?;
+        let device = self.clone();
+        self.venue
+            .call(move || device.attempt(action, || call(&device)))
+            .await
+    }
+
+    /// Loads the best of `forms`. Dropping the future stops the compiler, unless another load shares it.
+    pub(crate) async fn load(self: &Arc<Self>, forms: Vec<Form>) -> Result<Arc<dyn Program>> {
+        let device = self.clone();
+        let loading = self.venue.call_in(&self.loads, move |interest| {
+            if !interest.is_alive() {
+                return Err(device.cancelled());
+            }
+            device.attempt("load", || device.backend.load(&forms, interest))
+        });
+        loading.await
+    }
+
+    /// Its name, for a message about `other`. Devices of two Host platforms have the same name.
+    pub(crate) fn name_beside(&self, other: &Self) -> String {
+        match self.label == other.label {
+            true => format!("the {self} of another platform"),
+            false => self.label.clone(),
+        }
+    }
+
+    pub(super) fn cancelled(&self) -> Error {
+        Error::new(
+            ErrorKind::Cancelled,
+            format!("the stream on {self} was cancelled"),
+        )
+    }
+}
+
+impl fmt::Display for DeviceCore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.label)
+    }
+}

@@ -1,0 +1,293 @@
+//! A device's scheduler under its lock, and carrying out the scheduler's actions.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::device::{DeviceCore, FaultListener};
+use super::op::Runtime;
+use super::op_pool::OpPool;
+use super::settle::settle;
+use crate::scheduler::{
+    Action, Actions, Home, Owner, Patrol, Profile, Role, Scheduler, StreamTimeline,
+};
+use crate::threads::prefetch::{self, CachePadded};
+use crate::threads::sync::{OrderedMutex, Rank};
+use crate::threads::{self, foreign};
+use crate::types::config::DeviceConfig;
+use crate::types::counters::Counters;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// How a device's streams get their threads.
+pub(super) trait Spawner: Send + Sync {
+    /// Has the [step loop](super::step_loop) run for `role` in `stream`, soon.
+    fn spawn(&self, stream: StreamRef, role: Role);
+
+    /// Whether its work runs only as tasks of the runtimes that queue or await it.
+    fn is_cooperative(&self) -> bool;
+
+    /// Has a cooperative spawner run its work on this thread's runtime too, while the result lasts.
+    fn attend(&self) -> Option<Attendance>;
+
+    /// Ends the waits of the steps that are under way on `device`, which is lost.
+    fn interrupt(&self, device: &DeviceCore);
+}
+
+pub(super) type Attendance = Arc<dyn Any + Send + Sync>;
+
+/// One device's queue. Handles keep it alive, and so does each thread or watcher that has work of
+/// the device to see to.
+pub(crate) struct Dispatcher {
+    scheduler: CachePadded<OrderedMutex<Scheduler<Runtime>>>,
+    pub(crate) device: Arc<DeviceCore>,
+    pub(super) op_pool: OpPool,
+    /// As [`Spawner::is_cooperative`] says.
+    pub(super) is_cooperative: bool,
+    spawner: Box<dyn Spawner>,
+}
+
+/// A stream, with what it takes to step it.
+#[derive(Clone)]
+pub(super) struct StreamRef {
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) timeline: Arc<StreamTimeline>,
+}
+
+impl StreamRef {
+    pub(super) fn new(dispatcher: &Arc<Dispatcher>, timeline: Arc<StreamTimeline>) -> Self {
+        let dispatcher = dispatcher.clone();
+        Self {
+            dispatcher,
+            timeline,
+        }
+    }
+
+    pub(super) fn device(&self) -> &DeviceCore {
+        &self.dispatcher.device
+    }
+
+    /// Starts to fetch what admitting to the stream, or its next step, writes under the lock.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch::lines(std::ptr::from_ref(&self.dispatcher.scheduler).addr(), 1);
+        let [record, pending, _] = &self.timeline.hints;
+        prefetch::lines(record.load(Relaxed), 1);
+        prefetch::lines(pending.load(Relaxed), 1);
+    }
+}
+
+impl Dispatcher {
+    /// The dispatcher of `device`, which has none now. It fails if the device is lost.
+    pub(super) fn new(
+        device: Arc<DeviceCore>,
+        max_batch: usize,
+        spawner: impl Spawner + 'static,
+    ) -> Result<Arc<Self>> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let profile = Profile {
+            max_batch,
+            has_free_fences: device.backend.is_synchronous(),
+        };
+        let dispatcher = Arc::new_cyclic(|owner: &Weak<Self>| {
+            let home = Home {
+                id: MADE.fetch_add(1, Relaxed),
+                owner: owner.clone(),
+                dispose,
+            };
+            let scheduler = OrderedMutex::new(Rank::Scheduler, Scheduler::new(home, profile));
+            Self {
+                scheduler: CachePadded(scheduler),
+                device,
+                op_pool: OpPool::new(),
+                is_cooperative: spawner.is_cooperative(),
+                spawner: Box::new(spawner),
+            }
+        });
+        let listener = Arc::downgrade(&dispatcher);
+        dispatcher.device.listen(listener)?;
+        Ok(dispatcher)
+    }
+
+    /// The dispatcher of a timeline, unless all its work has retired and all its handles are gone.
+    pub(super) fn of(timeline: &StreamTimeline) -> Option<Arc<Self>> {
+        timeline.home.owner.upgrade().map(Self::from_owner)
+    }
+
+    fn from_owner(owner: Arc<Owner>) -> Arc<Self> {
+        let dispatcher = owner.downcast();
+        dispatcher.expect("every scheduler is made by a dispatcher")
+    }
+
+    /// Runs `change` under the scheduler's lock, and the actions that it leaves after.
+    #[inline]
+    pub(super) fn with<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Scheduler<Runtime>, &mut Actions) -> T,
+    ) -> T {
+        let mut actions = Actions::new();
+        let result = self.locked(|scheduler| change(scheduler, &mut actions));
+        if !actions.is_empty() {
+            self.carry_out(&mut actions);
+        }
+        result
+    }
+
+    /// Runs `change` under the scheduler's lock. A panic there loses the device, and goes on.
+    #[inline]
+    pub(super) fn locked<T>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Scheduler<Runtime>) -> T,
+    ) -> T {
+        struct Unwinding<'a>(&'a Arc<Dispatcher>);
+        impl Drop for Unwinding<'_> {
+            fn drop(&mut self) {
+                let dispatcher = self.0.clone();
+                threads::spawn(move || dispatcher.wreck("its scheduler has panicked"));
+            }
+        }
+        let unwinding = Unwinding(self);
+        let result = change(&mut self.scheduler.0.lock());
+        std::mem::forget(unwinding);
+        result
+    }
+
+    /// Carries out `actions`, and then those that they cause on other devices.
+    #[inline(never)]
+    pub(super) fn carry_out(self: &Arc<Self>, actions: &mut Actions) {
+        // A chain of joins may cross between devices any number of times, so this does not recurse.
+        let mut caused = VecDeque::new();
+        for action in actions.drain(..) {
+            self.act(action, &mut caused);
+        }
+        while let Some((dispatcher, action)) = caused.pop_front() {
+            dispatcher.act(action, &mut caused);
+        }
+    }
+
+    fn act(self: &Arc<Self>, action: Action, caused: &mut VecDeque<(Arc<Self>, Action)>) {
+        let mut tell = |other: Arc<Self>, news: &dyn Fn(&mut Scheduler<Runtime>, &mut Actions)| {
+            let mut actions = Actions::new();
+            other.locked(|scheduler| news(scheduler, &mut actions));
+            caused.extend(actions.into_iter().map(|action| (other.clone(), action)));
+        };
+        match action {
+            Action::Start(timeline, role) => {
+                self.spawner.spawn(StreamRef::new(self, timeline), role);
+            }
+            Action::Patrol(patrol) => {
+                let dispatcher = self.clone();
+                threads::spawn(move || dispatcher.patrol(patrol));
+            }
+            Action::Want(dependency) => {
+                if let Some(other) = Self::of(&dependency.timeline) {
+                    tell(other, &|other, actions| other.want(&dependency, actions));
+                }
+            }
+            Action::Watch(dependency, address) => match Self::of(&dependency.timeline) {
+                Some(other) => tell(other, &|other, actions| {
+                    other.watch(&dependency, (self.clone(), address), actions);
+                }),
+                // It has retired meanwhile.
+                None => tell(self.clone(), &|own, actions| own.notify(address, actions)),
+            },
+            Action::Notify(owner, address) => {
+                tell(Self::from_owner(owner), &|other, actions| {
+                    other.notify(address, actions);
+                });
+            }
+            // A panic in foreign code must not end the step that happens to be here.
+            Action::Wake(waker) => drop(foreign(|| waker.wake())),
+            Action::Abort(handle) => drop(foreign(|| handle.abort())),
+            Action::Free(value) => drop(foreign(|| drop(value))),
+        }
+    }
+
+    /// The watchdog's work. It holds a thread only while the scheduler wants the patrol.
+    fn patrol(self: &Arc<Self>, patrol: Patrol) {
+        let interval = match patrol {
+            // Work that nobody awaits or depends on retires up to twice this late.
+            Patrol::ParkedStreams => Duration::from_millis(1),
+            // A runtime that is merely busy polls a task that it has woken far sooner.
+            Patrol::WaitQueues => Duration::from_millis(250),
+        };
+        loop {
+            std::thread::sleep(interval);
+            if !self.with(|scheduler, actions| scheduler.patrol(patrol, actions)) {
+                break;
+            }
+        }
+    }
+
+    /// Loses the device after a panic of our own, and resolves every future of its work.
+    pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
+        let (mut actions, fault) = (Actions::new(), self.device.fault_from(&panicked(panic)));
+        let mut scheduler = self.scheduler.0.lock();
+        let is_first = self.device.set_fault(&fault);
+        let fault = self.device.check().err().unwrap_or(fault);
+        let wreckage = scheduler.wreck(&fault, &mut actions);
+        drop(scheduler);
+        self.carry_out(&mut actions);
+        self.spawner.interrupt(&self.device);
+        if is_first {
+            self.device.announce(&fault);
+        }
+        // This may be a borrowed thread, which must not drop a user's values.
+        let dispatcher = self.clone();
+        threads::spawn(move || {
+            for (timeline, mut retired) in wreckage {
+                settle(
+                    &mut retired,
+                    &timeline,
+                    &dispatcher.device,
+                    &dispatcher.op_pool,
+                );
+            }
+        });
+    }
+
+    pub(super) fn attend(&self) -> Option<Attendance> {
+        self.spawner.attend()
+    }
+
+    /// Applies the settings that `config` gives, which has been checked.
+    pub(crate) fn configure(self: &Arc<Self>, config: &DeviceConfig) {
+        self.device.configure(config);
+        self.with(|scheduler, actions| scheduler.configure(config, actions));
+    }
+
+    pub(crate) fn counters(self: &Arc<Self>) -> Counters {
+        Counters {
+            memory: self.device.pool.stats(),
+            ..self.locked(|scheduler| scheduler.counters())
+        }
+    }
+}
+
+impl FaultListener for Dispatcher {
+    fn lose(self: Arc<Self>, fault: &Error) -> bool {
+        // The device and its streams fail under one lock, so nobody sees one without the other.
+        let is_first = self.with(|scheduler, actions| {
+            let is_first = self.device.set_fault(fault);
+            scheduler.lose(fault, actions);
+            is_first
+        });
+        if is_first {
+            self.spawner.interrupt(&self.device);
+        }
+        is_first
+    }
+}
+
+/// The error for a panic of our own, which loses a device.
+pub(super) fn panicked(message: &str) -> Error {
+    Error::new(ErrorKind::DeviceLost, format!("internal error: {message}"))
+}
+
+/// Has a worker drop `error`, if it may hold a value of the user's.
+fn dispose(error: Error) {
+    if error.kind() == ErrorKind::Callback {
+        threads::spawn(move || drop(error));
+    }
+}

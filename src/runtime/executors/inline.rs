@@ -1,0 +1,100 @@
+//! The executor of an inline stream: the user's own thread, for a few steps.
+
+use std::time::{Duration, Instant};
+
+use crate::backend::Fence;
+use crate::runtime::dispatcher::StreamRef;
+use crate::runtime::op::Runtime;
+use crate::runtime::step_loop::{self, Context, Executor};
+use crate::runtime::submit::submit as submit_batch;
+use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
+use crate::threads::spin::WORKER_SPIN;
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+
+/// One call takes no more steps than this, however much other threads queue meanwhile. It is enough
+/// to poll and retire, one by one, the fences of a full native queue.
+const MAX_STEPS: usize = 24;
+
+/// Submits what has just been admitted. Admission has made this thread the submitter.
+pub(in crate::runtime) fn submit(stream: &StreamRef) {
+    run(stream, &|| false);
+}
+
+/// Polls the device briefly while the caller `awaits` its work, unless another thread is seeing to
+/// the stream. If the caller still waits afterwards, another thread is.
+pub(in crate::runtime) fn wait(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
+    let address = stream.timeline.address;
+    if stream
+        .dispatcher
+        .locked(|scheduler| scheduler.claim(address))
+    {
+        run(stream, awaits);
+    }
+}
+
+fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
+    let mut executor = Borrowed {
+        awaits,
+        steps_left: MAX_STEPS,
+        spin_left: WORKER_SPIN,
+    };
+    let mut has_run = false;
+    stream.device().backend.borrow_thread(&mut || {
+        has_run = true;
+        step_loop::run(stream, (Role::Submitter, Report::Nothing), &mut executor);
+    });
+    if !has_run {
+        step_loop::pass_on(stream, Report::Nothing);
+    }
+}
+
+struct Borrowed<'a> {
+    awaits: &'a dyn Fn() -> bool,
+    steps_left: usize,
+    spin_left: Duration,
+}
+
+impl Executor for Borrowed<'_> {
+    fn thread(&mut self) -> Option<Thread> {
+        self.steps_left = self.steps_left.checked_sub(1)?;
+        let awaits = (self.awaits)();
+        Some(Thread::Borrowed { awaits })
+    }
+
+    fn begin_work(&mut self) {}
+
+    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+        let is_stopped = || at.stream.timeline.has_failed();
+        Some(submit_batch(
+            batch,
+            (at.stream.device(), at.policy),
+            is_stopped,
+        ))
+    }
+
+    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
+        let start = Instant::now();
+        let polled = match at.policy != WaitPolicy::Sleep && fence.is_worth_polling() {
+            true => fence.poll_for(self.spin_left, || false),
+            false => Ok(false),
+        };
+        self.spin_left = self.spin_left.saturating_sub(start.elapsed());
+        if !matches!(polled, Ok(true)) {
+            self.steps_left = 0;
+        }
+        polled
+    }
+
+    fn call(&mut self, _: &Context<'_>, _: Calls<Runtime>) -> Option<Outcome<Runtime>> {
+        unreachable!("a borrowed thread is given no callbacks")
+    }
+
+    fn wait(&mut self, _: &dyn Fence) -> Result<()> {
+        unreachable!("a borrowed thread is never the completion waiter")
+    }
+
+    fn linger(&mut self, _: &Context<'_>, _: bool) {
+        unreachable!("a borrowed thread is never asked to linger")
+    }
+}

@@ -1,0 +1,176 @@
+//! Taking a Mock's steps, one operation at a time.
+
+use std::sync::Arc;
+
+use super::callbacks;
+use super::simulation::{Job, Simulation};
+use crate::backend::mock::{self, Script};
+use crate::backend::{Backend, Fence};
+use crate::runtime::call::call;
+use crate::runtime::device::DeviceCore;
+use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
+use crate::runtime::op::{Op, Runtime};
+use crate::runtime::step_loop::{self, Context, Executor};
+use crate::runtime::submit::submit;
+use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
+use crate::threads::Venue;
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+use crate::types::mock::MockStep;
+use crate::types::operation::OperationKind;
+
+/// Each operation takes its own time, and other streams may come between any two.
+const MAX_BATCH: usize = 1;
+
+impl Simulation {
+    /// A dispatcher for `backend`, which is one of this Mock's devices.
+    pub(crate) fn open(self: &Arc<Self>, backend: Arc<dyn Backend>) -> Result<Arc<Dispatcher>> {
+        let simulation = self.clone();
+        let device = DeviceCore::with(backend, Venue::Caller, move || simulation.now());
+        Dispatcher::new(device, MAX_BATCH, InVirtualTime(self.clone()))
+    }
+}
+
+struct InVirtualTime(Arc<Simulation>);
+
+impl Spawner for InVirtualTime {
+    fn spawn(&self, stream: StreamRef, role: Role) {
+        self.0.push(steps(stream, role, Report::Nothing));
+    }
+
+    fn is_cooperative(&self) -> bool {
+        true
+    }
+
+    fn attend(&self) -> Option<Attendance> {
+        Some(self.0.attend()?)
+    }
+
+    fn interrupt(&self, device: &DeviceCore) {
+        let is_on_it = |job: &Job| job.device == ordinal(device);
+        self.0.schedule(|state| {
+            state.agenda.hasten(is_on_it);
+            for job in state.held_jobs.extract_if(.., |job| is_on_it(job)) {
+                state.agenda.push(job);
+            }
+        });
+    }
+}
+
+impl Executor for InVirtualTime {
+    fn thread(&mut self) -> Option<Thread> {
+        Some(Thread::Own {
+            may_spin: false,
+            is_in_flood: false,
+        })
+    }
+
+    fn begin_work(&mut self) {}
+
+    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+        count(&self.0.script, at.stream.device(), &batch.ops);
+        start(&self.0, at.stream, batch);
+        None
+    }
+
+    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
+        count(&self.0.script, at.stream.device(), &calls.ops);
+        if calls.abort.is_some() {
+            return call(at.stream, calls);
+        }
+        let stream = at.stream.clone();
+        callbacks::call(&self.0, move || {
+            let report = call(&stream, calls).map_or(Report::Nothing, Report::Ran);
+            steps(stream, Role::Submitter, report)
+        });
+        None
+    }
+
+    fn poll(&mut self, _: &Context<'_>, _: &dyn Fence) -> Result<bool> {
+        unreachable!("a Mock's queues give no fences")
+    }
+
+    fn wait(&mut self, _: &dyn Fence) -> Result<()> {
+        unreachable!("a Mock's queues give no fences")
+    }
+
+    fn linger(&mut self, _: &Context<'_>, _: bool) {
+        unreachable!("a thread that may not spin is never asked to linger")
+    }
+}
+
+fn ordinal(device: &DeviceCore) -> usize {
+    device.backend.description().ordinal
+}
+
+/// The job that makes `report`, and goes on with `role` in `stream`.
+fn steps(stream: StreamRef, role: Role, report: Report<Runtime>) -> Job {
+    Job {
+        device: ordinal(stream.device()),
+        code: Box::new(move |simulation| {
+            step_loop::run(
+                &stream,
+                (role, report),
+                &mut InVirtualTime(simulation.clone()),
+            );
+        }),
+    }
+}
+
+/// Counts the operation that is about to start, and loses `device` if the test wants that now.
+fn count(script: &Script, device: &DeviceCore, ops: &[Op]) {
+    let counts = ops.iter().any(|op| op.header.kind.is_some());
+    if counts && script.is_fatal_operation(ordinal(device)) {
+        device.lose(Script::fault());
+    }
+}
+
+/// Runs `batch` unless it is held, and has the submitter go on when its virtual time is up.
+fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>) {
+    let device = stream.device();
+    let retry = |batch| {
+        let stream = stream.clone();
+        Job {
+            device: ordinal(device),
+            code: Box::new(move |simulation| start(simulation, &stream, batch)),
+        }
+    };
+    let Some(mut batch) = simulation.hold_if_asked((device, batch), retry) else {
+        return;
+    };
+    let injected =
+        (batch.ops.first_mut()).map_or(Ok(()), |op| inject(&simulation.script, device, op));
+    let (outcome, nanos) = mock::billed(|| match injected {
+        // The operation counts as started, so a cancel no longer stops it.
+        Ok(()) => submit(batch, (device, WaitPolicy::Sleep), || device.is_lost()),
+        Err(error) => Outcome {
+            queue: batch.queue,
+            ..Outcome::finished(batch.ops, 1, Some(error))
+        },
+    });
+    let job = steps(stream.clone(), Role::Submitter, Report::Ran(outcome));
+    // A loss is published before it takes this lock, so one or the other sees to the job.
+    simulation.schedule(|state| {
+        let nanos = if device.is_lost() { 0 } else { nanos };
+        state.agenda.push_after(nanos, job);
+    });
+}
+
+/// Fails if the test wants `op` to.
+fn inject(script: &Script, device: &DeviceCore, op: &mut Op) -> Result<()> {
+    use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+    let (kind, step) = match op.header.kind.filter(|_| !device.is_lost()) {
+        Some(kind @ (Launch | Replay)) => (kind, MockStep::Launch),
+        Some(kind @ (Upload | Download | Copy)) => (kind, MockStep::Copy),
+        Some(Fill | Callback | Native) | None => return Ok(()),
+    };
+    script.step(step).map_err(|error| {
+        if let Some(trace) = &mut op.trace {
+            trace.begin(device);
+        }
+        match op.work.kernel_name() {
+            Some(name) => device.failed(format_args!("launch of `{name}`"), error),
+            None => device.failed(kind, error),
+        }
+    })
+}

@@ -1,0 +1,146 @@
+//! The executor of a real device: a pool of workers, which may block and may spin.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::backend::Fence;
+use crate::runtime::call::call;
+use crate::runtime::device::DeviceCore;
+use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
+use crate::runtime::op::{Body, Runtime};
+use crate::runtime::step_loop::{self, Context, Executor};
+use crate::runtime::submit::submit;
+use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Schedulable, Thread};
+use crate::threads::spin::{self, Permit, WORKER_SPIN};
+use crate::threads::{Job, Worker, WorkerPool, prefetch};
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+
+/// A batch of this many spreads the cost of the lock and of a fence thinly, and still bounds how far
+/// retirement lags behind the device.
+const MAX_BATCH: usize = 64;
+
+/// How long unfenced work waits for more to share its fence, while someone waits for earlier work:
+/// about the time of one CUDA launch.
+const FENCE_DELAY: Duration = Duration::from_micros(3);
+
+/// This many callbacks in a row that nobody waits for are a flood.
+const FLOOD: usize = 16;
+
+/// In a flood, a worker that has taken fewer callbacks than this has caught up, and lets more gather.
+/// Taking each as it comes would keep the lock from the thread that queues them.
+const CAUGHT_UP: usize = 48;
+
+/// About how long a thread takes to queue that many.
+const GATHERING: Duration = Duration::from_micros(8);
+
+/// A dispatcher for `device`, with workers of its own. It fails if the device is lost.
+pub(crate) fn on_workers(device: Arc<DeviceCore>) -> Result<Arc<Dispatcher>> {
+    Dispatcher::new(device, MAX_BATCH, Workers(WorkerPool::borrowing()))
+}
+
+struct Workers(Arc<WorkerPool<RoleJob>>);
+
+impl Spawner for Workers {
+    fn spawn(&self, stream: StreamRef, role: Role) {
+        self.0.push(RoleJob(stream, role));
+    }
+
+    fn is_cooperative(&self) -> bool {
+        false
+    }
+
+    fn attend(&self) -> Option<Attendance> {
+        None
+    }
+
+    /// A worker that spins is signalled by the scheduler, and one within the driver cannot be reached.
+    fn interrupt(&self, _: &DeviceCore) {}
+}
+
+struct RoleJob(StreamRef, Role);
+
+impl Job for RoleJob {
+    fn run(self, worker: &mut Worker<'_, Self>) {
+        let Self(stream, role) = self;
+        prefetch_next(&stream);
+        let mut executor = OnWorker {
+            worker,
+            may_spin: true,
+            unwatched: 0,
+        };
+        step_loop::run(&stream, (role, Report::Nothing), &mut executor);
+    }
+}
+
+/// Starts to fetch what the stream's next step needs, if an operation has just been queued.
+fn prefetch_next(stream: &StreamRef) {
+    stream.prefetch();
+    let [record, _, op] = &stream.timeline.hints;
+    prefetch::lines(op.load(Relaxed), size_of::<Body>());
+    prefetch::lines(record.load(Relaxed), 1);
+}
+
+struct OnWorker<'a, 'pool> {
+    worker: &'a mut Worker<'pool, RoleJob>,
+    /// False for the step after a spin has timed out.
+    may_spin: bool,
+    /// How many callbacks in a row nobody has waited for.
+    unwatched: usize,
+}
+
+impl Executor for OnWorker<'_, '_> {
+    fn thread(&mut self) -> Option<Thread> {
+        Some(Thread::Own {
+            may_spin: self.may_spin,
+            is_in_flood: self.unwatched >= FLOOD,
+        })
+    }
+
+    fn begin_work(&mut self) {
+        self.worker.stop_searching();
+    }
+
+    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+        (self.may_spin, self.unwatched) = (true, 0);
+        let is_stopped = || at.stream.timeline.has_failed();
+        Some(submit(batch, (at.stream.device(), at.policy), is_stopped))
+    }
+
+    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
+        let outcome = call(at.stream, calls)?;
+        self.may_spin = true;
+        self.unwatched = match outcome.ops[..outcome.begun].last() {
+            Some(last) if !last.needs_fence() => self.unwatched + outcome.begun,
+            Some(_) | None => 0,
+        };
+        if self.unwatched >= FLOOD
+            && outcome.begun < CAUGHT_UP
+            && at.policy != WaitPolicy::Sleep
+            && let Some(_permit) = Permit::take()
+        {
+            spin::until(GATHERING, || false);
+        }
+        Some(outcome)
+    }
+
+    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
+        let polled = fence.poll_by(at.policy, || at.is_signalled());
+        self.may_spin = !matches!(polled, Ok(false)) || at.is_signalled();
+        polled
+    }
+
+    fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
+        self.may_spin = true;
+        fence.wait()
+    }
+
+    fn linger(&mut self, at: &Context<'_>, is_urgent: bool) {
+        let limit = if is_urgent { FENCE_DELAY } else { WORKER_SPIN };
+        self.may_spin = self.worker.linger(limit, || at.is_signalled());
+        if self.may_spin {
+            prefetch_next(at.stream);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! What a device knows of its access to its peers.
+
+use std::sync::{Arc, Mutex, Weak};
+
+use tokio::sync::Mutex as AsyncMutex;
+
+use crate::threads::lock;
+use crate::types::peers::PeerStatus;
+
+pub(super) struct Links<Device>(Mutex<Vec<Link<Device>>>);
+
+pub(super) struct Link<Device> {
+    /// Being weak, it also keeps the address from being given to another device.
+    peer: Weak<Device>,
+    pub(super) is_enabled: bool,
+    /// The lasting answer, once there is one. It is locked for the whole of an attempt.
+    pub(super) verdict: Arc<AsyncMutex<Option<PeerStatus>>>,
+}
+
+impl<Device> Links<Device> {
+    pub(super) fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// Gives `action` the link to `peer`, which is new and not enabled if there was none.
+    pub(super) fn with<T>(
+        &self,
+        peer: &Arc<Device>,
+        action: impl FnOnce(&mut Link<Device>) -> T,
+    ) -> T {
+        let mut links = lock(&self.0);
+        links.retain(|link| link.peer.strong_count() > 0);
+        let is_it = |link: &Link<Device>| link.peer.as_ptr() == Arc::as_ptr(peer);
+        let index = links.iter().position(is_it).unwrap_or_else(|| {
+            links.push(Link {
+                peer: Arc::downgrade(peer),
+                is_enabled: false,
+                verdict: Arc::default(),
+            });
+            links.len() - 1
+        });
+        action(&mut links[index])
+    }
+
+    pub(super) fn is_enabled(&self, peer: &Device) -> bool {
+        let is_it = |link: &Link<Device>| link.is_enabled && std::ptr::eq(link.peer.as_ptr(), peer);
+        lock(&self.0).iter().any(is_it)
+    }
+}

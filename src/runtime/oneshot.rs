@@ -1,0 +1,199 @@
+//! Where an operation's answer meets its future.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use crate::threads::sync::atomic::{AtomicU8, Ordering};
+use crate::threads::sync::{OrderedMutex, Rank};
+use crate::threads::{foreign, prefetch};
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// The outcome is known: the error in `inner`, or else success.
+const RESOLVED: u8 = 1;
+/// A waker has been left in `inner`. Whoever sets this bit or [`RESOLVED`] second sees the other.
+const HAS_WAKER: u8 = 2;
+/// The future is gone.
+const ABANDONED: u8 = 4;
+
+/// A oneshot is as large as its value, and an operation in the pool counts against no limit.
+const MAX_POOLED_BYTES: usize = 128;
+
+/// A success that is being spun for takes one write, and no lock.
+pub(crate) struct Oneshot<T> {
+    state: AtomicU8,
+    inner: OrderedMutex<Inner<T>>,
+}
+
+struct Inner<T> {
+    value: Option<T>,
+    error: Option<Error>,
+    waker: Option<Waker>,
+}
+
+impl Oneshot<()> {
+    /// A oneshot for an operation that gives no value.
+    pub(crate) fn unit() -> Arc<Self> {
+        Self::holding(Some(()))
+    }
+}
+
+impl<T> Oneshot<T> {
+    /// A oneshot whose value is [put](Self::put) later.
+    pub(crate) fn empty() -> Arc<Self> {
+        Self::holding(None)
+    }
+
+    fn holding(value: Option<T>) -> Arc<Self> {
+        let inner = Inner {
+            value,
+            error: None,
+            waker: None,
+        };
+        Arc::new(Self {
+            state: AtomicU8::new(0),
+            inner: OrderedMutex::new(Rank::Leaf, inner),
+        })
+    }
+
+    /// Stores the value that the future gives if the operation succeeds.
+    pub(crate) fn put(&self, value: T) {
+        self.inner.lock().value = Some(value);
+    }
+
+    pub(super) fn is_resolved(&self) -> bool {
+        self.state.load(Ordering::Acquire) & RESOLVED != 0
+    }
+
+    /// Takes the answer, or else leaves `waker` for when it comes.
+    pub(super) fn take_or_register(&self, waker: &Waker) -> Poll<Result<T>> {
+        if !self.is_resolved() {
+            // Cloning and dropping a waker run foreign code, which stays outside the lock.
+            let mut spare = Some(waker.clone());
+            std::mem::swap(&mut self.inner.lock().waker, &mut spare);
+            if self.state.fetch_or(HAS_WAKER, Ordering::AcqRel) & RESOLVED == 0 {
+                return Poll::Pending;
+            }
+            drop(self.take_waker());
+        }
+        let mut inner = self.inner.lock();
+        Poll::Ready(match &inner.error {
+            Some(error) => Err(error.clone()),
+            None => inner.value.take().ok_or_else(|| {
+                Error::invalid("a future was polled again after it had given its result")
+            }),
+        })
+    }
+
+    /// Notes that the future is gone.
+    pub(super) fn abandon(&self) {
+        if !self.is_resolved() && self.state.fetch_or(ABANDONED, Ordering::Relaxed) & HAS_WAKER != 0
+        {
+            // A waker keeps its task allocated, and the operation may stay queued for long.
+            drop(self.take_waker());
+        }
+    }
+
+    fn take_waker(&self) -> Option<Waker> {
+        self.inner.lock().waker.take()
+    }
+}
+
+/// A [`Oneshot`] of any type.
+trait AnyOneshot: Send + Sync {
+    fn state(&self) -> u8;
+
+    fn resolve(&self, outcome: Result<()>);
+
+    fn discard(&self);
+
+    fn has_destructor(&self) -> bool;
+}
+
+impl<T: Send> AnyOneshot for Oneshot<T> {
+    fn state(&self) -> u8 {
+        self.state.load(Ordering::Relaxed)
+    }
+
+    fn resolve(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.inner.lock().error = Some(error);
+        }
+        if self.state.fetch_or(RESOLVED, Ordering::AcqRel) & HAS_WAKER != 0
+            && let Some(waker) = self.take_waker()
+        {
+            let _ = foreign(|| waker.wake());
+        }
+    }
+
+    fn discard(&self) {
+        if self.has_destructor() {
+            let value = self.inner.lock().value.take();
+            let _ = foreign(|| drop(value));
+        }
+    }
+
+    fn has_destructor(&self) -> bool {
+        std::mem::needs_drop::<T>()
+    }
+}
+
+/// The operation's side of a [`Oneshot`].
+pub(crate) struct Reply(Arc<dyn AnyOneshot>);
+
+impl Reply {
+    pub(super) fn to<T: Send + 'static>(oneshot: &Arc<Oneshot<T>>) -> Self {
+        Self(oneshot.clone())
+    }
+
+    /// Whether the future still exists.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.0.state() & ABANDONED == 0
+    }
+
+    /// Answers the future, and wakes it. On success, the value has been [put](Oneshot::put).
+    pub(super) fn resolve(self, outcome: Result<()>) {
+        // If the future is gone, this drops the value.
+        let _ = foreign(move || {
+            self.0.resolve(outcome);
+            drop(self);
+        });
+    }
+
+    /// Answers the future with success, if that leaves the oneshot with nothing of the user's, and
+    /// says whether it has. The reply may then be dropped at any time, on any thread.
+    pub(super) fn resolve_in_place(&self) -> bool {
+        if size_of_val(&*self.0) > MAX_POOLED_BYTES {
+            return false;
+        }
+        // To read the state of a oneshot that is being spun on would move its cache line once more.
+        if !self.0.has_destructor() {
+            self.0.resolve(Ok(()));
+        } else if self.is_awaited() {
+            return false;
+        } else {
+            self.discard();
+        }
+        true
+    }
+
+    /// Drops the value of a future that is gone.
+    pub(super) fn discard(&self) {
+        self.0.discard();
+    }
+
+    pub(super) fn prefetch(&self) {
+        prefetch::shared(&self.0);
+    }
+}
+
+impl Drop for Reply {
+    /// Fails the future if a panic of our own is about to lose the reply.
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.0.state() & (RESOLVED | ABANDONED) == 0 {
+            let message = "the device is lost: stream-executor has panicked";
+            let (oneshot, error) = (self.0.clone(), Error::new(ErrorKind::DeviceLost, message));
+            // This thread may hold a lock, so it must not run the waker.
+            crate::threads::spawn(move || oneshot.resolve(Err(error)));
+        }
+    }
+}

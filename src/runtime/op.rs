@@ -1,0 +1,134 @@
+//! An operation, with everything that must stay alive until it retires.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::oneshot::Reply;
+use super::ops::Work;
+use super::storage::Storage;
+use super::trace::Trace;
+use crate::backend::{Fence, NativeQueue};
+use crate::scheduler::{Header, Payloads, Schedulable};
+use crate::threads::prefetch;
+
+/// The types that the runtime has its schedulers carry.
+pub(super) enum Runtime {}
+
+impl Payloads for Runtime {
+    type Op = Op;
+    type Reply = Reply;
+    type Queue = Box<dyn NativeQueue>;
+    type Fence = Arc<dyn Fence>;
+
+    fn is_awaited(reply: &Reply) -> bool {
+        reply.is_awaited()
+    }
+}
+
+/// It is boxed because it is moved from list to list, mostly under the scheduler's lock.
+pub(super) struct Op(Box<Body>);
+
+/// The work comes last, since most kinds fill only its start.
+#[repr(C, align(64))]
+pub(super) struct Body {
+    pub(super) header: Header,
+    /// The allocations that it accesses.
+    pub(super) holds: SmallVec<[Arc<Storage>; 4]>,
+    /// Taken when the operation is resolved, unless it can be resolved in place.
+    pub(super) reply: Option<Reply>,
+    pub(super) trace: Option<Box<Trace>>,
+    pub(super) work: Work,
+}
+
+impl Op {
+    /// An operation that holds nothing.
+    pub(super) fn empty() -> Self {
+        Self(Box::new(Body {
+            header: Work::MARKER.header(),
+            holds: SmallVec::new(),
+            reply: None,
+            trace: None,
+            work: Work::MARKER,
+        }))
+    }
+
+    /// Starts to fetch it from the core that wrote it last: as much as a small callback fills.
+    pub(super) fn prefetch(&self) {
+        let bytes = std::mem::offset_of!(Body, work) + 128;
+        prefetch::lines(std::ptr::from_ref::<Body>(self).addr(), bytes);
+    }
+
+    /// Starts to fetch the counts of references that settling it will write.
+    pub(super) fn prefetch_holds(&self) {
+        self.holds.iter().take(4).for_each(prefetch::shared);
+        if let Work::Launch(launch) = &self.work {
+            prefetch::shared(&launch.function);
+        }
+    }
+}
+
+impl Body {
+    /// Leaks its memory and its modules, because a faulted driver might still touch them.
+    pub(super) fn abandon(&self) {
+        self.holds.iter().for_each(|storage| storage.abandon());
+        self.work.abandon();
+    }
+
+    /// Leaks all that it holds, because a panic has left it unknown what the driver was given.
+    pub(super) fn leak(&mut self) {
+        self.abandon();
+        std::mem::forget(std::mem::replace(&mut self.work, Work::MARKER));
+    }
+
+    /// Drops all that it holds, apart from its reply. That may run a user's destructors.
+    pub(super) fn release(&mut self) {
+        self.holds.clear();
+        self.work = Work::MARKER;
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        // Only a panic of our own drops an operation that has not been released.
+        if std::thread::panicking() {
+            self.leak();
+            std::mem::forget((std::mem::take(&mut self.holds), self.trace.take()));
+        }
+    }
+}
+
+impl Deref for Op {
+    type Target = Body;
+
+    fn deref(&self) -> &Body {
+        &self.0
+    }
+}
+
+impl DerefMut for Op {
+    fn deref_mut(&mut self) -> &mut Body {
+        &mut self.0
+    }
+}
+
+impl Schedulable for Op {
+    type Reply = Reply;
+
+    fn header(&self) -> &Header {
+        &self.header
+    }
+
+    fn header_mut(&mut self) -> &mut Header {
+        &mut self.header
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.reply.as_ref().is_some_and(Reply::is_awaited)
+    }
+
+    fn take_reply(&mut self) -> Option<Reply> {
+        self.reply.take()
+    }
+}

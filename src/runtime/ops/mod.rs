@@ -1,0 +1,31 @@
+//! The kinds of operation, one to a file. Each implements [`kind::Kind`], and [`Work`] is any of them.
+
+mod async_callback;
+mod callback;
+mod copy;
+mod download;
+mod fill;
+mod host_data;
+mod kind;
+mod launch;
+mod marker;
+mod native;
+mod peer_copy;
+mod replay;
+mod timer;
+mod upload;
+mod work;
+
+pub(crate) use async_callback::AsyncCallback;
+pub(crate) use callback::Callback;
+pub(crate) use copy::LocalCopy;
+pub(crate) use download::Download;
+pub(crate) use fill::Fill;
+pub(crate) use host_data::{HostData, HostSide};
+pub(crate) use launch::Launch;
+pub(crate) use native::{Kept, Native};
+pub(crate) use peer_copy::PeerCopy;
+pub(crate) use replay::{Patch, Plan, Replay, Values};
+pub(crate) use timer::{StartTimer, StopTimer, TimerCell};
+pub(crate) use upload::Upload;
+pub(crate) use work::Work;

@@ -1,0 +1,287 @@
+//! A run of a graph: in one call where the driver has graphs, and else as a list.
+//!
+//! The scheduler orders the replays of one graph like any conflicting operations, so it hands them to
+//! the driver one after another, in call order. A driver's own rule that an executable graph runs
+//! once at a time therefore never adds a wait that the scheduler does not know of.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+
+use super::kind::Kind;
+use crate::backend::graph::{Executable, Node};
+use crate::backend::{Command, NativeQueue};
+use crate::runtime::device::DeviceCore;
+use crate::runtime::footprint::Footprint;
+use crate::scheduler::{Class, Header};
+use crate::threads::lock;
+use crate::types::args::ArgPack;
+use crate::types::error::Result;
+use crate::types::operation::OperationKind;
+use crate::types::signature::KernelInfo;
+
+/// The bytes of all the scalars of a graph, end to end.
+pub(crate) type Values = SmallVec<[u8; 32]>;
+
+/// An argument that each replay takes from its values.
+#[derive(Clone)]
+pub(crate) struct Patch {
+    pub(crate) argument: usize,
+    pub(crate) bytes: Range<usize>,
+}
+
+/// What the replays of one graph share. It holds modules, but no memory: each operation does.
+pub(crate) struct Plan {
+    nodes: Arc<[Node]>,
+    /// The launches that have patches, by their place in `nodes`, in order.
+    patched: Vec<(usize, Vec<Patch>)>,
+    peers: Vec<Arc<DeviceCore>>,
+    /// Locked from a replay's first update to its launch.
+    native: Option<Mutex<Native>>,
+}
+
+struct Native {
+    executable: Box<dyn Executable>,
+    /// The values that it has now. An update that fails leaves them unknown.
+    values: Option<Values>,
+}
+
+impl Plan {
+    /// `nodes` were recorded with the values `defaults`. Blocks.
+    ///
+    /// # Safety
+    /// The nodes have been checked for `device`, and `footprint` has their memory. If the device
+    /// makes graphs, there is a node and each fill is of words.
+    pub(crate) unsafe fn new(
+        device: &DeviceCore,
+        (nodes, footprint): (Arc<[Node]>, &Footprint),
+        patched: Vec<(usize, Vec<Patch>)>,
+        defaults: &Values,
+    ) -> Result<Self> {
+        let maker = device.backend.graph_maker();
+        // SAFETY: the caller's promise.
+        let executable = maker.map(|maker| unsafe { maker.instantiate(nodes.clone()) });
+        let native = executable.transpose()?.map(|executable| Native {
+            executable,
+            values: Some(defaults.clone()),
+        });
+        Ok(Self {
+            nodes,
+            patched,
+            peers: footprint.peers(device),
+            native: native.map(Mutex::new),
+        })
+    }
+
+    /// Fails with the fault of a peer whose memory it uses, if one has had any.
+    pub(crate) fn check_peers(&self) -> Result<()> {
+        self.peers.iter().try_for_each(|peer| peer.check())
+    }
+}
+
+/// One run of a graph.
+pub(crate) struct Replay {
+    plan: Arc<Plan>,
+    values: Values,
+    /// How much of the list has been submitted. After `OutOfMemory` the operation is submitted again,
+    /// and must not repeat those nodes.
+    done: usize,
+}
+
+impl Replay {
+    pub(crate) fn new(plan: Arc<Plan>, values: Values) -> Self {
+        Self {
+            plan,
+            values,
+            done: 0,
+        }
+    }
+
+    /// Submits what has not been submitted yet.
+    ///
+    /// # Safety
+    /// As for [`Kind::submit`], with the replay's values in its launches.
+    unsafe fn submit_rest(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
+        self.plan.check_peers()?;
+        if let Some(native) = &self.plan.native {
+            // SAFETY: the caller's promise.
+            let launched = unsafe { self.launch(&mut lock(native), queue) };
+            return launched.map_err(|error| device.failed("replay", error));
+        }
+        while let Some(node) = self.plan.nodes.get(self.done) {
+            device.check()?;
+            // SAFETY: the caller's promise.
+            unsafe { self.submit_node(node, queue, device)? };
+            self.done += 1;
+        }
+        Ok(())
+    }
+
+    /// Updates the launches whose values differ from the last replay's, then launches the graph.
+    ///
+    /// # Safety
+    /// As for [`Kind::submit`].
+    unsafe fn launch(&self, native: &mut Native, queue: &mut dyn NativeQueue) -> Result<()> {
+        if native.values.as_ref() != Some(&self.values) {
+            let old = native.values.take();
+            let differs = |Patch { bytes, .. }: &Patch| {
+                old.as_ref()
+                    .is_none_or(|old| old[bytes.clone()] != self.values[bytes.clone()])
+            };
+            for (index, patches) in &self.plan.patched {
+                if let Node::Launch { args, .. } = &self.plan.nodes[*index]
+                    && patches.iter().any(differs)
+                {
+                    let args = self.apply(patches, args);
+                    // SAFETY: the node is a launch, and patches change only values.
+                    unsafe { native.executable.set_args(*index, &args)? };
+                }
+            }
+            native.values = Some(self.values.clone());
+        }
+        // SAFETY: the caller's promise; and the graph now has this replay's values.
+        unsafe { queue.replay(&mut *native.executable) }
+    }
+
+    /// Submits `node`, the next of the list.
+    ///
+    /// # Safety
+    /// As for [`Kind::submit`].
+    unsafe fn submit_node(
+        &self,
+        node: &Node,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
+        let own_args;
+        let command = match node {
+            Node::Launch {
+                function,
+                shape,
+                args,
+            } => {
+                let patched = &self.plan.patched;
+                own_args = match patched.binary_search_by_key(&self.done, |(index, _)| *index) {
+                    Ok(found) => Cow::Owned(self.apply(&patched[found].1, args)),
+                    Err(_) => Cow::Borrowed(args),
+                };
+                Command::Launch {
+                    function: &**function,
+                    shape: *shape,
+                    args: &own_args,
+                }
+            }
+            &Node::Copy { src, dst } => Command::Copy { src, dst },
+            Node::Fill { pattern, dst } => Command::Fill { pattern, dst: *dst },
+        };
+        // SAFETY: the caller's promise; the node was checked when it was recorded.
+        unsafe { queue.submit(command) }.map_err(|error| match node {
+            Node::Launch { function, .. } => device.failed(
+                format_args!("replayed launch of `{}`", function.info().name),
+                error,
+            ),
+            Node::Copy { .. } => device.failed("replayed copy", error),
+            Node::Fill { .. } => device.failed("replayed fill", error),
+        })
+    }
+
+    fn apply(&self, patches: &[Patch], args: &ArgPack) -> ArgPack {
+        let mut args = args.clone();
+        for patch in patches {
+            args.set_value(patch.argument, &self.values[patch.bytes.clone()]);
+        }
+        args
+    }
+}
+
+impl Kind for Replay {
+    const OWNS_USER_VALUES: bool = false;
+
+    fn header(&self) -> Header {
+        // As a list it takes a call for each node.
+        let class = match self.plan.native {
+            Some(_) => Class::Command,
+            None => Class::Blocking,
+        };
+        Header::new(class, Some(OperationKind::Replay), 0)
+    }
+
+    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+        self.plan.nodes.iter().filter_map(|node| match node {
+            Node::Launch { function, .. } => Some(function.info()),
+            Node::Copy { .. } | Node::Fill { .. } => None,
+        })
+    }
+
+    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+        // SAFETY: the caller's promise.
+        device.making_room(|| unsafe { self.submit_rest(queue, device) })
+    }
+
+    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
+        Ok(())
+    }
+
+    fn abandon(&self) {
+        std::mem::forget(self.plan.clone());
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+    use crate::backend::host::HostDevice;
+    use crate::backend::{Fence, Timestamp};
+    use crate::types::error::{Error, ErrorKind};
+    use crate::types::region::Region;
+
+    /// Notes the byte of each fill, and touches no memory. It has no memory for its second.
+    struct ShortOnce(Vec<u8>);
+
+    impl NativeQueue for ShortOnce {
+        unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
+            let Command::Fill { pattern, .. } = command else {
+                unreachable!("the list has only fills")
+            };
+            self.0.extend(pattern);
+            match self.0.len() {
+                2 => Err(Error::new(ErrorKind::OutOfMemory, "short")),
+                _ => Ok(()),
+            }
+        }
+
+        fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
+            unreachable!("a replay sets no fence")
+        }
+
+        fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
+            unreachable!("a replay reads no clock")
+        }
+    }
+
+    #[test]
+    fn list_that_runs_out_of_memory_goes_on_from_that_node() {
+        let device = DeviceCore::new(Arc::new(HostDevice::open(0)));
+        let fill = |byte| Node::Fill {
+            pattern: SmallVec::from_slice(&[byte]),
+            dst: Region::NULL,
+        };
+        let plan = Plan {
+            nodes: [1, 2, 3].map(fill).into(),
+            patched: Vec::new(),
+            peers: Vec::new(),
+            native: None,
+        };
+        let mut replay = Replay::new(Arc::new(plan), Values::new());
+        let mut queue = ShortOnce(Vec::new());
+        // SAFETY: this queue touches no memory.
+        unsafe { replay.submit(&mut queue, &device) }.unwrap();
+        assert_eq!(queue.0, [1, 2, 2, 3]);
+    }
+}

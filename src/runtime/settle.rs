@@ -1,0 +1,73 @@
+//! Settling what has retired: letting go of what it holds, and resolving its futures.
+
+use super::device::DeviceCore;
+use super::op::{Op, Runtime};
+use super::op_pool::OpPool;
+use super::ops::Work;
+use crate::scheduler::{Retired, StreamTimeline};
+use crate::threads::{caught, foreign};
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// Empties `retired`, which is of the stream that has `timeline`.
+pub(super) fn settle(
+    retired: &mut Retired<Runtime>,
+    timeline: &StreamTimeline,
+    device: &DeviceCore,
+    op_pool: &OpPool,
+) {
+    retired.fences.clear();
+    if retired.is_empty() {
+        return;
+    }
+    for value in retired.kept.drain(..) {
+        let _ = foreign(|| drop(value));
+    }
+    // Operations share memory, so all are abandoned before any is released.
+    let running = retired.ops.iter().filter(|op| op.header.may_be_running);
+    running.for_each(|op| op.abandon());
+    for (count, mut op) in (retired.first + 1..).zip(retired.ops.drain(..)) {
+        let outcome = release(&mut op, timeline.failure_within(count), device);
+        if let Some(trace) = op.trace.take() {
+            trace.finish(outcome.as_ref().err(), device);
+        }
+        // A reply that stays in the box is freed by the thread that allocated it, far more cheaply.
+        // After a failure, its value may be one that is being leaked.
+        if let Some(reply) =
+            (op.reply).take_if(|reply| outcome.is_err() || !reply.resolve_in_place())
+        {
+            reply.resolve(outcome);
+        }
+        if matches!(op.work, Work::Marker(_)) {
+            op_pool.recycle(op);
+        }
+    }
+    for (inherits, reply) in retired.observers.drain(..) {
+        reply.resolve(timeline.failure_within(inherits).map_or(Ok(()), Err));
+    }
+}
+
+/// Drops what `op` holds, after giving its value to its future if it has no `failure`. Gives the
+/// outcome for that future.
+fn release(op: &mut Op, failure: Option<Error>, device: &DeviceCore) -> Result<()> {
+    // A user's code may change the thread's CUDA context, which must then be bound again. On a
+    // synchronous backend even a kernel may be a user's closure.
+    let is_foreign = op.work.owns_user_values() || device.backend.is_synchronous();
+    let release = || {
+        op.holds.clear();
+        let delivered = match failure {
+            None => op.work.deliver(device),
+            Some(_) => Ok(()),
+        };
+        op.release();
+        delivered
+    };
+    let released = match is_foreign {
+        true => foreign(release),
+        false => caught(release),
+    };
+    failure.map_or(Ok(()), Err)?;
+    released.map_err(|panic| {
+        let message = format!("a destructor panicked: {panic}");
+        Error::new(ErrorKind::Callback, message)
+    })?
+}

@@ -1,0 +1,136 @@
+//! The loop that every thread with a role in a stream runs: report, get a step, settle, take the step.
+
+use super::dispatcher::StreamRef;
+use super::op::Runtime;
+use super::settle::settle;
+use crate::backend::Fence;
+use crate::scheduler::{Batch, Calls, Outcome, Output, Report, Retired, Role, Step, Thread};
+use crate::threads::caught;
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+
+/// How one kind of thread takes the scheduler's steps.
+pub(super) trait Executor {
+    /// What the thread can do at its next step, if it is the submitter. `None` gives up that role.
+    fn thread(&mut self) -> Option<Thread>;
+
+    /// Says that the thread is about to do something that may block.
+    fn begin_work(&mut self);
+
+    /// `None` means that the role has moved elsewhere, where the loop will be run again.
+    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>>;
+
+    /// As for [`submit`](Self::submit).
+    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>>;
+
+    /// Polls `fence` for as long as the thread may, and says whether it is reached.
+    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool>;
+
+    /// Sleeps until `fence` is reached.
+    fn wait(&mut self, fence: &dyn Fence) -> Result<()>;
+
+    /// Spins briefly for a signal.
+    fn linger(&mut self, at: &Context<'_>, is_urgent: bool);
+}
+
+/// The stream, as it was when a step was decided.
+pub(super) struct Context<'a> {
+    pub(super) stream: &'a StreamRef,
+    pub(super) policy: WaitPolicy,
+    signals: u64,
+}
+
+impl Context<'_> {
+    /// Whether the scheduler has had news for the submitter since.
+    pub(super) fn is_signalled(&self) -> bool {
+        self.stream.timeline.signals() != self.signals
+    }
+}
+
+/// Plays `role` in `stream` until the scheduler ends it, or `executor` moves it elsewhere.
+///
+/// A panic here would leave the role with no thread, so it loses the device.
+pub(super) fn run(
+    stream: &StreamRef,
+    (role, report): (Role, Report<Runtime>),
+    executor: &mut impl Executor,
+) {
+    if let Err(panic) = caught(|| take_steps(stream, (role, report), executor)) {
+        stream.dispatcher.wreck(&panic);
+    }
+}
+
+fn take_steps(
+    stream: &StreamRef,
+    (mut role, mut report): (Role, Report<Runtime>),
+    executor: &mut impl Executor,
+) -> Option<()> {
+    let mut retired = Retired::default();
+    let lose = |error| drop(stream.device().lose(error));
+    loop {
+        let (step, at) = next_step(stream, (role, executor.thread()), report, &mut retired);
+        if !matches!(step, Step::Linger { .. } | Step::Leave) || !retired.is_empty() {
+            executor.begin_work();
+        }
+        settle(
+            &mut retired,
+            &stream.timeline,
+            stream.device(),
+            &stream.dispatcher.op_pool,
+        );
+        report = Report::Nothing;
+        match step {
+            Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
+            Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
+            Step::Poll(count, fence) => {
+                if executor.poll(&at, &*fence).map_err(lose) == Ok(true) {
+                    report = Report::Reached(count);
+                }
+            }
+            Step::Wait(count, fence) => {
+                if executor.wait(&*fence).map_err(lose).is_ok() {
+                    report = Report::Reached(count);
+                }
+            }
+            Step::Linger { is_urgent } => executor.linger(&at, is_urgent),
+            Step::Fail(replies, cause) => {
+                for reply in replies {
+                    reply.resolve(Err(cause.clone()));
+                }
+            }
+            Step::Continue(next) => role = next,
+            Step::Leave => return None,
+        }
+    }
+}
+
+#[inline]
+fn next_step<'a>(
+    stream: &'a StreamRef,
+    (role, thread): (Role, Option<Thread>),
+    report: Report<Runtime>,
+    retired: &mut Retired<Runtime>,
+) -> (Step<Runtime>, Context<'a>) {
+    stream.dispatcher.with(|scheduler, actions| {
+        let out = &mut Output { retired, actions };
+        let step = scheduler.step((stream.timeline.key(), role, thread), report, out);
+        let at = Context {
+            stream,
+            policy: scheduler.policy(),
+            signals: stream.timeline.signals(),
+        };
+        (step, at)
+    })
+}
+
+/// Makes the last `report` of a submitter, and passes that role to the device's own executor.
+pub(super) fn pass_on(stream: &StreamRef, report: Report<Runtime>) {
+    let mut retired = Retired::default();
+    next_step(stream, (Role::Submitter, None), report, &mut retired);
+    settle(
+        &mut retired,
+        &stream.timeline,
+        stream.device(),
+        &stream.dispatcher.op_pool,
+    );
+}

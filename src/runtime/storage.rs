@@ -1,0 +1,138 @@
+//! An allocation, with the accesses to it that are queued.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::device::DeviceCore;
+use crate::backend::Program;
+use crate::memory::Lease;
+use crate::scheduler::{Claim, HazardMap};
+use crate::threads::sync::{OrderedGuard, OrderedMutex, Rank};
+use crate::types::region::{Access, Region};
+
+/// Buffers and queued operations share it; the memory is freed with the last of them.
+pub(crate) struct Storage {
+    memory: Memory,
+    pub(crate) device: Arc<DeviceCore>,
+    hazards: OrderedMutex<HazardMap>,
+}
+
+enum Memory {
+    /// `None` for an allocation of no bytes.
+    Leased(Option<Lease>),
+    /// All the variables of a module, as regions of block 0 whose offsets are their addresses.
+    Variables(Arc<dyn Program>),
+    /// An application's allocation, which this value frees when it is dropped, without blocking.
+    Adopted(Arc<dyn Send + Sync>),
+}
+
+impl Storage {
+    pub(crate) fn new(device: Arc<DeviceCore>, lease: Option<Lease>) -> Arc<Self> {
+        Self::of(device, Memory::Leased(lease))
+    }
+
+    pub(crate) fn of_variables(device: Arc<DeviceCore>, module: Arc<dyn Program>) -> Arc<Self> {
+        Self::of(device, Memory::Variables(module))
+    }
+
+    pub(crate) fn adopted(device: Arc<DeviceCore>, owner: Arc<dyn Send + Sync>) -> Arc<Self> {
+        Self::of(device, Memory::Adopted(owner))
+    }
+
+    fn of(device: Arc<DeviceCore>, memory: Memory) -> Arc<Self> {
+        Arc::new(Self {
+            memory,
+            device,
+            hazards: OrderedMutex::new(Rank::Hazards, HazardMap::default()),
+        })
+    }
+
+    /// Whether the commands of `device` can address it. Adopted memory may be from a stream-ordered
+    /// pool, which peer access does not cover.
+    pub(crate) fn is_reached_by(&self, device: &DeviceCore) -> bool {
+        match self.memory {
+            Memory::Adopted(_) => std::ptr::eq(&*self.device, device),
+            Memory::Leased(_) | Memory::Variables(_) => device.reaches(&self.device),
+        }
+    }
+
+    pub(crate) fn lease(&self) -> Option<&Lease> {
+        match &self.memory {
+            Memory::Leased(lease) => lease.as_ref(),
+            Memory::Variables(_) | Memory::Adopted(_) => None,
+        }
+    }
+
+    /// Keeps the memory from ever being reused, because a faulted driver might still touch it.
+    pub(super) fn abandon(&self) {
+        match &self.memory {
+            Memory::Leased(lease) => lease.iter().for_each(Lease::abandon),
+            Memory::Variables(module) => std::mem::forget(module.clone()),
+            Memory::Adopted(owner) => std::mem::forget(owner.clone()),
+        }
+    }
+}
+
+/// Some bytes of an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct Place<'a> {
+    pub(crate) storage: &'a Arc<Storage>,
+    pub(crate) region: Region,
+}
+
+impl<'a> Place<'a> {
+    /// What a launch "reads" of its module: every variable, and byte 0, where none can be.
+    ///
+    /// Which variables a kernel uses, and how, is not known. As a reader it is ordered against
+    /// writes to them, and still runs beside other launches.
+    pub(crate) fn all_variables(storage: &'a Arc<Storage>) -> Self {
+        Self {
+            storage,
+            region: Region {
+                block: 0,
+                offset: 0,
+                len: usize::MAX,
+            },
+        }
+    }
+
+    /// The bytes that `access` must also have to itself. A launch may have written a variable, so a
+    /// read of one claims byte 0, which orders it against every launch of the module.
+    pub(super) fn also_excludes(&self, access: Access) -> Option<Range<usize>> {
+        let is_variable =
+            matches!(self.storage.memory, Memory::Variables(_)) && self.region.offset != 0;
+        (is_variable && access == Access::Read).then_some(0..1)
+    }
+}
+
+pub(super) type HazardLocks<'a> = SmallVec<[OrderedGuard<'a, HazardMap>; 4]>;
+
+/// Locks the hazard map of each allocation in `accesses`, and gives the accesses as claims on those.
+///
+/// Every thread takes these locks in order of address, and keeps them until its operation has been
+/// admitted. Of two operations that share an allocation, one is therefore admitted wholly before the
+/// other, whatever their devices.
+#[inline]
+pub(super) fn lock_hazards<'a>(
+    accesses: &[(Place<'a>, Access)],
+) -> (HazardLocks<'a>, SmallVec<[Claim; 4]>) {
+    let mut storages = SmallVec::<[&Storage; 8]>::new();
+    storages.extend(accesses.iter().map(|(place, _)| &**place.storage));
+    let address = |storage: &&Storage| std::ptr::from_ref(*storage);
+    storages.sort_unstable_by_key(address);
+    storages.dedup_by_key(|storage| address(storage));
+    let mut claims = SmallVec::new();
+    for &(place, access) in accesses {
+        let map = storages.partition_point(|other| address(other) < Arc::as_ptr(place.storage));
+        let range = place.region.range();
+        claims.push(Claim { map, range, access });
+        if let Some(range) = place.also_excludes(access) {
+            let access = Access::Exclusive;
+            claims.push(Claim { map, range, access });
+        }
+    }
+    let locks = storages.iter().map(|storage| storage.hazards.lock());
+    (locks.collect(), claims)
+}

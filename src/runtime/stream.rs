@@ -1,0 +1,303 @@
+//! What the API calls to queue work and to wait for it.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use super::callback_scope::{self, own_stream_error};
+use super::device::DeviceCore;
+use super::dispatcher::{Dispatcher, StreamRef};
+use super::executors::inline;
+use super::future::{OpFuture, Waiting};
+use super::oneshot::{Oneshot, Reply};
+use super::op::{Body, Op};
+use super::ops::Work;
+use super::storage::{Place, lock_hazards};
+use super::trace::Trace;
+use crate::scheduler::{
+    Actions, Address, Dependency, Limit, QueueClass, Refusal, ShutdownGroup, StreamOptions,
+};
+use crate::threads::foreign;
+use crate::types::config::{StreamConfig, WaitPolicy};
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::region::Access;
+
+/// What the handles of one stream share. Dropping it leaves queued work to run.
+pub(crate) struct StreamCore {
+    stream: StreamRef,
+    pub(crate) group: Arc<ShutdownGroup>,
+    pub(crate) config: StreamConfig,
+    /// Counts from 1 on each device. 0 is for the library's own work, which no queue limit refuses.
+    pub(crate) id: u64,
+}
+
+impl StreamCore {
+    /// A user's stream. Only a dedicated one can be refused.
+    pub(crate) fn new(
+        dispatcher: &Arc<Dispatcher>,
+        group: &Arc<ShutdownGroup>,
+        (config, class): (StreamConfig, QueueClass),
+    ) -> Result<Self> {
+        let id = dispatcher.device.streams_made.fetch_add(1, Relaxed) + 1;
+        Self::numbered(id, dispatcher, group, (config, class))
+    }
+
+    /// A stream for the library's own work.
+    pub(crate) fn internal(
+        dispatcher: &Arc<Dispatcher>,
+        group: &Arc<ShutdownGroup>,
+    ) -> Result<Self> {
+        Self::numbered(0, dispatcher, group, Default::default())
+    }
+
+    fn numbered(
+        id: u64,
+        dispatcher: &Arc<Dispatcher>,
+        group: &Arc<ShutdownGroup>,
+        (mut config, class): (StreamConfig, QueueClass),
+    ) -> Result<Self> {
+        // A cooperative executor decides the order of all work, so it borrows no threads.
+        config.inline &= !dispatcher.is_cooperative;
+        let options = StreamOptions {
+            group: group.clone(),
+            priority: config.priority,
+            class,
+            borrows_threads: config.inline,
+            is_exempt: id == 0,
+        };
+        let timeline = dispatcher.locked(|scheduler| scheduler.add_stream(options))?;
+        Ok(Self {
+            stream: StreamRef::new(dispatcher, timeline),
+            group: group.clone(),
+            config,
+            id,
+        })
+    }
+
+    pub(crate) fn dispatcher(&self) -> &Arc<Dispatcher> {
+        &self.stream.dispatcher
+    }
+
+    pub(crate) fn device(&self) -> &Arc<DeviceCore> {
+        &self.stream.dispatcher.device
+    }
+
+    pub(crate) fn address(&self) -> Address {
+        self.stream.timeline.address
+    }
+
+    /// Starts to fetch what admission writes, to overlap that with the checks before it.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.stream.prefetch();
+    }
+
+    /// Queues `work`, which makes `accesses`, and whose answer goes to `oneshot`.
+    #[inline(always)]
+    pub(crate) fn enqueue<T: Send + 'static>(
+        &self,
+        work: Work,
+        accesses: &[(Place<'_>, Access)],
+        oneshot: Arc<Oneshot<T>>,
+    ) -> Result<OpFuture<T>, Refusal> {
+        let StreamRef {
+            dispatcher,
+            timeline,
+        } = &self.stream;
+        let mut op = dispatcher.op_pool.op(work);
+        op.reply = Some(Reply::to(&oneshot));
+        let (count, policy) = self.admit(op, accesses)?;
+        let waiting = Waiting::new((dispatcher, timeline), self.config.inline, policy);
+        Ok(OpFuture::new(oneshot, (timeline.address, count), waiting))
+    }
+
+    /// Queues `work`, which has no future, behind `after`.
+    pub(crate) fn enqueue_unanswered(
+        &self,
+        work: Work,
+        after: Option<Dependency>,
+    ) -> Result<(), Refusal> {
+        let mut op = self.dispatcher().op_pool.op(work);
+        after
+            .into_iter()
+            .for_each(|after| op.header.wait_for(after));
+        self.admit(op, &[]).map(drop)
+    }
+
+    /// Gives how many operations the stream has had with `op`, and the device's policy.
+    fn admit(
+        &self,
+        mut op: Op,
+        accesses: &[(Place<'_>, Access)],
+    ) -> Result<(u64, WaitPolicy), Refusal> {
+        let held = accesses.iter().map(|(place, _)| place.storage.clone());
+        op.holds.extend(held);
+        op.trace = Trace::of(&op.header, &op.work, (self.device(), self.id, &self.config));
+        op.header.is_traced = op.trace.is_some();
+        let (timeline, address) = (
+            &self.stream.timeline,
+            std::ptr::from_ref::<Body>(&op).addr(),
+        );
+        let (mut maps, claims) = lock_hazards(accesses);
+        let admitted = self.dispatcher().with(|scheduler, actions| {
+            let key = timeline.key();
+            let admitted = scheduler.admit(key, op, (&mut maps, &claims), actions);
+            maps.clear();
+            if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
+                let [record, pending] = scheduler.addresses(key);
+                for (hint, address) in timeline.hints.iter().zip([record, pending, address]) {
+                    hint.store(address, Relaxed);
+                }
+            }
+            admitted.map(|admission| (admission, scheduler.policy()))
+        });
+        let (admission, policy) = admitted.map_err(|(refusal, mut op)| {
+            let _ = foreign(move || {
+                op.reply.take().inspect(|reply| reply.discard());
+                op.trace = None;
+                op.release();
+            });
+            refusal
+        })?;
+        if admission.is_submitter {
+            inline::submit(&self.stream);
+        }
+        Ok((admission.count, policy))
+    }
+
+    /// A dependency on all that is queued now.
+    pub(crate) fn record(&self) -> Dependency {
+        let key = self.stream.timeline.key();
+        self.dispatcher().locked(|scheduler| scheduler.record(key))
+    }
+
+    /// Drops `value` once all that is queued now has retired, or the device is lost.
+    pub(crate) fn keep(&self, value: Box<dyn Send>) {
+        let key = self.stream.timeline.key();
+        // One that comes back is dropped here, where a panic in its destructor is the caller's.
+        drop((self.dispatcher()).with(|scheduler, actions| scheduler.keep(key, value, actions)));
+    }
+
+    pub(crate) fn cancel(&self) {
+        let (key, cause) = (self.stream.timeline.key(), self.device().cancelled());
+        (self.dispatcher()).with(|scheduler, actions| scheduler.cancel(key, cause, actions));
+    }
+
+    /// Waits for room in the stream, and then in its device.
+    pub(crate) async fn ready(&self) -> Result<()> {
+        let (dispatcher, key) = (self.dispatcher(), self.stream.timeline.key());
+        for limit in [Limit::Stream, Limit::Device] {
+            let mut ticket = Ticket {
+                stream: &self.stream,
+                limit,
+                number: None,
+            };
+            let mut _attendance = None;
+            poll_fn(|cx| {
+                let mut waker = Some(cx.waker().clone());
+                let (passed, has_room) = dispatcher.with(|scheduler, actions| {
+                    let number = &mut ticket.number;
+                    let passed = scheduler.poll_room((key, limit), number, &mut waker, actions);
+                    (passed, scheduler.has_room(key, limit))
+                });
+                if passed.is_ready() {
+                    return passed;
+                }
+                _attendance = dispatcher.attend();
+                // Those ahead may be waiting for this very callback, so it does not queue behind them.
+                match callback_scope::is_within(self.address(), u64::MAX) {
+                    true => Poll::Ready(has_room.then_some(()).ok_or_else(own_stream_error)),
+                    false => Poll::Pending,
+                }
+            })
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for StreamCore {
+    fn drop(&mut self) {
+        let key = self.stream.timeline.key();
+        (self.dispatcher()).with(|scheduler, actions| scheduler.drop_stream(key, actions));
+    }
+}
+
+/// A task's place in a wait queue.
+struct Ticket<'a> {
+    stream: &'a StreamRef,
+    limit: Limit,
+    number: Option<u64>,
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        if self.number.is_some() {
+            let at = (self.stream.timeline.key(), self.limit);
+            self.stream.dispatcher.with(|scheduler, actions| {
+                scheduler.return_ticket(at, &mut self.number, actions);
+            });
+        }
+    }
+}
+
+/// Resolves once every operation of `dependency` has, with the first failure among them.
+pub(crate) fn observe(dependency: &Dependency) -> OpFuture<()> {
+    let (oneshot, timeline) = (Oneshot::unit(), &dependency.timeline);
+    let reply = Reply::to(&oneshot);
+    let registered = match Dispatcher::of(timeline) {
+        None => Err(reply),
+        Some(dispatcher) => dispatcher.with(|scheduler, actions| {
+            let key = scheduler.observe(dependency, reply, actions)?;
+            let is_inline = scheduler.options(key).borrows_threads;
+            Ok(Waiting::new(
+                (&dispatcher, timeline),
+                is_inline,
+                scheduler.policy(),
+            ))
+        }),
+    };
+    let waiting = registered.unwrap_or_else(|reply| {
+        reply.resolve(dependency.failure().map_or(Ok(()), Err));
+        Waiting::Asleep
+    });
+    OpFuture::new(oneshot, (timeline.address, dependency.count), waiting)
+}
+
+/// Gives a future that waits for the work of `group`, which is closed, on the devices of these
+/// `dispatchers`. With `force`, first cancels what has not started.
+pub(crate) fn shut_down(
+    group: &Arc<ShutdownGroup>,
+    dispatchers: &[&Arc<Dispatcher>],
+    force: bool,
+) -> impl Future<Output = Result<()>> + use<> {
+    let cause = force.then(|| Error::new(ErrorKind::Cancelled, "cancelled by a forced shutdown"));
+    let mut ends = Vec::new();
+    // Skipping work on one device may let work start on the next, so all are cancelled first.
+    let deferred = Vec::from_iter(dispatchers.iter().map(|dispatcher| {
+        let mut actions = Actions::new();
+        let shut_down = |scheduler: &mut crate::scheduler::Scheduler<_>| {
+            scheduler.shut_down(group, cause.as_ref(), &mut actions)
+        };
+        ends.extend(dispatcher.locked(shut_down));
+        (dispatcher, actions)
+    }));
+    for (dispatcher, mut actions) in deferred {
+        dispatcher.carry_out(&mut actions);
+    }
+    async move {
+        let is_own = |end: &Dependency| {
+            !end.is_retired() && callback_scope::is_within(end.timeline.address, end.count)
+        };
+        if ends.iter().any(is_own) {
+            return Err(own_stream_error());
+        }
+        for end in ends {
+            // A stream's failure is for its own futures to report.
+            let mut future = observe(&end);
+            let _ = poll_fn(|cx| future.poll(cx)).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Giving a batch to its native queue.
+
+use super::device::DeviceCore;
+use super::dispatcher::panicked;
+use super::op::{Body, Runtime};
+use crate::backend::NativeQueue;
+use crate::scheduler::{Batch, Fencing, Outcome};
+use crate::threads::caught;
+use crate::types::config::WaitPolicy;
+use crate::types::error::Result;
+
+/// Submits the operations of `batch`, as far as the first failure or until the stream `is_stopped`.
+pub(super) fn submit(
+    mut batch: Batch<Runtime>,
+    (device, policy): (&DeviceCore, WaitPolicy),
+    is_stopped: impl Fn() -> bool,
+) -> Outcome<Runtime> {
+    batch.ops.iter().for_each(|op| op.prefetch_holds());
+    let mut outcome = Outcome::finished(std::mem::take(&mut batch.ops), 0, None);
+    outcome.queue = batch.queue.take();
+    let run = || run(&batch, (device, policy), is_stopped, &mut outcome);
+    if let Err(panic) = caught(run) {
+        device.lose(panicked(&panic));
+        outcome.ops[..outcome.begun]
+            .iter_mut()
+            .for_each(|op| op.leak());
+    }
+    outcome
+}
+
+fn run(
+    batch: &Batch<Runtime>,
+    (device, policy): (&DeviceCore, WaitPolicy),
+    is_stopped: impl Fn() -> bool,
+    outcome: &mut Outcome<Runtime>,
+) {
+    let queue = &mut **(outcome.queue).get_or_insert_with(|| device.backend.native_queue());
+    if let Some(priority) = batch.priority {
+        queue.prepare(priority, policy);
+    }
+    // The errors of fences are fatal, so they reach every stream through the device.
+    let fatal = |error| drop(device.lose(error));
+    let waited = batch
+        .waits
+        .iter()
+        .try_for_each(|fence| queue.wait(&**fence));
+    waited.unwrap_or_else(fatal);
+    for op in &mut outcome.ops {
+        if is_stopped() || outcome.error.is_some() {
+            break;
+        }
+        outcome.begun += 1;
+        outcome.error = submit_one(op, queue, device).err();
+    }
+    // A queue with waits in it is busy, even if no operation follows them.
+    if batch.needs_fence || outcome.error.is_some() || outcome.begun == 0 {
+        match queue.fence() {
+            Ok(fence) => outcome.fencing = fence.map_or(Fencing::Finished, Fencing::Fenced),
+            Err(error) => fatal(error),
+        }
+        if let Some((count, oldest)) = &batch.oldest {
+            outcome.reached = (oldest.poll().map_err(fatal) == Ok(true)).then_some(*count);
+        }
+    }
+}
+
+fn submit_one(op: &mut Body, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+    // SAFETY: the API has checked the work against this device. The operation holds its memory until
+    // a fence behind it is reached, and the scheduler has ordered it against every conflicting access.
+    let mut submit = |queue: &mut dyn NativeQueue| unsafe { op.work.submit(queue, device) };
+    match &mut op.trace {
+        None => submit(queue),
+        Some(trace) => trace.around((device, queue), submit),
+    }
+}

@@ -1,0 +1,166 @@
+//! Following one operation for a `tracing` subscriber or a journal.
+//!
+//! An operation has a [`Trace`] only while one of those wants it, so that the others pay for two
+//! atomic loads and no more.
+
+use std::time::Duration;
+
+use tracing::field::{Empty, display};
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, Span};
+
+use super::device::DeviceCore;
+use super::ops::Work;
+use crate::backend::{NativeQueue, Timestamp};
+use crate::scheduler::Header;
+use crate::threads::foreign;
+use crate::types::config::StreamConfig;
+use crate::types::error::{Error, Result};
+use crate::types::operation::{Operation, OperationKind};
+
+/// The device, the id and the settings of an operation's stream.
+type Origin<'a> = (&'a DeviceCore, u64, &'a StreamConfig);
+
+pub(super) struct Trace {
+    span: Span,
+    /// Until the operation is settled, its start and end are those that the host has seen.
+    record: Operation,
+    has_begun: bool,
+    start: Option<Box<dyn Timestamp>>,
+    end: Option<Box<dyn Timestamp>>,
+}
+
+impl Trace {
+    /// A trace of `work`, which is about to be queued, if anyone wants one.
+    #[inline]
+    pub(super) fn of(header: &Header, work: &Work, origin: Origin<'_>) -> Option<Box<Self>> {
+        if LevelFilter::current() < LevelFilter::DEBUG && !origin.0.journals.any() {
+            return None;
+        }
+        Self::new(header, work, origin)
+    }
+
+    #[cold]
+    fn new(header: &Header, work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
+        let (kind, bytes) = (header.kind?, header.bytes);
+        let label = match id {
+            0 => Some("allocation".into()),
+            1.. => config.label.clone(),
+        };
+        let kernel = work.kernel_name();
+        // A span's name must be a constant.
+        macro_rules! span {
+            ($($kind:ident $name:literal)*) => {
+                match kind {
+                    $(OperationKind::$kind => tracing::debug_span!(
+                        target: "stream_executor",
+                        $name,
+                        %device,
+                        stream = id,
+                        stream_label = label.as_deref(),
+                        kernel,
+                        bytes = (bytes > 0).then_some(bytes),
+                        queue_wait_ns = Empty,
+                        device_time_ns = Empty,
+                        error = Empty,
+                    ),)*
+                }
+            };
+        }
+        let span = span! {
+            Launch "launch" Upload "upload" Download "download" Copy "copy" Fill "fill"
+            Callback "callback" Replay "replay" Native "native"
+        };
+        if span.is_disabled() && !device.journals.any() {
+            return None;
+        }
+        let (description, now) = (device.backend.description(), device.now());
+        Some(Box::new(Self {
+            span,
+            record: Operation {
+                kind,
+                kernel: kernel.map(Box::from),
+                bytes,
+                device: (description.kind, description.ordinal),
+                stream: id,
+                stream_label: label,
+                queued: now,
+                start: now,
+                end: now,
+                failure: None,
+            },
+            has_begun: false,
+            start: None,
+            end: None,
+        }))
+    }
+
+    /// The operation is about to be submitted, or called.
+    ///
+    /// A callback does not run within its span. One that queues its successor would make a chain of
+    /// spans without end, which a subscriber keeps whole and closes recursively.
+    pub(super) fn begin(&mut self, device: &DeviceCore) {
+        self.has_begun = true;
+        self.record.start = device.now();
+    }
+
+    /// Has `submit` give the operation to `queue`, between two readings of the device's clock. A
+    /// reading that fails, short of a fault, is done without.
+    pub(super) fn around(
+        &mut self,
+        (device, queue): (&DeviceCore, &mut dyn NativeQueue),
+        submit: impl FnOnce(&mut dyn NativeQueue) -> Result<()>,
+    ) -> Result<()> {
+        let timestamp = |queue: &mut dyn NativeQueue| {
+            let timestamp = queue.timestamp();
+            timestamp
+                .map_err(|error| device.failed("timer", error))
+                .ok()
+        };
+        self.begin(device);
+        self.start = timestamp(queue);
+        device.check()?;
+        submit(queue)?;
+        self.end = timestamp(queue);
+        Ok(())
+    }
+
+    /// Reports the operation, which has retired, and closes its span.
+    pub(super) fn finish(self, failure: Option<&Error>, device: &DeviceCore) {
+        let Self {
+            span,
+            mut record,
+            has_begun,
+            start,
+            end,
+        } = self;
+        record.failure = failure.map(Error::kind);
+        record.end = device.now().max(record.start);
+        if !has_begun {
+            record.start = record.end;
+        } else if let (Some(start), Some(end), None) = (start, end, failure) {
+            let seen = (record.start, record.end);
+            match device.clock_map.place(start.into(), &*end, seen) {
+                Ok(placed) => (record.start, record.end) = placed,
+                Err(error) => drop(device.failed("timer", error)),
+            }
+        }
+        if has_begun {
+            device.journals.add(&record);
+        }
+
+        let Some(dispatch) = span.with_subscriber(|(_, dispatch)| Dispatch::clone(dispatch)) else {
+            return;
+        };
+        let nanos = |from, to: Duration| to.saturating_sub(from).as_nanos() as u64;
+        let close = move || {
+            span.record("queue_wait_ns", nanos(record.queued, record.start));
+            if has_begun {
+                span.record("device_time_ns", nanos(record.start, record.end));
+            }
+            span.record("error", failure.map(display));
+        };
+        // A subscriber closes a span's parent through the thread's default, which may be another.
+        let _ = foreign(|| tracing::dispatcher::with_default(&dispatch, close));
+    }
+}

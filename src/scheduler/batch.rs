@@ -1,0 +1,272 @@
+//! Choosing the operations that a submitter runs or skips next.
+
+use futures::future::AbortHandle;
+
+use super::native_queues::{Loan, QueueClass};
+use super::operation::{Class, Ops, Payloads, Schedulable};
+use super::protocol::{Actions, Batch, Calls, Output, Role, Step, Thread};
+use super::state::Scheduler;
+use super::stream::{Activity, Stream};
+use super::timeline::{Dependency, Node, Standing, StreamKey};
+use crate::types::error::Error;
+
+/// The most operations in a native queue. A CUDA launch blocks behind about a thousand entries, and
+/// an operation with its fence and its waits may take several.
+const MAX_IN_FLIGHT: usize = 256;
+
+/// The most skipped operations to retire in one step.
+const MAX_SKIPPED: usize = 256;
+
+/// `ready` counts the callbacks of a batch until the last has run, so a batch of them is at most
+/// this part of the soft limits.
+const PARTS_OF_LIMIT: usize = 16;
+
+/// What the dependencies of an operation allow.
+enum Clearance<F> {
+    /// It may be submitted behind these fences.
+    Behind(Vec<F>),
+    Stalled,
+    Failed(Error),
+}
+
+impl<P: Payloads> Scheduler<P> {
+    /// Starts the first pending operation, or skips failed ones. `None` means that there is none,
+    /// that `thread` cannot do it, or that the stream has stalled and is woken when it can go on.
+    pub(super) fn advance(
+        &mut self,
+        key: StreamKey,
+        thread: Thread,
+        out: &mut Output<'_, P>,
+    ) -> Option<Step<P>> {
+        let stream = &self.streams[key];
+        let class = stream.pending.front()?.header().class;
+        if stream.timeline.has_failed() {
+            return self.skip(key, out);
+        }
+        let waits = match self.clearance(key, class.is_ordered_by_device(), out.actions) {
+            Clearance::Behind(waits) => waits,
+            Clearance::Stalled => return None,
+            Clearance::Failed(cause) => {
+                self.fail(key, self.streams[key].taken, cause, out.actions);
+                return Some(Step::Continue(Role::Submitter));
+            }
+        };
+        let stream = &self.streams[key];
+        let must_drain = !class.is_ordered_by_device() && !stream.is_drained();
+        if must_drain || stream.in_flight.len() >= MAX_IN_FLIGHT {
+            return None;
+        }
+        if !class.needs_native_queue() {
+            return Some(Step::Call(self.take_callbacks(key, thread, out.actions)));
+        }
+        if !self.borrow_queue(key, out.actions) {
+            return None;
+        }
+        let stream = &mut self.streams[key];
+        let room = self.profile.max_batch - (stream.submitted() - stream.fenced) as usize;
+        let may_follow = |op: &P::Op| {
+            let header = op.header();
+            let suits = match thread {
+                Thread::Own { .. } => !header.class.blocks(),
+                Thread::Borrowed { .. } => header.class.suits_borrowed_thread(),
+            };
+            suits && header.dependencies.iter().all(Dependency::is_spent)
+        };
+        let mut ops = Ops::<P>::new();
+        while let Some(op) = (stream.pending).pop_front_if(|op| ops.is_empty() || may_follow(op)) {
+            let is_last = op.header().class.blocks() || op.needs_fence();
+            ops.push(op);
+            if is_last || ops.len() >= room {
+                break;
+            }
+        }
+        self.note_taken(key, ops.len());
+        Some(self.batch(key, thread, (ops, waits), out.actions))
+    }
+
+    /// The step that puts a fence behind the operations in flight.
+    pub(super) fn fence(
+        &mut self,
+        key: StreamKey,
+        thread: Thread,
+        actions: &mut Actions,
+    ) -> Step<P> {
+        self.batch(key, thread, Default::default(), actions)
+    }
+
+    fn batch(
+        &mut self,
+        key: StreamKey,
+        thread: Thread,
+        (ops, waits): (Ops<P>, Vec<P::Fence>),
+        actions: &mut Actions,
+    ) -> Step<P> {
+        let stream = &mut self.streams[key];
+        let blocks = ops.first().is_some_and(|op| op.header().class.blocks());
+        let is_full = stream.taken - stream.fenced >= self.profile.max_batch as u64;
+        let is_wanted = |last: &P::Op| match thread {
+            Thread::Own { .. } => last.needs_fence(),
+            // The future has not been returned yet, and may well be dropped, so its fence can wait.
+            Thread::Borrowed { .. } => last.header().is_wanted,
+        };
+        let needs_fence =
+            self.profile.has_free_fences || is_full || blocks || ops.last().is_none_or(is_wanted);
+        // The work before must not wait to retire until this thread comes back.
+        if blocks && !stream.activity.has_waiter() && !stream.checkpoints.is_empty() {
+            stream.activity = Activity::SubmittingAndWaiting;
+            stream.start(Role::CompletionWaiter, actions);
+        }
+        let polls = needs_fence && !stream.activity.has_waiter();
+        let oldest = polls.then(|| stream.oldest_fence()).flatten();
+        let Loan::Held { queue, used } = &mut stream.loan else {
+            unreachable!("a stream keeps its native queue until it has drained")
+        };
+        let priority = (*used == 0).then_some(stream.options.priority);
+        *used += ops.len();
+        Step::Submit(Batch {
+            ops,
+            queue: queue.take(),
+            priority,
+            waits,
+            needs_fence,
+            oldest,
+        })
+    }
+
+    /// Takes the first pending operation, which is a callback, with those that may retire with it.
+    ///
+    /// In a flood it takes a whole batch on trust, and leaves the looking to the submitter, who does
+    /// that outside the lock.
+    fn take_callbacks(
+        &mut self,
+        key: StreamKey,
+        thread: Thread,
+        actions: &mut Actions,
+    ) -> Calls<P> {
+        let stream = &mut self.streams[key];
+        let limit = (self.limits.stream.operations).min(self.limits.device.operations);
+        let room = self.profile.max_batch.min(limit / PARTS_OF_LIMIT);
+        let is_async = stream.pending[0].header().class == Class::AsyncCallback;
+        let is_trusted =
+            !is_async && matches!(thread, Thread::Own { is_in_flood, .. } if is_in_flood);
+        let mut ops = Ops::<P>::new();
+        if is_trusted {
+            ops.extend(stream.pending.drain(..room.min(stream.pending.len())));
+        }
+        while let Some(op) =
+            (stream.pending).pop_front_if(|op| ops.len() < room && op.is_unwatched_callback())
+        {
+            ops.push(op);
+        }
+        if ops.is_empty() {
+            ops.extend(stream.pending.pop_front());
+        }
+        let (handle, abort) = is_async.then(AbortHandle::new_pair).unzip();
+        stream.abort = handle;
+        let first = stream.taken;
+        self.note_taken(key, ops.len());
+        self.return_queue(key, actions);
+        Calls { ops, first, abort }
+    }
+
+    /// Counts `count` operations as no longer pending.
+    fn note_taken(&mut self, key: StreamKey, count: usize) {
+        let stream = &mut self.streams[key];
+        stream.taken += count as u64;
+        self.counters.in_flight += count as u64;
+        if stream.pending.is_empty() {
+            // This moves the list back to the start of its memory.
+            stream.pending.clear();
+        }
+    }
+
+    /// Looks at the dependencies of the first pending operation, and drops those that are met. It
+    /// stalls the stream on one that is not, unless the operation `may_wait_on_device` for it.
+    fn clearance(
+        &mut self,
+        key: StreamKey,
+        may_wait_on_device: bool,
+        actions: &mut Actions,
+    ) -> Clearance<P::Fence> {
+        let stream = &mut self.streams[key];
+        let mut waits = Vec::new();
+        if stream.pending[0].header().dependencies.is_empty() {
+            return Clearance::Behind(waits);
+        }
+        let (address, is_skipping) = (stream.timeline.address, stream.timeline.has_failed());
+        let mut dependencies = std::mem::take(&mut stream.pending[0].header_mut().dependencies);
+        let mut unseen = (0..dependencies.len()).rev();
+        let clearance = loop {
+            let Some(index) = unseen.next() else {
+                break Clearance::Behind(waits);
+            };
+            let dependency = &mut dependencies[index];
+            if is_skipping {
+                dependency.inherits = 0;
+            }
+            match dependency.standing() {
+                Standing::Failed(cause) => break Clearance::Failed(cause),
+                Standing::Retired => drop(dependencies.swap_remove(index)),
+                // The dependency stays, in case the operation is skipped after all.
+                Standing::Open => match self.fence_for(dependency).filter(|_| may_wait_on_device) {
+                    Some(fence) => waits.push(fence.clone()),
+                    None => {
+                        self.stall(address, dependency, actions);
+                        break Clearance::Stalled;
+                    }
+                },
+            }
+        };
+        self.streams[key].pending[0].header_mut().dependencies = dependencies;
+        clearance
+    }
+
+    /// The fence that a native queue of this device may wait for, to meet an open `dependency`.
+    ///
+    /// Work that a fence covers can fail only by a fault of its device. Within that device, the
+    /// fault fails the dependent too. Only the fences of shared queues are sure to be reached.
+    fn fence_for(&self, dependency: &Dependency) -> Option<&P::Fence> {
+        let address = dependency.timeline.address;
+        let producer: &Stream<P> = match address.node {
+            Node::Stream(key) if address.home == self.home.id => &self.streams[key],
+            Node::Stream(_) | Node::Join(_) => return None,
+        };
+        let mut checkpoints = producer.checkpoints.iter();
+        let covering = checkpoints.find(|each| each.count >= dependency.count)?;
+        let is_sure = producer.options.class == QueueClass::Shared;
+        covering.fence.as_ref().filter(|_| is_sure)
+    }
+
+    /// Retires failed operations, unrun, as soon as all that they come after has retired.
+    fn skip(&mut self, key: StreamKey, out: &mut Output<'_, P>) -> Option<Step<P>> {
+        if !self.streams[key].is_drained() {
+            self.request_sweep(key, out.actions);
+            return None;
+        }
+        let before = self.streams[key].taken;
+        while out.retired.ops.len() < MAX_SKIPPED
+            && !self.streams[key].pending.is_empty()
+            && matches!(
+                self.clearance(key, false, out.actions),
+                Clearance::Behind(_)
+            )
+        {
+            out.retired
+                .ops
+                .extend(self.streams[key].pending.pop_front());
+            self.note_taken(key, 1);
+        }
+        let stream = &mut self.streams[key];
+        let count = stream.taken;
+        stream.fenced = count;
+        self.publish(key, count, out);
+        self.return_queue(key, out.actions);
+        if count > before || out.retired.ops.len() >= MAX_SKIPPED {
+            return Some(Step::Continue(Role::Submitter));
+        }
+        // The rest waits for other streams, but its futures need not.
+        self.request_sweep(key, out.actions);
+        self.release_observers(key, u64::MAX, out.retired);
+        None
+    }
+}

@@ -1,0 +1,201 @@
+//! What goes into a scheduler, and what comes out.
+//!
+//! A thread that has a [`Role`] in a stream gives the scheduler a [`Report`] of its last [`Step`],
+//! and gets the next. Any call may also leave [`Action`]s.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use futures::future::{AbortHandle, AbortRegistration};
+use smallvec::SmallVec;
+
+use super::operation::{Ops, Payloads};
+use super::timeline::{Address, Dependency, Owner, StreamTimeline};
+use crate::types::config::Priority;
+use crate::types::error::Error;
+
+/// A part to play in one stream. One thread at most has each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Runs the operations, and retires them unless there is a completion waiter.
+    Submitter,
+    /// Sleeps in the driver until the stream's fences are reached, and retires what they cover.
+    CompletionWaiter,
+    /// Fails the futures of operations that will not run, but cannot retire yet.
+    Sweeper,
+}
+
+/// What the submitter's thread is able to do.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Thread {
+    /// It may block, and stays until the stream needs it no more.
+    Own {
+        /// False after a spin has timed out, and on an executor that never spins.
+        may_spin: bool,
+        /// Whether it has just run many callbacks in a row that nobody waited for.
+        is_in_flood: bool,
+    },
+    /// It is a user's, within a call that has queued work, or within a future that `awaits` some.
+    Borrowed { awaits: bool },
+}
+
+/// What a thread does next, after it has settled what has [retired](Retired).
+pub(crate) enum Step<P: Payloads> {
+    /// Give the batch to its native queue, and report the [`Outcome`].
+    Submit(Batch<P>),
+    /// Run the callbacks, and report the [`Outcome`].
+    Call(Calls<P>),
+    /// Poll the fence, which covers this many operations, until it is reached or the stream is
+    /// signalled.
+    Poll(u64, P::Fence),
+    /// Sleep until the fence, which covers this many operations, is reached.
+    Wait(u64, P::Fence),
+    /// Spin briefly for a signal, since more work is likely and would save a wake-up or a fence.
+    /// It is urgent if someone waits for a fence that nobody polls meanwhile.
+    Linger { is_urgent: bool },
+    /// Fail these futures.
+    Fail(Vec<P::Reply>, Error),
+    /// Step again, in this role.
+    Continue(Role),
+    /// The thread has no role any more.
+    Leave,
+}
+
+/// Operations for a native queue. With none, it asks only for a fence.
+pub(crate) struct Batch<P: Payloads> {
+    pub(crate) ops: Ops<P>,
+    /// `None` asks for a new one.
+    pub(crate) queue: Option<P::Queue>,
+    /// The priority to give the queue, if the stream has just been lent it.
+    pub(crate) priority: Option<Priority>,
+    /// Fences of other native queues that the first operation must run after.
+    pub(crate) waits: Vec<P::Fence>,
+    /// Whether a fence must follow.
+    pub(crate) needs_fence: bool,
+    /// The stream's oldest fence and the operations that it covers, to poll once afterwards.
+    pub(crate) oldest: Option<(u64, P::Fence)>,
+}
+
+/// Callbacks to run in order. If there are several and one is not an
+/// [unwatched callback](super::Schedulable::is_unwatched_callback), none may be begun.
+pub(crate) struct Calls<P: Payloads> {
+    pub(crate) ops: Ops<P>,
+    /// The number of the first.
+    pub(crate) first: u64,
+    /// For an async callback, which comes alone, the way that a cancel reaches it.
+    pub(crate) abort: Option<AbortRegistration>,
+}
+
+/// What came of a thread's last step.
+pub(crate) enum Report<P: Payloads> {
+    Nothing,
+    /// The oldest fence, which covers this many operations, has been reached.
+    Reached(u64),
+    Ran(Outcome<P>),
+}
+
+/// How a [`Batch`] or some [`Calls`] went. It gives their operations and their queue back.
+pub(crate) struct Outcome<P: Payloads> {
+    pub(crate) ops: Ops<P>,
+    pub(crate) queue: Option<P::Queue>,
+    /// How many of the operations were begun.
+    pub(crate) begun: usize,
+    /// Why the last one that was begun failed.
+    pub(crate) error: Option<Error>,
+    pub(crate) fencing: Fencing<P::Fence>,
+    /// As for [`Report::Reached`].
+    pub(crate) reached: Option<u64>,
+}
+
+impl<P: Payloads> Outcome<P> {
+    /// The outcome of `ops`, of which `begun` have run to their end, the last with `error`.
+    pub(crate) fn finished(ops: Ops<P>, begun: usize, error: Option<Error>) -> Self {
+        Self {
+            ops,
+            queue: None,
+            begun,
+            error,
+            fencing: match begun {
+                0 => Fencing::Unfenced,
+                _ => Fencing::Finished,
+            },
+            reached: None,
+        }
+    }
+}
+
+/// How the end of the operations in an [`Outcome`] will be known.
+pub(crate) enum Fencing<F> {
+    /// A later fence will have to cover them.
+    Unfenced,
+    Fenced(F),
+    /// They have finished already.
+    Finished,
+}
+
+/// What a thread must settle before it next acts on the stream.
+pub(crate) struct Retired<P: Payloads> {
+    /// Values that the stream was asked to keep, to drop first.
+    pub(crate) kept: Vec<Box<dyn Send>>,
+    pub(crate) ops: Ops<P>,
+    /// The number of the first of `ops`.
+    pub(crate) first: u64,
+    /// Futures of events, to resolve last. Each fails if one of that many operations has.
+    pub(crate) observers: Vec<(u64, P::Reply)>,
+    /// Fences that are of no more use, to drop.
+    pub(crate) fences: SmallVec<[P::Fence; 1]>,
+}
+
+impl<P: Payloads> Default for Retired<P> {
+    fn default() -> Self {
+        Self {
+            kept: Vec::new(),
+            ops: Ops::<P>::new(),
+            first: 0,
+            observers: Vec::new(),
+            fences: SmallVec::new(),
+        }
+    }
+}
+
+impl<P: Payloads> Retired<P> {
+    /// Whether settling it would resolve no future, and run no destructor of a user's.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ops.is_empty() && self.observers.is_empty() && self.kept.is_empty()
+    }
+}
+
+/// What a step leaves to do, besides the step itself.
+pub(crate) struct Output<'a, P: Payloads> {
+    pub(crate) retired: &'a mut Retired<P>,
+    pub(crate) actions: &'a mut Actions,
+}
+
+/// Something to do once the scheduler's lock is released.
+pub(crate) enum Action {
+    /// Have an executor take this role in the stream.
+    Start(Arc<StreamTimeline>, Role),
+    /// Call [`patrol`](super::Scheduler::patrol) at intervals, until that says to stop.
+    Patrol(Patrol),
+    /// Pass the dependency to its own scheduler's [`want`](super::Scheduler::want).
+    Want(Dependency),
+    /// Pass both to the [`watch`](super::Scheduler::watch) of the dependency's own scheduler.
+    Watch(Dependency, Address),
+    /// Pass the address to the [`notify`](super::Scheduler::notify) of that scheduler.
+    Notify(Arc<Owner>, Address),
+    Wake(Waker),
+    Abort(AbortHandle),
+    /// Drop this, which would take too long under the lock.
+    Free(Box<dyn Send>),
+}
+
+pub(crate) type Actions = SmallVec<[Action; 2]>;
+
+/// What a device's watchdog looks after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patrol {
+    /// Streams that have work on the device, and no thread.
+    ParkedStreams,
+    /// Tasks that wait for room behind one that ignores its wake-up.
+    WaitQueues,
+}

@@ -1,0 +1,165 @@
+//! Taking back operations that have run, and retiring them, which lets go of their memory and of
+//! all that waits for them.
+
+use super::native_queues::Loan;
+use super::operation::{Payloads, Schedulable};
+use super::protocol::{Action, Actions, Fencing, Outcome, Output, Report, Retired};
+use super::state::Scheduler;
+use super::stream::Checkpoint;
+use super::timeline::StreamKey;
+use crate::types::operation::OperationKind;
+
+/// A list that a flood has grown beyond this gives its memory back once it is empty.
+const MAX_IDLE_CAPACITY: usize = 4096;
+
+impl<P: Payloads> Scheduler<P> {
+    /// Takes in what came of a thread's last step.
+    pub(super) fn accept(&mut self, key: StreamKey, report: Report<P>, actions: &mut Actions) {
+        let reached = match report {
+            Report::Nothing => None,
+            Report::Reached(count) => Some(count),
+            Report::Ran(outcome) => {
+                let reached = outcome.reached;
+                self.take_back(key, outcome, actions);
+                reached
+            }
+        };
+        // A later fence may cover no more operations than the oldest, and yet be behind a wait.
+        if let Some(oldest) = self.streams[key].checkpoints.front_mut() {
+            oldest.is_reached |= reached == Some(oldest.count);
+        }
+    }
+
+    fn take_back(&mut self, key: StreamKey, mut outcome: Outcome<P>, actions: &mut Actions) {
+        let stream = &mut self.streams[key];
+        let unbegun = outcome.ops.len() - outcome.begun;
+        if unbegun > 0 {
+            for op in outcome.ops.drain(outcome.begun..).rev() {
+                stream.pending.push_front(op);
+            }
+            stream.taken -= unbegun as u64;
+            self.counters.in_flight -= unbegun as u64;
+            // Someone may have come to wait for one of them while the submitter had them.
+            let wanted = std::mem::take(&mut stream.fence_wanted);
+            stream.want(wanted);
+        }
+        stream.in_flight.extend(outcome.ops);
+        stream.abort = None;
+        // A sweeper passes over the operations that the submitter has.
+        stream.sweep.next = 0;
+        if let (Loan::Held { queue, .. }, Some(used)) = (&mut stream.loan, outcome.queue) {
+            *queue = Some(used);
+        }
+        let count = stream.submitted();
+        let has_fence = matches!(outcome.fencing, Fencing::Fenced(_));
+        let fence = match outcome.fencing {
+            Fencing::Unfenced => None,
+            Fencing::Fenced(fence) => Some(Some(fence)),
+            Fencing::Finished => Some(None),
+        };
+        if let Some(fence) = fence {
+            stream.fenced = count;
+            stream.checkpoints.push_back(Checkpoint {
+                count,
+                fence,
+                is_reached: !has_fence,
+            });
+        }
+        // The failure is published in the same step as the fence that covers it.
+        if let Some(cause) = outcome.error {
+            self.fail(key, count - 1, cause, actions);
+        } else if let Some(cause) = (unbegun > 0).then(|| stream.timeline.failure()).flatten() {
+            self.fail(key, count, cause, actions);
+        }
+        // Streams of this device can now wait for the fence there.
+        if has_fence {
+            self.notify_watchers(key, count, actions);
+        }
+    }
+
+    /// Retires what the reached checkpoints cover. The caller has settled all that it retired before.
+    pub(super) fn retire_finished(&mut self, key: StreamKey, out: &mut Output<'_, P>) {
+        let is_lost = self.is_lost();
+        let stream = &mut self.streams[key];
+        stream.settled = stream.timeline.retired();
+        let mut count = stream.settled;
+        while let Some(reached) = stream.checkpoints.pop_front_if(|first| first.is_reached) {
+            count = reached.count;
+            out.retired.fences.extend(reached.fence);
+        }
+        if is_lost {
+            // No further fence will be reached.
+            for op in (stream.in_flight).range_mut((count - stream.settled) as usize..) {
+                op.header_mut().may_be_running = true;
+            }
+            let unreached = stream.checkpoints.drain(..).filter_map(|each| each.fence);
+            out.retired.fences.extend(unreached);
+            count = stream.submitted();
+            stream.fenced = count;
+        }
+        for _ in stream.settled..count {
+            out.retired.ops.extend(stream.in_flight.pop_front());
+        }
+        self.publish(key, count, out);
+    }
+
+    /// Publishes that `count` operations have retired, the newest of which are last in `out`.
+    pub(super) fn publish(&mut self, key: StreamKey, count: u64, out: &mut Output<'_, P>) {
+        self.release_observers(key, count, out.retired);
+        let stream = &mut self.streams[key];
+        let (before, failed_from) = (stream.timeline.retired(), stream.timeline.failed_from());
+        if count == before {
+            return;
+        }
+        let ops = &out.retired.ops;
+        out.retired.first = count - ops.len() as u64;
+        let newly = &ops[(before - out.retired.first) as usize..];
+        let counters = &mut self.counters;
+        for (number, op) in (before..).zip(newly) {
+            let header = op.header();
+            stream.load -= header.load();
+            self.load -= header.load();
+            counters.in_flight -= 1;
+            if number >= failed_from {
+                counters.failed += 1;
+                continue;
+            }
+            counters.done += 1;
+            use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+            match header.kind {
+                Some(Upload) => counters.uploaded_bytes += header.bytes as u64,
+                Some(Download) => counters.downloaded_bytes += header.bytes as u64,
+                Some(Copy) => counters.copied_bytes += header.bytes as u64,
+                Some(Launch | Replay | Native | Fill | Callback) | None => {}
+            }
+        }
+        stream.timeline.set_retired(count);
+        if stream.pending.is_empty() && stream.pending.capacity() > MAX_IDLE_CAPACITY {
+            let list = std::mem::take(&mut stream.pending);
+            out.actions.push(Action::Free(Box::new(list)));
+        }
+        self.release_kept(key, count, out.retired);
+        self.notify_watchers(key, count, out.actions);
+        self.offer_room(key, out.actions);
+    }
+
+    /// Hands out the observers of `count` operations or fewer, unless a sweeper may still hold the
+    /// reply to one of those operations.
+    pub(super) fn release_observers(&mut self, key: StreamKey, count: u64, out: &mut Retired<P>) {
+        let stream = &mut self.streams[key];
+        while let Some(entry) = stream.observers.first_entry()
+            && *entry.key() <= count
+            && !(stream.sweep.is_running && *entry.key() > stream.timeline.failed_from())
+        {
+            out.observers.append(&mut entry.remove());
+        }
+    }
+
+    /// Hands out the kept values that wait for `count` operations or fewer.
+    pub(super) fn release_kept(&mut self, key: StreamKey, count: u64, out: &mut Retired<P>) {
+        let kept = &mut self.streams[key].kept;
+        while let Some((_, value)) = kept.pop_front_if(|(needed, _)| *needed <= count) {
+            out.kept.push(value);
+        }
+    }
+}

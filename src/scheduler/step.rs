@@ -1,0 +1,157 @@
+//! Deciding what each thread that has a role in a stream does next.
+
+use super::failure::give_up;
+use super::operation::{Payloads, Schedulable};
+use super::protocol::{Actions, Output, Patrol, Report, Role, Step, Thread};
+use super::state::{Health, Scheduler};
+use super::stream::{Activity, Stream};
+use super::timeline::StreamKey;
+use crate::types::config::WaitPolicy;
+
+impl<P: Payloads> Scheduler<P> {
+    /// Takes the `report` of a thread that has `role` in the stream, and decides its next step.
+    ///
+    /// With no `thread`, a submitter cannot go on, and its role passes to the device's executor.
+    pub(crate) fn step(
+        &mut self,
+        (key, role, thread): (StreamKey, Role, Option<Thread>),
+        report: Report<P>,
+        out: &mut Output<'_, P>,
+    ) -> Step<P> {
+        if let Health::Wrecked(_) = self.health {
+            if let Report::Ran(outcome) = report {
+                give_up(outcome.ops, &self.streams[key].timeline, out.retired);
+                std::mem::forget((outcome.queue, outcome.fencing, outcome.error));
+            }
+            return Step::Leave;
+        }
+        self.accept(key, report, out.actions);
+        let step = match (role, thread) {
+            (Role::Sweeper, _) => Some(self.sweep(key, out.actions)),
+            (Role::CompletionWaiter, _) => Some(self.wait_or_leave(key, out)),
+            (Role::Submitter, None) => None,
+            (Role::Submitter, Some(Thread::Borrowed { awaits })) => {
+                self.submit_or_park(key, awaits, out)
+            }
+            (Role::Submitter, Some(thread @ Thread::Own { may_spin, .. })) => {
+                let may_spin = may_spin && self.policy != WaitPolicy::Sleep;
+                let step = self.submit(key, thread, out);
+                Some(step.unwrap_or_else(|| self.finish(key, (thread, may_spin), out)))
+            }
+        };
+        step.unwrap_or_else(|| {
+            self.streams[key].start(Role::Submitter, out.actions);
+            Step::Leave
+        })
+    }
+
+    /// The submitter's step, if it has anything to give to the device, to call or to skip.
+    fn submit(
+        &mut self,
+        key: StreamKey,
+        thread: Thread,
+        out: &mut Output<'_, P>,
+    ) -> Option<Step<P>> {
+        let has_waiter = self.streams[key].activity.has_waiter();
+        if !has_waiter {
+            self.retire_finished(key, out);
+        }
+        if self.is_lost() {
+            self.release_kept(key, u64::MAX, out.retired);
+            if has_waiter {
+                // No future depends on the driver waking the completion waiter after a fault.
+                self.request_sweep(key, out.actions);
+                self.release_observers(key, u64::MAX, out.retired);
+            }
+        } else if let stream = &self.streams[key]
+            && stream.has_unfenced()
+            && (stream.fence_wanted > stream.fenced || stream.is_last_awaited())
+        {
+            return Some(self.fence(key, thread, out.actions));
+        }
+        self.advance(key, thread, out)
+    }
+
+    /// The step of a submitter that has nothing to start: it sees the work in flight to its end.
+    fn finish(
+        &mut self,
+        key: StreamKey,
+        (thread, may_spin): (Thread, bool),
+        out: &mut Output<'_, P>,
+    ) -> Step<P> {
+        self.return_queue(key, out.actions);
+        let is_lost = self.is_lost();
+        let stream = &mut self.streams[key];
+        // A thread that lingers would keep the next operation from a caller that offers its own.
+        let expects_more = may_spin
+            && stream.pending.is_empty()
+            && stream.has_handles
+            && !stream.options.borrows_threads;
+        if stream.has_unfenced() && !is_lost {
+            if !expects_more {
+                return self.fence(key, thread, out.actions);
+            }
+            let is_urgent = is_fenced_work_awaited(stream);
+            return Step::Linger { is_urgent };
+        }
+        if stream.activity.has_waiter() {
+            stream.activity = Activity::Waiting;
+            return Step::Leave;
+        }
+        match stream.oldest_fence() {
+            Some((count, fence)) if may_spin => Step::Poll(count, fence),
+            Some(_) => {
+                stream.activity = Activity::Waiting;
+                Step::Continue(Role::CompletionWaiter)
+            }
+            None if expects_more => Step::Linger { is_urgent: false },
+            None if !out.retired.is_empty() => Step::Continue(Role::Submitter),
+            None => {
+                stream.activity = Activity::Idle;
+                self.remove_if_done(key, out.actions);
+                Step::Leave
+            }
+        }
+    }
+
+    /// The completion waiter's step.
+    fn wait_or_leave(&mut self, key: StreamKey, out: &mut Output<'_, P>) -> Step<P> {
+        self.retire_finished(key, out);
+        let stream = &mut self.streams[key];
+        if let Some((count, fence)) = stream.oldest_fence() {
+            // The stream may have stalled for room in its native queue.
+            if !out.retired.ops.is_empty() && !stream.pending.is_empty() {
+                stream.wake(out.actions);
+            }
+            return Step::Wait(count, fence);
+        }
+        if !out.retired.is_empty() {
+            return Step::Continue(Role::CompletionWaiter);
+        }
+        if std::mem::replace(&mut stream.activity, Activity::SUBMITTING).has_submitter() {
+            stream.timeline.signal();
+            return Step::Leave;
+        }
+        Step::Continue(Role::Submitter)
+    }
+
+    /// Makes one round of `patrol`, and says whether another is needed.
+    pub(crate) fn patrol(&mut self, patrol: Patrol, actions: &mut Actions) -> bool {
+        let goes_on = match patrol {
+            Patrol::ParkedStreams => self.unpark_stale(actions),
+            Patrol::WaitQueues => self.tick_wait_queues(actions),
+        };
+        self.patrols.retain(|&each| goes_on || each != patrol);
+        goes_on
+    }
+}
+
+/// Whether anyone waits for work that has a fence.
+fn is_fenced_work_awaited<P: Payloads>(stream: &Stream<P>) -> bool {
+    let last_under = |count: u64| {
+        let index = count.checked_sub(stream.timeline.retired() + 1)?;
+        stream.in_flight.get(index as usize)
+    };
+    let mut lasts = (stream.checkpoints.iter()).filter_map(|each| last_under(each.count));
+    lasts.any(Schedulable::needs_fence) || stream.has_followers()
+}

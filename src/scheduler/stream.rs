@@ -1,0 +1,270 @@
+//! The scheduler's record of one stream.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures::future::AbortHandle;
+
+use super::native_queues::{Loan, QueueClass};
+use super::operation::{Payloads, Schedulable};
+use super::protocol::{Action, Actions, Role};
+use super::timeline::{Address, Owner, StreamTimeline};
+use super::wait_queue::WaitQueue;
+use crate::types::config::{Load, Priority};
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// The streams that descend from one `Platform`, on all its devices. They are shut down together.
+#[derive(Debug, Default)]
+pub(crate) struct ShutdownGroup {
+    is_closed: AtomicBool,
+}
+
+impl ShutdownGroup {
+    /// Has every scheduler refuse the group's work, at the latest once its lock has next been held.
+    pub(crate) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_closed.load(SeqCst) {
+            let message = "the platform has been shut down";
+            return Err(Error::new(ErrorKind::Shutdown, message));
+        }
+        Ok(())
+    }
+}
+
+/// What a stream is made with.
+#[derive(Clone, Default)]
+pub(crate) struct StreamOptions {
+    pub(crate) group: Arc<ShutdownGroup>,
+    pub(crate) priority: Priority,
+    pub(crate) class: QueueClass,
+    /// Whether the threads that queue its work offer to submit it too.
+    pub(crate) borrows_threads: bool,
+    /// Whether the hard limits spare it, as they do the library's own work.
+    pub(crate) is_exempt: bool,
+}
+
+/// Which threads see to a stream's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    /// None does. The stream is empty, stalled or parked.
+    Idle,
+    /// A submitter does. `may_park` is false once a future counts on it to see the work through.
+    Submitting {
+        may_park: bool,
+    },
+    /// A completion waiter does.
+    Waiting,
+    SubmittingAndWaiting,
+}
+
+impl Activity {
+    pub(super) const SUBMITTING: Self = Self::Submitting { may_park: true };
+
+    pub(super) fn has_submitter(self) -> bool {
+        matches!(self, Self::Submitting { .. } | Self::SubmittingAndWaiting)
+    }
+
+    pub(super) fn has_waiter(self) -> bool {
+        matches!(self, Self::Waiting | Self::SubmittingAndWaiting)
+    }
+}
+
+/// How long a stream has been on the watchdog's list of parked streams.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Parking {
+    Unlisted,
+    /// Since the last patrol it has joined the list, or a borrowed thread has retired some work.
+    Fresh,
+    Stale,
+}
+
+/// The sweeper's work on a failed stream.
+#[derive(Default)]
+pub(super) struct Sweep {
+    pub(super) is_running: bool,
+    /// The failed operations below this number have been dealt with.
+    pub(super) next: u64,
+}
+
+/// A point behind the first `count` operations of a stream.
+pub(super) struct Checkpoint<F> {
+    pub(super) count: u64,
+    /// `None` if those operations had finished when they were reported.
+    pub(super) fence: Option<F>,
+    pub(super) is_reached: bool,
+}
+
+/// A stream or a join that has stalled until `count` operations of another have retired.
+pub(super) struct Watcher {
+    pub(super) count: u64,
+    pub(super) address: Address,
+    /// Its scheduler, if that is another device's.
+    pub(super) owner: Option<Arc<Owner>>,
+}
+
+impl Ord for Watcher {
+    /// The watcher that needs the fewest operations is the greatest, and so the top of a heap.
+    fn cmp(&self, other: &Self) -> Ordering {
+        (other.count, other.address).cmp(&(self.count, self.address))
+    }
+}
+
+impl PartialOrd for Watcher {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Watcher {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Watcher {}
+
+/// Operations move from `pending`, through the submitter, to `in_flight`:
+/// `settled <= retired <= fenced <= submitted() <= taken <= admitted()`.
+#[repr(C, align(64))]
+pub(super) struct Stream<P: Payloads> {
+    pub(super) pending: VecDeque<P::Op>,
+    /// The number of the first pending operation.
+    pub(super) taken: u64,
+    pub(super) load: Load,
+    pub(super) activity: Activity,
+    pub(super) parking: Parking,
+    /// False once every handle has been dropped.
+    pub(super) has_handles: bool,
+
+    pub(super) timeline: Arc<StreamTimeline>,
+    pub(super) options: StreamOptions,
+    pub(super) wait_queue: WaitQueue,
+
+    pub(super) in_flight: VecDeque<P::Op>,
+    pub(super) checkpoints: VecDeque<Checkpoint<P::Fence>>,
+    /// How many operations some checkpoint covers or has covered.
+    pub(super) fenced: u64,
+    /// Someone waits for this many operations, which were no longer pending when that was asked.
+    pub(super) fence_wanted: u64,
+    /// How many operations are known to have had their futures resolved.
+    pub(super) settled: u64,
+    pub(super) loan: Loan<P::Queue>,
+
+    pub(super) watchers: BinaryHeap<Watcher>,
+    /// Futures of events, by how many operations they cover. Each fails if one of so many does.
+    pub(super) observers: BTreeMap<u64, Vec<(u64, P::Reply)>>,
+    /// Users' values, each with the number of operations that it outlasts.
+    pub(super) kept: VecDeque<(u64, Box<dyn Send>)>,
+    /// Ends the async callback that is running.
+    pub(super) abort: Option<AbortHandle>,
+    pub(super) sweep: Sweep,
+}
+
+impl<P: Payloads> Stream<P> {
+    pub(super) fn new(timeline: Arc<StreamTimeline>, options: StreamOptions) -> Self {
+        Self {
+            pending: VecDeque::new(),
+            taken: 0,
+            load: Load::default(),
+            activity: Activity::Idle,
+            parking: Parking::Unlisted,
+            has_handles: true,
+            timeline,
+            options,
+            wait_queue: WaitQueue::default(),
+            in_flight: VecDeque::new(),
+            checkpoints: VecDeque::new(),
+            fenced: 0,
+            fence_wanted: 0,
+            settled: 0,
+            loan: Loan::None,
+            watchers: BinaryHeap::new(),
+            observers: BTreeMap::new(),
+            kept: VecDeque::new(),
+            abort: None,
+            sweep: Sweep::default(),
+        }
+    }
+
+    pub(super) fn admitted(&self) -> u64 {
+        self.taken + self.pending.len() as u64
+    }
+
+    /// How many operations the submitter has reported as begun.
+    pub(super) fn submitted(&self) -> u64 {
+        self.timeline.retired() + self.in_flight.len() as u64
+    }
+
+    /// Whether its native queue may still have work. A batch that a failure stopped before its
+    /// first operation leaves a fence with nothing in flight.
+    pub(super) fn is_on_device(&self) -> bool {
+        !self.in_flight.is_empty() || !self.checkpoints.is_empty()
+    }
+
+    /// Whether all that was submitted has retired, and the submitter may retire what comes next.
+    pub(super) fn is_drained(&self) -> bool {
+        !self.is_on_device() && !self.activity.has_waiter()
+    }
+
+    /// Whether some operations in flight have no checkpoint behind them.
+    pub(super) fn has_unfenced(&self) -> bool {
+        self.fenced < self.submitted()
+    }
+
+    /// Whether someone waits for the last operation in flight.
+    pub(super) fn is_last_awaited(&self) -> bool {
+        self.in_flight.back().is_some_and(Schedulable::needs_fence)
+    }
+
+    /// The oldest fence that is not known to be reached, with how many operations it covers.
+    pub(super) fn oldest_fence(&self) -> Option<(u64, P::Fence)> {
+        let oldest = self.checkpoints.front().filter(|first| !first.is_reached)?;
+        Some((oldest.count, oldest.fence.clone()?))
+    }
+
+    /// Whether an event's future or another stream waits for any of its work.
+    pub(super) fn has_followers(&self) -> bool {
+        !self.observers.is_empty() || !self.watchers.is_empty()
+    }
+
+    /// Gets a submitter to look at the stream.
+    pub(super) fn wake(&mut self, actions: &mut Actions) {
+        self.activity = match self.activity {
+            Activity::Idle => Activity::SUBMITTING,
+            Activity::Waiting => Activity::SubmittingAndWaiting,
+            Activity::Submitting { .. } | Activity::SubmittingAndWaiting => {
+                return self.timeline.signal();
+            }
+        };
+        self.start(Role::Submitter, actions);
+    }
+
+    /// Has an executor take `role`, which has been reserved.
+    pub(super) fn start(&self, role: Role, actions: &mut Actions) {
+        actions.push(Action::Start(self.timeline.clone(), role));
+    }
+
+    /// Gets a submitter to see its work through, if the stream is parked.
+    pub(super) fn unpark(&mut self, actions: &mut Actions) {
+        if self.activity == Activity::Idle && self.is_on_device() {
+            self.wake(actions);
+        }
+    }
+
+    /// Notes that someone waits for the first `count` operations, so that they get a fence.
+    pub(super) fn want(&mut self, count: u64) {
+        if count > self.taken {
+            let index = (count - 1 - self.taken) as usize;
+            self.pending[index].header_mut().is_wanted = true;
+        } else if count > self.fenced {
+            // While an operation lacks a fence, the stream has a submitter or is parked.
+            self.fence_wanted = self.fence_wanted.max(count);
+            self.timeline.signal();
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! How far a stream has come, in a form that outlives the stream and that any device may read.
+
+use std::any::Any;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+
+use crate::types::error::Error;
+use crate::types::sync::{Mutex, atomic::AtomicU64, lock};
+
+/// A stream's index in its scheduler. It is reused once the stream is dropped and drained.
+pub(crate) type StreamKey = usize;
+
+/// The runtime's handle to a scheduler. Schedulers pass it on, and never look inside.
+pub(crate) type Owner = dyn Any + Send + Sync;
+
+/// What the timelines of one scheduler have in common.
+#[derive(Debug)]
+pub(crate) struct Home {
+    /// Unique in the process, and higher for a later scheduler.
+    pub(crate) id: u64,
+    /// It is alive while the scheduler has an operation that has not retired.
+    pub(crate) owner: Weak<Owner>,
+    /// Drops an error somewhere safe. A timeline lets go of errors under locks, and the destructor
+    /// of a user's error may do anything.
+    pub(crate) dispose: fn(Error),
+}
+
+/// What a timeline belongs to, by its index in the scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Node {
+    Stream(StreamKey),
+    Join(usize),
+}
+
+/// Identifies a stream or a join for good. Addresses sort by age within each device, so they order
+/// a Mock's streams alike in every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Address {
+    pub(super) home: u64,
+    pub(super) serial: u64,
+    pub(super) node: Node,
+}
+
+/// Only the stream's scheduler writes its counts, under its lock. Anyone may read them.
+///
+/// A failure is published before the retirement of the operation that failed. A reader without the
+/// lock must therefore ask whether an operation has retired first, and whether it has failed second.
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct StreamTimeline {
+    retired: AtomicU64,
+    /// The first operation that fails; all later ones do too. It can only fall, and is final for
+    /// every retired operation.
+    failed_from: AtomicU64,
+    signals: AtomicU64,
+    /// Addresses for the runtime to prefetch. The scheduler does not use them.
+    pub(crate) hints: [AtomicUsize; 3],
+    pub(crate) address: Address,
+    pub(crate) home: Arc<Home>,
+    cause: Mutex<Option<Error>>,
+}
+
+impl StreamTimeline {
+    pub(super) fn new(home: Arc<Home>, serial: u64, node: Node) -> Arc<Self> {
+        Arc::new(Self {
+            retired: AtomicU64::new(0),
+            failed_from: AtomicU64::new(u64::MAX),
+            signals: AtomicU64::new(0),
+            hints: Default::default(),
+            address: Address {
+                home: home.id,
+                serial,
+                node,
+            },
+            home,
+            cause: Mutex::new(None),
+        })
+    }
+
+    /// The key of its stream, which is valid while the stream has a handle or a thread in a role.
+    pub(crate) fn key(&self) -> StreamKey {
+        let (Node::Stream(index) | Node::Join(index)) = self.address.node;
+        index
+    }
+
+    /// How many operations have retired.
+    pub(crate) fn retired(&self) -> u64 {
+        self.retired.load(Acquire)
+    }
+
+    pub(super) fn set_retired(&self, count: u64) {
+        self.retired.store(count, Release);
+    }
+
+    pub(super) fn failed_from(&self) -> u64 {
+        self.failed_from.load(Acquire)
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failed_from() != u64::MAX
+    }
+
+    /// The cause, if one of the first `count` operations fails.
+    pub(crate) fn failure_within(&self, count: u64) -> Option<Error> {
+        (self.failed_from() < count)
+            .then(|| lock(&self.cause).clone())
+            .flatten()
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.failure_within(u64::MAX)
+    }
+
+    /// Fails the operations from number `from` on. Of two failures, the earlier in the stream stays.
+    pub(super) fn fail(&self, from: u64, cause: Error) {
+        if from >= self.failed_from() {
+            return (self.home.dispose)(cause);
+        }
+        let replaced = lock(&self.cause).replace(cause);
+        self.failed_from.store(from, Release);
+        replaced.into_iter().for_each(self.home.dispose);
+    }
+
+    /// Tells the stream's submitter, in case it is spinning, to take another step.
+    pub(super) fn signal(&self) {
+        self.signals.store(self.signals() + 1, Relaxed);
+    }
+
+    /// A number that changes with each signal.
+    pub(crate) fn signals(&self) -> u64 {
+        self.signals.load(Relaxed)
+    }
+}
+
+impl Drop for StreamTimeline {
+    fn drop(&mut self) {
+        let cause = lock(&self.cause).take();
+        cause.into_iter().for_each(self.home.dispose);
+    }
+}
+
+/// A dependency on the first `count` operations of a stream.
+#[derive(Clone, Debug)]
+pub(crate) struct Dependency {
+    pub(crate) timeline: Arc<StreamTimeline>,
+    pub(crate) count: u64,
+    /// The dependent fails if one of this many operations does. 0 asks only for order.
+    pub(super) inherits: u64,
+}
+
+pub(super) type Dependencies = SmallVec<[Dependency; 1]>;
+
+/// Where a dependency stands.
+pub(super) enum Standing {
+    Open,
+    Retired,
+    Failed(Error),
+}
+
+impl Dependency {
+    pub(crate) fn is_retired(&self) -> bool {
+        self.timeline.retired() >= self.count
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.timeline.failure_within(self.inherits)
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        match (self.is_retired(), self.failure()) {
+            (_, Some(cause)) => Standing::Failed(cause),
+            (true, None) => Standing::Retired,
+            (false, None) => Standing::Open,
+        }
+    }
+
+    /// Whether the dependency can no longer delay or fail anything.
+    pub(super) fn is_spent(&self) -> bool {
+        self.is_retired() && self.timeline.failed_from() >= self.inherits
+    }
+
+    pub(super) fn order_only(&self) -> Self {
+        Self {
+            inherits: 0,
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn is_on(&self, timeline: &Arc<StreamTimeline>) -> bool {
+        Arc::ptr_eq(&self.timeline, timeline)
+    }
+}

@@ -1,0 +1,172 @@
+//! Waiting for other streams, on this device or another, and joins.
+//!
+//! A stream that cannot go on leaves a [`Watcher`] with the stream that it waits for. If that is on
+//! another device, the watcher travels there as an [`Action`], and the answer comes back as one. So
+//! no thread ever holds the locks of two schedulers.
+
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::sync::Arc;
+
+use super::operation::Payloads;
+use super::protocol::{Action, Actions};
+use super::state::{Join, Scheduler};
+use super::stream::Watcher;
+use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, StreamKey};
+
+impl<P: Payloads> Scheduler<P> {
+    /// Notes that someone waits for `dependency`, so that its operations get a fence.
+    pub(crate) fn want(&mut self, dependency: &Dependency, actions: &mut Actions) {
+        let Address { home, node, .. } = dependency.timeline.address;
+        match node {
+            Node::Stream(_) if dependency.is_retired() => {}
+            Node::Stream(key) if home == self.home.id => self.streams[key].want(dependency.count),
+            Node::Stream(_) => actions.push(Action::Want(dependency.clone())),
+            // A join has wanted all that it stands for.
+            Node::Join(_) => {}
+        }
+    }
+
+    /// Has the stream or join at `address`, of the scheduler `owner`, notified when `dependency`
+    /// retires or fails. The dependency is on this device, and may have done either since the other
+    /// scheduler looked.
+    pub(crate) fn watch(
+        &mut self,
+        dependency: &Dependency,
+        (owner, address): (Arc<Owner>, Address),
+        actions: &mut Actions,
+    ) {
+        match dependency.standing() {
+            Standing::Open => self.add_watcher(dependency, Some(owner), address, actions),
+            Standing::Retired | Standing::Failed(_) => actions.push(Action::Notify(owner, address)),
+        }
+    }
+
+    /// Has the stream or join at `address`, of this scheduler, look again at what it waits for.
+    pub(crate) fn notify(&mut self, address: Address, actions: &mut Actions) {
+        self.notify_all(vec![address], actions);
+    }
+
+    /// Stalls the stream or join at `address` until `dependency`, which is open, retires or fails.
+    pub(super) fn stall(
+        &mut self,
+        address: Address,
+        dependency: &Dependency,
+        actions: &mut Actions,
+    ) {
+        if dependency.timeline.address.home == self.home.id {
+            self.add_watcher(dependency, None, address, actions);
+        } else {
+            actions.push(Action::Watch(dependency.clone(), address));
+        }
+    }
+
+    fn add_watcher(
+        &mut self,
+        dependency: &Dependency,
+        owner: Option<Arc<Owner>>,
+        address: Address,
+        actions: &mut Actions,
+    ) {
+        let count = dependency.count;
+        let watcher = Watcher {
+            count,
+            address,
+            owner,
+        };
+        match dependency.timeline.address.node {
+            Node::Join(index) => self.joins[index].watchers.push(watcher),
+            Node::Stream(key) => {
+                let producer = &mut self.streams[key];
+                producer.watchers.push(watcher);
+                // A watch from another device may overtake the want that was sent before it.
+                producer.want(count);
+                producer.unpark(actions);
+            }
+        }
+    }
+
+    /// Notifies those who wait for `count` operations of the stream or fewer.
+    pub(super) fn notify_watchers(&mut self, key: StreamKey, count: u64, actions: &mut Actions) {
+        let watchers = &mut self.streams[key].watchers;
+        if !watchers.is_empty() {
+            let mut local = Vec::new();
+            release(watchers, count, &mut local, actions);
+            self.notify_all(local, actions);
+        }
+    }
+
+    /// Notifies each of `addresses`, and all who wait for the joins that this retires or fails.
+    fn notify_all(&mut self, mut addresses: Vec<Address>, actions: &mut Actions) {
+        let mut next = 0;
+        while let Some(&address) = addresses.get(next) {
+            next += 1;
+            // A watcher may have gone on without this notice, and may have been removed since.
+            if let Some(key) = self.find(address) {
+                self.streams[key].wake(actions);
+            } else if let Node::Join(index) = address.node
+                && (self.joins.get(index)).is_some_and(|join| join.timeline.address == address)
+            {
+                self.advance_join(index, &mut addresses, actions);
+            }
+        }
+    }
+
+    /// Makes a [`Join`] of `dependencies`, and gives the dependency on that.
+    pub(super) fn join(&mut self, dependencies: Dependencies, actions: &mut Actions) -> Dependency {
+        dependencies
+            .iter()
+            .for_each(|each| self.want(each, actions));
+        let inherits = dependencies.iter().any(|each| each.inherits > 0).into();
+        let timeline = self.new_timeline(Node::Join(self.joins.vacant_key()));
+        let index = self.joins.insert(Join {
+            timeline: timeline.clone(),
+            dependencies,
+            watchers: BinaryHeap::new(),
+        });
+        self.advance_join(index, &mut Vec::new(), actions);
+        Dependency {
+            timeline,
+            count: 1,
+            inherits,
+        }
+    }
+
+    /// Drops the dependencies of a join that are met, and stalls on the first that is not. Adds to
+    /// `local` those of this device who must hear that the join has retired or failed.
+    fn advance_join(&mut self, index: usize, local: &mut Vec<Address>, actions: &mut Actions) {
+        let join = &mut self.joins[index];
+        while let Some(last) = join.dependencies.last_mut() {
+            match last.standing() {
+                Standing::Retired => drop(join.dependencies.pop()),
+                Standing::Failed(cause) => {
+                    last.inherits = 0;
+                    join.timeline.fail(0, cause);
+                    release(&mut join.watchers, 1, local, actions);
+                }
+                Standing::Open => {
+                    let (address, open) = (join.timeline.address, last.clone());
+                    return self.stall(address, &open, actions);
+                }
+            }
+        }
+        join.timeline.set_retired(1);
+        release(&mut self.joins.remove(index).watchers, 1, local, actions);
+    }
+}
+
+/// Takes out the watchers of `count` operations or fewer. Those of this device go to `local`.
+pub(super) fn release(
+    watchers: &mut BinaryHeap<Watcher>,
+    count: u64,
+    local: &mut Vec<Address>,
+    actions: &mut Actions,
+) {
+    while let Some(first) = watchers.peek_mut().filter(|first| first.count <= count) {
+        let Watcher { address, owner, .. } = PeekMut::pop(first);
+        match owner {
+            None => local.push(address),
+            Some(owner) => actions.push(Action::Notify(owner, address)),
+        }
+    }
+}
