@@ -14,7 +14,7 @@ use crate::scheduler::{
     Action, Actions, Home, Owner, Patrol, Profile, Role, Scheduler, StreamTimeline,
 };
 use crate::threads::prefetch::{self, CachePadded};
-use crate::threads::sync::{OrderedMutex, Rank};
+use crate::threads::sync::{OrderedMutex, Rank, thread};
 use crate::threads::{self, foreign};
 use crate::types::config::DeviceConfig;
 use crate::types::counters::Counters;
@@ -213,7 +213,7 @@ impl Dispatcher {
             Patrol::WaitQueues => Duration::from_millis(250),
         };
         loop {
-            std::thread::sleep(interval);
+            thread::sleep(interval);
             if !self.with(|scheduler, actions| scheduler.patrol(patrol, actions)) {
                 break;
             }

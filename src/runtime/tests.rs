@@ -1,1 +1,193 @@
+//! What happens when our own code panics, shown with a backend that does so on request.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use futures::executor::block_on;
+use smallvec::smallvec;
+
+use super::ops::{Fill, Work};
+use super::{
+    DeviceCore, Oneshot, OpFuture, Place, QueueClass, Storage, StreamCore, observe, on_workers,
+};
+use crate::backend::host::HostDevice;
+use crate::backend::{Backend, Command, Fence, Heap, NativeQueue, Program, Timestamp};
+use crate::threads::{Interest, caught};
+use crate::types::config::StreamConfig;
+use crate::types::description::DeviceDescription;
+use crate::types::error::{ErrorKind, Result};
+use crate::types::form::Form;
+use crate::types::region::{Access, Region};
+
+/// The call that panics.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Bug {
+    Submit,
+    Fence,
+    Wait,
+    /// None does, and fences are never reached.
+    None,
+}
+
+struct Buggy(HostDevice, Bug);
+
+impl Backend for Buggy {
+    fn description(&self) -> &DeviceDescription {
+        self.0.description()
+    }
+
+    fn heap(&self) -> Arc<dyn Heap> {
+        self.0.heap()
+    }
+
+    fn is_host_memory(&self) -> bool {
+        false
+    }
+
+    fn load(&self, _: &[Form], _: &Interest) -> Result<Arc<dyn Program>> {
+        unreachable!("these tests load nothing")
+    }
+
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
+        Box::new(self.1)
+    }
+
+    fn can_access(&self, _: &dyn Backend) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+impl NativeQueue for Bug {
+    unsafe fn submit(&mut self, _: Command<'_>) -> Result<()> {
+        assert!(*self != Self::Submit, "a bug");
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
+        assert!(*self != Self::Fence, "a bug");
+        Ok(Some(Arc::new(*self)))
+    }
+
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
+        unreachable!("these tests time nothing")
+    }
+}
+
+impl Fence for Bug {
+    fn poll(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn wait(&self) -> Result<()> {
+        assert!(*self != Self::Wait, "a bug");
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+const BYTE: Region = Region {
+    len: 1,
+    ..Region::NULL
+};
+
+fn stream(backend: impl Backend, config: StreamConfig) -> StreamCore {
+    crate::threads::start().unwrap();
+    let dispatcher = on_workers(DeviceCore::new(Arc::new(backend))).unwrap();
+    StreamCore::new(&dispatcher, &Arc::default(), (config, QueueClass::Shared)).unwrap()
+}
+
+fn allocate(stream: &StreamCore) -> Arc<Storage> {
+    let lease = block_on(stream.device().pool.allocate(1, false)).unwrap();
+    Storage::new(stream.device().clone(), Some(lease))
+}
+
+/// Queues `work` as an access to the first byte of `storage`.
+fn enqueue(
+    stream: &StreamCore,
+    work: Work,
+    storage: &Arc<Storage>,
+    access: Access,
+) -> OpFuture<()> {
+    let region = BYTE;
+    let accesses = [(Place { storage, region }, access)];
+    stream.enqueue(work, &accesses, Oneshot::unit()).unwrap()
+}
+
+fn fill() -> Work {
+    let (pattern, dst) = (smallvec![0], BYTE);
+    Work::Fill(Fill { pattern, dst })
+}
+
+/// Fails the test unless `future` resolves, and with the loss of a device.
+fn assert_lost(mut future: OpFuture<()>) {
+    let (sender, answer) = mpsc::channel();
+    std::thread::spawn(move || sender.send(block_on(std::future::poll_fn(|cx| future.poll(cx)))));
+    let answer = answer.recv_timeout(Duration::from_secs(60));
+    let error = answer.expect("the future hangs").unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::DeviceLost, "{error}");
+}
+
+#[test]
+fn panic_in_a_step_loses_the_device_resolves_its_futures_and_leaks_their_memory() {
+    let bugs = [Bug::Submit, Bug::Fence, Bug::Wait];
+    for (bug, is_inline) in bugs.into_iter().flat_map(|bug| [(bug, false), (bug, true)]) {
+        let buggy = stream(
+            Buggy(HostDevice::open(0), bug),
+            StreamConfig::new().inline(is_inline),
+        );
+        let sound = stream(HostDevice::open(1), StreamConfig::new());
+        let (storage, device) = (allocate(&buggy), buggy.device());
+        let write = enqueue(&buggy, fill(), &storage, Access::Overwrite);
+        let read = enqueue(&sound, Work::MARKER, &storage, Access::Read);
+        [observe(&buggy.record()), write, read]
+            .into_iter()
+            .for_each(assert_lost);
+
+        let fault = device.check().unwrap_err().to_string();
+        assert_eq!(fault, "host:0 is lost: internal error: a bug", "{bug:?}");
+        assert!(!sound.device().is_lost());
+        drop(storage);
+        while device.pool.stats().in_use() > 0 {
+            std::thread::yield_now();
+        }
+        assert_eq!(device.pool.stats().cached(), 0, "{bug:?}");
+    }
+}
+
+#[test]
+fn panic_under_the_schedulers_lock_loses_the_device() {
+    let stream = stream(Buggy(HostDevice::open(0), Bug::None), StreamConfig::new());
+    let storage = allocate(&stream);
+    let write = enqueue(&stream, fill(), &storage, Access::Overwrite);
+    let event = observe(&stream.record());
+    caught(|| stream.dispatcher().locked(|_| panic!("a bug"))).unwrap_err();
+    [event, write].into_iter().for_each(assert_lost);
+    assert!(stream.device().is_lost());
+}
+
+#[test]
+fn refusal_during_a_users_panic_leaks_nothing() {
+    struct EnqueuesOnDrop<'a>(&'a StreamCore, Arc<Storage>, &'a AtomicBool);
+    impl Drop for EnqueuesOnDrop<'_> {
+        fn drop(&mut self) {
+            let (storage, region) = (&self.1, BYTE);
+            let accesses = [(Place { storage, region }, Access::Read)];
+            let refused = self.0.enqueue(Work::MARKER, &accesses, Oneshot::unit());
+            self.2.store(refused.is_err(), Relaxed);
+        }
+    }
+    let (stream, is_refused) = (
+        stream(HostDevice::open(0), StreamConfig::new()),
+        false.into(),
+    );
+    stream.cancel();
+    let user = || {
+        let _guard = EnqueuesOnDrop(&stream, allocate(&stream), &is_refused);
+        panic!("a user's bug")
+    };
+    caught::<()>(user).unwrap_err();
+    let stats = stream.device().pool.stats();
+    assert!(is_refused.into_inner() && stats.in_use() == 0 && stats.cached() > 0);
+}

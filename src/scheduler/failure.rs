@@ -6,7 +6,7 @@ use super::native_queues::NativeQueues;
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions, Retired, Role, Step};
 use super::state::{Health, Scheduler};
-use super::stream::Stream;
+use super::stream::{Activity, Stream};
 use super::timeline::{StreamKey, StreamTimeline};
 use super::watch::release;
 use crate::types::config::Load;
@@ -119,6 +119,8 @@ impl<P: Payloads> Scheduler<P> {
             end(&timeline);
             let mut blank = Stream::new(timeline.clone(), stream.options.clone());
             (blank.taken, blank.fenced, blank.settled) = (u64::MAX, u64::MAX, u64::MAX);
+            // Any thread may yet come back with this key, so the record stays, and starts no other.
+            blank.activity = Activity::SUBMITTING;
             let mut old = std::mem::replace(stream, blank);
             release(&mut old.watchers, u64::MAX, &mut Vec::new(), actions);
             old.wait_queue.wake_all(|_| true, actions);

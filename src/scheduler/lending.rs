@@ -3,7 +3,7 @@
 use super::native_queues::{Loan, QueueClass};
 use super::operation::Payloads;
 use super::protocol::{Action, Actions};
-use super::state::{Health, Scheduler};
+use super::state::Scheduler;
 use super::stream::Activity;
 use super::timeline::StreamKey;
 
@@ -72,9 +72,7 @@ impl<P: Payloads> Scheduler<P> {
             || stream.load.operations > 0
             || stream.activity != Activity::Idle
             || stream.sweep.is_running
-            || matches!(stream.loan, Loan::Requested)
-            // A wrecked scheduler no longer knows which threads will come back with this key.
-            || matches!(self.health, Health::Wrecked(_));
+            || matches!(stream.loan, Loan::Requested);
         if is_needed {
             return;
         }

@@ -44,6 +44,15 @@ pub(crate) struct Address {
     pub(super) node: Node,
 }
 
+#[cfg(all(test, loom))]
+impl Address {
+    pub(crate) const NOWHERE: Self = Self {
+        home: u64::MAX,
+        serial: 0,
+        node: Node::Stream(0),
+    };
+}
+
 /// Only the stream's scheduler writes its counts, under its lock. Anyone may read them.
 ///
 /// A failure is published before the retirement of the operation that failed. A reader without the
@@ -191,5 +200,35 @@ impl Dependency {
 
     pub(super) fn is_on(&self, timeline: &Arc<StreamTimeline>) -> bool {
         Arc::ptr_eq(&self.timeline, timeline)
+    }
+}
+
+#[cfg(all(test, loom))]
+mod models {
+    use super::*;
+
+    #[test]
+    fn whoever_sees_a_failed_operation_retired_sees_its_cause() {
+        loom::model(|| {
+            let home = Home {
+                id: 0,
+                owner: Weak::<()>::new(),
+                dispose: drop,
+            };
+            let timeline = StreamTimeline::new(Arc::new(home), 0, Node::Stream(0));
+            let [good, failed] = [1, 2].map(|count| Dependency {
+                timeline: timeline.clone(),
+                count,
+                inherits: count,
+            });
+            let scheduler = loom::thread::spawn(move || {
+                timeline.fail(1, Error::invalid("failed"));
+                timeline.set_retired(2);
+            });
+            assert!(!failed.is_spent());
+            assert!(!matches!(failed.standing(), Standing::Retired));
+            assert!(good.failure().is_none());
+            scheduler.join().unwrap();
+        });
     }
 }

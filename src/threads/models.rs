@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::spin::WORKER_SPIN;
 use super::sync::model::{self, Alarm, World, check};
-use super::{Job, Worker, push, spawn, start};
+use super::{Job, Worker, WorkerPool, spawn, start};
 
 const WORLD: World = World {
     preemptions: Some(3),
@@ -58,23 +58,48 @@ fn job_that_blocks_does_not_hold_up_the_next() {
     });
 }
 
+/// A job of a pool that borrows its threads. It lingers, then waits for one alarm and rings another.
+struct Lingering(Option<Arc<Alarm>>, Arc<Alarm>);
+
+impl Job for Lingering {
+    fn run(self, worker: &mut Worker<'_, Self>) {
+        worker.linger(WORKER_SPIN, || false);
+        worker.stop_searching();
+        self.0.inspect(|released| released.wait());
+        self.1.ring();
+    }
+}
+
 #[test]
 fn job_that_lingers_and_then_blocks_does_not_hold_up_the_next() {
-    loom::lazy_static! {
-        static ref RELEASED: Alarm = Alarm::default();
-        static ref DONE: Alarm = Alarm::default();
-    }
-    fn turn(worker: &mut Worker, _: usize) {
-        worker.linger(WORKER_SPIN, || false);
-        worker.resume();
-        RELEASED.wait();
-        DONE.ring();
-    }
-    check(WORLD, || {
+    let world = World {
+        preemptions: Some(2),
+        ..WORLD
+    };
+    check(world, || {
         start().unwrap();
-        push(Job::Keyed(turn, 0));
-        spawn(|| RELEASED.ring());
-        DONE.wait();
+        let (pool, [released, done]) = (WorkerPool::borrowing(), <[Arc<Alarm>; 2]>::default());
+        pool.push(Lingering(Some(released.clone()), done.clone()));
+        pool.push(Lingering(None, released));
+        done.wait();
+    });
+}
+
+#[test]
+fn two_pools_share_the_only_thread_that_the_system_gives() {
+    let world = World {
+        workers: 1,
+        timeouts: true,
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        let pools = [WorkerPool::borrowing(), WorkerPool::borrowing()];
+        for pool in [&pools[0], &pools[1], &pools[0]] {
+            let done = Arc::<Alarm>::default();
+            pool.push(Lingering(None, done.clone()));
+            done.wait();
+        }
     });
 }
 

@@ -1,7 +1,9 @@
-//! loom models of the queue. They run its own code, built on [`crate::threads::sync`].
+//! loom models of the runtime. They run its own code, built on [`crate::threads::sync`].
 
 mod admission;
 mod completion;
+mod devices;
+mod ready;
 mod rig;
 
 use crate::types::error::{ErrorKind, Result};

@@ -1,4 +1,4 @@
-//! A device for the models, whose work is to write its name into a journal.
+//! Two devices for the models, whose work is to write its name into a journal.
 //!
 //! The journal is a loom cell, so two writes that nothing orders fail the model.
 
@@ -9,8 +9,13 @@ use loom::cell::UnsafeCell;
 use smallvec::smallvec;
 
 use crate::backend::host::{HostDevice, SystemHeap};
-use crate::backend::{Backend, Command, Heap, Lane, Mark, Program, Stamp};
-use crate::queue::{DeviceCore, Op, Place, Refusal, Slot, Storage, StreamCore, Waiter, Work};
+use crate::backend::{Backend, Command, Fence, Heap, NativeQueue, Program, Timestamp};
+use crate::runtime::ops::{Fill, Work};
+use crate::runtime::{
+    DeviceCore, Dispatcher, Oneshot, OpFuture, Place, QueueClass, Refusal, Storage, StreamCore,
+    on_workers,
+};
+use crate::threads::Interest;
 use crate::threads::sync::model::{self, World, block_on};
 use crate::types::config::StreamConfig;
 use crate::types::description::DeviceDescription;
@@ -21,7 +26,7 @@ use crate::types::region::{Access, Region};
 /// The name of work that fails when it is run.
 pub(super) const FAILS: u8 = b'!';
 
-/// Follows the name of work that began while another lane's was unfinished.
+/// Follows the name of work that began while another queue's was unfinished.
 const OVERLAP: char = '#';
 
 const BYTE: Region = Region {
@@ -34,17 +39,19 @@ const BYTE: Region = Region {
 pub(super) enum Pace {
     /// As it is submitted, as on Host.
     AtOnce,
-    /// Not before someone sleeps on a mark behind it: the slowest that a GPU may be.
+    /// Not before someone sleeps on a fence behind it: the slowest that a GPU may be.
     WhenAwaited,
 }
 
+pub(super) const PACES: [Pace; 2] = [Pace::AtOnce, Pace::WhenAwaited];
+
 pub(super) struct Rig {
-    device: Arc<DeviceCore>,
+    devices: [Arc<Dispatcher>; 2],
     board: Arc<Board>,
     buffers: [Arc<Storage>; 2],
 }
 
-/// Runs `body` with a fresh machine, pool and device, under each schedule of so many `preemptions`.
+/// Runs `body` with fresh devices and workers, under each schedule of so many `preemptions`.
 pub(super) fn check(
     pace: Pace,
     preemptions: usize,
@@ -52,7 +59,7 @@ pub(super) fn check(
 ) {
     let world = World {
         preemptions: Some(preemptions),
-        workers: 2,
+        workers: 3,
         timeouts: false,
     };
     model::check(world, move || {
@@ -61,10 +68,11 @@ pub(super) fn check(
             journal: UnsafeCell::default(),
             running: Default::default(),
         });
-        let device = DeviceCore::new(Arc::new(Device(board.clone())));
-        let buffers = [(); 2].map(|()| Storage::new(device.clone(), None));
+        let open = |()| on_workers(DeviceCore::new(Arc::new(Device(board.clone())))).unwrap();
+        let devices = [(); 2].map(open);
+        let buffers = [0, 1].map(|at| Storage::new(devices[at].device.clone(), None));
         let rig = Arc::new(Rig {
-            device,
+            devices,
             board,
             buffers,
         });
@@ -75,9 +83,15 @@ pub(super) fn check(
 }
 
 impl Rig {
-    pub(super) fn stream(&self) -> Arc<StreamCore> {
-        let stream = StreamCore::new(self.device.clone(), Arc::default(), StreamConfig::new());
-        Arc::new(stream)
+    pub(super) fn stream(&self, device: usize) -> Arc<StreamCore> {
+        let settings = (StreamConfig::new(), QueueClass::Shared);
+        Arc::new(StreamCore::new(&self.devices[device], &Arc::default(), settings).unwrap())
+    }
+
+    pub(super) fn lose(&self, device: usize) {
+        self.devices[device]
+            .device
+            .lose(Error::invalid("made to fault"));
     }
 
     /// Queues work of that `name`, which makes `accesses` to the buffers of those numbers.
@@ -92,11 +106,12 @@ impl Rig {
             region: BYTE,
         };
         let accesses = Vec::from_iter(accesses.iter().map(|&(at, access)| (place(at), access)));
-        let op = Op::new(Work::Fill {
-            pattern: smallvec![name],
-            dst: BYTE,
-        });
-        let queued = stream.submit(op, &accesses, Slot::new(Some(())));
+        let (pattern, dst) = (smallvec![name], BYTE);
+        let queued = stream.enqueue(
+            Work::Fill(Fill { pattern, dst }),
+            &accesses,
+            Oneshot::unit(),
+        );
         Answer(queued.map_err(|(Refusal::Failed(error) | Refusal::Closed(error))| error))
     }
 
@@ -108,7 +123,7 @@ impl Rig {
 }
 
 /// A refusal, or a future.
-pub(super) struct Answer(pub(super) Result<Waiter<()>>);
+pub(super) struct Answer(pub(super) Result<OpFuture<()>>);
 
 impl Answer {
     pub(super) fn wait(self) -> Result<(), ErrorKind> {
@@ -146,14 +161,18 @@ impl Backend for Device {
     }
 
     fn is_host_memory(&self) -> bool {
+        false
+    }
+
+    fn is_synchronous(&self) -> bool {
         self.0.pace == Pace::AtOnce
     }
 
-    fn load(&self, _: &[Form]) -> Result<Arc<dyn Program>> {
+    fn load(&self, _: &[Form], _: &Interest) -> Result<Arc<dyn Program>> {
         unreachable!("the models load nothing")
     }
 
-    fn lane(&self) -> Box<dyn Lane> {
+    fn native_queue(&self) -> Box<dyn NativeQueue> {
         Box::new(Queue {
             board: self.0.clone(),
             last: None,
@@ -170,7 +189,7 @@ struct Queue {
     last: Option<Arc<Finish>>,
 }
 
-impl Lane for Queue {
+impl NativeQueue for Queue {
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
         let Command::Fill {
             pattern: &[name], ..
@@ -180,12 +199,11 @@ impl Lane for Queue {
         };
         self.board.note(name.into());
         if self.board.pace == Pace::WhenAwaited {
-            // The lane's own order covers its earlier work.
+            // The queue's own order covers its earlier work.
             self.last.iter().try_for_each(|last| last.wait())?;
             let finish = self.last.insert(Arc::default()).clone();
             let other = self.board.running.lock().unwrap().replace(finish);
             if other.is_some_and(|other| !other.0.load(Relaxed)) {
-                // A panic here would be taken for a job's, and swallowed.
                 self.board.note(OVERLAP);
             }
         }
@@ -195,11 +213,11 @@ impl Lane for Queue {
         }
     }
 
-    fn mark(&mut self) -> Result<Option<Arc<dyn Mark>>> {
+    fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         Ok(self.last.clone().map(|finish| finish as _))
     }
 
-    fn stamp(&mut self) -> Result<Box<dyn Stamp>> {
+    fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
         unreachable!("the models time nothing")
     }
 }
@@ -208,7 +226,7 @@ impl Lane for Queue {
 #[derive(Default)]
 struct Finish(AtomicBool);
 
-impl Mark for Finish {
+impl Fence for Finish {
     fn poll(&self) -> Result<bool> {
         Ok(self.0.load(Relaxed))
     }

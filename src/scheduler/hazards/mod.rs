@@ -12,7 +12,7 @@
 //! and a reader's dependency on it inherits the failure.
 
 mod dependencies;
-#[cfg(test)]
+#[cfg(all(test, not(loom)))]
 mod tests;
 
 use std::ops::{DerefMut, Range};

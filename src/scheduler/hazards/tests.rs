@@ -1,46 +1,58 @@
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::*;
-use crate::queue::progress::Progress;
+use crate::scheduler::timeline::{self, Home, StreamTimeline};
 use crate::types::error::Error;
 
-/// An edge as (stream, count, inherits).
+/// A dependency as (stream, count, inherits).
 type Plain = (usize, u64, u64);
 
 /// Joins are streams with keys from here on.
 const FIRST_JOIN: usize = 1 << 30;
 
+fn timeline(key: usize) -> Arc<StreamTimeline> {
+    let home = Home {
+        id: 0,
+        owner: Weak::<()>::new(),
+        dispose: drop,
+    };
+    StreamTimeline::new(Arc::new(home), key as u64, timeline::Node::Stream(key))
+}
+
 /// A map, the streams that use it, and the joins that it has asked for.
 #[derive(Default)]
 struct Bench {
     map: HazardMap,
-    streams: HashMap<usize, (Arc<Progress>, u64)>,
-    joins: Vec<Edges>,
-    /// The edges of all operations and joins so far.
-    edges: usize,
+    streams: HashMap<usize, (Arc<StreamTimeline>, u64)>,
+    joins: Vec<Dependencies>,
+    /// The dependencies of all operations and joins so far.
+    dependencies: usize,
 }
 
 impl Bench {
-    fn stream(&mut self, key: usize) -> &mut (Arc<Progress>, u64) {
-        let new = || (Arc::new(Progress::new(key)), 0);
+    fn stream(&mut self, key: usize) -> &mut (Arc<StreamTimeline>, u64) {
+        let new = || (timeline(key), 0);
         self.streams.entry(key).or_insert_with(new)
     }
 
-    /// The edges of the next operation of a stream.
-    fn admit(&mut self, key: usize, accesses: &[(Range<usize>, Access)]) -> Edges {
+    /// The dependencies of the next operation of a stream.
+    fn admit(&mut self, key: usize, accesses: &[(Range<usize>, Access)]) -> Dependencies {
         self.stream(key).1 += 1;
-        let ((stream, count), mut edges) = (self.stream(key).clone(), Edges::new());
+        let ((stream, count), mut dependencies) = (self.stream(key).clone(), Dependencies::new());
         let mut by = Newcomer {
-            stream: &stream,
+            timeline: &stream,
             count,
-            edges: &mut edges,
-            join: &mut |edges| {
-                self.edges += edges.len();
-                let inherits = edges.iter().any(|edge| edge.inherits > 0).into();
-                self.joins.push(edges);
-                Edge {
-                    stream: Arc::new(Progress::new(FIRST_JOIN + self.joins.len() - 1)),
+            dependencies: &mut dependencies,
+            join: &mut |dependencies| {
+                self.dependencies += dependencies.len();
+                let inherits = dependencies
+                    .iter()
+                    .any(|dependency| dependency.inherits > 0)
+                    .into();
+                self.joins.push(dependencies);
+                Dependency {
+                    timeline: timeline(FIRST_JOIN + self.joins.len() - 1),
                     count: 1,
                     inherits,
                 }
@@ -49,24 +61,29 @@ impl Bench {
         for (range, access) in accesses {
             self.map.access(range.clone(), *access, &mut by);
         }
-        self.edges += edges.len();
-        edges
+        self.dependencies += dependencies.len();
+        dependencies
     }
 
-    /// The edges of one access, with joins taken apart.
+    /// The dependencies of one access, with joins taken apart.
     fn access(&mut self, key: usize, range: Range<usize>, access: Access) -> Vec<Plain> {
-        let edges = self.admit(key, &[(range, access)]);
-        Vec::from_iter(self.flatten(&edges))
+        let dependencies = self.admit(key, &[(range, access)]);
+        Vec::from_iter(self.flatten(&dependencies))
     }
 
-    fn flatten(&self, edges: &Edges) -> BTreeSet<Plain> {
-        let plain = |edge: &Edge| match edge.stream.key.checked_sub(FIRST_JOIN) {
-            None => BTreeSet::from([(edge.stream.key, edge.count, edge.inherits)]),
-            Some(join) => (self.flatten(&self.joins[join]).into_iter())
-                .map(|(key, count, inherits)| (key, count, inherits * edge.inherits))
-                .collect(),
-        };
-        edges.iter().flat_map(plain).collect()
+    fn flatten(&self, dependencies: &Dependencies) -> BTreeSet<Plain> {
+        let plain =
+            |dependency: &Dependency| match dependency.timeline.key().checked_sub(FIRST_JOIN) {
+                None => BTreeSet::from([(
+                    dependency.timeline.key(),
+                    dependency.count,
+                    dependency.inherits,
+                )]),
+                Some(join) => (self.flatten(&self.joins[join]).into_iter())
+                    .map(|(key, count, inherits)| (key, count, inherits * dependency.inherits))
+                    .collect(),
+            };
+        dependencies.iter().flat_map(plain).collect()
     }
 }
 
@@ -129,12 +146,12 @@ fn the_last_bytes_of_all_memory_can_be_told_apart() {
         bench.access(2, 0..usize::MAX - 1, Access::Read),
         [(0, 1, 1)]
     );
-    assert_eq!(bench.access(3, 0..1, Access::Fence), [(2, 1, 0)]);
+    assert_eq!(bench.access(3, 0..1, Access::Exclusive), [(2, 1, 0)]);
 }
 
 /// Nothing retires, so every conflict counts. Taken one by one they would be millions.
 #[test]
-fn edges_and_nodes_grow_with_the_accesses_not_with_their_conflicts() {
+fn dependencies_and_nodes_grow_with_the_accesses_not_with_their_conflicts() {
     const N: usize = 4000;
     type Step = fn(usize) -> (Range<usize>, Access);
     let slice: Step = |at| (3 * at..3 * at + 3, Access::Overwrite);
@@ -156,8 +173,11 @@ fn edges_and_nodes_grow_with_the_accesses_not_with_their_conflicts() {
                 };
                 bench.admit(number % streams, &[step]);
             }
-            let (edges, (nodes, depth)) = (bench.edges, measure(&bench.map.root));
-            assert!(edges < 40 * 2 * N, "{edges} edges on {streams} streams");
+            let (dependencies, (nodes, depth)) = (bench.dependencies, measure(&bench.map.root));
+            assert!(
+                dependencies < 40 * 2 * N,
+                "{dependencies} dependencies on {streams} streams"
+            );
             assert!(nodes < 6 * N && depth < 40, "{nodes} nodes, {depth} deep");
         }
     }
@@ -165,7 +185,7 @@ fn edges_and_nodes_grow_with_the_accesses_not_with_their_conflicts() {
 
 /// The plain way: each byte has its last writer, and every access is kept.
 #[test]
-fn edges_are_exactly_the_conflicts_of_random_accesses() {
+fn dependencies_are_exactly_the_conflicts_of_random_accesses() {
     const KINDS: [Access; 3] = [Access::Read, Access::Overwrite, Access::ReadWrite];
     let mut joins = 0;
     for seed in 0..60 {
@@ -183,8 +203,8 @@ fn edges_are_exactly_the_conflicts_of_random_accesses() {
                 let most = if is_wide { len } else { len.min(start + 3) };
                 (start..rng.usize(start + 1..=most), access)
             }));
-            let edges = bench.admit(key, &accesses);
-            let (edges, count) = (bench.flatten(&edges), bench.stream(key).1);
+            let dependencies = bench.admit(key, &accesses);
+            let (dependencies, count) = (bench.flatten(&dependencies), bench.stream(key).1);
 
             let (mut conflicts, mut sources) = (BTreeSet::new(), vec![0; streams]);
             for (range, access) in &accesses {
@@ -208,10 +228,10 @@ fn edges_are_exactly_the_conflicts_of_random_accesses() {
             let previous = clocks.get(&(key, count - 1)).cloned();
             let (mut clock, mut inherited) =
                 (previous.unwrap_or(vec![0; streams]), vec![0; streams]);
-            for &(other, number, inherits) in &edges {
+            for &(other, number, inherits) in &dependencies {
                 assert!(
                     conflicts.contains(&(other, number)),
-                    "seed {seed}: a needless edge"
+                    "seed {seed}: a needless dependency"
                 );
                 let before = clock.iter_mut().zip(&clocks[&(other, number)]);
                 before.for_each(|(own, theirs)| *own = u64::max(*own, *theirs));
@@ -221,7 +241,7 @@ fn edges_are_exactly_the_conflicts_of_random_accesses() {
             let is_ordered = |&(other, number): &(usize, u64)| clock[other] >= number;
             assert!(
                 conflicts.iter().all(is_ordered),
-                "seed {seed}: a missing edge"
+                "seed {seed}: a missing dependency"
             );
             (inherited[key], sources[key]) = (0, 0);
             assert_eq!(

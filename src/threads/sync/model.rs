@@ -79,7 +79,7 @@ pub(crate) fn now() -> Instant {
     })
 }
 
-/// loom's default is too small for an unoptimised turn.
+/// loom's default is too small for an unoptimised step.
 const STACK_WORDS: usize = 16 << 10;
 
 /// Starts a thread of the model itself.
@@ -170,11 +170,20 @@ pub(crate) mod thread {
     }
 
     pub(crate) fn park_timeout(timeout: Duration) {
-        if RUN.with_borrow(|run| run.world.timeouts) {
+        // Once the model is over, a borrowed thread goes back to the pool whose `park` ends it.
+        if RUN.with_borrow(|run| run.world.timeouts || run.is_over) {
             RUN.with_borrow_mut(|run| run.elapsed += timeout);
         } else {
             park();
         }
+    }
+
+    /// Only the watchdog sleeps, and no model may rely on that, so it sleeps until the model is over.
+    pub(crate) fn sleep(_: Duration) {
+        while !RUN.with_borrow(|run| run.is_over) {
+            loom::thread::park();
+        }
+        resume_unwind(Box::new(Over));
     }
 
     pub(crate) struct Builder;

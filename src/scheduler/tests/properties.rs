@@ -1,0 +1,252 @@
+//! Random programs, under random schedules, against a model that runs them one step at a time.
+
+use std::ops::Range;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use super::world::{BYTES, Event, Id, Work, World};
+use crate::scheduler::{Class, QueueClass, StreamOptions};
+use crate::types::config::{DeviceConfig, Priority};
+use crate::types::error::ErrorKind;
+use crate::types::region::Access;
+
+#[derive(Clone, Debug)]
+struct StreamPlan {
+    device: usize,
+    priority: Priority,
+    class: QueueClass,
+    is_inline: bool,
+}
+
+/// What a program does with one of its streams.
+#[derive(Clone, Debug)]
+enum Call {
+    Enqueue(Work),
+    /// Waits for one of the events so far.
+    Wait(Index),
+    Record,
+    Observe(Index),
+    PollInline,
+    Cancel,
+    Lose,
+}
+
+#[derive(Clone, Debug)]
+struct Program {
+    is_synchronous: [bool; 2],
+    native_queues: usize,
+    streams: Vec<StreamPlan>,
+    /// Each call is followed by some moves of the threads and the devices.
+    calls: Vec<(Index, Call, Vec<Index>)>,
+}
+
+fn range() -> impl Strategy<Value = Range<usize>> {
+    prop_oneof![
+        3 => (0..BYTES).prop_map(|start| start..start + 1),
+        1 => (0..BYTES, 1..=BYTES).prop_map(|(start, len)| start..BYTES.min(start + len)),
+        1 => Just(0..BYTES),
+    ]
+}
+
+fn work() -> impl Strategy<Value = Work> {
+    use Class::{AsyncCallback, Blocking, Callback, Command, OwningCommand, Unordered};
+    let class = prop_oneof![
+        5 => Just(Command),
+        2 => Just(Callback),
+        3 => select(&[OwningCommand, Blocking, Unordered, AsyncCallback]),
+    ];
+    let access = select(&[Access::Read, Access::Overwrite, Access::ReadWrite]);
+    let fails = proptest::bool::weighted(0.02);
+    let parts = (class, vec((range(), access), 0..3), any::<bool>(), fails);
+    parts.prop_map(|(class, mut accesses, is_awaited, fails)| {
+        accesses.retain(|_| !matches!(class, Callback | AsyncCallback));
+        Work {
+            class,
+            accesses,
+            is_awaited,
+            fails,
+        }
+    })
+}
+
+fn program(max_moves: usize) -> impl Strategy<Value = Program> {
+    let class = prop_oneof![
+        4 => Just(QueueClass::Shared),
+        1 => select(&[QueueClass::Import, QueueClass::Dedicated]),
+    ];
+    let priority = select(&[Priority::Normal, Priority::Low, Priority::High]);
+    let stream = (0..2usize, priority, class, proptest::bool::weighted(0.3));
+    let stream = stream.prop_map(|(device, priority, class, is_inline)| StreamPlan {
+        device,
+        priority,
+        class,
+        is_inline,
+    });
+    let call = prop_oneof![
+        240 => work().prop_map(Call::Enqueue),
+        20 => any::<Index>().prop_map(Call::Wait),
+        20 => Just(Call::Record),
+        20 => any::<Index>().prop_map(Call::Observe),
+        20 => Just(Call::PollInline),
+        5 => Just(Call::Cancel),
+        1 => Just(Call::Lose),
+    ];
+    let calls = vec(
+        (any::<Index>(), call, vec(any::<Index>(), 0..max_moves)),
+        0..80,
+    );
+    let parts = (any::<[bool; 2]>(), 1..4usize, vec(stream, 1..24), calls);
+    parts.prop_map(|(is_synchronous, native_queues, streams, calls)| Program {
+        is_synchronous,
+        native_queues,
+        streams,
+        calls,
+    })
+}
+
+/// What the model needs to know of a run, besides the world's records.
+#[derive(Default)]
+struct Run {
+    /// The streams that were cancelled, or whose device was lost. Any of their work may fail.
+    interrupted: Vec<usize>,
+    /// The operations and observers that wait for an event of a stream that was interrupted by then.
+    doomed: Vec<Id>,
+}
+
+fn execute(program: &Program) -> (World, Run) {
+    let (mut world, mut run) = (World::new(&program.is_synchronous), Run::default());
+    for device in 0..2 {
+        let config = DeviceConfig::new(device).lanes(program.native_queues);
+        world.with(device, |scheduler, actions| {
+            scheduler.configure(&config, actions)
+        });
+    }
+    for plan in &program.streams {
+        let options = StreamOptions {
+            priority: plan.priority,
+            class: plan.class,
+            borrows_threads: plan.is_inline,
+            ..StreamOptions::default()
+        };
+        world.stream(plan.device, options);
+    }
+    let mut events: Vec<(Event, bool)> = Vec::new();
+    for (stream, call, moves) in &program.calls {
+        let stream = stream.index(program.streams.len());
+        let device = program.streams[stream].device;
+        match call {
+            Call::Enqueue(work) => drop(world.enqueue(stream, work.clone(), None)),
+            Call::Wait(_) | Call::Observe(_) if events.is_empty() => {}
+            Call::Wait(event) => {
+                let (event, is_doomed) = event.get(&events);
+                let id = world.enqueue(stream, Work::of(Class::Command), Some(event));
+                run.doomed.extend(id.ok().filter(|_| *is_doomed));
+            }
+            Call::Observe(event) => {
+                let (event, is_doomed) = event.get(&events);
+                let id = world.observe(event);
+                run.doomed.extend(is_doomed.then_some(id));
+            }
+            Call::Record => events.push((world.record(stream), run.interrupted.contains(&stream))),
+            Call::PollInline => world.poll_inline(stream),
+            Call::Cancel => {
+                world.cancel(stream);
+                run.interrupted.push(stream);
+            }
+            Call::Lose => {
+                world.lose(device);
+                let streams = 0..program.streams.len();
+                (run.interrupted).extend(streams.filter(|&each| world.streams[each].0 == device));
+            }
+        }
+        for choice in moves {
+            if let moves @ [_, ..] = &world.moves()[..] {
+                world.make(*choice.get(moves));
+            }
+        }
+    }
+    (world, run)
+}
+
+/// Goes through the operations in call order, and checks each answer and each value that was read.
+fn check_against_model(world: &World, run: &Run) {
+    let has_failed = |id: Id| matches!(world.answer(id), Some(Err(_)));
+    let mut writers = [None; BYTES];
+    let mut lasts = vec![None; world.streams.len()];
+    for (id, record) in world.records.iter().enumerate() {
+        let answer = record.answer.unwrap_or_else(|| panic!("{id} hangs"));
+        let is_behind_failure =
+            run.doomed.contains(&id) || record.after.iter().any(|&op| has_failed(op));
+        let Some(work) = &record.work else {
+            assert_eq!(answer.is_err(), is_behind_failure, "observer {id}");
+            continue;
+        };
+        let sources = Vec::from_iter(work.reads().map(|byte| writers[byte]));
+        let before = lasts[record.stream].replace(id);
+        let must_fail = work.fails
+            || is_behind_failure
+            || sources
+                .iter()
+                .chain([&before])
+                .flatten()
+                .any(|&op| has_failed(op));
+        match answer {
+            Ok(()) => assert!(!must_fail && record.seen == sources, "{id} is wrong"),
+            Err(kind) => {
+                let is_interruption = matches!(kind, ErrorKind::Cancelled | ErrorKind::DeviceLost);
+                let may_fail = is_interruption && run.interrupted.contains(&record.stream);
+                assert!(must_fail || may_fail, "{id} fails for no reason");
+            }
+        }
+        assert!(record.is_retired, "{id} never retires");
+        work.writes().for_each(|byte| writers[byte] = Some(id));
+    }
+}
+
+fn check(program: &Program) {
+    let (mut world, run) = execute(program);
+    for stream in 0..world.streams.len() {
+        world.on(stream, |scheduler, key, actions| {
+            scheduler.drop_stream(key, actions)
+        });
+    }
+    world.run();
+    check_against_model(&world, &run);
+    assert_eq!(world.threads(), 0);
+    for device in &world.devices {
+        let (scheduler, counters) = (&device.scheduler, device.scheduler.counters());
+        assert!(scheduler.streams.is_empty() && scheduler.joins.is_empty());
+        assert_eq!((counters.queued(), counters.in_flight()), (0, 0));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn programs_whose_work_keeps_up_agree_with_the_sequential_model(program in program(24)) {
+        check(&program);
+    }
+
+    /// Here much is queued at once, which makes joins and batches.
+    #[test]
+    fn programs_whose_work_piles_up_agree_with_the_sequential_model(program in program(4)) {
+        check(&program);
+    }
+
+    #[test]
+    fn every_future_resolves_whenever_a_scheduler_is_wrecked(program in program(12)) {
+        let (mut world, _) = execute(&program);
+        world.wreck(0);
+        // Order on the other device is not promised any more, so it must not run anything either.
+        world.lose(1);
+        world.run();
+        prop_assert!(world.records.iter().all(|record| record.answer.is_some()));
+        prop_assert_eq!(world.threads(), 0);
+    }
+}

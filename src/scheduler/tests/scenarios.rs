@@ -1,0 +1,442 @@
+//! One rule at a time. Devices are like GPUs, and do nothing during `run_host`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Poll, Wake, Waker};
+
+use super::world::{BYTES, Id, Work, World};
+use crate::scheduler::{Class, Limit, Patrol, QueueClass, ShutdownGroup, StreamOptions};
+use crate::types::config::{DeviceConfig, Priority, QueueLimits};
+use crate::types::error::{Error, ErrorKind};
+use crate::types::region::Access::{Overwrite, Read};
+
+const OK: Option<Result<(), ErrorKind>> = Some(Ok(()));
+const CANCELLED: Option<Result<(), ErrorKind>> = Some(Err(ErrorKind::Cancelled));
+const LOST: Option<Result<(), ErrorKind>> = Some(Err(ErrorKind::DeviceLost));
+
+/// Two devices, and a plain stream on each of `devices`. The streams are numbered from 0.
+fn world(devices: &[usize]) -> World {
+    let mut world = World::new(&[false, false]);
+    for &device in devices {
+        world.stream(device, StreamOptions::default());
+    }
+    world
+}
+
+fn inline_world() -> World {
+    let mut world = world(&[]);
+    let options = StreamOptions {
+        borrows_threads: true,
+        ..StreamOptions::default()
+    };
+    world.stream(0, options);
+    world
+}
+
+impl World {
+    fn add(&mut self, stream: usize, work: Work) -> Id {
+        self.enqueue(stream, work, None).unwrap()
+    }
+
+    fn command(&mut self, stream: usize) -> Id {
+        self.add(stream, Work::of(Class::Command))
+    }
+
+    /// Queues a callback that blocks until `held` is cleared.
+    fn block(&mut self, stream: usize) -> Id {
+        let id = self.add(stream, Work::of(Class::Callback));
+        self.held.push(id);
+        id
+    }
+
+    fn configure(&mut self, config: DeviceConfig) {
+        self.with(0, |scheduler, actions| {
+            scheduler.configure(&config, actions)
+        });
+    }
+}
+
+#[test]
+fn operations_that_nobody_awaits_share_a_fence() {
+    for (is_awaited, fences) in [(false, 2), (true, 8)] {
+        let mut world = world(&[0]);
+        for _ in 0..8 {
+            let work = Work::of(Class::Command);
+            world.add(0, Work { is_awaited, ..work });
+        }
+        world.run();
+        assert_eq!((world.fences, world.started.len()), (fences, 8));
+    }
+}
+
+#[test]
+fn reader_waits_on_the_device_only_for_a_shared_queue_of_its_own_device() {
+    let cases = [
+        (0, QueueClass::Shared, 2),
+        (0, QueueClass::Dedicated, 1),
+        (0, QueueClass::Import, 1),
+        (1, QueueClass::Shared, 1),
+    ];
+    for (device, class, submitted) in cases {
+        let mut world = world(&[0]);
+        let options = StreamOptions::default();
+        let writer = world.stream(device, StreamOptions { class, ..options });
+        world.add(writer, Work::command(0..4, Overwrite));
+        let read = world.add(0, Work::command(2..6, Read));
+        world.run_host();
+        assert_eq!(world.queues.len(), submitted, "{class:?} on {device}");
+        world.run();
+        assert_eq!(world.answer(read), OK);
+    }
+}
+
+#[test]
+fn work_behind_a_callback_is_not_given_to_the_device() {
+    let mut world = world(&[0, 0]);
+    world.block(0);
+    let (behind, beside) = (world.command(0), world.command(1));
+    world.run();
+    assert_eq!((world.answer(behind), world.answer(beside)), (None, OK));
+    assert_eq!(world.started, [beside]);
+}
+
+#[test]
+fn work_before_a_blocking_operation_retires_while_that_blocks() {
+    let mut world = world(&[0]);
+    let before = world.command(0);
+    let blocking = world.add(0, Work::of(Class::Blocking));
+    world.held.push(blocking);
+    world.run();
+    assert_eq!((world.answer(before), world.answer(blocking)), (OK, None));
+}
+
+#[test]
+fn cancel_resolves_skipped_work_at_once_but_retires_it_in_order() {
+    let mut world = world(&[0, 1]);
+    let running = world.block(0);
+    let skipped = world.add(0, Work::command(0..1, Overwrite));
+    let overwrite = world.add(1, Work::command(0..1, Overwrite));
+    world.run();
+    world.cancel(0);
+    world.run();
+    assert_eq!(world.answer(skipped), CANCELLED);
+    assert!(!world.records[skipped].is_retired && world.answer(overwrite).is_none());
+    world.held.clear();
+    world.run();
+    assert!(world.records[running].is_retired);
+    assert_eq!(world.answer(overwrite), OK);
+}
+
+#[test]
+fn failure_reaches_a_reader_on_another_device_before_the_writer_retires() {
+    let mut world = world(&[0, 1]);
+    world.block(0);
+    world.add(0, Work::command(0..1, Overwrite));
+    let read = world.add(1, Work::command(0..1, Read));
+    world.run();
+    world.cancel(0);
+    world.run();
+    assert_eq!(world.answer(read), CANCELLED);
+    assert!(!world.records[read].is_retired);
+}
+
+#[test]
+fn poison_lasts_until_an_overwrite() {
+    let mut world = world(&[0, 0, 1, 1]);
+    let write = Work::command(0..2, Overwrite);
+    world.add(
+        0,
+        Work {
+            fails: true,
+            ..write
+        },
+    );
+    world.add(1, Work::command(0..1, Overwrite));
+    let cured = world.add(2, Work::command(0..1, Read));
+    let poisoned = world.add(3, Work::command(0..2, Read));
+    world.run();
+    assert_eq!(world.answer(cured), OK);
+    assert_eq!(world.answer(poisoned), Some(Err(ErrorKind::Callback)));
+    assert_eq!(
+        world.enqueue(3, Work::of(Class::Command), None),
+        Err(ErrorKind::Callback)
+    );
+}
+
+#[test]
+fn lost_device_leaks_only_what_it_was_given_and_leaves_the_other_alone() {
+    let mut world = world(&[0, 1]);
+    let given = world.command(0);
+    let queued = world.add(0, Work::of(Class::Callback));
+    let elsewhere = world.command(1);
+    world.run_host();
+    world.lose(0);
+    world.run();
+    assert_eq!(
+        [given, queued, elsewhere].map(|id| world.answer(id)),
+        [LOST, LOST, OK]
+    );
+    assert_eq!(
+        [given, queued].map(|id| world.records[id].is_leaked),
+        [true, false]
+    );
+    let late = world.stream(0, StreamOptions::default());
+    let refused = world.enqueue(late, Work::of(Class::Command), None);
+    assert_eq!(refused, Err(ErrorKind::DeviceLost));
+}
+
+#[test]
+fn join_outlives_the_loss_of_the_device_that_made_it() {
+    let mut world = world(&[1; BYTES]);
+    for writer in 0..BYTES {
+        world.block(writer);
+        world.add(writer, Work::command(writer..writer + 1, Overwrite));
+    }
+    let reads = [0, 1].map(|device| {
+        let reader = world.stream(device, StreamOptions::default());
+        world.add(reader, Work::command(0..BYTES, Read))
+    });
+    let joins = [0, 1].map(|device| world.devices[device].scheduler.joins.len());
+    assert_eq!(joins, [1, 0]);
+    world.lose(0);
+    world.held.clear();
+    world.run();
+    assert_eq!(reads.map(|id| world.answer(id)), [LOST, OK]);
+}
+
+#[test]
+fn wreck_resolves_all_and_lets_other_devices_go_on() {
+    let mut world = world(&[0, 1, 1]);
+    let taken = world.block(0);
+    let write = world.add(0, Work::command(0..2, Overwrite));
+    let event = world.record(0);
+    let observer = world.observe(&event);
+    let read = world.add(1, Work::command(0..1, Read));
+    let overwrite = world.add(2, Work::command(1..2, Overwrite));
+    world.run();
+    world.wreck(0);
+    world.run();
+    let answers = [write, observer, read, overwrite].map(|id| world.answer(id));
+    assert_eq!(answers, [LOST, LOST, LOST, OK]);
+    world.held.clear();
+    let event = world.record(0);
+    let late = world.observe(&event);
+    world.run();
+    assert_eq!([taken, late].map(|id| world.answer(id)), [LOST, LOST]);
+    assert!(world.records[taken].is_leaked && world.records[write].is_leaked);
+}
+
+#[test]
+fn native_queue_goes_to_the_highest_priority_first() {
+    let mut world = world(&[0]);
+    world.configure(DeviceConfig::new(0).lanes(1));
+    let first = world.command(0);
+    world.run_host();
+    let [low, normal, high] = [Priority::Low, Priority::Normal, Priority::High].map(|priority| {
+        let options = StreamOptions::default();
+        let stream = world.stream(
+            0,
+            StreamOptions {
+                priority,
+                ..options
+            },
+        );
+        world.command(stream)
+    });
+    world.run_host();
+    world.run();
+    assert_eq!(world.started, [first, high, normal, low]);
+    assert_eq!(world.queues.len(), 1);
+}
+
+#[test]
+fn long_stream_gives_its_native_queue_up_to_one_that_waits() {
+    let mut world = world(&[0, 0]);
+    world.configure(DeviceConfig::new(0).lanes(1));
+    (0..200).for_each(|_| _ = world.command(0));
+    let short = world.command(1);
+    world.run();
+    assert_eq!(world.started.iter().position(|&id| id == short), Some(64));
+}
+
+#[test]
+fn borrowed_thread_parks_its_stream_and_the_watchdog_finishes_it() {
+    let mut world = inline_world();
+    let id = world.command(0);
+    world.run_unwatched();
+    assert_eq!(
+        (world.started.len(), world.fences, world.threads()),
+        (1, 0, 0)
+    );
+    world.patrol(Patrol::ParkedStreams);
+    world.run_unwatched();
+    assert_eq!(world.answer(id), None);
+    world.patrol(Patrol::ParkedStreams);
+    world.run_unwatched();
+    assert_eq!(world.answer(id), OK);
+}
+
+#[test]
+fn parked_stream_needs_no_watchdog_if_it_is_awaited_or_depended_on() {
+    for dependent_device in [None, Some(0), Some(1)] {
+        let mut world = inline_world();
+        let id = world.add(0, Work::command(0..1, Overwrite));
+        world.run_unwatched();
+        match dependent_device {
+            None => world.poll_inline(0),
+            Some(device) => {
+                let reader = world.stream(device, StreamOptions::default());
+                world.add(reader, Work::command(0..1, Read));
+            }
+        }
+        world.run_unwatched();
+        assert_eq!(world.answer(id), OK, "{dependent_device:?}");
+    }
+}
+
+#[test]
+fn future_that_finds_a_borrowed_submitter_keeps_it_from_parking() {
+    let mut world = inline_world();
+    let id = world.command(0);
+    world.poll_inline(0);
+    world.run_unwatched();
+    assert_eq!(world.answer(id), OK);
+}
+
+#[test]
+fn kept_value_outlasts_the_work_before_it_and_no_more() {
+    let (mut world, value) = (world(&[0]), Arc::new(()));
+    world.command(0);
+    let kept = Box::new(value.clone());
+    let refused = world.on(0, |scheduler, key, actions| {
+        scheduler.keep(key, kept, actions)
+    });
+    world.block(0);
+    world.run_host();
+    assert!(refused.is_none() && Arc::strong_count(&value) == 2);
+    world.held.clear();
+    world.run();
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[test]
+fn hard_limit_refuses_all_but_exempt_streams_until_work_retires() {
+    let mut world = world(&[0]);
+    let options = StreamOptions {
+        is_exempt: true,
+        ..StreamOptions::default()
+    };
+    let exempt = world.stream(0, options);
+    world.configure(DeviceConfig::new(0).queue_limits(QueueLimits::default().hard_operations(1)));
+    world.command(0);
+    assert_eq!(
+        world.enqueue(0, Work::of(Class::Command), None),
+        Err(ErrorKind::QueueFull)
+    );
+    world.command(exempt);
+    world.run();
+    world.command(0);
+}
+
+#[test]
+fn forced_shutdown_cancels_its_own_group_only() {
+    let (mut world, group) = (world(&[0]), Arc::new(ShutdownGroup::default()));
+    let options = StreamOptions {
+        group: group.clone(),
+        ..StreamOptions::default()
+    };
+    let member = world.stream(0, options);
+    let ids = [0, member].map(|stream| world.command(stream));
+    group.close();
+    let cause = Error::new(ErrorKind::Cancelled, "forced");
+    let ends = world.with(0, |scheduler, actions| {
+        scheduler.shut_down(&group, Some(&cause), actions)
+    });
+    world.run();
+    assert_eq!(ids.map(|id| world.answer(id)), [OK, CANCELLED]);
+    assert!(matches!(&ends[..], [end] if end.is_retired()));
+    let refused = world.enqueue(member, Work::of(Class::Command), None);
+    assert_eq!(refused, Err(ErrorKind::Shutdown));
+}
+
+/// A task that waits for room in stream 0.
+#[derive(Default)]
+struct Task {
+    ticket: Option<u64>,
+    wake_ups: Arc<WakeUps>,
+}
+
+#[derive(Default)]
+struct WakeUps(AtomicUsize);
+
+impl Wake for WakeUps {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+impl Task {
+    fn poll(&mut self, world: &mut World) -> Poll<Result<(), ErrorKind>> {
+        let waker = &mut Some(Waker::from(self.wake_ups.clone()));
+        let polled = world.on(0, |scheduler, key, actions| {
+            scheduler.poll_room((key, Limit::Stream), &mut self.ticket, waker, actions)
+        });
+        polled.map_err(|error| error.kind())
+    }
+
+    fn is_woken(&self) -> bool {
+        self.wake_ups.0.load(Relaxed) > 0
+    }
+}
+
+/// A stream at its soft limit, and two tasks that wait for room in it.
+fn full_stream() -> (World, [Task; 2]) {
+    let (mut world, mut tasks) = (world(&[0]), <[Task; 2]>::default());
+    world.configure(DeviceConfig::new(0).queue_limits(QueueLimits::default().stream_operations(1)));
+    world.command(0);
+    assert!(
+        tasks
+            .iter_mut()
+            .all(|task| task.poll(&mut world).is_pending())
+    );
+    (world, tasks)
+}
+
+#[test]
+fn tasks_get_room_in_the_order_in_which_they_came() {
+    let (mut world, [mut first, mut second]) = full_stream();
+    world.run_unwatched();
+    assert!(first.is_woken() && !second.is_woken());
+    assert!(second.poll(&mut world).is_pending());
+    assert_eq!(first.poll(&mut world), Poll::Ready(Ok(())));
+    world.run_unwatched();
+    assert!(second.is_woken());
+    assert_eq!(second.poll(&mut world), Poll::Ready(Ok(())));
+}
+
+#[test]
+fn task_that_ignores_its_wake_up_is_stepped_over_at_the_second_patrol() {
+    let (mut world, [_first, mut second]) = full_stream();
+    for _ in 0..2 {
+        world.run_unwatched();
+        assert!(!second.is_woken());
+        world.patrol(Patrol::WaitQueues);
+    }
+    world.run_unwatched();
+    assert!(second.is_woken());
+    assert_eq!(second.poll(&mut world), Poll::Ready(Ok(())));
+}
+
+#[test]
+fn loss_wakes_every_task_that_waits_for_room() {
+    let (mut world, tasks) = full_stream();
+    world.lose(0);
+    world.run_unwatched();
+    for mut task in tasks {
+        assert!(task.is_woken());
+        assert_eq!(
+            task.poll(&mut world),
+            Poll::Ready(Err(ErrorKind::DeviceLost))
+        );
+    }
+}
