@@ -85,6 +85,8 @@ async fn name_without_an_ordinal_passes_over_a_gpu_that_is_taken(_: Context) -> 
         &["46"],
     );
 
+    // A listing opens its GPUs side by side, so the one that refuses must be the only one left.
+    Device::open("cuda:2").await?;
     take_gpus(1);
     let listings = Registry::global().list().await;
     let listed = listings[0].devices()?.iter().map(Device::to_string);

@@ -26,6 +26,9 @@ fn clock(id: libc::clockid_t) -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
+/// The names of the workers, and of the threads on which NVIDIA's libraries start up and compile.
+const LIBRARY_THREAD_NAMES: [&str; 2] = ["stream-executor", "se-nvidia"];
+
 /// The ids of the threads that have given themselves a name, as each of Rust's does when it starts.
 static SELF_NAMED: Mutex<BTreeSet<libc::pid_t>> = Mutex::new(BTreeSet::new());
 
@@ -60,7 +63,7 @@ fn count_with_the_librarys_name(self_named: bool) -> usize {
         let task = task.ok()?;
         let name = fs::read_to_string(task.path().join("comm")).ok()?;
         let id = task.file_name().to_str()?.parse().ok()?;
-        (name.trim() == "stream-executor").then_some(id)
+        LIBRARY_THREAD_NAMES.contains(&name.trim()).then_some(id)
     }));
     let named = SELF_NAMED.lock().unwrap();
     ids.iter()
