@@ -95,8 +95,8 @@ impl Mock {
 
     /// Makes each launch of `kernel` that starts from now on take `time`. The default is none.
     ///
-    /// Here and below, a kernel is named as for [`Module::kernel`](crate::Module::kernel). A name
-    /// that fits no kernel is reported by [`assert_no_leaks`](Self::assert_no_leaks).
+    /// Here and below, a kernel is named as for [`Module::kernel`](crate::Module::kernel). A
+    /// misspelt name is reported by [`assert_no_leaks`](Self::assert_no_leaks).
     pub fn kernel_time(&self, kernel: &str, time: Duration) {
         self.kernel_time_with(kernel, move |_| time);
     }
@@ -233,9 +233,10 @@ impl Mock {
     /// If one is: a handle keeps it, or work that is held or behind a callback. The message gives the
     /// count and the bytes for each device.
     ///
-    /// Also if a name that was given to a control, such as [`kernel_time`](Self::kernel_time), fits
-    /// no kernel of any module that has been loaded. That check is left out once a step has failed or
-    /// a device is lost, since the test may then have stopped before a load.
+    /// Also if a name fits no kernel that has been loaded, and either was given to
+    /// [`kernel_time`](Self::kernel_time), or was given to a stand-in, a skip or a hold and is one
+    /// edit away from the name of such a kernel. Names are not checked once a step has failed or a
+    /// device is lost, since the test may then have stopped before a load.
     pub async fn assert_no_leaks(&self) {
         self.simulation.settled().await;
         let mut leaks = Vec::new();

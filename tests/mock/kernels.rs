@@ -117,6 +117,32 @@ async fn a_name_that_fits_no_kernel_is_reported() -> Result<()> {
     Ok(())
 }
 
+/// One set-up may serve many tests, of which each loads only some of the kernels.
+#[tokio::test]
+async fn a_name_far_from_every_kernel_is_reported_only_by_kernel_time() -> Result<()> {
+    let timed = |mock: &Mock| mock.kernel_time("infer", Duration::from_secs(1));
+    assert!(complaint(timed).await?.is_some());
+    let replaced = |mock: &Mock| {
+        mock.skip_kernel("infer");
+        drop(mock.hold_kernel("decode"));
+        mock.stand_in(ModuleSpec::rust("trainer", |_| ())).unwrap();
+    };
+    assert_eq!(complaint(replaced).await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_module_that_cannot_be_listed_is_taken_to_have_the_replaced_kernels() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.skip_kernel("train");
+    mock.kernel_time("train", Duration::from_secs(1));
+    // SAFETY: Mock never reads a cubin.
+    let cubin = unsafe { ModuleSpec::cubin(b"\x7fELF".to_vec()) };
+    mock.device(0).await?.load(cubin).await?;
+    mock.assert_no_leaks().await;
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_name_is_not_reported_if_a_fault_kept_its_module_from_loading() -> Result<()> {
     let mock = Mock::builder().build()?;

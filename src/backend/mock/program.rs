@@ -59,6 +59,11 @@ impl MockProgram {
         if let (Err(error), true) = (&runnable, replaced.is_empty()) {
             return Err(error.clone());
         }
+        // Nothing lists all the kernels of such a module, so it is taken to have those replaced.
+        if runnable.is_err() && !has_ptx {
+            let assumed = |(name, _): &(String, _)| KernelInfo::named(name.clone());
+            script.note_kernels(&Vec::from_iter(replaced.iter().map(assumed)));
+        }
         Ok(Self {
             script,
             runnable: runnable.map(Arc::new),

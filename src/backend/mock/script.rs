@@ -51,7 +51,7 @@ pub(crate) struct Script {
     times: Mutex<Vec<(String, KernelTime)>>,
     /// Likewise. `None` skips the kernel.
     stand_ins: Mutex<Vec<(String, Option<Arc<RustForm>>)>>,
-    /// The names that the test has given to a control.
+    /// The names that the test has given to a stand-in, a skip or a hold.
     named: Mutex<BTreeSet<String>>,
     /// The kernels of every module so far, by symbol.
     kernels: Mutex<BTreeMap<String, KernelInfo>>,
@@ -103,7 +103,6 @@ impl Script {
     }
 
     pub(crate) fn set_time(&self, kernel: &str, time: KernelTime) {
-        self.note_name(kernel);
         drop(replace(&self.times, kernel, time));
     }
 
@@ -139,12 +138,19 @@ impl Script {
         lock(&self.kernels).extend(entries);
     }
 
-    /// A complaint for each name given to a control that fits no kernel of any module.
+    /// A complaint for each name that fits no kernel of any module, if it was given a time or is one
+    /// edit away from a kernel's. One set-up may replace more kernels than each of its tests loads.
     pub(crate) fn misspelt_names(&self) -> Vec<String> {
         if self.has_failed_a_step.load(Relaxed) {
             return Vec::new();
         }
-        let (named, kernels) = (lock(&self.named).clone(), lock(&self.kernels));
+        let (mut named, kernels) = (lock(&self.named).clone(), lock(&self.kernels).clone());
+        named.retain(|name| {
+            kernels
+                .values()
+                .any(|kernel| is_one_edit_from(name, kernel))
+        });
+        named.extend(lock(&self.times).iter().map(|(name, _)| name.clone()));
         let fits_none = |name: &&String| !kernels.values().any(|kernel| Self::names(name, kernel));
         let known = Vec::from_iter(kernels.values().map(|kernel| format!("`{}`", kernel.name)));
         let complain = |name| {
@@ -191,6 +197,16 @@ impl Script {
     pub(crate) fn fault() -> Error {
         Error::new(ErrorKind::DeviceLost, "the test made it fault")
     }
+}
+
+/// Whether adding, dropping or changing a character of `name`, or swapping two neighbours, gives a
+/// name of `kernel`.
+fn is_one_edit_from(name: &str, kernel: &KernelInfo) -> bool {
+    let plain = kernel.name.split('<').next().unwrap_or_default();
+    let unqualified = &kernel.name[plain.rfind("::").map_or(0, |at| at + 2)..];
+    [&kernel.name, &kernel.symbol, unqualified]
+        .into_iter()
+        .any(|known| strsim::osa_distance(name, known) == 1)
 }
 
 /// Makes `value` the newest entry, and gives back the one that it replaces: a user's closure, to
