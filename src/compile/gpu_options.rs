@@ -61,7 +61,7 @@ pub(super) fn option_name(option: &str) -> &str {
     option.split(['=', ' ']).next().unwrap_or(option)
 }
 
-pub(super) fn check(options: &GpuOptions) -> Result<()> {
+pub(crate) fn check(options: &GpuOptions) -> Result<()> {
     if let Some(name) = &options.architecture {
         Architecture::parse(name)?;
     }

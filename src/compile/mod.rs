@@ -15,7 +15,7 @@ mod declarations;
 mod encoding;
 pub(crate) mod exit;
 mod flight;
-mod gpu_options;
+pub(crate) mod gpu_options;
 mod headers;
 pub(crate) mod host;
 mod lexer;
@@ -29,6 +29,7 @@ pub(crate) mod outline;
 mod properties;
 pub(crate) mod ptx;
 pub(crate) mod shortage;
+pub(crate) mod stdout;
 pub(crate) mod unit;
 
 /// What `dlerror` said: libloading keeps it in the error's source.

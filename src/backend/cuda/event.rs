@@ -7,7 +7,7 @@ use cudarc::driver::sys::{CUevent, CUstream};
 use super::context::{Context, Shared};
 use super::driver::{self, Failure, code, cu};
 use crate::backend::{Mark, Stamp, own};
-
+use crate::compile::stdout;
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// An event that has been recorded, once. An unrecorded one would count as complete.
@@ -61,17 +61,11 @@ impl Mark for Event {
         let sleep = |()| unsafe { driver::sleep_on(self.raw.0) };
         self.context.bind().and_then(sleep).map_err(fatal)?;
         if self.flushes_output {
-            flush_c_streams();
+            // The synchronise has made the driver hand what kernels printed to C's buffer.
+            stdout::flush();
         }
         Ok(())
     }
-}
-
-/// A synchronise has the driver hand what kernels have printed to C's standard output, which keeps
-/// it in a buffer unless that is a terminal.
-pub(super) fn flush_c_streams() {
-    // SAFETY: null stands for every stream.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
 impl Stamp for Event {

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUstream;
 
 use super::context::{Context, Shared};
 use super::driver::cu;
-use super::event::{Event, fatal, flush_c_streams};
+use super::event::{Event, fatal};
 use super::graph::CudaGraph;
 use super::interop;
 use super::module::CudaFunction;
@@ -208,7 +208,7 @@ impl Lane for CudaLane {
             Err(_) => {
                 // SAFETY: as above.
                 unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)?;
-                flush_c_streams();
+                crate::compile::stdout::flush();
                 Ok(None)
             }
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::compile::host::{self, FirstFault, Library, Seats};
-use crate::compile::{outline, ptx};
+use crate::compile::{gpu_options, outline, ptx};
 use crate::threads::{self, DropOnWorker, Interest, foreign};
 use crate::types::args::ArgPack;
 use crate::types::config::KernelChecks;
@@ -46,7 +46,11 @@ impl HostProgram {
         for form in forms {
             match form {
                 Form::Rust(closure) => closures.push(closure.clone()),
-                Form::Cuda(source) => sources.push(source),
+                Form::Cuda(source) => {
+                    // Only one source is compiled here, but a GPU may take any of them.
+                    gpu_options::check(&source.gpu)?;
+                    sources.push(source);
+                }
                 _ => {}
             }
         }

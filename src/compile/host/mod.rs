@@ -269,8 +269,7 @@ impl Library {
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
         let result = unsafe { scheduler::run(entry, checks, shape, args, blocks, fault) };
         if self.prints {
-            // SAFETY: null stands for every stream.
-            unsafe { libc::fflush(std::ptr::null_mut()) };
+            super::stdout::flush();
         }
         if let Err(Stop::Fault(cause)) = result {
             fault.report(first, cause);

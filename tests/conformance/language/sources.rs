@@ -222,6 +222,8 @@ async fn bad_options_are_refused_before_any_compiler_sees_them(cx: Context) -> O
         (empty().architecture("sm_90a -G"), "sm_90a -G"),
         (empty().max_registers(0), "1 to 255"),
         (empty().max_registers(256), "256"),
+        // The CPU compiles only the second source.
+        (empty().architecture("80").with(empty()), "80"),
         (empty().nvrtc_option("fmad"), "fmad"),
         (empty().nvrtc_option("-G\0"), "-G"),
         (
