@@ -170,7 +170,9 @@ impl Device {
     ///
     /// # Cancel safety
     /// Dropping the future discards the module. Loads of one CUDA C source that overlap in time share
-    /// a compile, which stops once all their futures are dropped.
+    /// a compile, which is told to stop once all their futures are dropped. The CPU's compiler stops
+    /// at once. NVRTC first ends its current step, or before 12.8 the whole compile, and until then it
+    /// counts among the 128 loads that a device runs at once.
     #[doc(alias = "LoadModule")]
     pub async fn load(&self, spec: ModuleSpec) -> Result<Module> {
         self.check_open("load")?;

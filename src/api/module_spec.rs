@@ -231,12 +231,15 @@ impl ModuleSpec {
         self.each_source(|source| source.gpu.max_registers = Some(count))
     }
 
-    /// Passes one more option to NVRTC, with any value after an `=`. The CPU ignores it.
+    /// Passes one more option to NVRTC, with any value after an `=`. The CPU checks only its form.
     ///
-    /// It takes the place of the same option from another call, but the architecture must come from
-    /// [`architecture`](Self::architecture). With an option that names files, such as `-I`, the module
-    /// is not cached. An option that NVRTC refuses is an
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument).
+    /// Where a method such as [`max_registers`](Self::max_registers) or [`cpp20`](Self::cpp20) sets
+    /// the same option, this one wins. Each call adds an option and replaces no earlier one. With an
+    /// option that names files, such as `-I`, the module is not cached.
+    ///
+    /// A load fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if NVRTC refuses the
+    /// option, or if the option names an architecture: give that to
+    /// [`architecture`](Self::architecture).
     ///
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};

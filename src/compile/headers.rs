@@ -1,7 +1,6 @@
 //! The headers that we supply, from `include/`.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::sync::LazyLock;
 
 use super::cache::Key;
@@ -195,10 +194,13 @@ fn all(
 /// Includes `preludes`, and only then gives the user's macros their names. `last` follows.
 pub(super) fn start(unit: &Unit<'_>, preludes: &[&str], last: &str) -> String {
     let mut text = String::from_iter(preludes.iter().map(|name| format!("#include <{name}>\n")));
-    for name in macro_names(unit) {
-        let _ = writeln!(text, "#undef {name}\n#define {name} {DEFINE_PREFIX}{name}");
-    }
+    text.extend(macro_names(unit).map(define_macro));
     text + last
+}
+
+/// The directives that give the user's macro `name` its value.
+pub(super) fn define_macro(name: &str) -> String {
+    format!("#undef {name}\n#define {name} {DEFINE_PREFIX}{name}\n")
 }
 
 /// The names of the user's macros, without their parameters.

@@ -167,7 +167,9 @@ async fn nvrtc_too_new_for_the_driver_is_named(cx: Context) -> Outcome {
         "nvidia-cuda-nvrtc-cu12",
     ];
     let loaded = cx.device().await?.load(ModuleSpec::cuda(HALF_FMA)).await;
-    assert_error(loaded, ErrorKind::Unavailable, &words);
+    let error = assert_error(loaded, ErrorKind::Unavailable, &words).to_string();
+    // The environment has the library under two paths.
+    assert_eq!(error.matches("too new").count(), 1, "{error}");
     let findings = Platform::diagnose(PlatformKind::Cuda).await?;
     assert_mentions(findings[1].problem(), &words);
     Ok(())
@@ -196,9 +198,9 @@ async fn whatever_plain_nvrtc_compiles_loads(cx: Context) -> Outcome {
         "constexpr float M_PI = 3.14f;
         struct ushort { int bits; };
         extern \"C\" __global__ void k(ushort* x) { x->bits = M_PI; }",
-        // The runtime's header has this one.
-        "#include <cuda_runtime.h>
-        struct cudaDeviceProp { int own; };",
+        // NVIDIA's `cuda.h` has this one, so our empty one must take its place.
+        "#include <cuda.h>
+        struct CUstream { int own; };",
     ] {
         device.load(ModuleSpec::cuda(source)).await?;
     }
@@ -218,6 +220,17 @@ async fn whatever_plain_nvrtc_compiles_loads(cx: Context) -> Outcome {
     device
         .load(spec.define("__CUDA_NO_HALF_OPERATORS__", 1))
         .await?;
+
+    // Behind such a header, a macro has the value that it had in front of it.
+    let source = "#ifndef width
+        #define width 1
+        #endif
+        #undef TILE
+        #define TILE 3
+        #include <cuda_fp16.h>
+        static_assert(width == 2 && TILE == 3);";
+    let spec = ModuleSpec::cuda(source).define("width", 2);
+    device.load(spec.define("TILE", 2)).await?;
 
     let source = "#include <cuda_runtime.h>
         constexpr float M_PI = 3.14f;

@@ -5,7 +5,8 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::CUjit_option::{
-    CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+    CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_GENERATE_LINE_INFO,
+    CU_JIT_MAX_REGISTERS,
 };
 
 use super::context::{Context, Shared};
@@ -79,6 +80,7 @@ struct Image<'a> {
     contents: Contents,
     /// The NVRTC that made it, if one did.
     compiler: Option<String>,
+    jit: nvrtc::JitOptions,
 }
 
 impl<'a> Image<'a> {
@@ -99,12 +101,13 @@ impl<'a> Image<'a> {
                 },
                 bytes: bytes.into(),
                 compiler: None,
+                jit: Default::default(),
             }),
             false => Err(Error::invalid(format!(
                 "the image does not begin as {form:?} does"
             ))),
         };
-        let listed = |bytes: Vec<u8>, kernels, globals, compiler| Self {
+        let listed = |bytes: Vec<u8>, kernels, globals| Self {
             contents: Contents {
                 kernels,
                 globals,
@@ -112,7 +115,8 @@ impl<'a> Image<'a> {
                 ..Contents::default()
             },
             bytes: bytes.into(),
-            compiler,
+            compiler: None,
+            jit: Default::default(),
         };
         match form {
             Form::Cubin(bytes) => binary(bytes, ELF_MAGIC, calls_printf(bytes)),
@@ -124,12 +128,11 @@ impl<'a> Image<'a> {
                     capability: device.compute_capability.unwrap_or_default(),
                 };
                 let made = nvrtc::compile(source, gpu, interest)?;
-                Ok(listed(
-                    made.image,
-                    made.kernels,
-                    made.globals,
-                    Some(made.compiler),
-                ))
+                Ok(Self {
+                    compiler: Some(made.compiler),
+                    jit: made.jit,
+                    ..listed(made.image, made.kernels, made.globals)
+                })
             }
             Form::Ptx(text) => {
                 let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
@@ -138,7 +141,7 @@ impl<'a> Image<'a> {
                     return Err(Error::new(ErrorKind::Compile, message));
                 }
                 let bytes = [text.as_bytes(), &[0]].concat();
-                Ok(listed(bytes, ptx::kernels(text), ptx::globals(text), None))
+                Ok(listed(bytes, ptx::kernels(text), ptx::globals(text)))
             }
             _ => unreachable!("only ranked forms are prepared"),
         }
@@ -157,8 +160,17 @@ fn load(
     image: &Image<'_>,
 ) -> Result<Loaded> {
     let mut log = vec![0u8; JIT_LOG_BYTES + 1];
-    let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-    let mut values = [log.as_mut_ptr().cast(), JIT_LOG_BYTES as *mut c_void];
+    let mut options = vec![CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = vec![log.as_mut_ptr().cast(), JIT_LOG_BYTES as *mut c_void];
+    for (option, number) in [
+        (CU_JIT_MAX_REGISTERS, image.jit.max_registers),
+        (CU_JIT_GENERATE_LINE_INFO, image.jit.line_info.then_some(1)),
+    ] {
+        if let Some(number) = number {
+            options.push(option);
+            values.push(number as usize as *mut c_void);
+        }
+    }
     let mut raw = null_mut();
     context.bind()?;
     // SAFETY: PTX ends in a NUL, and whoever gave a binary image has vouched for it. The log has
@@ -167,7 +179,7 @@ fn load(
         cu!(cuModuleLoadDataEx(
             &mut raw,
             image.bytes.as_ptr().cast(),
-            2,
+            options.len() as u32,
             options.as_mut_ptr(),
             values.as_mut_ptr()
         ))

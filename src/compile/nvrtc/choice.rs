@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::path::Path;
 
 use super::places::Machine;
@@ -85,15 +86,33 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
     };
     let wanted = asked.map_or(Ok(own), |asked| gpu.adapt(asked))?;
     let (mut reasons, mut names, mut older) = (Vec::new(), HashSet::new(), None);
-    let mut kind = ErrorKind::Unavailable;
+    let (mut kind, mut seen) = (ErrorKind::Unavailable, HashSet::new());
     for file in Machine::real().libraries() {
         // The loader would only find again what has been passed over under that name.
         if !names.insert(file.file_name().map(OsStr::to_owned)) && file.is_relative() {
             continue;
         }
-        let reason = match open(&file, gpu.driver) {
+        // Links give one library several paths. Only the loader knows where a bare name leads.
+        let real = file
+            .is_absolute()
+            .then(|| file.canonicalize().ok())
+            .flatten();
+        if real.clone().is_some_and(|real| !seen.insert(real)) {
+            continue;
+        }
+        // A library is never unloaded, so a file whose name rules it out is not loaded at all.
+        let opened = match real.as_deref().and_then(major_in_name) {
+            Some(major) if major > gpu.driver.0 => Err(too_new(
+                format_args!("NVRTC {major} ({})", file.display()),
+                gpu.driver,
+            )),
+            _ => Nvrtc::open(&file),
+        };
+        let reason = match opened {
             Ok(None) => continue,
             Err(reason) => reason,
+            Ok(Some(nvrtc)) if real.is_none() && !seen.insert(nvrtc.path.clone()) => continue,
+            Ok(Some(nvrtc)) if nvrtc.version.0 > gpu.driver.0 => too_new(nvrtc, gpu.driver),
             Ok(Some(nvrtc)) => {
                 let choice = |architecture| Choice {
                     nvrtc,
@@ -119,10 +138,8 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
                 format!("{nvrtc} {reason}")
             }
         };
-        if !reasons.contains(&reason) {
-            tracing::debug!(reason, "passing over an NVRTC");
-            reasons.push(reason);
-        }
+        tracing::debug!(reason, "passing over an NVRTC");
+        reasons.push(reason);
     }
     older.ok_or_else(|| {
         if reasons.is_empty() {
@@ -141,28 +158,12 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
     })
 }
 
-/// The NVRTC in `file`; `None` if there is no such file. An error says why it is of no use.
-fn open(file: &Path, driver: (u32, u32)) -> Result<Option<&'static Nvrtc>, String> {
-    let too_new = |name: String| {
-        format!(
-            "{name} is too new for the driver, which is of CUDA {}.{}",
-            driver.0, driver.1
-        )
-    };
-    // A library is never unloaded, so a file whose name rules it out is not loaded at all.
-    if let Some(major) = major_in_name(file).filter(|&major| major > driver.0) {
-        return Err(too_new(format!("NVRTC {major} ({})", file.display())));
-    }
-    match Nvrtc::open(file)? {
-        Some(nvrtc) if nvrtc.version.0 > driver.0 => Err(too_new(nvrtc.to_string())),
-        opened => Ok(opened),
-    }
+fn too_new(nvrtc: impl Display, (major, minor): (u32, u32)) -> String {
+    format!("{nvrtc} is too new for the driver, which is of CUDA {major}.{minor}")
 }
 
-/// `None` for a bare name, of which only the loader knows whether it is a file.
 fn major_in_name(file: &Path) -> Option<u32> {
-    let real = file.is_absolute().then(|| file.canonicalize())?.ok()?;
-    let version = real.file_name()?.to_str()?.strip_prefix("libnvrtc.so.")?;
+    let version = file.file_name()?.to_str()?.strip_prefix("libnvrtc.so.")?;
     version.split('.').next()?.parse().ok()
 }
 

@@ -3,12 +3,10 @@
 //! Our headers give a source what nvcc would and NVRTC does not. They can also get in its way, so a
 //! source that one dialect rejects is tried in the next. The last is NVRTC as it comes.
 
-use std::fmt::Write;
-
 use super::toolkit::{CCCL_LANDMARK, Toolkit};
 use crate::compile::gpu_options::{Architecture, option_name};
 use crate::compile::headers::{self, INTEGER_TYPES};
-use crate::compile::lexer;
+use crate::compile::lexer::{self, Kind};
 use crate::compile::unit::Unit;
 
 /// How the names of the headers begin that declare `int64_t` as `long long`.
@@ -88,7 +86,7 @@ impl Dialect {
                 .iter()
                 .filter(|name| all.iter().all(|ours| ours.0 != **name));
             all.extend(Vec::from_iter(
-                theirs.filter_map(|name| shielded(name, unit, toolkit)),
+                theirs.filter_map(|name| without_macros(name, unit, toolkit)),
             ));
         }
         all.retain(|(name, _)| unit.headers.iter().all(|(users, _)| users != name));
@@ -141,6 +139,29 @@ impl Dialect {
     }
 }
 
+/// The options that take effect when PTX becomes machine code. PTX does not record them, so the
+/// driver must be given them along with it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct JitOptions {
+    /// The most registers that a thread may use.
+    pub(crate) max_registers: Option<u32>,
+    /// Whether the machine code keeps source lines.
+    pub(crate) line_info: bool,
+}
+
+impl JitOptions {
+    /// Reads them from the options that NVRTC has accepted.
+    pub(super) fn among(options: &[String]) -> Self {
+        let last =
+            |names: &[&str]| (options.iter()).rfind(|option| names.contains(&option_name(option)));
+        let value = |option: &String| option.rsplit(['=', ' ']).next()?.parse().ok();
+        Self {
+            max_registers: last(&["maxrregcount"]).and_then(value),
+            line_info: last(&["generate-line-info", "lineinfo"]).is_some(),
+        }
+    }
+}
+
 /// Whether the user's further options make the result depend on files, or write some.
 pub(super) fn names_files(unit: &Unit<'_>) -> bool {
     let is_about_files = |name: &str| FILE_OPTIONS.iter().any(|start| name.starts_with(start));
@@ -156,21 +177,40 @@ pub(super) fn names_files(unit: &Unit<'_>) -> bool {
 ///
 /// The macros that configure those headers stay: they begin with an underscore, or are in upper case
 /// with one, or are `NDEBUG`.
-fn shielded(name: &str, unit: &Unit<'_>, toolkit: &Toolkit) -> Option<(String, String)> {
+fn without_macros(name: &str, unit: &Unit<'_>, toolkit: &Toolkit) -> Option<(String, String)> {
     let may_configure = |name: &str| {
         let is_upper = !name.contains(char::is_lowercase);
         name.starts_with('_') || is_upper && name.contains('_') || name == "NDEBUG"
     };
-    let (mut before, mut after) = (String::new(), String::new());
-    for name in headers::macro_names(unit).filter(|name| !may_configure(name)) {
-        let _ = writeln!(before, "#pragma push_macro(\"{name}\")\n#undef {name}");
-        let _ = writeln!(after, "#pragma pop_macro(\"{name}\")");
-    }
-    let path = toolkit.locate(name).filter(|_| !before.is_empty())?;
-    Some((
-        name.to_owned(),
-        format!("{before}#include \"{}\"\n{after}", path.display()),
-    ))
+    let path = toolkit.locate(name)?;
+    let hidden = headers::macro_names(unit).filter(|name| !may_configure(name));
+    // NVRTC ignores `#pragma push_macro`, so each macro is defined anew, with the value it was given.
+    let hidden = Vec::from_iter(hidden.filter(|name| !changes_macro(unit, name)));
+    let hide = String::from_iter(hidden.iter().map(|name| format!("#undef {name}\n")));
+    let restore = String::from_iter(hidden.iter().copied().map(headers::define_macro));
+    let include = format!("#include \"{}\"\n", path.display());
+    // One of NVIDIA's headers may include another, and only the outermost restores the macros.
+    let text = format!(
+        "#ifdef SE_MACROS_HIDDEN\n{include}#else\n#define SE_MACROS_HIDDEN\n\
+         {hide}{include}{restore}#undef SE_MACROS_HIDDEN\n#endif\n"
+    );
+    (!hidden.is_empty()).then(|| (name.to_owned(), text))
+}
+
+/// Whether the source may undefine the macro `name`, or give it another value. A default that
+/// directly follows `#ifndef` does neither.
+fn changes_macro(unit: &Unit<'_>, name: &str) -> bool {
+    unit.texts().any(|text| {
+        let mut previous = Vec::new();
+        let mut directives = lexer::tokens(text).filter(|token| token.kind == Kind::Directive);
+        directives.any(|directive| {
+            let words = lexer::tokens(&directive.text[1..]).map(|word| word.text);
+            let words = Vec::from_iter(words.take(2));
+            let is_default = previous == ["ifndef", name];
+            previous = words;
+            previous == ["undef", name] || previous == ["define", name] && !is_default
+        })
+    })
 }
 
 fn declares_integer_types(unit: &Unit<'_>) -> bool {

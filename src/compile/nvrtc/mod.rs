@@ -22,6 +22,7 @@ use self::choice::Choice;
 pub(crate) use self::choice::Gpu;
 pub(crate) use self::diagnosis::diagnose;
 use self::dialect::Dialect;
+pub(crate) use self::dialect::JitOptions;
 use self::program::{Failure, Nvrtc, Output, Request};
 use self::toolkit::Toolkit;
 use super::cache::{Cache, Key};
@@ -44,6 +45,7 @@ pub(crate) struct Compiled {
     pub(crate) globals: Vec<(String, String)>,
     /// The version and the path of the NVRTC that made it.
     pub(crate) compiler: String,
+    pub(crate) jit: JitOptions,
 }
 
 pub(crate) fn compile(source: &CudaSource, gpu: Gpu, interest: &Interest) -> Result<Compiled> {
@@ -71,7 +73,8 @@ fn compile_with(
         key.add_all(&Dialect::Toolkit.options(unit, toolkit, architecture));
         key.add(format!("{:?}", nvrtc.version));
         key.add_file_identity(&nvrtc.path);
-        for file in toolkit.landmarks() {
+        let included = (unit.system_headers.iter()).filter_map(|name| toolkit.locate(name));
+        for file in toolkit.landmarks().chain(included) {
             key.add_file_identity(&file);
         }
     }
@@ -167,7 +170,12 @@ impl Job<'_> {
         self.complete_signatures(&mut kernels, dialect)?;
         let mut globals = ptx::globals(&output.ptx);
         globals.sort();
+        let options = dialect.options(self.unit, self.toolkit, self.architecture);
         Ok(Compiled {
+            jit: match self.architecture.is_virtual {
+                true => JitOptions::among(&options),
+                false => JitOptions::default(),
+            },
             image: match self.architecture.is_virtual {
                 true => (output.ptx + "\0").into_bytes(),
                 false => output.cubin,
@@ -291,21 +299,26 @@ impl Job<'_> {
         }
     }
 
-    /// NVRTC stops only between steps, and before 12.8 not at all. So it is left behind on its own
-    /// thread if it is late or no longer wanted.
+    /// NVRTC stops only between steps, and before 12.8 not at all. A compile that is late is left
+    /// behind on its own thread, so that its load fails on time. One that nobody wants is waited
+    /// for, so that it counts against the caller's bound on threads until it has ended.
     fn run_in_time(&self, request: Request) -> Result<Output, Failure> {
         let (nvrtc, stop) = (self.nvrtc, request.stop.clone());
-        let keep_waiting = || match (self.is_wanted)() {
-            false => Err(flight::abandoned()),
-            true if self.started.elapsed() >= self.unit.source.time_limit => {
-                Err(self.unit.timed_out())
+        let keep_waiting = || {
+            let is_wanted = (self.is_wanted)();
+            let is_late = self.started.elapsed() >= self.unit.source.time_limit;
+            stop.store(is_late || !is_wanted, Relaxed);
+            match is_late && is_wanted {
+                true => Err(self.unit.timed_out()),
+                false => Ok(()),
             }
-            true => Ok(()),
         };
-        let ran = keep_waiting()
-            .and_then(|()| exit::shielded_while(move || nvrtc.compile(&request), keep_waiting));
-        stop.store(true, Relaxed);
-        ran.map_err(Failure::Broken)?
+        if !(self.is_wanted)() {
+            return Err(Failure::Broken(flight::abandoned()));
+        }
+        keep_waiting()
+            .and_then(|()| exit::shielded_while(move || nvrtc.compile(&request), keep_waiting))
+            .map_err(Failure::Broken)?
     }
 }
 

@@ -212,6 +212,26 @@ fn line_info_and_register_limit_shape_the_cubin_and_the_key() {
 }
 
 #[test]
+fn installed_header_that_is_replaced_is_compiled_again() {
+    let Some(choice) = nvrtc_for("installed_header_that_is_replaced_is_compiled_again") else {
+        return;
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let cache = Cache::at(&folder.path().join("cache")).unwrap();
+    let toolkit = Toolkit {
+        dirs: vec![folder.path().to_owned()],
+    };
+    let source = CudaSource::inline("#include <curand_kernel.h>");
+    for name in ["old", "upgraded"] {
+        let header = format!("__global__ void {name}() {{}}");
+        fs::write(folder.path().join("curand_kernel.h"), header).unwrap();
+        let unit = Unit::gather(&source).unwrap();
+        let compiled = compile_with(&unit, choice, &toolkit, Some(&cache), &Interest::LASTING);
+        assert_eq!(compiled.unwrap().kernels[0].name, name);
+    }
+}
+
+#[test]
 fn cubin_tells_the_block_that_a_kernel_requires() {
     let choice = nvrtc_for("cubin_tells_the_block_that_a_kernel_requires");
     let Some(choice) = choice else { return };

@@ -33,6 +33,11 @@ cases![
     slow_loads_hold_up_nobody_and_stop_when_dropped
         .only(&[Target::Host], WORKERS)
         .prepare(gated_compiler),
+    dropped_loads_count_against_the_bound_until_nvrtc_ends
+        .only(&[Target::Sim], "it needs an NVRTC that cannot be stopped")
+        .prepare(slow_nvrtc),
+    register_limit_holds_when_the_driver_compiles
+        .only(&[Target::Sim], "only there is the count known"),
     compile_does_not_fork_the_process
         .only(CPU, PROCESS)
         .prepare(no_cache),
@@ -194,6 +199,41 @@ async fn slow_loads_hold_up_nobody_and_stop_when_dropped(cx: Context) -> Outcome
     let module = device.load(storing(0)).await?;
     assert_eq!(stored(&device, &module, "store").await?, 0);
     assert_eq!(compiles(cx), 129, "a load that nobody awaited has started");
+    Ok(())
+}
+
+fn slow_nvrtc(environment: &mut Environment) -> Outcome {
+    environment.set("CUDA_SIM_COMPILE_MILLISECONDS", "2000");
+    no_cache(environment)
+}
+
+async fn dropped_loads_count_against_the_bound_until_nvrtc_ends(cx: Context) -> Outcome {
+    let (device, sim) = (cx.device().await?, sim::control());
+    let load = |nth| Box::pin(device.load(plain_spec().named(format!("{nth}.cu"))));
+    let have_started = |count| sim.calls("nvrtcCreateProgram") >= count;
+    let mut loads = Vec::from_iter((0..128).map(load));
+    loads.iter_mut().for_each(assert_pending);
+    eventually("128 compiles start", || have_started(128)).await;
+    drop(loads);
+
+    let mut next = load(128);
+    assert_pending(&mut next);
+    eventually("one more starts", || have_started(129)).await;
+    assert!(sim.calls("nvrtcDestroyProgram") > 0, "129 run at once");
+    Ok(())
+}
+
+async fn register_limit_holds_when_the_driver_compiles(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let ptx = || plain_spec().architecture("compute_80");
+    for (spec, registers) in [
+        (ptx(), 32),
+        (ptx().max_registers(24).line_info(), 24),
+        (ptx().max_registers(24).nvrtc_option("-maxrregcount=28"), 28),
+    ] {
+        let kernel = device.load(spec).await?.kernel("advance").await?;
+        assert_eq!(kernel.registers_per_thread(), Some(registers));
+    }
     Ok(())
 }
 

@@ -101,6 +101,7 @@ pub(crate) struct Function {
     pub(crate) loaded: bool,
     pub(crate) max_dynamic_shared: usize,
     pub(crate) carveout: i32,
+    pub(crate) registers: u32,
 }
 
 #[derive(Debug)]

@@ -18,6 +18,11 @@ use crate::ptx::{self, Ptx};
 use crate::state::{Function, Handle, Module, State};
 use crate::violation::require;
 
+/// What each thread of a kernel uses, unless the load sets a lower limit.
+const REGISTERS: u32 = 32;
+/// The option that sets that limit. A cubin has been compiled already, and ignores it.
+const MAX_REGISTERS: u32 = 0;
+
 /// Options that name a buffer. The option after each gives its size, and gets the length used.
 const INFO_LOG: u32 = 3;
 const ERROR_LOG: u32 = 5;
@@ -143,7 +148,7 @@ fn write_log(kind: u32, text: &str, options: &[u32], values: &Out<usize>) {
 }
 
 impl State {
-    fn load(&mut self, device: usize, ptx: Ptx) -> Result<Handle, Code> {
+    fn load(&mut self, device: usize, ptx: Ptx, registers: u32) -> Result<Handle, Code> {
         if ptx
             .globals
             .iter()
@@ -178,6 +183,7 @@ impl State {
                 loaded: false,
                 max_dynamic_shared: SHARED_BYTES.saturating_sub(entry.shared_bytes),
                 carveout: -1,
+                registers,
                 entry,
             };
             let handle = self.new_handle();
@@ -210,7 +216,7 @@ extern "C" fn cuModuleLoadData(out: Out<Handle>, image: In<u8>) -> Code {
         let device = sim.healthy_current()?;
         sim.unsafe_during_capture()?;
         let read = read_image(image, &sim.config).map_err(|refusal| refusal.0)?;
-        out.set(sim.load(device, read)?);
+        out.set(sim.load(device, read, REGISTERS)?);
         sim.maybe_drain(device);
         Ok(())
     })
@@ -236,7 +242,10 @@ extern "C" fn cuModuleLoadDataEx(
             &options,
             &values,
         );
-        out.set(sim.load(device, read.map_err(|refusal| refusal.0)?)?);
+        let limit = options.iter().position(|&option| option == MAX_REGISTERS);
+        let limit = limit.filter(|_| !image.starts_with(&ELF_MAGIC));
+        let registers = limit.map_or(REGISTERS, |at| REGISTERS.min(values.get(at) as u32));
+        out.set(sim.load(device, read.map_err(|refusal| refusal.0)?, registers)?);
         sim.maybe_drain(device);
         Ok(())
     })
