@@ -60,8 +60,6 @@ mod memory;
 
 mod backend;
 
-mod compile;
-
 mod threads;
 
 mod types;

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::buffer::{Buffer, Element, RawBuffer};
 use super::graph_scalar::ScalarId;
 use crate::types::region::Access;
-use crate::types::signature::Scalar;
+use crate::types::signature::{Scalar, scalar_of};
 
 /// A null pointer, as an argument.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,7 +83,7 @@ impl Arg {
     fn of<T: 'static>(value: Value) -> Self {
         Self {
             value,
-            scalar: Scalar::of::<T>(),
+            scalar: scalar_of::<T>(),
             type_name: type_name::<T>(),
             declared: Vec::new(),
             varies: None,

@@ -37,7 +37,7 @@ impl DeviceName {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::random_text::{SEEDS, babble, mutate};
+    use random_text::{SEEDS, babble, mutate};
 
     #[test]
     fn each_spelling_gives_the_same_parts() {

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cuda_c::source::CudaSource;
+
 use super::rust_kernel::RustKernel;
 use crate::types::form::{Form, OpenClSource};
-use crate::types::source::CudaSource;
 
 /// A module in one or more forms, of which a device loads the best that it can run.
 ///

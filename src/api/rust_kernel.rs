@@ -16,7 +16,7 @@ pub(super) mod sealed {
     use crate::types::args::{ArgPack, PackedArg};
     use crate::types::dims::LaunchShape;
     use crate::types::form::{RustBody, RustForm};
-    use crate::types::signature::{KernelInfo, Param, ParamKind, Scalar};
+    use crate::types::signature::{KernelInfo, Param, ParamKind, scalar_of};
 
     /// Lets a crate-private type pass through the sealed traits.
     #[allow(
@@ -51,7 +51,7 @@ pub(super) mod sealed {
         type Item<'a> = T;
 
         fn describe() -> Described {
-            let kind = Scalar::of::<T>().map_or(
+            let kind = scalar_of::<T>().map_or(
                 ParamKind::Aggregate {
                     size: size_of::<T>(),
                 },
@@ -99,7 +99,7 @@ pub(super) mod sealed {
 
     fn describe_slice<T: Element>(spelling: &str, constant: bool) -> Described {
         let kind = ParamKind::Pointer {
-            pointee: Scalar::of::<T>(),
+            pointee: scalar_of::<T>(),
             align: align_of::<T>(),
             constant,
         };

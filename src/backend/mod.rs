@@ -306,7 +306,7 @@ fn own<T: Any>(object: &dyn Any) -> &T {
 /// Finds the kernel that a user means by `name`: its C++ name, its symbol, or its name without
 /// namespaces. `None` if there is none; an error if there are several.
 fn find_kernel(kernels: &[KernelInfo], name: &str) -> Result<Option<usize>> {
-    use crate::compile::mangling::same_name;
+    use cuda_c::mangling::same_name;
 
     let unqualified = |kernel: &KernelInfo| {
         let scopes = kernel

@@ -87,6 +87,20 @@ impl Error {
         Self::new(ErrorKind::InvalidArgument, message)
     }
 
+    /// Takes over an error of the CUDA C compiler's. A `From` would put that type in the public API.
+    #[cold]
+    pub(crate) fn from_compiler(error: cuda_c::Error) -> Self {
+        let kind = match error.kind() {
+            cuda_c::ErrorKind::InvalidArgument => ErrorKind::InvalidArgument,
+            cuda_c::ErrorKind::Unavailable => ErrorKind::Unavailable,
+            cuda_c::ErrorKind::Unsupported => ErrorKind::Unsupported,
+            cuda_c::ErrorKind::Compile => ErrorKind::Compile,
+            cuda_c::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            cuda_c::ErrorKind::Cancelled => ErrorKind::Cancelled,
+        };
+        Self::new(kind, error.to_string())
+    }
+
     /// An `Unavailable` error for a driver that is not there at all, as opposed to one that fails.
     #[cold]
     pub(crate) fn not_installed(message: String) -> Self {

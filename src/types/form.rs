@@ -3,11 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
+use cuda_c::source::CudaSource;
+
 use super::args::ArgPack;
 use super::dims::LaunchShape;
 use super::error::{Error, ErrorKind};
 use super::signature::KernelInfo;
-use super::source::CudaSource;
 
 #[derive(Clone)]
 pub(crate) enum Form {

@@ -13,9 +13,6 @@ pub(crate) mod kind;
 pub(crate) mod mock;
 pub(crate) mod operation;
 pub(crate) mod peers;
-#[cfg(test)]
-pub(crate) mod random_text;
 pub(crate) mod region;
 pub(crate) mod signature;
-pub(crate) mod source;
 pub(crate) mod stats;

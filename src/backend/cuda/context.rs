@@ -10,13 +10,13 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use cuda_c::exit;
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
 use super::driver::{self, Driver, Failure, cu};
-use crate::compile::exit;
 use crate::threads::{self, lock};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 /// A driver handle, which the driver lets any thread use.
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +76,7 @@ impl Context {
             }
             Ok::<_, Failure>((device, Shared(raw)))
         };
-        let (device, raw) = exit::shielded(retain)??;
+        let (device, raw) = exit::run_protected(retain).map_err(Error::from_compiler)??;
         let (safe, has_copied_unstaged, streams, events) = Default::default();
         let context = Self {
             driver,

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 
+use cuda_c::nvrtc;
 use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute::{self, *};
 
 use super::context::Context;
 use super::driver::{Driver, Failure, GetUuid, cu, guarded};
 use crate::backend::numa_node;
-use crate::compile::nvrtc;
 use crate::types::description::{DeviceDescription, GpuIdentity};
 use crate::types::dims::LaunchLimits;
 use crate::types::error::Result;
@@ -37,7 +37,12 @@ pub(crate) fn diagnose() -> Vec<Finding> {
     )];
     for capability in BTreeSet::from_iter(capabilities) {
         let driver = driver.version();
-        findings.extend(nvrtc::diagnose(nvrtc::Gpu { driver, capability }));
+        let of_compiler = nvrtc::diagnose(nvrtc::Gpu { driver, capability });
+        findings.extend(of_compiler.into_iter().map(|finding| Finding {
+            component: finding.component,
+            found: finding.found,
+            problem: finding.problem,
+        }));
     }
     findings
 }

@@ -13,15 +13,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use cuda_c::error_or_shortage;
+use cuda_c::exit;
+use cuda_c::library::{NotOpened, file_of, find};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule,
     CUresult,
 };
 
-use crate::compile::exit;
-use crate::compile::library::{self, NotOpened, find};
-use crate::compile::shortage::error_or_shortage;
+use super::library;
 use crate::types::error::{Error, ErrorKind, Result};
 
 const OLDEST_VERSION: u32 = 12_000;
@@ -158,7 +159,7 @@ impl Driver {
         if let Some(driver) = DRIVER.get() {
             return Ok(driver);
         }
-        let driver = exit::shielded(Self::load)??;
+        let driver = exit::run_protected(Self::load).map_err(Error::from_compiler)??;
         Ok(DRIVER.get_or_init(|| {
             // SAFETY: the handler is a plain function that lives as long as the process. Handlers
             // run last first, so ours runs before those that `cuInit` registered.
@@ -181,10 +182,10 @@ impl Driver {
             }
             NotOpened::Broken(why) => {
                 let message = format!("the NVIDIA driver does not load ({why})");
-                error_or_shortage(ErrorKind::Unavailable, message)
+                Error::from_compiler(error_or_shortage(cuda_c::ErrorKind::Unavailable, message))
             }
         })?;
-        let path = library::file_of(library, "cuInit").unwrap_or_else(|| "libcuda.so".into());
+        let path = file_of(library, "cuInit").unwrap_or_else(|| "libcuda.so".into());
         let unusable = |why: String| {
             let message = format!("the NVIDIA driver ({}) {why}", path.display());
             Error::new(ErrorKind::Unavailable, message)

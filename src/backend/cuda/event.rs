@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use cuda_c::stdout;
 use cudarc::driver::sys::{CUevent, CUstream};
 
 use super::context::{Context, Shared};
 use super::driver::{self, Failure, code, cu};
 use crate::backend::{Mark, Stamp, own};
-use crate::compile::stdout;
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// An event that has been recorded, once. An unrecorded one would count as complete.

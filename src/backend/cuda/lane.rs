@@ -208,7 +208,7 @@ impl Lane for CudaLane {
             Err(_) => {
                 // SAFETY: as above.
                 unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)?;
-                crate::compile::stdout::flush();
+                cuda_c::stdout::flush();
                 Ok(None)
             }
         }

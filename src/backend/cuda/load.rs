@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
+use cuda_c::{cubin, nvrtc, ptx};
 use cudarc::driver::sys::CUjit_option::{
     CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_GENERATE_LINE_INFO,
     CU_JIT_MAX_REGISTERS,
@@ -12,7 +13,6 @@ use cudarc::driver::sys::CUjit_option::{
 use super::context::{Context, Shared};
 use super::driver::cu;
 use super::module::{Contents, CudaModule, Loaded};
-use crate::compile::{cubin, nvrtc, ptx};
 use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -127,7 +127,8 @@ impl<'a> Image<'a> {
                     driver: context.driver.version(),
                     capability: device.compute_capability.unwrap_or_default(),
                 };
-                let made = nvrtc::compile(source, gpu, interest)?;
+                let made = nvrtc::compile(source, gpu, &|| interest.is_alive())
+                    .map_err(Error::from_compiler)?;
                 Ok(Self {
                     compiler: Some(made.compiler),
                     jit: made.jit,

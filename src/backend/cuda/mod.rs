@@ -10,6 +10,7 @@ mod heap;
 mod interop;
 mod lane;
 mod lent;
+mod library;
 mod load;
 mod module;
 mod staging;

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cuda_c::mangling;
 use cudarc::driver::sys::CUfunction_attribute::{
     self, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
     CU_FUNC_ATTRIBUTE_NUM_REGS, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
@@ -14,7 +15,6 @@ use cudarc::driver::sys::{CUfunc_cache, CUfunction, CUmodule, CUstream};
 use super::context::{Context, Shared};
 use super::driver::{Failure, Reflection, code, cu, guarded};
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::mangling;
 use crate::threads::DropOnWorker;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;

@@ -10,16 +10,21 @@ use std::sync::{Arc, Mutex};
 
 pub(super) use self::program::{HostFunction, HostProgram};
 use super::{Backend, Heap, Lane, Program};
-pub(crate) use crate::compile::host::diagnose;
 use crate::threads::spin::cores;
 use crate::threads::{Interest, lock};
 use crate::types::config::{DeviceConfig, KernelChecks};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchLimits;
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::finding::Finding;
 use crate::types::form::Form;
 use crate::types::kind::PlatformKind;
 use crate::types::region::{BLOCK_ALIGN, Block};
+
+/// Which C++ compiler a load would use. Blocks.
+pub(crate) fn diagnose() -> Finding {
+    Finding::of("C++ compiler", cuda_c::host::describe_compiler())
+}
 
 pub(crate) struct HostDevice {
     description: DeviceDescription,

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use cuda_c::host::{self, CheckLevel, FirstFault, LaunchParams, Library, Seats};
+use cuda_c::{gpu_options, outline, ptx};
+
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::host::{self, FirstFault, Library, Seats};
-use crate::compile::{gpu_options, outline, ptx};
 use crate::threads::{self, DropOnWorker, Interest, foreign};
 use crate::types::args::ArgPack;
 use crate::types::config::KernelChecks;
-use crate::types::dims::LaunchShape;
+use crate::types::dims::{LaunchLimits, LaunchShape};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::signature::KernelInfo;
@@ -22,6 +23,12 @@ const SHORT_LAUNCH: Duration = Duration::from_micros(40);
 
 /// Each core's share of a grid is cut into this many pieces, to even out unequal blocks.
 const PIECES_PER_CORE: u64 = 8;
+
+// Launches are checked against these limits, and compiled kernels have room for no more.
+const _: () = assert!(
+    LaunchLimits::SM_90.threads_per_block <= host::MAX_BLOCK_THREADS
+        && LaunchLimits::SM_90.shared_bytes <= host::MAX_SHARED_BYTES
+);
 
 type SharedLibrary = Arc<DropOnWorker<Library>>;
 
@@ -48,7 +55,7 @@ impl HostProgram {
                 Form::Rust(closure) => closures.push(closure.clone()),
                 Form::Cuda(source) => {
                     // Only one source is compiled here, but a GPU may take any of them.
-                    gpu_options::check(&source.gpu)?;
+                    gpu_options::check(&source.gpu).map_err(Error::from_compiler)?;
                     sources.push(source);
                 }
                 _ => {}
@@ -58,10 +65,14 @@ impl HostProgram {
         let source = sources
             .into_iter()
             .min_by_key(|source| source.gpu.architecture.is_some());
-        let build = |source| {
-            Ok(Arc::new(DropOnWorker::new(host::build(
-                source, checks, interest,
-            )?)))
+        let checks = match checks {
+            KernelChecks::Off => CheckLevel::Off,
+            KernelChecks::Memory => CheckLevel::Memory,
+            KernelChecks::MemoryAndRaces => CheckLevel::MemoryAndRaces,
+        };
+        let build = |source| match host::build(source, checks, &|| interest.is_alive()) {
+            Ok(library) => Ok(Arc::new(DropOnWorker::new(library))),
+            Err(error) => Err(Error::from_compiler(error)),
         };
         let library: Option<Result<SharedLibrary>> = source.map(build);
         let declared = match &library {
@@ -215,9 +226,27 @@ impl Compiled {
     /// As for [`Lane::submit`](crate::backend::Lane::submit).
     unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
         let fault = FirstFault::new();
+        let buffers = args.buffers().map(|buffer| host::Buffer {
+            number: buffer.number,
+            address: buffer.region.address() as usize,
+            len: buffer.region.len,
+            is_written: buffer.is_written,
+            is_declared: buffer.is_declared,
+        });
+        let buffers = match self.library.is_checked() {
+            true => buffers.collect(),
+            false => Vec::new(),
+        };
         let run_blocks = |blocks: Range<u64>| {
+            let params = LaunchParams {
+                grid: shape.grid,
+                block: shape.block,
+                shared_bytes: shape.shared_bytes,
+                args: &args.pointers(),
+                buffers: &buffers,
+            };
             // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
-            unsafe { self.library.run(self.index, &shape, args, blocks, &fault) }
+            unsafe { self.library.run(self.index, &params, blocks, &fault) }
         };
         let total = shape.block_count();
         let threads = shape.block.iter().product::<u32>() as usize;

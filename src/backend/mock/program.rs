@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use cuda_c::mangling::same_name;
+use cuda_c::source::Text;
+
 use super::script::Script;
 use crate::backend::host::{HostDevice, HostFunction, HostProgram};
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::mangling::same_name;
 use crate::threads::Interest;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::signature::KernelInfo;
-use crate::types::source::Text;
 
 pub(super) struct MockProgram {
     script: Arc<Script>,

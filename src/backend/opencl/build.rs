@@ -11,7 +11,6 @@ use super::Handle;
 use super::context::Context;
 use super::exit::hold_exit;
 use super::status::Status;
-use crate::compile::unit;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::OpenClSource;
 
@@ -126,7 +125,7 @@ pub(super) fn prepare(source: &OpenClSource, is_cpu: bool) -> Result<String> {
         let _ = writeln!(text, "#pragma GCC poison {RUNS_ON_LOAD}");
     }
     for define @ (name, value) in defines {
-        unit::define(define)?;
+        cuda_c::macro_option(define).map_err(Error::from_compiler)?;
         let _ = writeln!(text, "#define {name} {value}");
     }
     let name = name.replace(char::is_control, " ");

@@ -11,17 +11,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use cuda_c::exit::{self, Cleanup, Registration};
 use opencl3::event::{CL_RUNNING, cl_event, cl_int, set_event_callback};
 
 use super::event::Event;
-use crate::compile::exit::{self, Chore, Listed};
 use crate::threads::{self, lock};
 
 /// How long after a call began an exiting process still waits for it.
-const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The same for a launch. It is shorter, since the launch may be behind a long kernel.
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(10);
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A compiler makes its statics on first use, so after this many uses it has made nearly all.
 const EARLY_USES: usize = 64;
@@ -63,12 +63,12 @@ mod main_thread {
 }
 
 /// Keeps an exit waiting.
-pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Listed);
+pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Registration);
 
 impl Hold {
-    fn new(patience: Duration) -> Self {
+    fn new(timeout: Duration) -> Self {
         USES.fetch_add(1, Relaxed);
-        Self(exit::list(Chore::Await(Instant::now() + patience)))
+        Self(exit::register(Cleanup::WaitUntil(Instant::now() + timeout)))
     }
 
     /// Lasts until `launch` runs, or has failed. The driver's callback tells of that, unless a look
@@ -112,7 +112,7 @@ impl Drop for Hold {
 
 /// Makes a call that may enter the compiler.
 pub(super) fn hold_exit<T>(call: impl FnOnce() -> T) -> T {
-    let _hold = Hold::new(CALL_PATIENCE);
+    let _hold = Hold::new(CALL_TIMEOUT);
     call()
 }
 
@@ -125,6 +125,6 @@ impl Variants {
     pub(super) fn hold_if_new(&self, global: [usize; 3], local: [usize; 3]) -> Option<Hold> {
         let is_large = global.iter().any(|&threads| threads >= LARGE_GRID);
         let is_new = lock(&self.0).insert((local, is_large));
-        is_new.then(|| Hold::new(LAUNCH_PATIENCE))
+        is_new.then(|| Hold::new(LAUNCH_TIMEOUT))
     }
 }

@@ -99,7 +99,7 @@ pub(super) fn measure(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::random_text::{SEEDS, babble, mutate};
+    use random_text::{SEEDS, babble, mutate};
 
     #[test]
     fn vector_of_three_is_as_large_as_one_of_four() {

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use cuda_c::mangling;
+
 use super::build::{self, Built};
 use super::context::Context;
 use super::kernel::{Arguments, OpenClFunction};
 use super::layout::{self, Layout};
 use super::signature::{self, Declared, Passing};
 use crate::backend::{Function, Program, no_such_kernel};
-use crate::compile::mangling;
 use crate::threads::{DropOnWorker, lock};
 use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, ErrorKind, Result};
