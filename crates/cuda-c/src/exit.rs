@@ -1,7 +1,16 @@
-//! Lets a process exit while other threads are compiling, or starting a driver.
+//! The one exit hook, which lets a process exit while other threads compile or call a driver.
 //!
-//! `exit` leaves those threads running. Without this, a C++ compiler would outlive the process and
-//! leave its folder behind, and NVRTC or `cuInit` would have its statics destroyed under it.
+//! `exit` leaves those threads running. Without the hook, a C++ compiler would outlive the process
+//! and leave its folder behind, and NVRTC or a driver would have its statics destroyed under it. The
+//! hook kills compilers, removes folders, waits for the work that cannot be interrupted, and then runs
+//! the [last step](set_last_step).
+//!
+//! # What runs before `main`
+//!
+//! On Linux, the loader calls one function of this module, from `.init_array`. On the main thread,
+//! that function passes the hook to `atexit`, and makes a thread-local whose destructor calls the hook
+//! too. It starts no thread, opens no file and loads no library. Until something has been
+//! [registered](register), the hook does nothing.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -29,17 +38,19 @@ pub enum Cleanup {
     KillGroup(libc::pid_t),
     /// Removes this folder.
     Remove(PathBuf),
-    /// Work that cannot be interrupted, and when to give up on it.
+    /// Waits for work that cannot be interrupted, but no longer than until this time.
     WaitUntil(Instant),
 }
 
 struct State {
     cleanups: Slab<Cleanup>,
+    last_step: Option<fn()>,
     exiting: bool,
 }
 
 static STATE: Mutex<State> = Mutex::new(State {
     cleanups: Slab::new(),
+    last_step: None,
     exiting: false,
 });
 static CHANGED: Condvar = Condvar::new();
@@ -57,11 +68,18 @@ pub struct Registration(usize);
 pub fn register(cleanup: Cleanup) -> Registration {
     let mut state = lock();
     if state.exiting {
-        cleanup.settle();
+        cleanup.run();
         halt(state);
     }
-    adopt();
+    claim_hook();
     Registration(state.cleanups.insert(cleanup))
+}
+
+/// Has the hook call `step` once, after all the work that it waits for has ended. It is for what
+/// would keep that work from ending, such as a stop to all driver calls. `step` must not panic.
+pub fn set_last_step(step: fn()) {
+    lock().last_step = Some(step);
+    claim_hook();
 }
 
 /// Runs `work`, a call into one of NVIDIA's libraries, so that an exit waits for it.
@@ -144,7 +162,7 @@ static WATCH_MAIN_THREAD: extern "C" fn() = {
     extern "C" fn watch() {
         // SAFETY: neither call has preconditions.
         if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
-            // Not `adopt`: a daemon forks before it compiles anything, and then owns the cleanups.
+            // The hook stays unclaimed: a daemon forks before it compiles anything.
             install_hook();
             WATCHER.with(|_| ());
         }
@@ -152,7 +170,8 @@ static WATCH_MAIN_THREAD: extern "C" fn() = {
     watch
 };
 
-fn adopt() {
+/// Makes this the process whose exit the hook acts on.
+fn claim_hook() {
     if OWNER.set(std::process::id()).is_ok() {
         install_hook();
     }
@@ -170,7 +189,7 @@ impl Drop for Registration {
 }
 
 impl Cleanup {
-    fn settle(&self) {
+    fn run(&self) {
         match self {
             Self::KillGroup(group) => {
                 // SAFETY: `killpg` has no preconditions.
@@ -184,7 +203,7 @@ impl Cleanup {
 }
 
 fn lock() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&STATE)
 }
 
 fn halt(state: MutexGuard<'_, State>) -> ! {
@@ -194,8 +213,8 @@ fn halt(state: MutexGuard<'_, State>) -> ! {
     }
 }
 
-/// Sees to the cleanups, and waits for the work that cannot be interrupted.
-pub extern "C" fn at_exit() {
+/// The hook. It runs once for each time that it was installed.
+extern "C" fn at_exit() {
     if OWNER.get() != Some(&std::process::id()) {
         return;
     }
@@ -203,12 +222,17 @@ pub extern "C" fn at_exit() {
     state.exiting = true;
     let mut cleanups = Vec::from_iter(state.cleanups.iter().map(|(_, cleanup)| cleanup));
     cleanups.sort_by_key(|cleanup| !matches!(cleanup, Cleanup::KillGroup(_)));
-    cleanups.into_iter().for_each(Cleanup::settle);
+    cleanups.into_iter().for_each(Cleanup::run);
     while let Some(left) = (state.cleanups.iter()).find_map(|(_, cleanup)| match cleanup {
         Cleanup::WaitUntil(deadline) => deadline.checked_duration_since(Instant::now()),
         _ => None,
     }) {
         let waited = CHANGED.wait_timeout(state, left);
         state = waited.unwrap_or_else(PoisonError::into_inner).0;
+    }
+    let last_step = state.last_step.take();
+    drop(state);
+    if let Some(step) = last_step {
+        step();
     }
 }

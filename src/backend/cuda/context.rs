@@ -14,7 +14,8 @@ use cuda_c::exit;
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
-use super::driver::{self, Driver, Failure, cu};
+use super::calls;
+use super::driver::{Driver, Failure, cu};
 use crate::threads::{self, lock};
 use crate::types::error::{Error, Result};
 
@@ -116,7 +117,7 @@ impl Context {
             CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
         );
         // A driver call would never return, and this may be the thread that exits.
-        if driver::is_exiting() {
+        if calls::is_exiting() {
             return;
         }
         // SAFETY: the pointers are to live values.

@@ -10,8 +10,6 @@
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
 use cuda_c::error_or_shortage;
 use cuda_c::exit;
@@ -22,7 +20,7 @@ use cudarc::driver::sys::{
     CUresult,
 };
 
-use super::library;
+use super::{calls, library};
 use crate::types::error::{Error, ErrorKind, Result};
 
 const OLDEST_VERSION: u32 = 12_000;
@@ -160,14 +158,8 @@ impl Driver {
             return Ok(driver);
         }
         let driver = exit::run_protected(Self::load).map_err(Error::from_compiler)??;
-        Ok(DRIVER.get_or_init(|| {
-            // SAFETY: the handler is a plain function that lives as long as the process. Handlers
-            // run last first, so ours runs before those that `cuInit` registered.
-            unsafe { libc::atexit(stop_calls) };
-            // Shielded work must end before calls are stopped, since it could not end afterwards.
-            exit::install_hook();
-            driver
-        }))
+        exit::set_last_step(calls::stop);
+        Ok(DRIVER.get_or_init(|| driver))
     }
 
     pub(super) fn version(&self) -> (u32, u32) {
@@ -327,16 +319,10 @@ impl From<Failure> for Error {
     }
 }
 
-static CALLS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
-static EXITING: AtomicBool = AtomicBool::new(false);
-
 /// Makes a driver call, unless the process is exiting: calls after `main` are undefined, so the
 /// thread then sleeps until the process ends.
 pub(super) fn guarded(name: &'static str, call: impl FnOnce() -> CUresult) -> Result<(), Failure> {
-    CALLS_UNDER_WAY.fetch_add(1, SeqCst);
-    let result = (!EXITING.load(SeqCst)).then(call);
-    CALLS_UNDER_WAY.fetch_sub(1, SeqCst);
-    checked(name, result)
+    checked(name, calls::unless_exiting(call))
 }
 
 /// Like [`guarded`], for code that may make any number of calls. It must not unwind.
@@ -349,37 +335,23 @@ pub(super) fn guarded_code<T>(code: impl FnOnce() -> T) -> T {
     value.expect("`guarded` returns only after the call")
 }
 
-pub(super) fn is_exiting() -> bool {
-    EXITING.load(SeqCst)
-}
-
 /// Sleeps until `event` is reached. An exit does not wait for this call, which may never return.
 ///
 /// # Safety
 /// `event` is a live event.
 pub(super) unsafe fn sleep_on(event: CUevent) -> Result<(), Failure> {
     // SAFETY: the caller's promise.
-    let result = (!EXITING.load(SeqCst)).then(|| unsafe { sys::cuEventSynchronize(event) });
+    let result = (!calls::is_exiting()).then(|| unsafe { sys::cuEventSynchronize(event) });
     checked("cuEventSynchronize", result)
 }
 
 fn checked(call: &'static str, result: Option<CUresult>) -> Result<(), Failure> {
     match result {
         Some(CUresult::CUDA_SUCCESS) => Ok(()),
-        Some(result) if !EXITING.load(SeqCst) => Err(Failure { call, result }),
+        Some(result) if !calls::is_exiting() => Err(Failure { call, result }),
         _ => loop {
             std::thread::park();
         },
-    }
-}
-
-/// Lets the calls under way end before the driver tears itself down. One that is stuck behind a
-/// long kernel is not worth holding the exit for.
-extern "C" fn stop_calls() {
-    EXITING.store(true, SeqCst);
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while CALLS_UNDER_WAY.load(SeqCst) > 0 && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_micros(200));
     }
 }
 

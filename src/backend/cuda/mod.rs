@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through cudarc's bindings to the driver, which is loaded at run time.
 
 mod adopted;
+mod calls;
 mod context;
 mod describe;
 mod driver;

@@ -1,9 +1,8 @@
 //! Lets a process exit while the driver is compiling.
 //!
-//! The compiler runs within the process, and `exit` would destroy its statics under it. A hook
-//! waits for it, but hooks run last in, first out, and the compiler registers destructors in the
-//! midst of its work. So the hook is put in front again after each early use, and the main thread,
-//! whose thread-locals are destroyed before any hook runs, waits from one of those.
+//! The compiler runs within the process, and `exit` would destroy its statics under it. The hook of
+//! [`cuda_c::exit`] waits for it, but hooks run last in, first out, and the compiler registers
+//! destructors in the midst of its work. So the hook is put in front again after each early use.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -31,36 +30,6 @@ const LARGE_GRID: usize = 65_535;
 
 /// How many holds there have been.
 static USES: AtomicUsize = AtomicUsize::new(0);
-
-#[cfg(target_os = "linux")]
-mod main_thread {
-    use super::{Relaxed, USES, exit};
-
-    struct Waiter;
-
-    impl Drop for Waiter {
-        fn drop(&mut self) {
-            if USES.load(Relaxed) > 0 {
-                exit::at_exit();
-            }
-        }
-    }
-
-    /// Nothing else of this crate is sure to run on the main thread.
-    #[used]
-    // SAFETY: the loader calls the entries of this section, and this one only touches a thread-local.
-    #[unsafe(link_section = ".init_array")]
-    static AT_START: extern "C" fn() = enlist;
-
-    extern "C" fn enlist() {
-        thread_local!(static WAITER: Waiter = const { Waiter });
-        // A shared library may be loaded by a thread that ends long before the process.
-        // SAFETY: neither call has preconditions.
-        if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
-            let _ = WAITER.try_with(|_| ());
-        }
-    }
-}
 
 /// Keeps an exit waiting.
 pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Registration);
