@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cuda_c::host::{self, CheckLevel, FirstFault, LaunchParams, Library, Seats};
+use cuda_c::host::{self, CheckLevel, FirstFault, LaunchParams, Library, Stacks};
 use cuda_c::{gpu_options, outline, ptx};
 
 use super::twin;
@@ -237,7 +237,7 @@ impl Compiled {
             true => buffers.collect(),
             false => Vec::new(),
         };
-        let run_blocks = |blocks: Range<u64>| {
+        let run_blocks = |blocks: Range<u64>, stacks: &mut Stacks| {
             let params = LaunchParams {
                 grid: shape.grid,
                 block: shape.block,
@@ -246,38 +246,51 @@ impl Compiled {
                 buffers: &buffers,
             };
             // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
-            unsafe { self.library.run(self.index, &params, blocks, &fault) }
+            unsafe {
+                self.library
+                    .run(self.index, &params, blocks, stacks, &fault)
+            }
         };
         let total = shape.block_count();
         let threads = shape.block.iter().product::<u32>() as usize;
-        let seats = Seats::take(total.min(self.cores as u64) as usize, threads);
-        let cores = seats.count() as u64;
+        let cores = total.min(self.cores.min(Stacks::max_helpers(threads)) as u64);
         if cores == 1 {
-            run_blocks(0..total);
+            run_blocks(0..total, &mut Stacks::reserve(threads));
             return fault.into_result();
         }
 
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
         let next = AtomicU64::new(0);
-        let run_piece = || {
+        let is_due = |first: u64| first < total && !fault.precedes(first);
+        // Runs pieces until none is left, or `goes_on` says no.
+        let run_pieces = |mut stacks: Stacks, goes_on: &dyn Fn() -> bool| loop {
             let first = next.fetch_add(piece, Relaxed);
-            let is_due = first < total && !fault.precedes(first);
-            if is_due {
-                run_blocks(first..total.min(first + piece));
+            if !is_due(first) {
+                return;
             }
-            is_due
+            run_blocks(first..total.min(first + piece), &mut stacks);
+            if !goes_on() {
+                return;
+            }
         };
         let start = Instant::now();
-        let mut is_alone = self.was_short.load(Relaxed);
-        while is_alone && run_piece() {
-            is_alone = start.elapsed() < SHORT_LAUNCH;
+        let is_short = || start.elapsed() < SHORT_LAUNCH;
+        if self.was_short.load(Relaxed) {
+            run_pieces(Stacks::reserve(threads), &is_short);
         }
-        if !is_alone {
+        if is_due(next.load(Relaxed)) {
             let helpers = cores.min(total.div_ceil(piece)) - 1;
-            threads::share(helpers as usize, &|| while run_piece() {});
-            self.was_short
-                .store(start.elapsed() < SHORT_LAUNCH, Relaxed);
+            threads::share(helpers as usize, &|| {
+                if let Some(stacks) = Stacks::reserve_as_helper(threads) {
+                    run_pieces(stacks, &|| true);
+                }
+            });
         }
+        // Stacks were too short for any helper.
+        if is_due(next.load(Relaxed)) {
+            run_pieces(Stacks::reserve(threads), &|| true);
+        }
+        self.was_short.store(is_short(), Relaxed);
         fault.into_result()
     }
 }

@@ -20,7 +20,8 @@ use super::abi::{Fault, Fiber, LOOKAHEAD, Launch, Resume, Scope, WARP_SIZE, Wait
 use super::checks::{Checker, Checks};
 use super::first_fault::{FirstFault, GracePeriod};
 use super::launch::{LaunchParams, MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
-use super::stacks::{Guarded, Loan};
+use super::stack_pool::Stacks;
+use super::stacks::Guarded;
 use super::warp::{NotInMask, Place, Warp, lanes_of};
 
 /// The code of one kernel.
@@ -61,6 +62,7 @@ pub(super) unsafe fn run(
     checks: Option<&Checks>,
     params: &LaunchParams<'_>,
     blocks: Range<u64>,
+    stacks: &mut Stacks,
     first_fault: &FirstFault,
 ) -> Result<(), Stop> {
     let ending = |_| Stop::Fault("the thread that runs it is ending".to_owned());
@@ -96,7 +98,7 @@ pub(super) unsafe fn run(
         entry,
         launch: &raw mut launch,
         workspace: &mut workspace,
-        loan: None,
+        stacks,
         checker: checker.transpose().map_err(no_memory)?,
         piece: blocks.start,
         first_fault,
@@ -133,7 +135,7 @@ struct Run<'a> {
     entry: Entry,
     launch: *mut Launch,
     workspace: &'a mut Workspace,
-    loan: Option<Loan>,
+    stacks: &'a mut Stacks,
     checker: Option<Checker<'a>>,
     /// The first of its blocks.
     piece: u64,
@@ -244,10 +246,7 @@ impl Run<'_> {
         let [x, y, z] = waiter.thread;
         let first = (x + width * (y + height * z)) as usize;
         let home = self.home();
-        let loan = match &mut self.loan {
-            Some(loan) => loan,
-            none => none.insert(Loan::take(count - 1).map_err(no_memory)?),
-        };
+        let stacks = self.stacks.get(count - 1).map_err(no_memory)?;
         let workspace = &mut *self.workspace;
         workspace
             .offers
@@ -271,7 +270,7 @@ impl Run<'_> {
             }
         };
         let mut thread = waiter.thread;
-        for (nth, stack) in (first + 1..count).zip(&loan.stacks) {
+        for (nth, stack) in (first + 1..count).zip(stacks) {
             thread = match thread {
                 [x, y, z] if x + 1 < width => [x + 1, y, z],
                 [_, y, z] if y + 1 < height => [0, y + 1, z],

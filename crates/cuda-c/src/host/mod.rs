@@ -20,6 +20,7 @@ mod refusals;
 mod rewrite;
 mod shared;
 mod shifts;
+mod stack_pool;
 mod stacks;
 #[cfg(test)]
 pub(super) mod tests;
@@ -40,8 +41,8 @@ use self::image::Image;
 pub use self::launch::{Buffer, LaunchParams, MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 use self::linked::{Data, Linked};
 use self::process::Scratch;
+pub use self::stack_pool::Stacks;
 use self::stacks::Guarded;
-pub use self::stacks::Seats;
 use self::toolchain::Toolchain;
 use super::cache::Cache;
 use super::loader_message;
@@ -220,7 +221,7 @@ impl Library {
     }
 
     /// Runs the blocks with these linear indices (x fastest) on this thread, and reports a device
-    /// fault to `fault`. The caller holds one of [`Seats`] for this thread.
+    /// fault to `fault`. `stacks` has been reserved for blocks of this size.
     ///
     /// # Safety
     /// `params` must be within the limits that it states, its grid must hold `blocks`, and its
@@ -230,12 +231,13 @@ impl Library {
         kernel: usize,
         params: &LaunchParams<'_>,
         blocks: Range<u64>,
+        stacks: &mut Stacks,
         fault: &FirstFault,
     ) {
         let (entry, checks) = (self.entries[kernel], self.checks.as_ref());
         let first = blocks.start;
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
-        let result = unsafe { blocks::run(entry, checks, params, blocks, fault) };
+        let result = unsafe { blocks::run(entry, checks, params, blocks, stacks, fault) };
         if self.prints {
             super::stdout::flush();
         }

@@ -1,8 +1,7 @@
-//! Guarded memory for fibers, and the process's pool of spare stacks.
+//! Guarded memory for fibers.
 
 use std::io;
 use std::ptr;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 /// What a GPU thread may have of locals.
 pub(super) const LOCAL_BYTES: usize = 512 << 10;
@@ -15,10 +14,6 @@ pub(super) const KERNEL_STACK_BYTES: usize = LOCAL_BYTES + (16 << 10);
 const STACK_BYTES: usize = KERNEL_STACK_BYTES + MAX_FRAME_BYTES + (116 << 10);
 /// A whole number of pages on every system. Frames probe their pages, so none can step over it.
 const GUARD_BYTES: usize = 64 << 10;
-/// A stack takes two of a process's mappings, of which Linux allows 65,530 by default.
-const MAX_POOLED_STACKS: usize = 24 << 10;
-/// What a launch leaves to others when it takes more than one seat.
-const STACKS_FOR_OTHERS: usize = 4 << 10;
 
 /// Zeroed memory with a guard below it.
 #[derive(Debug)]
@@ -84,104 +79,11 @@ impl Drop for Guarded {
     }
 }
 
-struct Pool {
-    spare: Vec<Guarded>,
-    reserved: usize,
-    waiters: usize,
-}
-
-static POOL: Mutex<Pool> = Mutex::new(Pool {
-    spare: Vec::new(),
-    reserved: 0,
-    waiters: 0,
-});
-static RETURNED: Condvar = Condvar::new();
-
-fn pool() -> MutexGuard<'static, Pool> {
-    POOL.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The right of one launch to run some blocks at once, each with a [`Loan`].
-///
-/// It is taken before any block starts. A block that waited for stacks could hold a lock on which
-/// those that have the stacks spin.
-#[derive(Debug)]
-pub struct Seats {
-    count: usize,
-    stacks: usize,
-}
-
-impl Seats {
-    /// From one to `wanted` seats for blocks of `threads`. Waits while there is none.
-    pub fn take(wanted: usize, threads: usize) -> Self {
-        let each = threads.max(1);
-        let mut pool = pool();
-        pool.waiters += 1;
-        let mut pool = RETURNED
-            .wait_while(pool, |pool| pool.reserved + each > MAX_POOLED_STACKS)
-            .unwrap_or_else(PoisonError::into_inner);
-        pool.waiters -= 1;
-        let room = (MAX_POOLED_STACKS - STACKS_FOR_OTHERS).saturating_sub(pool.reserved);
-        let count = wanted.min(room / each).max(1);
-        let stacks = count * each;
-        pool.reserved += stacks;
-        Self { count, stacks }
-    }
-
-    /// How many blocks may run at once.
-    pub fn count(&self) -> usize {
-        self.count
-    }
-}
-
-impl Drop for Seats {
-    fn drop(&mut self) {
-        let mut pool = pool();
-        pool.reserved -= self.stacks;
-        if pool.waiters > 0 {
-            RETURNED.notify_all();
-        }
-    }
-}
-
-/// The stacks for one block, on loan from the pool.
-#[derive(Debug)]
-pub(super) struct Loan {
-    pub(super) stacks: Vec<Guarded>,
-}
-
-impl Loan {
-    /// It never waits: [`Seats`] bound how many are lent.
-    pub(super) fn take(count: usize) -> io::Result<Self> {
-        let mut pool = pool();
-        let keep = pool.spare.len().saturating_sub(count);
-        let stacks = pool.spare.split_off(keep);
-        drop(pool);
-        let mut loan = Self { stacks };
-        while loan.stacks.len() < count {
-            loan.stacks.push(Guarded::stack()?);
-        }
-        Ok(loan)
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        pool().spare.append(&mut self.stacks);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::fd::AsRawFd;
 
     use super::*;
-
-    #[test]
-    fn launch_on_many_cores_gets_only_the_seats_that_have_stacks() {
-        let (wide, next) = (Seats::take(256, 1024), Seats::take(256, 1024));
-        assert_eq!((wide.count(), next.count()), (20, 1));
-    }
 
     #[test]
     fn stack_has_a_guard_below_it() {

@@ -50,8 +50,9 @@ fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &m
         args: &[(&raw const address).cast()],
         buffers: &[],
     };
+    let mut stacks = Stacks::reserve(block as usize);
     // SAFETY: each test's kernel stays within its data.
-    unsafe { library.run(0, &params, blocks, &fault) };
+    unsafe { library.run(0, &params, blocks, &mut stacks, &fault) };
     fault.into_result().unwrap();
 }
 
