@@ -62,8 +62,6 @@ mod memory;
 
 mod backend;
 
-mod compile;
-
 mod threads;
 
 mod types;

@@ -10,13 +10,14 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
+use cuda_c::exit;
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{CUcontext, CUdevice, CUevent, CUstream, CUstreamCaptureMode};
 
-use super::driver::{self, Driver, Failure, cu};
-use crate::compile::exit;
+use super::calls;
+use super::driver::{Driver, Failure, cu};
 use crate::threads::{self, lock};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
 /// A driver handle, which the driver lets any thread use.
 #[derive(Clone, Copy, Debug)]
@@ -76,7 +77,7 @@ impl Context {
             }
             Ok::<_, Failure>((device, Shared(raw)))
         };
-        let (device, raw) = exit::shielded(retain)??;
+        let (device, raw) = exit::run_protected(retain).map_err(Error::from_compiler)??;
         let (safe, has_copied_unstaged, streams, events) = Default::default();
         let context = Self {
             driver,
@@ -116,7 +117,7 @@ impl Context {
             CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED,
         );
         // A driver call would never return, and this may be the thread that exits.
-        if driver::is_exiting() {
+        if calls::is_exiting() {
             return;
         }
         // SAFETY: the pointers are to live values.

@@ -10,18 +10,17 @@
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::time::{Duration, Instant};
 
+use cuda_c::error_or_shortage;
+use cuda_c::exit;
+use cuda_c::library::{NotOpened, file_of, find};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule,
     CUresult,
 };
 
-use crate::compile::exit;
-use crate::compile::library::{self, NotOpened, find};
-use crate::compile::shortage::error_or_shortage;
+use super::{calls, library};
 use crate::types::error::{Error, ErrorKind, Result};
 
 const OLDEST_VERSION: u32 = 12_000;
@@ -158,15 +157,9 @@ impl Driver {
         if let Some(driver) = DRIVER.get() {
             return Ok(driver);
         }
-        let driver = exit::shielded(Self::load)??;
-        Ok(DRIVER.get_or_init(|| {
-            // SAFETY: the handler is a plain function that lives as long as the process. Handlers
-            // run last first, so ours runs before those that `cuInit` registered.
-            unsafe { libc::atexit(stop_calls) };
-            // Shielded work must end before calls are stopped, since it could not end afterwards.
-            exit::install_hook();
-            driver
-        }))
+        let driver = exit::run_protected(Self::load).map_err(Error::from_compiler)??;
+        exit::set_last_step(calls::stop);
+        Ok(DRIVER.get_or_init(|| driver))
     }
 
     pub(super) fn version(&self) -> (u32, u32) {
@@ -181,10 +174,10 @@ impl Driver {
             }
             NotOpened::Broken(why) => {
                 let message = format!("the NVIDIA driver does not load ({why})");
-                error_or_shortage(ErrorKind::Unavailable, message)
+                Error::from_compiler(error_or_shortage(cuda_c::ErrorKind::Unavailable, message))
             }
         })?;
-        let path = library::file_of(library, "cuInit").unwrap_or_else(|| "libcuda.so".into());
+        let path = file_of(library, "cuInit").unwrap_or_else(|| "libcuda.so".into());
         let unusable = |why: String| {
             let message = format!("the NVIDIA driver ({}) {why}", path.display());
             Error::new(ErrorKind::Unavailable, message)
@@ -326,16 +319,10 @@ impl From<Failure> for Error {
     }
 }
 
-static CALLS_UNDER_WAY: AtomicUsize = AtomicUsize::new(0);
-static EXITING: AtomicBool = AtomicBool::new(false);
-
 /// Makes a driver call, unless the process is exiting: calls after `main` are undefined, so the
 /// thread then sleeps until the process ends.
 pub(super) fn guarded(name: &'static str, call: impl FnOnce() -> CUresult) -> Result<(), Failure> {
-    CALLS_UNDER_WAY.fetch_add(1, SeqCst);
-    let result = (!EXITING.load(SeqCst)).then(call);
-    CALLS_UNDER_WAY.fetch_sub(1, SeqCst);
-    checked(name, result)
+    checked(name, calls::unless_exiting(call))
 }
 
 /// Like [`guarded`], for code that may make any number of calls. It must not unwind.
@@ -348,37 +335,23 @@ pub(super) fn guarded_code<T>(code: impl FnOnce() -> T) -> T {
     value.expect("`guarded` returns only after the call")
 }
 
-pub(super) fn is_exiting() -> bool {
-    EXITING.load(SeqCst)
-}
-
 /// Sleeps until `event` is reached. An exit does not wait for this call, which may never return.
 ///
 /// # Safety
 /// `event` is a live event.
 pub(super) unsafe fn sleep_on(event: CUevent) -> Result<(), Failure> {
     // SAFETY: the caller's promise.
-    let result = (!EXITING.load(SeqCst)).then(|| unsafe { sys::cuEventSynchronize(event) });
+    let result = (!calls::is_exiting()).then(|| unsafe { sys::cuEventSynchronize(event) });
     checked("cuEventSynchronize", result)
 }
 
 fn checked(call: &'static str, result: Option<CUresult>) -> Result<(), Failure> {
     match result {
         Some(CUresult::CUDA_SUCCESS) => Ok(()),
-        Some(result) if !EXITING.load(SeqCst) => Err(Failure { call, result }),
+        Some(result) if !calls::is_exiting() => Err(Failure { call, result }),
         _ => loop {
             std::thread::park();
         },
-    }
-}
-
-/// Lets the calls under way end before the driver tears itself down. One that is stuck behind a
-/// long kernel is not worth holding the exit for.
-extern "C" fn stop_calls() {
-    EXITING.store(true, SeqCst);
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while CALLS_UNDER_WAY.load(SeqCst) > 0 && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_micros(200));
     }
 }
 

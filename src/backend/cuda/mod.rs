@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through cudarc's bindings to the driver, which is loaded at run time.
 
 mod adopted;
+mod calls;
 mod context;
 mod describe;
 mod driver;
@@ -10,6 +11,7 @@ mod heap;
 mod interop;
 mod lane;
 mod lent;
+mod library;
 mod load;
 mod module;
 mod staging;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use cuda_c::host::{self, CheckLevel, FirstFault, LaunchParams, Library, Stacks};
+use cuda_c::{gpu_options, outline, ptx};
+
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::compile::host::{self, FirstFault, Library, Seats};
-use crate::compile::{outline, ptx};
 use crate::threads::{self, DropOnWorker, Interest, foreign};
 use crate::types::args::ArgPack;
 use crate::types::config::KernelChecks;
-use crate::types::dims::LaunchShape;
+use crate::types::dims::{LaunchLimits, LaunchShape};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::signature::KernelInfo;
@@ -22,6 +23,12 @@ const SHORT_LAUNCH: Duration = Duration::from_micros(40);
 
 /// Each core's share of a grid is cut into this many pieces, to even out unequal blocks.
 const PIECES_PER_CORE: u64 = 8;
+
+// Launches are checked against these limits, and compiled kernels have room for no more.
+const _: () = assert!(
+    LaunchLimits::SM_90.threads_per_block <= host::MAX_BLOCK_THREADS
+        && LaunchLimits::SM_90.shared_bytes <= host::MAX_SHARED_BYTES
+);
 
 type SharedLibrary = Arc<DropOnWorker<Library>>;
 
@@ -46,7 +53,11 @@ impl HostProgram {
         for form in forms {
             match form {
                 Form::Rust(closure) => closures.push(closure.clone()),
-                Form::Cuda(source) => sources.push(source),
+                Form::Cuda(source) => {
+                    // Only one source is compiled here, but a GPU may take any of them.
+                    gpu_options::check(&source.gpu).map_err(Error::from_compiler)?;
+                    sources.push(source);
+                }
                 _ => {}
             }
         }
@@ -54,10 +65,14 @@ impl HostProgram {
         let source = sources
             .into_iter()
             .min_by_key(|source| source.gpu.architecture.is_some());
-        let build = |source| {
-            Ok(Arc::new(DropOnWorker::new(host::build(
-                source, checks, interest,
-            )?)))
+        let checks = match checks {
+            KernelChecks::Off => CheckLevel::Off,
+            KernelChecks::Memory => CheckLevel::Memory,
+            KernelChecks::MemoryAndRaces => CheckLevel::MemoryAndRaces,
+        };
+        let build = |source| match host::build(source, checks, &|| interest.is_alive()) {
+            Ok(library) => Ok(Arc::new(DropOnWorker::new(library))),
+            Err(error) => Err(Error::from_compiler(error)),
         };
         let library: Option<Result<SharedLibrary>> = source.map(build);
         let declared = match &library {
@@ -211,40 +226,71 @@ impl Compiled {
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
         let fault = FirstFault::new();
-        let run_blocks = |blocks: Range<u64>| {
+        let buffers = args.buffers().map(|buffer| host::Buffer {
+            number: buffer.number,
+            address: buffer.region.address() as usize,
+            len: buffer.region.len,
+            is_written: buffer.is_written,
+            is_declared: buffer.is_declared,
+        });
+        let buffers = match self.library.is_checked() {
+            true => buffers.collect(),
+            false => Vec::new(),
+        };
+        let run_blocks = |blocks: Range<u64>, stacks: &mut Stacks| {
+            let params = LaunchParams {
+                grid: shape.grid,
+                block: shape.block,
+                shared_bytes: shape.shared_bytes,
+                args: &args.pointers(),
+                buffers: &buffers,
+            };
             // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
-            unsafe { self.library.run(self.index, &shape, args, blocks, &fault) }
+            unsafe {
+                self.library
+                    .run(self.index, &params, blocks, stacks, &fault)
+            }
         };
         let total = shape.block_count();
         let threads = shape.block.iter().product::<u32>() as usize;
-        let seats = Seats::take(total.min(self.cores as u64) as usize, threads);
-        let cores = seats.count() as u64;
+        let cores = total.min(self.cores.min(Stacks::max_helpers(threads)) as u64);
         if cores == 1 {
-            run_blocks(0..total);
+            run_blocks(0..total, &mut Stacks::reserve(threads));
             return fault.into_result();
         }
 
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
         let next = AtomicU64::new(0);
-        let run_piece = || {
+        let is_due = |first: u64| first < total && !fault.precedes(first);
+        // Runs pieces until none is left, or `goes_on` says no.
+        let run_pieces = |mut stacks: Stacks, goes_on: &dyn Fn() -> bool| loop {
             let first = next.fetch_add(piece, Relaxed);
-            let is_due = first < total && !fault.precedes(first);
-            if is_due {
-                run_blocks(first..total.min(first + piece));
+            if !is_due(first) {
+                return;
             }
-            is_due
+            run_blocks(first..total.min(first + piece), &mut stacks);
+            if !goes_on() {
+                return;
+            }
         };
         let start = Instant::now();
-        let mut is_alone = self.was_short.load(Relaxed);
-        while is_alone && run_piece() {
-            is_alone = start.elapsed() < SHORT_LAUNCH;
+        let is_short = || start.elapsed() < SHORT_LAUNCH;
+        if self.was_short.load(Relaxed) {
+            run_pieces(Stacks::reserve(threads), &is_short);
         }
-        if !is_alone {
+        if is_due(next.load(Relaxed)) {
             let helpers = cores.min(total.div_ceil(piece)) - 1;
-            threads::share(helpers as usize, &|| while run_piece() {});
-            self.was_short
-                .store(start.elapsed() < SHORT_LAUNCH, Relaxed);
+            threads::share(helpers as usize, &|| {
+                if let Some(stacks) = Stacks::reserve_as_helper(threads) {
+                    run_pieces(stacks, &|| true);
+                }
+            });
         }
+        // Stacks were too short for any helper.
+        if is_due(next.load(Relaxed)) {
+            run_pieces(Stacks::reserve(threads), &|| true);
+        }
+        self.was_short.store(is_short(), Relaxed);
         fault.into_result()
     }
 }

@@ -1,9 +1,8 @@
 //! Lets a process exit while the driver is compiling.
 //!
-//! The compiler runs within the process, and `exit` would destroy its statics under it. A hook
-//! waits for it, but hooks run last in, first out, and the compiler registers destructors in the
-//! midst of its work. So the hook is put in front again after each early use, and the main thread,
-//! whose thread-locals are destroyed before any hook runs, waits from one of those.
+//! The compiler runs within the process, and `exit` would destroy its statics under it. The hook of
+//! [`cuda_c::exit`] waits for it, but hooks run last in, first out, and the compiler registers
+//! destructors in the midst of its work. So the hook is put in front again after each early use.
 
 use std::collections::BTreeSet;
 use std::ffi::c_void;
@@ -11,17 +10,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use cuda_c::exit::{self, Cleanup, Registration};
 use opencl3::event::{CL_RUNNING, cl_event, cl_int, set_event_callback};
 
 use super::event::Event;
-use crate::compile::exit::{self, Chore, Listed};
 use crate::threads::{self, lock};
 
 /// How long after a call began an exiting process still waits for it.
-const CALL_PATIENCE: Duration = Duration::from_secs(30);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The same for a launch. It is shorter, since the launch may be behind a long kernel.
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(10);
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A compiler makes its statics on first use, so after this many uses it has made nearly all.
 const EARLY_USES: usize = 64;
@@ -32,43 +31,13 @@ const LARGE_GRID: usize = 65_535;
 /// How many holds there have been.
 static USES: AtomicUsize = AtomicUsize::new(0);
 
-#[cfg(target_os = "linux")]
-mod main_thread {
-    use super::{Relaxed, USES, exit};
-
-    struct Waiter;
-
-    impl Drop for Waiter {
-        fn drop(&mut self) {
-            if USES.load(Relaxed) > 0 {
-                exit::at_exit();
-            }
-        }
-    }
-
-    /// Nothing else of this crate is sure to run on the main thread.
-    #[used]
-    // SAFETY: the loader calls the entries of this section, and this one only touches a thread-local.
-    #[unsafe(link_section = ".init_array")]
-    static AT_START: extern "C" fn() = enlist;
-
-    extern "C" fn enlist() {
-        thread_local!(static WAITER: Waiter = const { Waiter });
-        // A shared library may be loaded by a thread that ends long before the process.
-        // SAFETY: neither call has preconditions.
-        if unsafe { libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid()) } {
-            let _ = WAITER.try_with(|_| ());
-        }
-    }
-}
-
 /// Keeps an exit waiting.
-pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Listed);
+pub(super) struct Hold(#[allow(dead_code, reason = "it acts when it is dropped")] Registration);
 
 impl Hold {
-    fn new(patience: Duration) -> Self {
+    fn new(timeout: Duration) -> Self {
         USES.fetch_add(1, Relaxed);
-        Self(exit::list(Chore::Await(Instant::now() + patience)))
+        Self(exit::register(Cleanup::WaitUntil(Instant::now() + timeout)))
     }
 
     /// Lasts until `launch` runs, or has failed. The driver's callback tells of that, unless a look
@@ -112,7 +81,7 @@ impl Drop for Hold {
 
 /// Makes a call that may enter the compiler.
 pub(super) fn hold_exit<T>(call: impl FnOnce() -> T) -> T {
-    let _hold = Hold::new(CALL_PATIENCE);
+    let _hold = Hold::new(CALL_TIMEOUT);
     call()
 }
 
@@ -125,6 +94,6 @@ impl Variants {
     pub(super) fn hold_if_new(&self, global: [usize; 3], local: [usize; 3]) -> Option<Hold> {
         let is_large = global.iter().any(|&threads| threads >= LARGE_GRID);
         let is_new = lock(&self.0).insert((local, is_large));
-        is_new.then(|| Hold::new(LAUNCH_PATIENCE))
+        is_new.then(|| Hold::new(LAUNCH_TIMEOUT))
     }
 }
