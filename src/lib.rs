@@ -66,32 +66,32 @@ mod threads;
 
 mod types;
 
-pub use api::allocator::{Allocation, Allocator, AllocatorAttributes};
-pub use api::arg::{Arg, LaunchArgs, Null};
-pub use api::buffer::{Buffer, Element};
-pub use api::cancel_on_drop::CancelOnDrop;
-pub use api::completion::Completion;
 pub use api::device::Device;
-pub use api::event::Event;
+pub use api::device::pool::{DevicePool, PoolLease};
 pub use api::graph::Graph;
-pub use api::graph_builder::GraphBuilder;
-pub use api::graph_scalar::{GraphScalar, GraphValue};
-pub use api::hold::Hold;
-pub use api::host_buffer::HostBuffer;
+pub use api::graph::builder::GraphBuilder;
+pub use api::graph::scalar::{GraphScalar, GraphValue};
 #[cfg(feature = "cuda")]
 pub use api::interop::{AdoptError, BufferView, BufferViewMut, CudaScope};
-pub use api::kernel::Kernel;
+pub use api::memory::allocator::{Allocation, Allocator, AllocatorAttributes};
+pub use api::memory::buffer::{Buffer, Element};
+pub use api::memory::host_buffer::HostBuffer;
 pub use api::mock::Mock;
-pub use api::mock_builder::MockBuilder;
+pub use api::mock::builder::MockBuilder;
+pub use api::mock::hold::Hold;
 pub use api::module::Module;
-pub use api::module_spec::ModuleSpec;
+pub use api::module::arg::{Arg, LaunchArgs, Null};
+pub use api::module::kernel::Kernel;
+pub use api::module::rust_kernel::RustKernel;
+pub use api::module::spec::ModuleSpec;
 pub use api::platform::Platform;
-pub use api::pool::{DevicePool, PoolLease};
-pub use api::registry::{DeviceFactory, Listing, Registry};
-pub use api::rust_kernel::RustKernel;
+pub use api::platform::registry::{DeviceFactory, Listing, Registry};
 pub use api::stream::Stream;
+pub use api::stream::cancel_on_drop::CancelOnDrop;
+pub use api::stream::completion::Completion;
+pub use api::stream::event::Event;
+pub use api::stream::timer::Timer;
 pub use api::timeline::Timeline;
-pub use api::timer::Timer;
 /// The version of cudarc whose types this crate takes and gives.
 #[cfg(feature = "cuda")]
 pub use cudarc;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaSlice;
 
-use crate::api::buffer::{Buffer, Element, byte_len};
 use crate::api::device::Device;
+use crate::api::memory::buffer::{Buffer, Element, byte_len};
 use crate::backend::cuda::{Adopted, CudaDevice, Loan};
 use crate::runtime::ops::Work;
 use crate::runtime::{Oneshot, Storage};

@@ -6,8 +6,8 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use futures::channel::oneshot;
 
 use crate::api::device::Device;
-use crate::api::event::Event;
 use crate::api::stream::Stream;
+use crate::api::stream::event::Event;
 use crate::backend::cuda::{CudaDevice, Loan};
 use crate::runtime::ops::{Native, Work};
 use crate::runtime::{Oneshot, QueueClass};

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, DriverError};
 
 use super::view::{BufferView, BufferViewMut};
-use crate::api::arg::{Arg, LaunchArgs, Value};
-use crate::api::bind::{Accesses, check_reach};
-use crate::api::buffer::{Buffer, Element};
-use crate::api::completion::Completion;
+use crate::api::memory::buffer::{Buffer, Element};
+use crate::api::module::arg::{Arg, LaunchArgs, Value};
+use crate::api::module::bind::{Accesses, check_reach};
 use crate::api::stream::Stream;
+use crate::api::stream::completion::Completion;
 use crate::backend::cuda::{CudaDevice, LentStream, Loan, describe_error};
 use crate::runtime::ops::{Kept, Native, Work};
 use crate::runtime::{DeviceCore, Oneshot, Storage};

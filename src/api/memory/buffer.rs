@@ -1,0 +1,240 @@
+//! Typed views of device memory.
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use crate::api::module::arg::Arg;
+use crate::runtime::{DeviceCore, Place, Storage};
+use crate::types::error::{Error, Result};
+use crate::types::region::{Access, BLOCK_ALIGN, Region};
+
+/// What a buffer can hold: every type that is [`bytemuck::Pod`], `Send` and `Sync`.
+pub trait Element: bytemuck::Pod + Send + Sync {}
+
+impl<T: bytemuck::Pod + Send + Sync> Element for T {}
+
+/// Elements in a device's memory. A clone, a slice or a cast is the same memory.
+///
+/// The memory is freed when the last of those is dropped and the work that uses it has ended, so a
+/// buffer may be dropped at any time.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// # let device = stream_executor::Device::open("host").await?;
+/// let stream = device.stream();
+/// let numbers = device.alloc::<u32>(4).await?;
+/// stream.fill(&numbers.slice(2..)?, 7)?;
+/// assert_eq!(stream.download(&numbers)?.await?, [0, 0, 7, 7]);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[doc(alias = "DeviceMemory")]
+pub struct Buffer<T> {
+    pub(crate) raw: RawBuffer,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A buffer without its element type.
+#[derive(Clone)]
+pub(crate) struct RawBuffer {
+    owner: Arc<Owner>,
+    pub(crate) region: Region,
+}
+
+/// The users' share of an allocation. Queued work holds the storage itself.
+struct Owner(Arc<Storage>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Some(lease) = self.0.lease().filter(|_| Arc::strong_count(&self.0) > 1) {
+            lease.leave();
+        }
+    }
+}
+
+impl RawBuffer {
+    pub(crate) fn place(&self) -> Place<'_> {
+        Place {
+            storage: &self.owner.0,
+            region: self.region,
+        }
+    }
+
+    pub(crate) fn device(&self) -> &Arc<DeviceCore> {
+        &self.owner.0.device
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.owner.0, &other.owner.0) && self.region.overlaps(other.region)
+    }
+
+    /// Where the buffer is, for a message, if the commands of `device` cannot address it.
+    pub(crate) fn out_of_reach(&self, device: &DeviceCore) -> Option<String> {
+        if self.owner.0.is_reached_by(device) {
+            return None;
+        }
+        let why = match device.reaches(self.device()) {
+            true => "and peer access does not cover adopted memory",
+            false => "to which this device has no peer access",
+        };
+        Some(format!("on {}, {why}", self.device().name_beside(device)))
+    }
+
+    /// Fails unless the buffer is on `device`.
+    pub(crate) fn check_on(&self, device: &Arc<DeviceCore>) -> Result<()> {
+        if Arc::ptr_eq(self.device(), device) {
+            return Ok(());
+        }
+        let other = self.device().name_beside(device);
+        Err(Error::invalid(format!(
+            "the buffer is on {other}; bring it over with `copy_to`"
+        )))
+    }
+}
+
+/// The size of `len` elements.
+pub(crate) fn byte_len<T>(len: usize) -> Result<usize> {
+    let (name, size, align) = (type_name::<T>(), size_of::<T>(), align_of::<T>());
+    if size == 0 {
+        return Err(Error::invalid(format!(
+            "{name} has no bytes, so it cannot be an element"
+        )));
+    }
+    if align > BLOCK_ALIGN {
+        return Err(Error::invalid(format!(
+            "the alignment of {name} is {align}, over the limit of {BLOCK_ALIGN}"
+        )));
+    }
+    len.checked_mul(size)
+        .filter(|&bytes| bytes <= isize::MAX as usize)
+        .ok_or_else(|| {
+            Error::invalid(format!(
+                "the size of {len} elements of {name} overflows the limit of {} bytes",
+                isize::MAX
+            ))
+        })
+}
+
+impl<T: Element> Buffer<T> {
+    /// A region of `storage` that is aligned for `T`, and a whole number of them long.
+    pub(crate) fn new(storage: Arc<Storage>, region: Region) -> Self {
+        Self {
+            raw: RawBuffer {
+                owner: Arc::new(Owner(storage)),
+                region,
+            },
+            element: PhantomData,
+        }
+    }
+
+    /// The number of elements.
+    #[doc(alias = "ElementCount")]
+    pub fn len(&self) -> usize {
+        self.raw.region.len / size_of::<T>()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.raw.region.len == 0
+    }
+
+    /// The elements in `range`. Work on slices that do not overlap may run at the same time.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range is backwards or ends
+    /// beyond the buffer.
+    #[doc(alias = "GetSlice", alias = "GetSubBuffer")]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        // Wider than `usize`, so that `..=usize::MAX` can be quoted.
+        let len = self.len() as u128;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => len,
+        };
+        if start > end || end > len {
+            let error = Error::invalid(format!(
+                "the range {start}..{end} is not within its {len} elements"
+            ));
+            return Err(self.raw.device().failed("slice of a buffer", error));
+        }
+        let bytes = |elements: u128| elements as usize * size_of::<T>();
+        Ok(self.view(self.raw.region.part(bytes(start), bytes(end - start))))
+    }
+
+    /// The same bytes as elements of another type.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if they are not a whole number of
+    /// `U`, or are not aligned for it.
+    pub fn cast<U: Element>(&self) -> Result<Buffer<U>> {
+        let Region { offset, len, .. } = self.raw.region;
+        let (name, align) = (type_name::<U>(), align_of::<U>());
+        let error = match byte_len::<U>(1) {
+            Err(error) => error,
+            Ok(size) if !len.is_multiple_of(size) => Error::invalid(format!(
+                "{len} bytes are not a whole number of {name}, which has {size}"
+            )),
+            Ok(_) if !offset.is_multiple_of(align) => Error::invalid(format!(
+                "it starts at byte {offset}, but {name} is aligned to {align}"
+            )),
+            Ok(_) => return Ok(self.view(self.raw.region)),
+        };
+        Err(self.raw.device().failed("cast of a buffer", error))
+    }
+
+    /// The buffer as an argument that the kernel only reads, whatever its signature says.
+    ///
+    /// Launches that only read may run at the same time. A `const T*` parameter needs no such mark.
+    pub fn as_read(&self) -> Arg {
+        Arg::buffer(self.clone(), Some(Access::Read))
+    }
+
+    /// The buffer as an argument whose every element the kernel writes before it reads it.
+    ///
+    /// Like a fill, such a launch does not depend on the old contents, so it is not failed by
+    /// failed work that should have written them.
+    pub fn as_write(&self) -> Arg {
+        Arg::buffer(self.clone(), Some(Access::Overwrite))
+    }
+
+    /// The address that kernels know its first element by, for a struct that holds pointers.
+    /// Declare the buffer with [`Arg::reads`] or [`Arg::writes`] in each launch that uses it.
+    ///
+    /// It is `None` on OpenCL, whose memory need not have addresses.
+    #[doc(alias = "opaque")]
+    pub fn device_ptr(&self) -> Option<u64> {
+        let backend = &self.raw.device().backend;
+        backend.has_addresses().then(|| self.raw.region.address())
+    }
+
+    fn view<U>(&self, region: Region) -> Buffer<U> {
+        Buffer {
+            raw: RawBuffer {
+                owner: self.raw.owner.clone(),
+                region,
+            },
+            element: PhantomData,
+        }
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let len = self.raw.region.len / size_of::<T>();
+        write!(
+            f,
+            "Buffer([{}; {len}] on {})",
+            type_name::<T>(),
+            self.raw.device()
+        )
+    }
+}

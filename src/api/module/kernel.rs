@@ -1,0 +1,144 @@
+//! A function that a stream can launch.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::Function;
+use crate::runtime::{DeviceCore, Storage};
+use crate::threads::Hint;
+use crate::types::dims::{LaunchDims, LaunchLimits};
+use crate::types::error::Result;
+use crate::types::hints::CacheConfig;
+
+/// A kernel of a loaded [`Module`](crate::Module), for the streams of that module's device.
+#[derive(Clone)]
+#[doc(alias = "KernelBase", alias = "TypedKernel", alias = "KernelMetadata")]
+pub struct Kernel {
+    pub(crate) function: Arc<dyn Function>,
+    pub(crate) device: Arc<DeviceCore>,
+    /// The device's limits, less what the kernel itself takes or rules out.
+    pub(crate) limits: LaunchLimits,
+    /// The memory of its module's variables, if that may have any.
+    pub(crate) variables: Option<Arc<Storage>>,
+    cache_config: Arc<Hint<CacheConfig>>,
+}
+
+impl Kernel {
+    pub(crate) fn new(
+        function: Arc<dyn Function>,
+        device: Arc<DeviceCore>,
+        variables: Option<Arc<Storage>>,
+    ) -> Self {
+        let (info, mut limits) = (function.info(), device.backend.description().limits);
+        limits.threads_per_block = limits
+            .threads_per_block
+            .min(info.max_threads.unwrap_or(u32::MAX));
+        limits.shared_bytes = limits
+            .shared_bytes
+            .saturating_sub(info.static_shared_bytes.unwrap_or(0));
+        limits.required_block = info.required_block;
+        Self {
+            function,
+            device,
+            limits,
+            variables,
+            cache_config: Arc::default(),
+        }
+    }
+
+    /// Its demangled name, with namespaces and template arguments and with no `__device_stub_`
+    /// prefix: `blas::sgemm<32>`.
+    #[doc(alias = "demangled_name")]
+    pub fn name(&self) -> &str {
+        &self.function.info().name
+    }
+
+    /// Its name in the compiled image, which is mangled unless it is `extern "C"`.
+    pub fn symbol(&self) -> &str {
+        &self.function.info().symbol
+    }
+
+    /// The number of its parameters, if its form tells.
+    #[doc(alias = "Arity")]
+    pub fn arity(&self) -> Option<usize> {
+        self.function.info().params.as_ref().map(Vec::len)
+    }
+
+    /// The type of each parameter as its form gives it, such as `const float*`, if it does.
+    pub fn param_types(&self) -> Option<Vec<&str>> {
+        let params = self.function.info().params.as_ref()?;
+        Some(params.iter().map(|param| param.spelling.as_str()).collect())
+    }
+
+    /// The registers that each thread uses. Only CUDA knows.
+    pub fn registers_per_thread(&self) -> Option<u32> {
+        self.function.registers()
+    }
+
+    /// The bytes of static `__shared__` memory that each block uses, if the platform knows.
+    #[doc(alias = "shared_memory_bytes")]
+    pub fn static_shared_bytes(&self) -> Option<usize> {
+        self.function
+            .info()
+            .static_shared_bytes
+            .map(|bytes| bytes as usize)
+    }
+
+    /// The most threads that a block of this kernel may have on its device.
+    pub fn max_threads_per_block(&self) -> u32 {
+        self.limits.threads_per_block
+    }
+
+    /// The preference that was last set.
+    #[doc(alias = "GetPreferredCacheConfig")]
+    pub fn cache_config(&self) -> CacheConfig {
+        self.cache_config.get()
+    }
+
+    /// Sets a preference for the launches that the device has not been given yet.
+    ///
+    /// # Errors
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted.
+    #[doc(alias = "SetPreferredCacheConfig")]
+    pub async fn set_cache_config(&self, config: CacheConfig) -> Result<()> {
+        let (hint, function) = (self.cache_config.clone(), self.function.clone());
+        let action = format!("setting the cache config of `{}`", self.name());
+        self.device
+            .call(action, move |_| {
+                hint.set(config, || function.set_cache_config(config))
+            })
+            .await
+    }
+
+    /// The block size that keeps the most threads resident, when each block has `shared_bytes` of
+    /// dynamic shared memory. A platform with no such notion gives that of [`LaunchDims::for_len`].
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no block can have that much.
+    #[doc(
+        alias = "CalculateOccupancy",
+        alias = "cuOccupancyMaxPotentialBlockSize"
+    )]
+    pub async fn best_block_size(&self, shared_bytes: usize) -> Result<u32> {
+        let (function, limits) = (self.function.clone(), self.limits);
+        let ask = move |_: &DeviceCore| {
+            let plain = LaunchDims::for_len(1)
+                .shared_bytes(shared_bytes)
+                .check(&limits)?;
+            let best = match limits.required_block {
+                Some(_) => None,
+                None => function.best_block_size(shared_bytes as u32)?,
+            };
+            Ok(best.or(plain.map(|shape| shape.block[0])).unwrap_or(1))
+        };
+        self.device
+            .call(format!("occupancy of `{}`", self.name()), ask)
+            .await
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({} on {})", self.name(), self.device)
+    }
+}

@@ -1,0 +1,297 @@
+//! A family of devices.
+
+pub(crate) mod device_name;
+pub(crate) mod gpu_id;
+mod peers;
+pub(crate) mod registry;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+
+use crate::api::device::Device;
+use crate::api::mock::Mock;
+use crate::backend::{Backend, cuda, host, opencl};
+use crate::runtime::{self, DeviceCore, Dispatcher, Journal, ShutdownGroup, Simulation};
+use crate::threads::{self, lock};
+use crate::types::config::DeviceConfig;
+use crate::types::error::{Error, Result};
+use crate::types::finding::Finding;
+use crate::types::kind::PlatformKind;
+
+/// Far more than any machine has GPUs to stand in for.
+pub(crate) const MOST_MADE_DEVICES: usize = 256;
+
+/// The devices of one kind, and a way to shut down all work that was started through them.
+///
+/// ```
+/// use stream_executor::{Platform, PlatformKind};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let platform = match Platform::open(PlatformKind::Cuda).await {
+///     Ok(cuda) => cuda,
+///     Err(_) => Platform::host(2)?,
+/// };
+/// for ordinal in 0..platform.device_count() {
+///     println!("{}", platform.device(ordinal).await?.description());
+/// }
+/// platform.shutdown().await
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Platform(Arc<Inner>);
+
+struct Inner {
+    kind: PlatformKind,
+    /// Whether its devices are the process's real ones, which all who open them share.
+    is_shared: bool,
+    devices: Box<[OnceLock<Arc<Dispatcher>>]>,
+    group: Arc<ShutdownGroup>,
+    /// A Mock's log.
+    mock: Option<(Arc<Simulation>, Arc<Journal>)>,
+}
+
+impl Platform {
+    /// Loads the driver of a platform. Its devices are shared with all others who open them in this
+    /// process; [`Host`](PlatformKind::Host) has one. [`Mock`](PlatformKind::Mock) has one, fresh each time.
+    ///
+    /// # Errors
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if the machine has no such driver or no such device.
+    pub async fn open(kind: PlatformKind) -> Result<Self> {
+        threads::start()?;
+        let count = match kind {
+            PlatformKind::Cuda => threads::call(cuda::device_count).await,
+            PlatformKind::OpenCl | PlatformKind::OpenClAltera => {
+                threads::call(move || opencl::device_count(kind)).await
+            }
+            PlatformKind::Host => Ok(1),
+            PlatformKind::Mock => return Self::mock(1),
+        };
+        let count = count.map_err(|error| error.during(format!("opening {kind}")))?;
+        Ok(Self::new(kind, count, true))
+    }
+
+    /// Says which of the software that a platform needs this machine has, where, and what to install
+    /// for what is missing or mismatched. It opens no device.
+    ///
+    /// For CUDA that is the driver, and NVRTC and its headers for each kind of GPU. For Host and Mock
+    /// it is the C++ compiler.
+    ///
+    /// ```
+    /// use stream_executor::{Platform, PlatformKind};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// for finding in Platform::diagnose(PlatformKind::Cuda).await? {
+    ///     println!("{finding}");
+    /// }
+    /// let host = Platform::diagnose(PlatformKind::Host).await?;
+    /// assert_eq!((host[0].component(), host[0].problem()), ("C++ compiler", None));
+    /// assert!(host[0].found().is_some());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if no thread can be started.
+    pub async fn diagnose(kind: PlatformKind) -> Result<Vec<Finding>> {
+        let diagnose = move || match kind {
+            PlatformKind::Cuda => cuda::diagnose(),
+            PlatformKind::Host | PlatformKind::Mock => vec![host::diagnose()],
+            PlatformKind::OpenCl | PlatformKind::OpenClAltera => {
+                let found = opencl::device_count(kind).map(|count| format!("devices: {count}"));
+                vec![Finding::of(&format!("{kind} driver"), found)]
+            }
+        };
+        threads::call(move || Ok(diagnose())).await
+    }
+
+    /// A fresh platform of `devices` CPU devices, isolated from every other.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
+    pub fn host(devices: usize) -> Result<Self> {
+        if !(1..=MOST_MADE_DEVICES).contains(&devices) {
+            return Err(Error::invalid(format!(
+                "opening Host: {devices} devices were asked for, but it has from 1 to {MOST_MADE_DEVICES}"
+            )));
+        }
+        threads::start()?;
+        Ok(Self::new(PlatformKind::Host, devices, false))
+    }
+
+    fn new(kind: PlatformKind, count: usize, is_shared: bool) -> Self {
+        let devices = (0..count).map(|_| OnceLock::new()).collect();
+        Self(Arc::new(Inner {
+            kind,
+            is_shared,
+            devices,
+            group: Arc::default(),
+            mock: None,
+        }))
+    }
+
+    /// A fresh [`Mock`] of `devices` devices with the default hardware, isolated from every other.
+    /// [`Mock::of`] gives its controls.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
+    pub fn mock(devices: usize) -> Result<Self> {
+        Ok(Mock::builder().devices(devices).build()?.platform())
+    }
+
+    pub(crate) fn of_mock(
+        devices: Vec<Arc<Dispatcher>>,
+        simulation: Arc<Simulation>,
+        log: Arc<Journal>,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            kind: PlatformKind::Mock,
+            is_shared: false,
+            devices: devices.into_iter().map(OnceLock::from).collect(),
+            group: Arc::default(),
+            mock: Some((simulation, log)),
+        }))
+    }
+
+    pub(crate) fn mock_parts(&self) -> Option<(Arc<Simulation>, Arc<Journal>)> {
+        self.0.mock.clone()
+    }
+
+    /// The devices that are open, which on a Mock is all of them.
+    pub(crate) fn opened(&self) -> impl Iterator<Item = &Arc<DeviceCore>> {
+        self.dispatchers().map(|dispatcher| &dispatcher.device)
+    }
+
+    fn dispatchers(&self) -> impl Iterator<Item = &Arc<Dispatcher>> {
+        self.0.devices.iter().filter_map(OnceLock::get)
+    }
+
+    /// Which platform this is.
+    pub fn kind(&self) -> PlatformKind {
+        self.0.kind
+    }
+
+    /// How many devices it has: at least one.
+    #[doc(alias = "VisibleDeviceCount")]
+    pub fn device_count(&self) -> usize {
+        self.0.devices.len()
+    }
+
+    /// Opens a device, by its ordinal or with a [`DeviceConfig`].
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for an ordinal or a setting out of range,
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted, and
+    /// [`Shutdown`](crate::ErrorKind::Shutdown) after [`shutdown`](Self::shutdown).
+    #[doc(alias = "ExecutorForDevice", alias = "GetExecutor")]
+    pub async fn device(&self, config: impl Into<DeviceConfig>) -> Result<Device> {
+        let config = config.into();
+        let (kind, ordinal) = (self.kind(), config.ordinal);
+        let opened = async {
+            config.check(kind)?;
+            self.dispatcher(ordinal).await
+        };
+        let dispatcher = opened
+            .await
+            .map_err(|error| error.during(format!("opening {kind} device {ordinal}")))?;
+        dispatcher.configure(&config);
+        Ok(Device::new(dispatcher, self.0.group.clone()))
+    }
+
+    pub(crate) async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
+        Ok(self.dispatcher(ordinal).await?.device.clone())
+    }
+
+    async fn dispatcher(&self, ordinal: usize) -> Result<Arc<Dispatcher>> {
+        let Inner {
+            kind, is_shared, ..
+        } = *self.0;
+        self.check_open()?;
+        let Some(cell) = self.0.devices.get(ordinal) else {
+            let last = self.device_count() - 1;
+            return Err(Error::invalid(format!(
+                "there is no such device; the ordinals are 0 to {last}"
+            )));
+        };
+        let dispatcher = match cell.get() {
+            Some(dispatcher) => dispatcher,
+            None => {
+                let open = if is_shared { open_shared } else { open_fresh };
+                let opened = threads::call(move || open(kind, ordinal)).await?;
+                cell.get_or_init(|| opened)
+            }
+        };
+        // This pairs with the fence in `shut_down`.
+        fence(SeqCst);
+        dispatcher.device.check()?;
+        Ok(dispatcher.clone())
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        self.0.group.check()
+    }
+
+    /// Refuses new work on every handle that came from this platform, then waits until each
+    /// operation that they queued has resolved. Other openings of the same devices go on.
+    ///
+    /// New work is refused from this call on, polled or not. An operation's failure is reported by
+    /// its own future, not here.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
+    pub fn shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.shut_down(false)
+    }
+
+    /// Like [`shutdown`](Self::shutdown), but first [cancels](crate::Stream::cancel) every stream,
+    /// so that it waits only for work that has started.
+    pub fn force_shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.shut_down(true)
+    }
+
+    fn shut_down(&self, force: bool) -> impl Future<Output = Result<()>> + Send + use<> {
+        self.0.group.close();
+        // Either this sees a device that is being opened, or that device's streams see the shutdown.
+        fence(SeqCst);
+        runtime::shut_down(&self.0.group, &Vec::from_iter(self.dispatchers()), force)
+    }
+}
+
+fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
+    let backend: Arc<dyn Backend> = match kind {
+        PlatformKind::Cuda => cuda::open(ordinal)?,
+        PlatformKind::OpenCl | PlatformKind::OpenClAltera => opencl::open(kind, ordinal)?,
+        PlatformKind::Host => Arc::new(host::HostDevice::open(ordinal)),
+        PlatformKind::Mock => unreachable!("a Mock is built with all its devices open"),
+    };
+    runtime::on_workers(DeviceCore::new(backend))
+}
+
+/// The device that others have open, unless it is lost. A lost Host device is thus replaced, while
+/// a GPU's driver gives the fault again.
+fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
+    type Cell = Arc<Mutex<(Weak<DeviceCore>, Weak<Dispatcher>)>>;
+    static OPEN: LazyLock<Mutex<HashMap<(PlatformKind, usize), Cell>>> =
+        LazyLock::new(Mutex::default);
+    let cell = lock(&OPEN).entry((kind, ordinal)).or_default().clone();
+    let mut shared = lock(&cell);
+    // Buffers and modules keep a device open, but not its dispatcher.
+    let dispatcher = match shared.0.upgrade().filter(|core| !core.is_lost()) {
+        Some(core) => (shared.1.upgrade()).map_or_else(|| runtime::on_workers(core), Ok)?,
+        None => open_fresh(kind, ordinal)?,
+    };
+    *shared = (
+        Arc::downgrade(&dispatcher.device),
+        Arc::downgrade(&dispatcher),
+    );
+    Ok(dispatcher)
+}
+
+impl fmt::Debug for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Platform")
+            .field("kind", &self.kind())
+            .field("devices", &self.device_count())
+            .finish()
+    }
+}

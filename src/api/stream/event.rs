@@ -1,0 +1,68 @@
+//! A point in a stream.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::runtime::{self, Dependency, OpFuture};
+use crate::types::error::Result;
+
+/// The work that a stream had queued when [`record`](crate::Stream::record) was called.
+///
+/// Await it, or have a stream of any device [`wait`](crate::Stream::wait) for it, any number of
+/// times. It fails if any of that work does.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// # let device = stream_executor::Device::open("host").await?;
+/// let (first, second) = (device.stream(), device.stream());
+/// first.then_do_host_callback(|| println!("one"))?;
+/// let event = first.record()?;
+/// second.wait(&event)?;
+/// second.then_do_host_callback(|| println!("two"))?;
+/// event.await?;
+/// # second.synchronize().await }
+/// ```
+///
+/// # Cancel safety
+/// Dropping it has no effect.
+pub struct Event {
+    pub(crate) dependency: Dependency,
+    future: Option<OpFuture<()>>,
+}
+
+impl Event {
+    pub(crate) fn new(dependency: Dependency) -> Self {
+        Self {
+            dependency,
+            future: None,
+        }
+    }
+}
+
+impl Clone for Event {
+    fn clone(&self) -> Self {
+        Self::new(self.dependency.clone())
+    }
+}
+
+impl Future for Event {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { dependency, future } = &mut *self;
+        let outcome = future
+            .get_or_insert_with(|| runtime::observe(dependency))
+            .poll(cx);
+        if outcome.is_ready() {
+            *future = None;
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,105 @@
+//! Host memory that belongs to a transfer while it is queued.
+//!
+//! Only the raw `bytes` are used from the moment they are taken until the owner is handed back or
+//! dropped. The owner is neither moved nor asked again in between.
+
+use std::ptr::{NonNull, slice_from_raw_parts_mut};
+use std::sync::Arc;
+
+use crate::api::memory::buffer::Element;
+use crate::runtime::Oneshot;
+use crate::runtime::ops::HostData;
+use crate::types::error::{Error, ErrorKind, Result};
+
+/// A user's value, and the bytes that it lends.
+///
+/// It is boxed before it is asked, because an inline array moves with its owner, and asked once,
+/// because `AsRef` may answer differently each time.
+pub(crate) struct Lent<H> {
+    /// A raw pointer, since moving a `Box` would invalidate what is borrowed from it.
+    owner: NonNull<H>,
+    bytes: *mut [u8],
+}
+
+// SAFETY: it owns an `H`, and a borrow from it of elements that are `Send + Sync`.
+unsafe impl<H: Send> Send for Lent<H> {}
+
+impl<H> Lent<H> {
+    pub(crate) fn source<T: Element>(owner: H) -> Self
+    where
+        H: AsRef<[T]>,
+    {
+        Self::new(owner, |owner| {
+            std::ptr::from_ref(H::as_ref(owner)).cast_mut()
+        })
+    }
+
+    pub(crate) fn destination<T: Element>(owner: H) -> Self
+    where
+        H: AsMut<[T]>,
+    {
+        Self::new(owner, |owner| owner.as_mut())
+    }
+
+    fn new<T>(owner: H, ask: impl FnOnce(&mut H) -> *mut [T]) -> Self {
+        let mut lent = Self {
+            owner: NonNull::from(Box::leak(Box::new(owner))),
+            bytes: &mut [],
+        };
+        // SAFETY: the box is live, and nothing else refers to it.
+        let elements = ask(unsafe { lent.owner.as_mut() });
+        lent.bytes = slice_from_raw_parts_mut(elements.cast(), elements.len() * size_of::<T>());
+        lent
+    }
+
+    /// The number of elements, of the type that it was asked for.
+    pub(crate) fn len<T>(&self) -> usize {
+        self.bytes.len().checked_div(size_of::<T>()).unwrap_or(0)
+    }
+
+    fn into_owner(self) -> H {
+        let lent = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the pointer is from a box, and `drop` does not run.
+        *unsafe { Box::from_raw(lent.owner.as_ptr()) }
+    }
+}
+
+impl<H> Drop for Lent<H> {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is from a box that nothing else frees.
+        drop(unsafe { Box::from_raw(self.owner.as_ptr()) });
+    }
+}
+
+impl<T: Element> Lent<Vec<T>> {
+    /// An empty vector that lends its room for `len` elements, none of which is touched yet.
+    pub(crate) fn spare(len: usize) -> Result<Self> {
+        let mut vector = Vec::new();
+        vector.try_reserve_exact(len).map_err(|_| {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("the host has no room for {len} elements"),
+            )
+        })?;
+        Ok(Self::new(vector, |vector| {
+            slice_from_raw_parts_mut(vector.as_mut_ptr(), len)
+        }))
+    }
+}
+
+/// Lent memory, with where its owner goes, by way of `finish`, when the transfer has succeeded.
+pub(crate) struct Transfer<H, R, F> {
+    pub(crate) lent: Lent<H>,
+    pub(crate) oneshot: Arc<Oneshot<R>>,
+    pub(crate) finish: F,
+}
+
+impl<H: Send, R: Send, F: FnOnce(H) -> R + Send> HostData for Transfer<H, R, F> {
+    fn bytes(&self) -> *mut [u8] {
+        self.lent.bytes
+    }
+
+    unsafe fn deliver(self: Box<Self>) {
+        self.oneshot.put((self.finish)(self.lent.into_owner()));
+    }
+}
