@@ -48,7 +48,7 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
             Task::spawn(stream, (ops, at), abort);
             return None;
         };
-        let outcome = callback_scope::run(at, stream.device(), &mut *callback.0);
+        let outcome = callback_scope::run(at, stream.device(), &mut **callback);
         (begun, error) = (begun + 1, outcome.flatten().err());
     }
     Some(Outcome::finished(ops, begun, error))
@@ -70,7 +70,7 @@ impl Task {
         (mut ops, at): (Ops<Runtime>, Position),
         abort: AbortRegistration,
     ) {
-        let Work::AsyncCallback(callback) = std::mem::replace(&mut ops[0].work, Work::MARKER)
+        let Work::AsyncCallback(callback) = std::mem::replace(&mut ops[0].work, Work::Marker)
         else {
             unreachable!("the scheduler has only callbacks called")
         };

@@ -31,7 +31,7 @@ pub(crate) struct DeviceCore {
     pub(crate) pinned_pool: Arc<Pool>,
     pub(crate) host_pool: Arc<Pool>,
     pub(crate) bank_config: Hint<BankConfig>,
-    pub(super) links: Links<Self>,
+    pub(crate) links: Links<Self>,
     pub(crate) venue: Venue,
     /// Its loads wait here, so that they hold up no other call and no other device.
     loads: Arc<CallQueue>,
@@ -46,7 +46,7 @@ pub(crate) struct DeviceCore {
     faulted: Notify,
     listener: Mutex<Option<Weak<dyn FaultListener>>>,
     /// For this device's side of the copies that other devices' streams run.
-    pub(super) guest_queue: Mutex<Box<dyn NativeQueue>>,
+    pub(crate) guest_queue: Mutex<Box<dyn NativeQueue>>,
 }
 
 impl DeviceCore {
@@ -176,7 +176,7 @@ impl DeviceCore {
     }
 
     /// Sleeps until a new fence is reached, and checks that the device is not lost.
-    pub(super) fn wait_for(&self, fence: Result<Option<Arc<dyn Fence>>>) -> Result<()> {
+    pub(crate) fn wait_for(&self, fence: Result<Option<Arc<dyn Fence>>>) -> Result<()> {
         let waited = fence.and_then(|fence| fence.map_or(Ok(()), |fence| fence.wait()));
         waited.map_err(|error| self.lose(error)).and(self.check())
     }

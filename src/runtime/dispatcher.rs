@@ -11,7 +11,8 @@ use super::op::Runtime;
 use super::op_pool::OpPool;
 use super::settle::settle;
 use crate::scheduler::{
-    Action, Actions, Home, Owner, Patrol, Profile, Role, Scheduler, StreamTimeline,
+    Action, Actions, Home, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
+    StreamTimeline,
 };
 use crate::threads::prefetch::{self, CachePadded};
 use crate::threads::sync::{OrderedMutex, Rank, thread};
@@ -26,13 +27,17 @@ pub(super) trait Spawner: Send + Sync {
     fn spawn(&self, stream: StreamRef, role: Role);
 
     /// Whether its work runs only as tasks of the runtimes that queue or await it.
-    fn is_cooperative(&self) -> bool;
+    fn is_cooperative(&self) -> bool {
+        false
+    }
 
     /// Has a cooperative spawner run its work on this thread's runtime too, while the result lasts.
-    fn attend(&self) -> Option<Attendance>;
+    fn attend(&self) -> Option<Attendance> {
+        None
+    }
 
-    /// Ends the waits of the steps that are under way on `device`, which is lost.
-    fn interrupt(&self, device: &DeviceCore);
+    /// Has a cooperative spawner end the waits of the steps on `device`, which is lost.
+    fn interrupt(&self, _device: &DeviceCore) {}
 }
 
 pub(super) type Attendance = Arc<dyn Any + Send + Sync>;
@@ -45,7 +50,7 @@ pub(crate) struct Dispatcher {
     pub(super) op_pool: OpPool,
     /// As [`Spawner::is_cooperative`] says.
     pub(super) is_cooperative: bool,
-    spawner: Box<dyn Spawner>,
+    pub(super) spawner: Box<dyn Spawner>,
 }
 
 /// A stream, with what it takes to step it.
@@ -66,6 +71,21 @@ impl StreamRef {
 
     pub(super) fn device(&self) -> &DeviceCore {
         &self.dispatcher.device
+    }
+
+    /// As [`Dispatcher::with`], and with the stream's key.
+    #[inline]
+    pub(super) fn with<T>(
+        &self,
+        change: impl FnOnce(&mut Scheduler<Runtime>, StreamKey, &mut Actions) -> T,
+    ) -> T {
+        let key = self.timeline.key();
+        (self.dispatcher).with(|scheduler, actions| change(scheduler, key, actions))
+    }
+
+    pub(super) fn settle(&self, retired: &mut Retired<Runtime>) {
+        let op_pool = &self.dispatcher.op_pool;
+        settle(retired, &self.timeline, self.device(), op_pool);
     }
 
     /// Starts to fetch what admitting to the stream, or its next step, writes under the lock.
@@ -237,18 +257,9 @@ impl Dispatcher {
         let dispatcher = self.clone();
         threads::spawn(move || {
             for (timeline, mut retired) in wreckage {
-                settle(
-                    &mut retired,
-                    &timeline,
-                    &dispatcher.device,
-                    &dispatcher.op_pool,
-                );
+                StreamRef::new(&dispatcher, timeline).settle(&mut retired);
             }
         });
-    }
-
-    pub(super) fn attend(&self) -> Option<Attendance> {
-        self.spawner.attend()
     }
 
     /// Applies the settings that `config` gives, which has been checked.

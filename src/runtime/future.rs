@@ -114,7 +114,7 @@ impl<T> OpFuture<T> {
         let deadline = match &mut self.waiting {
             Waiting::Asleep => return Poll::Ready(()),
             Waiting::Attending(dispatcher, attendance) => {
-                *attendance = dispatcher.attend();
+                *attendance = dispatcher.spawner.attend();
                 return Poll::Ready(());
             }
             Waiting::Inline(stream) => {

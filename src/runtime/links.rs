@@ -7,23 +7,23 @@ use tokio::sync::Mutex as AsyncMutex;
 use crate::threads::lock;
 use crate::types::peers::PeerStatus;
 
-pub(super) struct Links<Device>(Mutex<Vec<Link<Device>>>);
+pub(crate) struct Links<Device>(Mutex<Vec<Link<Device>>>);
 
-pub(super) struct Link<Device> {
+pub(crate) struct Link<Device> {
     /// Being weak, it also keeps the address from being given to another device.
     peer: Weak<Device>,
-    pub(super) is_enabled: bool,
+    pub(crate) is_enabled: bool,
     /// The lasting answer, once there is one. It is locked for the whole of an attempt.
-    pub(super) verdict: Arc<AsyncMutex<Option<PeerStatus>>>,
+    pub(crate) verdict: Arc<AsyncMutex<Option<PeerStatus>>>,
 }
 
 impl<Device> Links<Device> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Mutex::default())
     }
 
     /// Gives `action` the link to `peer`, which is new and not enabled if there was none.
-    pub(super) fn with<T>(
+    pub(crate) fn with<T>(
         &self,
         peer: &Arc<Device>,
         action: impl FnOnce(&mut Link<Device>) -> T,
@@ -42,7 +42,7 @@ impl<Device> Links<Device> {
         action(&mut links[index])
     }
 
-    pub(super) fn is_enabled(&self, peer: &Device) -> bool {
+    pub(crate) fn is_enabled(&self, peer: &Device) -> bool {
         let is_it = |link: &Link<Device>| link.is_enabled && std::ptr::eq(link.peer.as_ptr(), peer);
         lock(&self.0).iter().any(is_it)
     }

@@ -46,11 +46,11 @@ impl Op {
     /// An operation that holds nothing.
     pub(super) fn empty() -> Self {
         Self(Box::new(Body {
-            header: Work::MARKER.header(),
+            header: Work::Marker.header(),
             holds: SmallVec::new(),
             reply: None,
             trace: None,
-            work: Work::MARKER,
+            work: Work::Marker,
         }))
     }
 
@@ -79,13 +79,13 @@ impl Body {
     /// Leaks all that it holds, because a panic has left it unknown what the driver was given.
     pub(super) fn leak(&mut self) {
         self.abandon();
-        std::mem::forget(std::mem::replace(&mut self.work, Work::MARKER));
+        std::mem::forget(std::mem::replace(&mut self.work, Work::Marker));
     }
 
     /// Drops all that it holds, apart from its reply. That may run a user's destructors.
     pub(super) fn release(&mut self) {
         self.holds.clear();
-        self.work = Work::MARKER;
+        self.work = Work::Marker;
     }
 }
 

@@ -74,7 +74,7 @@ impl OpPool {
     /// Keeps `op`, which has been settled, so that dropping it runs no code but the allocator's.
     #[inline]
     pub(super) fn recycle(&self, mut op: Op) {
-        debug_assert!(matches!(op.work, Work::Marker(_)) && op.holds.is_empty());
+        debug_assert!(matches!(op.work, Work::Marker) && op.holds.is_empty());
         if IS_MODEL {
             return;
         }

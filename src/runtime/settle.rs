@@ -4,7 +4,7 @@ use super::device::DeviceCore;
 use super::op::{Op, Runtime};
 use super::op_pool::OpPool;
 use super::ops::Work;
-use crate::scheduler::{Retired, StreamTimeline};
+use crate::scheduler::{Class, Retired, StreamTimeline};
 use crate::threads::{caught, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -37,7 +37,7 @@ pub(super) fn settle(
         {
             reply.resolve(outcome);
         }
-        if matches!(op.work, Work::Marker(_)) {
+        if matches!(op.work, Work::Marker) {
             op_pool.recycle(op);
         }
     }
@@ -50,20 +50,19 @@ pub(super) fn settle(
 /// outcome for that future.
 fn release(op: &mut Op, failure: Option<Error>, device: &DeviceCore) -> Result<()> {
     // A user's code may change the thread's CUDA context, which must then be bound again. On a
-    // synchronous backend even a kernel may be a user's closure.
-    let is_foreign = op.work.owns_user_values() || device.backend.is_synchronous();
+    // synchronous backend even a command may own some, as a kernel that is a closure.
+    let is_foreign = op.header.class != Class::Command || device.backend.is_synchronous();
     let release = || {
         op.holds.clear();
-        let delivered = match failure {
-            None => op.work.deliver(device),
-            Some(_) => Ok(()),
-        };
+        // SAFETY: an operation that has retired with no failure has run to its end.
+        let delivered = (failure.is_none()).then(|| unsafe { op.work.deliver(device) });
         op.release();
-        delivered
+        delivered.unwrap_or(Ok(()))
     };
-    let released = match is_foreign {
-        true => foreign(release),
-        false => caught(release),
+    let released = if is_foreign {
+        foreign(release)
+    } else {
+        caught(release)
     };
     failure.map_or(Ok(()), Err)?;
     released.map_err(|panic| {

@@ -2,7 +2,6 @@
 
 use super::dispatcher::StreamRef;
 use super::op::Runtime;
-use super::settle::settle;
 use crate::backend::Fence;
 use crate::scheduler::{Batch, Calls, Outcome, Output, Report, Retired, Role, Step, Thread};
 use crate::threads::caught;
@@ -14,23 +13,23 @@ pub(super) trait Executor {
     /// What the thread can do at its next step, if it is the submitter. `None` gives up that role.
     fn thread(&mut self) -> Option<Thread>;
 
-    /// Says that the thread is about to do something that may block.
-    fn begin_work(&mut self);
-
     /// `None` means that the role has moved elsewhere, where the loop will be run again.
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>>;
 
-    /// As for [`submit`](Self::submit).
+    /// As for [`submit`](Self::submit). A borrowed thread is given no callbacks.
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>>;
 
     /// Polls `fence` for as long as the thread may, and says whether it is reached.
-    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool>;
+    fn poll(&mut self, _: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
+        fence.poll()
+    }
 
-    /// Sleeps until `fence` is reached.
-    fn wait(&mut self, fence: &dyn Fence) -> Result<()>;
+    /// Spins briefly for a signal, if the thread is one that spins.
+    fn linger(&mut self, _: &Context<'_>, _is_urgent: bool) {}
 
-    /// Spins briefly for a signal.
-    fn linger(&mut self, at: &Context<'_>, is_urgent: bool);
+    /// Says that the thread is about to do something that may block. If it `sleeps` on a fence,
+    /// its last spin says nothing about the next.
+    fn begin_work(&mut self, _sleeps: bool) {}
 }
 
 /// The stream, as it was when a step was decided.
@@ -70,14 +69,9 @@ fn take_steps(
     loop {
         let (step, at) = next_step(stream, (role, executor.thread()), report, &mut retired);
         if !matches!(step, Step::Linger { .. } | Step::Leave) || !retired.is_empty() {
-            executor.begin_work();
+            executor.begin_work(matches!(step, Step::Wait(..)));
         }
-        settle(
-            &mut retired,
-            &stream.timeline,
-            stream.device(),
-            &stream.dispatcher.op_pool,
-        );
+        stream.settle(&mut retired);
         report = Report::Nothing;
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
@@ -88,7 +82,7 @@ fn take_steps(
                 }
             }
             Step::Wait(count, fence) => {
-                if executor.wait(&*fence).map_err(lose).is_ok() {
+                if fence.wait().map_err(lose).is_ok() {
                     report = Report::Reached(count);
                 }
             }
@@ -111,12 +105,12 @@ fn next_step<'a>(
     report: Report<Runtime>,
     retired: &mut Retired<Runtime>,
 ) -> (Step<Runtime>, Context<'a>) {
-    stream.dispatcher.with(|scheduler, actions| {
+    stream.with(|scheduler, key, actions| {
         let out = &mut Output { retired, actions };
-        let step = scheduler.step((stream.timeline.key(), role, thread), report, out);
+        let step = scheduler.step((key, role, thread), report, out);
         let at = Context {
             stream,
-            policy: scheduler.policy(),
+            policy: scheduler.policy,
             signals: stream.timeline.signals(),
         };
         (step, at)
@@ -127,10 +121,5 @@ fn next_step<'a>(
 pub(super) fn pass_on(stream: &StreamRef, report: Report<Runtime>) {
     let mut retired = Retired::default();
     next_step(stream, (Role::Submitter, None), report, &mut retired);
-    settle(
-        &mut retired,
-        &stream.timeline,
-        stream.device(),
-        &stream.dispatcher.op_pool,
-    );
+    stream.settle(&mut retired);
 }

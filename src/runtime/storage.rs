@@ -100,7 +100,7 @@ impl<'a> Place<'a> {
 
     /// The bytes that `access` must also have to itself. A launch may have written a variable, so a
     /// read of one claims byte 0, which orders it against every launch of the module.
-    pub(super) fn also_excludes(&self, access: Access) -> Option<Range<usize>> {
+    pub(crate) fn also_excludes(&self, access: Access) -> Option<Range<usize>> {
         let is_variable =
             matches!(self.storage.memory, Memory::Variables(_)) && self.region.offset != 0;
         (is_variable && access == Access::Read).then_some(0..1)

@@ -16,7 +16,8 @@ use super::ops::Work;
 use super::storage::{Place, lock_hazards};
 use super::trace::Trace;
 use crate::scheduler::{
-    Actions, Address, Dependency, Limit, QueueClass, Refusal, ShutdownGroup, StreamOptions,
+    Actions, Address, Dependency, Limit, QueueClass, Refusal, Scheduler, ShutdownGroup,
+    StreamOptions,
 };
 use crate::threads::foreign;
 use crate::types::config::{StreamConfig, WaitPolicy};
@@ -33,30 +34,16 @@ pub(crate) struct StreamCore {
 }
 
 impl StreamCore {
-    /// A user's stream. Only a dedicated one can be refused.
+    /// A stream of a user's, with its settings, or with none one for the library's own work. Only a
+    /// dedicated stream can be refused.
     pub(crate) fn new(
         dispatcher: &Arc<Dispatcher>,
         group: &Arc<ShutdownGroup>,
-        (config, class): (StreamConfig, QueueClass),
+        settings: Option<(StreamConfig, QueueClass)>,
     ) -> Result<Self> {
-        let id = dispatcher.device.streams_made.fetch_add(1, Relaxed) + 1;
-        Self::numbered(id, dispatcher, group, (config, class))
-    }
-
-    /// A stream for the library's own work.
-    pub(crate) fn internal(
-        dispatcher: &Arc<Dispatcher>,
-        group: &Arc<ShutdownGroup>,
-    ) -> Result<Self> {
-        Self::numbered(0, dispatcher, group, Default::default())
-    }
-
-    fn numbered(
-        id: u64,
-        dispatcher: &Arc<Dispatcher>,
-        group: &Arc<ShutdownGroup>,
-        (mut config, class): (StreamConfig, QueueClass),
-    ) -> Result<Self> {
+        let next_id = |_| dispatcher.device.streams_made.fetch_add(1, Relaxed) + 1;
+        let id = settings.as_ref().map_or(0, next_id);
+        let (mut config, class) = settings.unwrap_or_default();
         // A cooperative executor decides the order of all work, so it borrows no threads.
         config.inline &= !dispatcher.is_cooperative;
         let options = StreamOptions {
@@ -101,10 +88,7 @@ impl StreamCore {
         accesses: &[(Place<'_>, Access)],
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<OpFuture<T>, Refusal> {
-        let StreamRef {
-            dispatcher,
-            timeline,
-        } = &self.stream;
+        let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
         let mut op = dispatcher.op_pool.op(work);
         op.reply = Some(Reply::to(&oneshot));
         let (count, policy) = self.admit(op, accesses)?;
@@ -135,13 +119,10 @@ impl StreamCore {
         op.holds.extend(held);
         op.trace = Trace::of(&op.header, &op.work, (self.device(), self.id, &self.config));
         op.header.is_traced = op.trace.is_some();
-        let (timeline, address) = (
-            &self.stream.timeline,
-            std::ptr::from_ref::<Body>(&op).addr(),
-        );
+        let timeline = &self.stream.timeline;
+        let address = std::ptr::from_ref::<Body>(&op).addr();
         let (mut maps, claims) = lock_hazards(accesses);
-        let admitted = self.dispatcher().with(|scheduler, actions| {
-            let key = timeline.key();
+        let admitted = self.stream.with(|scheduler, key, actions| {
             let admitted = scheduler.admit(key, op, (&mut maps, &claims), actions);
             maps.clear();
             if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
@@ -150,7 +131,7 @@ impl StreamCore {
                     hint.store(address, Relaxed);
                 }
             }
-            admitted.map(|admission| (admission, scheduler.policy()))
+            admitted.map(|admission| (admission, scheduler.policy))
         });
         let (admission, policy) = admitted.map_err(|(refusal, mut op)| {
             let _ = foreign(move || {
@@ -168,25 +149,22 @@ impl StreamCore {
 
     /// A dependency on all that is queued now.
     pub(crate) fn record(&self) -> Dependency {
-        let key = self.stream.timeline.key();
-        self.dispatcher().locked(|scheduler| scheduler.record(key))
+        self.stream.with(|scheduler, key, _| scheduler.record(key))
     }
 
     /// Drops `value` once all that is queued now has retired, or the device is lost.
     pub(crate) fn keep(&self, value: Box<dyn Send>) {
-        let key = self.stream.timeline.key();
         // One that comes back is dropped here, where a panic in its destructor is the caller's.
-        drop((self.dispatcher()).with(|scheduler, actions| scheduler.keep(key, value, actions)));
+        (self.stream).with(|scheduler, key, actions| scheduler.keep(key, value, actions));
     }
 
     pub(crate) fn cancel(&self) {
-        let (key, cause) = (self.stream.timeline.key(), self.device().cancelled());
-        (self.dispatcher()).with(|scheduler, actions| scheduler.cancel(key, cause, actions));
+        let cause = self.device().cancelled();
+        (self.stream).with(|scheduler, key, actions| scheduler.cancel(key, cause, actions));
     }
 
     /// Waits for room in the stream, and then in its device.
     pub(crate) async fn ready(&self) -> Result<()> {
-        let (dispatcher, key) = (self.dispatcher(), self.stream.timeline.key());
         for limit in [Limit::Stream, Limit::Device] {
             let mut ticket = Ticket {
                 stream: &self.stream,
@@ -196,7 +174,7 @@ impl StreamCore {
             let mut _attendance = None;
             poll_fn(|cx| {
                 let mut waker = Some(cx.waker().clone());
-                let (passed, has_room) = dispatcher.with(|scheduler, actions| {
+                let (passed, has_room) = self.stream.with(|scheduler, key, actions| {
                     let number = &mut ticket.number;
                     let passed = scheduler.poll_room((key, limit), number, &mut waker, actions);
                     (passed, scheduler.has_room(key, limit))
@@ -204,7 +182,7 @@ impl StreamCore {
                 if passed.is_ready() {
                     return passed;
                 }
-                _attendance = dispatcher.attend();
+                _attendance = self.dispatcher().spawner.attend();
                 // Those ahead may be waiting for this very callback, so it does not queue behind them.
                 match callback_scope::is_within(self.address(), u64::MAX) {
                     true => Poll::Ready(has_room.then_some(()).ok_or_else(own_stream_error)),
@@ -219,8 +197,7 @@ impl StreamCore {
 
 impl Drop for StreamCore {
     fn drop(&mut self) {
-        let key = self.stream.timeline.key();
-        (self.dispatcher()).with(|scheduler, actions| scheduler.drop_stream(key, actions));
+        self.stream.with(Scheduler::drop_stream);
     }
 }
 
@@ -234,9 +211,8 @@ struct Ticket<'a> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         if self.number.is_some() {
-            let at = (self.stream.timeline.key(), self.limit);
-            self.stream.dispatcher.with(|scheduler, actions| {
-                scheduler.return_ticket(at, &mut self.number, actions);
+            self.stream.with(|scheduler, key, actions| {
+                scheduler.return_ticket((key, self.limit), &mut self.number, actions);
             });
         }
     }
@@ -254,7 +230,7 @@ pub(crate) fn observe(dependency: &Dependency) -> OpFuture<()> {
             Ok(Waiting::new(
                 (&dispatcher, timeline),
                 is_inline,
-                scheduler.policy(),
+                scheduler.policy,
             ))
         }),
     };
@@ -277,9 +253,8 @@ pub(crate) fn shut_down(
     // Skipping work on one device may let work start on the next, so all are cancelled first.
     let deferred = Vec::from_iter(dispatchers.iter().map(|dispatcher| {
         let mut actions = Actions::new();
-        let shut_down = |scheduler: &mut crate::scheduler::Scheduler<_>| {
-            scheduler.shut_down(group, cause.as_ref(), &mut actions)
-        };
+        let shut_down =
+            |scheduler: &mut Scheduler<_>| scheduler.shut_down(group, cause.as_ref(), &mut actions);
         ends.extend(dispatcher.locked(shut_down));
         (dispatcher, actions)
     }));

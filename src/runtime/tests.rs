@@ -95,7 +95,12 @@ const BYTE: Region = Region {
 fn stream(backend: impl Backend, config: StreamConfig) -> StreamCore {
     crate::threads::start().unwrap();
     let dispatcher = on_workers(DeviceCore::new(Arc::new(backend))).unwrap();
-    StreamCore::new(&dispatcher, &Arc::default(), (config, QueueClass::Shared)).unwrap()
+    StreamCore::new(
+        &dispatcher,
+        &Arc::default(),
+        Some((config, QueueClass::Shared)),
+    )
+    .unwrap()
 }
 
 fn allocate(stream: &StreamCore) -> Arc<Storage> {
@@ -140,7 +145,7 @@ fn panic_in_a_step_loses_the_device_resolves_its_futures_and_leaks_their_memory(
         let sound = stream(HostDevice::open(1), StreamConfig::new());
         let (storage, device) = (allocate(&buggy), buggy.device());
         let write = enqueue(&buggy, fill(), &storage, Access::Overwrite);
-        let read = enqueue(&sound, Work::MARKER, &storage, Access::Read);
+        let read = enqueue(&sound, Work::Marker, &storage, Access::Read);
         [observe(&buggy.record()), write, read]
             .into_iter()
             .for_each(assert_lost);
@@ -174,7 +179,7 @@ fn refusal_during_a_users_panic_leaks_nothing() {
         fn drop(&mut self) {
             let (storage, region) = (&self.1, BYTE);
             let accesses = [(Place { storage, region }, Access::Read)];
-            let refused = self.0.enqueue(Work::MARKER, &accesses, Oneshot::unit());
+            let refused = self.0.enqueue(Work::Marker, &accesses, Oneshot::unit());
             self.2.store(refused.is_err(), Relaxed);
         }
     }

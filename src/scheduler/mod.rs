@@ -40,4 +40,4 @@ pub(crate) use protocol::{
 pub(crate) use ready::Limit;
 pub(crate) use state::{Profile, Scheduler};
 pub(crate) use stream::{ShutdownGroup, StreamOptions};
-pub(crate) use timeline::{Address, Dependency, Home, Owner, StreamTimeline};
+pub(crate) use timeline::{Address, Dependency, Home, Owner, StreamKey, StreamTimeline};

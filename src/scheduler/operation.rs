@@ -49,8 +49,8 @@ pub(crate) trait Schedulable: Send {
 /// Consecutive operations of one stream.
 pub(crate) type Ops<P> = SmallVec<[<P as Payloads>::Op; 2]>;
 
-/// How an operation has to be run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How an operation has to be run. Each class asks more of the host than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Class {
     /// A native queue takes it at once.
     Command,
@@ -68,37 +68,21 @@ impl Class {
     /// Whether a borrowed thread may submit it. That thread must not be kept long, and may hold a
     /// lock that the destructor of a user's value takes.
     pub(super) fn suits_borrowed_thread(self) -> bool {
-        match self {
-            Self::Command => true,
-            Self::OwningCommand
-            | Self::Blocking
-            | Self::Unordered
-            | Self::Callback
-            | Self::AsyncCallback => false,
-        }
+        self == Self::Command
     }
 
     /// Whether it may keep its thread for long, so that it must not share a batch.
     pub(super) fn blocks(self) -> bool {
-        match self {
-            Self::Command | Self::OwningCommand => false,
-            Self::Blocking | Self::Unordered | Self::Callback | Self::AsyncCallback => true,
-        }
+        self >= Self::Blocking
     }
 
     /// Whether the native queue keeps it in order. If not, all before it must have retired.
     pub(super) fn is_ordered_by_device(self) -> bool {
-        match self {
-            Self::Command | Self::OwningCommand | Self::Blocking => true,
-            Self::Unordered | Self::Callback | Self::AsyncCallback => false,
-        }
+        self < Self::Unordered
     }
 
     pub(super) fn needs_native_queue(self) -> bool {
-        match self {
-            Self::Command | Self::OwningCommand | Self::Blocking | Self::Unordered => true,
-            Self::Callback | Self::AsyncCallback => false,
-        }
+        self < Self::Callback
     }
 }
 
@@ -110,7 +94,7 @@ pub(crate) struct Header {
     pub(crate) kind: Option<OperationKind>,
     /// How many bytes it copies or fills.
     pub(crate) bytes: usize,
-    pub(super) class: Class,
+    pub(crate) class: Class,
     /// Whether a span or a record shows when it ends.
     pub(crate) is_traced: bool,
     /// Whether an event or another stream waits for this very operation.

@@ -1,6 +1,5 @@
 //! The scheduler's state, and making and finding its streams.
 
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -8,7 +7,7 @@ use slab::Slab;
 use super::native_queues::{NativeQueues, QueueClass};
 use super::operation::Payloads;
 use super::protocol::{Action, Actions, Patrol};
-use super::stream::{Stream, StreamOptions, Watcher};
+use super::stream::{Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, QueueLimits, WaitPolicy};
@@ -52,7 +51,7 @@ impl Health {
 pub(super) struct Join {
     pub(super) timeline: Arc<StreamTimeline>,
     pub(super) dependencies: Dependencies,
-    pub(super) watchers: BinaryHeap<Watcher>,
+    pub(super) watchers: Watchers,
 }
 
 /// The streams of one device.
@@ -74,7 +73,7 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) home: Arc<Home>,
     pub(super) profile: Profile,
     pub(super) limits: QueueLimits,
-    pub(super) policy: WaitPolicy,
+    pub(crate) policy: WaitPolicy,
 }
 
 impl<P: Payloads> Scheduler<P> {
@@ -141,10 +140,6 @@ impl<P: Payloads> Scheduler<P> {
 
     pub(crate) fn options(&self, key: StreamKey) -> &StreamOptions {
         &self.streams[key].options
-    }
-
-    pub(crate) fn policy(&self) -> WaitPolicy {
-        self.policy
     }
 
     /// The device's counters, apart from those of its memory.

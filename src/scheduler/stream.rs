@@ -1,7 +1,6 @@
 //! The scheduler's record of one stream.
 
-use std::cmp::Ordering;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -99,34 +98,9 @@ pub(super) struct Checkpoint<F> {
     pub(super) is_reached: bool,
 }
 
-/// A stream or a join that has stalled until `count` operations of another have retired.
-pub(super) struct Watcher {
-    pub(super) count: u64,
-    pub(super) address: Address,
-    /// Its scheduler, if that is another device's.
-    pub(super) owner: Option<Arc<Owner>>,
-}
-
-impl Ord for Watcher {
-    /// The watcher that needs the fewest operations is the greatest, and so the top of a heap.
-    fn cmp(&self, other: &Self) -> Ordering {
-        (other.count, other.address).cmp(&(self.count, self.address))
-    }
-}
-
-impl PartialOrd for Watcher {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Watcher {
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for Watcher {}
+/// The streams and joins that have stalled until some work retires, by how many operations they
+/// wait for. One of another device comes with its scheduler.
+pub(super) type Watchers = BTreeMap<(u64, Address), Option<Arc<Owner>>>;
 
 /// Operations move from `pending`, through the submitter, to `in_flight`:
 /// `settled <= retired <= fenced <= submitted() <= taken <= admitted()`.
@@ -155,7 +129,7 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) settled: u64,
     pub(super) loan: Loan<P::Queue>,
 
-    pub(super) watchers: BinaryHeap<Watcher>,
+    pub(super) watchers: Watchers,
     /// Futures of events, by how many operations they cover. Each fails if one of so many does.
     pub(super) observers: BTreeMap<u64, Vec<(u64, P::Reply)>>,
     /// Users' values, each with the number of operations that it outlasts.
@@ -183,7 +157,7 @@ impl<P: Payloads> Stream<P> {
             fence_wanted: 0,
             settled: 0,
             loan: Loan::None,
-            watchers: BinaryHeap::new(),
+            watchers: Watchers::new(),
             observers: BTreeMap::new(),
             kept: VecDeque::new(),
             abort: None,

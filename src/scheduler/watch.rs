@@ -1,17 +1,15 @@
 //! Waiting for other streams, on this device or another, and joins.
 //!
-//! A stream that cannot go on leaves a [`Watcher`] with the stream that it waits for. If that is on
-//! another device, the watcher travels there as an [`Action`], and the answer comes back as one. So
+//! A stream that cannot go on leaves its address with the stream that it waits for. If that is on
+//! another device, the address travels there as an [`Action`], and the answer comes back as one. So
 //! no thread ever holds the locks of two schedulers.
 
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
 
 use super::operation::Payloads;
 use super::protocol::{Action, Actions};
 use super::state::{Join, Scheduler};
-use super::stream::Watcher;
+use super::stream::Watchers;
 use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, StreamKey};
 
 impl<P: Payloads> Scheduler<P> {
@@ -68,22 +66,17 @@ impl<P: Payloads> Scheduler<P> {
         address: Address,
         actions: &mut Actions,
     ) {
-        let count = dependency.count;
-        let watcher = Watcher {
-            count,
-            address,
-            owner,
-        };
-        match dependency.timeline.address.node {
-            Node::Join(index) => self.joins[index].watchers.push(watcher),
+        let watchers = match dependency.timeline.address.node {
+            Node::Join(index) => &mut self.joins[index].watchers,
             Node::Stream(key) => {
                 let producer = &mut self.streams[key];
-                producer.watchers.push(watcher);
                 // A watch from another device may overtake the want that was sent before it.
-                producer.want(count);
+                producer.want(dependency.count);
                 producer.unpark(actions);
+                &mut producer.watchers
             }
-        }
+        };
+        watchers.insert((dependency.count, address), owner);
     }
 
     /// Notifies those who wait for `count` operations of the stream or fewer.
@@ -122,7 +115,7 @@ impl<P: Payloads> Scheduler<P> {
         let index = self.joins.insert(Join {
             timeline: timeline.clone(),
             dependencies,
-            watchers: BinaryHeap::new(),
+            watchers: Watchers::new(),
         });
         self.advance_join(index, &mut Vec::new(), actions);
         Dependency {
@@ -157,13 +150,16 @@ impl<P: Payloads> Scheduler<P> {
 
 /// Takes out the watchers of `count` operations or fewer. Those of this device go to `local`.
 pub(super) fn release(
-    watchers: &mut BinaryHeap<Watcher>,
+    watchers: &mut Watchers,
     count: u64,
     local: &mut Vec<Address>,
     actions: &mut Actions,
 ) {
-    while let Some(first) = watchers.peek_mut().filter(|first| first.count <= count) {
-        let Watcher { address, owner, .. } = PeekMut::pop(first);
+    while let Some(first) = watchers
+        .first_entry()
+        .filter(|first| first.key().0 <= count)
+    {
+        let ((_, address), owner) = first.remove_entry();
         match owner {
             None => local.push(address),
             Some(owner) => actions.push(Action::Notify(owner, address)),

@@ -140,7 +140,7 @@ impl Device {
     }
 
     pub(crate) fn stream_in(&self, class: QueueClass, config: StreamConfig) -> Result<Stream> {
-        StreamCore::new(&self.dispatcher, &self.group, (config, class)).map(Stream::new)
+        StreamCore::new(&self.dispatcher, &self.group, Some((config, class))).map(Stream::new)
     }
 
     /// A new stream that keeps one native stream for life, as NCCL needs, and as suits a library

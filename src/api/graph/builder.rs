@@ -226,7 +226,7 @@ impl GraphBuilder {
         // The worker holds the memory too, in case this future is dropped.
         let (nodes, recording) = (Arc::<[Node]>::from(nodes), Arc::new(self.recording));
         let make = move |device: &DeviceCore| {
-            let work = (nodes.clone(), &recording.footprint);
+            let work = (nodes.clone(), recording.footprint.peers(device));
             // SAFETY: each node was checked and added to the footprint, and no odd fill is left.
             let plan = unsafe { Plan::new(device, work, patched.clone(), &recording.defaults)? };
             Ok(Graph {

@@ -1,6 +1,7 @@
 //! Recorded work, and a stream's replays of it.
 
 pub(crate) mod builder;
+mod footprint;
 pub(crate) mod scalar;
 
 use std::fmt;
@@ -9,12 +10,13 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
+use self::footprint::Footprint;
 use self::scalar::GraphValue;
 use crate::api::memory::buffer::RawBuffer;
 use crate::api::stream::Stream;
 use crate::api::stream::completion::Completion;
 use crate::runtime::ops::{Plan, Replay, Values, Work};
-use crate::runtime::{DeviceCore, Footprint, Oneshot};
+use crate::runtime::{DeviceCore, Oneshot};
 use crate::types::error::{Error, Result};
 
 /// Launches, copies and fills that any stream of one device can run again as one operation.
@@ -130,7 +132,7 @@ impl Stream {
                 plan.check_peers()?;
                 Work::Replay(Replay::new(plan.clone(), values))
             }
-            None => Work::MARKER,
+            None => Work::Marker,
         };
         let accesses: SmallVec<[_; 8]> = recording.footprint.accesses().collect();
         self.enqueue("replay", work, &accesses, Oneshot::unit())

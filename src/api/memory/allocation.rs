@@ -133,6 +133,6 @@ impl Device {
 
     /// Nobody else has this stream, so only a forced shutdown can cancel what is queued on it.
     fn internal_stream(&self) -> Result<Stream> {
-        StreamCore::internal(&self.dispatcher, &self.group).map(Stream::new)
+        StreamCore::new(&self.dispatcher, &self.group, None).map(Stream::new)
     }
 }

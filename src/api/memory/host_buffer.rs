@@ -6,8 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::buffer::Element;
+use super::pinned::Pinned;
 use crate::api::device::Device;
-use crate::runtime::{Pinned, Storage};
+use crate::runtime::Storage;
 
 use crate::types::error::Result;
 

@@ -4,3 +4,4 @@ mod allocation;
 pub(crate) mod allocator;
 pub(crate) mod buffer;
 pub(crate) mod host_buffer;
+pub(crate) mod pinned;

@@ -2,6 +2,7 @@
 
 pub(crate) mod device_name;
 pub(crate) mod gpu_id;
+mod link;
 mod peers;
 pub(crate) mod registry;
 

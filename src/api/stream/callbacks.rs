@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use super::Stream;
 use super::completion::Completion;
 use crate::runtime::Oneshot;
-use crate::runtime::ops::{AsyncCallback, Callback, Work};
+use crate::runtime::ops::{AsyncCallback, Work};
 use crate::types::error::Result;
 
 impl Stream {
@@ -53,11 +53,11 @@ impl Stream {
     {
         let oneshot = Oneshot::empty();
         let mut once = Some((callback, oneshot.clone()));
-        let work = Work::Callback(Callback(smallbox!(move || {
+        let work = Work::Callback(smallbox!(move || {
             once.take().map_or(Ok(()), |(callback, answer)| {
                 callback().map(|value| answer.put(value))
             })
-        })));
+        }));
         self.enqueue("callback", work, &[], oneshot)
     }
 

@@ -7,8 +7,9 @@ use std::ptr::{NonNull, slice_from_raw_parts_mut};
 use std::sync::Arc;
 
 use crate::api::memory::buffer::Element;
-use crate::runtime::Oneshot;
-use crate::runtime::ops::HostData;
+use crate::api::memory::pinned::Pinned;
+use crate::runtime::ops::{HostData, HostSide};
+use crate::runtime::{DeviceCore, Oneshot};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// A user's value, and the bytes that it lends.
@@ -92,6 +93,19 @@ pub(crate) struct Transfer<H, R, F> {
     pub(crate) lent: Lent<H>,
     pub(crate) oneshot: Arc<Oneshot<R>>,
     pub(crate) finish: F,
+}
+
+impl<H, R, F> Transfer<H, R, F>
+where
+    Self: HostData + 'static,
+{
+    /// The host's side of a transfer on `device`.
+    pub(super) fn on(self, device: &DeviceCore) -> HostSide {
+        HostSide {
+            pinned: Pinned::find(self.lent.bytes, device),
+            data: Some(Box::new(self)),
+        }
+    }
 }
 
 impl<H: Send, R: Send, F: FnOnce(H) -> R + Send> HostData for Transfer<H, R, F> {

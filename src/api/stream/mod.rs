@@ -145,7 +145,7 @@ impl Stream {
                 }),
                 &accesses[..],
             ),
-            None => (Work::MARKER, &[][..]),
+            None => (Work::Marker, &[][..]),
         };
         self.enqueue(&action, work, accesses, Oneshot::unit())
     }
@@ -172,7 +172,7 @@ impl Stream {
     pub fn wait(&self, event: &Event) -> Result<()> {
         let queued = self
             .0
-            .enqueue_unanswered(Work::MARKER, Some(event.dependency.clone()));
+            .enqueue_unanswered(Work::Marker, Some(event.dependency.clone()));
         queued.map_err(|refusal| self.explain("wait", refusal))
     }
 

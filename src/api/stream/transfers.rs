@@ -10,7 +10,7 @@ use super::completion::Completion;
 use super::host_data::{Lent, Transfer};
 use crate::api::memory::buffer::{Buffer, Element};
 use crate::runtime::Oneshot;
-use crate::runtime::ops::{Download, Fill, HostSide, LocalCopy, PeerCopy, Upload, Work};
+use crate::runtime::ops::{Download, Fill, LocalCopy, PeerCopy, Upload, Work};
 use crate::types::error::{Error, Result};
 use crate::types::region::Access;
 
@@ -127,7 +127,7 @@ impl Stream {
             finish,
         };
         let work = Work::Upload(Upload {
-            src: HostSide::new(transfer, self.0.device()),
+            src: transfer.on(self.0.device()),
             dst: dst.raw.region,
         });
         self.enqueue(
@@ -154,7 +154,7 @@ impl Stream {
         };
         let work = Work::Download(Download {
             src: src.raw.region,
-            dst: HostSide::new(transfer, self.0.device()),
+            dst: transfer.on(self.0.device()),
         });
         self.enqueue(
             "download",

@@ -62,8 +62,6 @@ impl Executor for Borrowed<'_> {
         Some(Thread::Borrowed { awaits })
     }
 
-    fn begin_work(&mut self) {}
-
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
         let is_stopped = || at.stream.timeline.has_failed();
         Some(submit_batch(
@@ -88,13 +86,5 @@ impl Executor for Borrowed<'_> {
 
     fn call(&mut self, _: &Context<'_>, _: Calls<Runtime>) -> Option<Outcome<Runtime>> {
         unreachable!("a borrowed thread is given no callbacks")
-    }
-
-    fn wait(&mut self, _: &dyn Fence) -> Result<()> {
-        unreachable!("a borrowed thread is never the completion waiter")
-    }
-
-    fn linger(&mut self, _: &Context<'_>, _: bool) {
-        unreachable!("a borrowed thread is never asked to linger")
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::backend::Fence;
 use crate::runtime::call::call;
 use crate::runtime::device::DeviceCore;
-use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
+use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
 use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
@@ -46,17 +46,6 @@ impl Spawner for Workers {
     fn spawn(&self, stream: StreamRef, role: Role) {
         self.0.push(RoleJob(stream, role));
     }
-
-    fn is_cooperative(&self) -> bool {
-        false
-    }
-
-    fn attend(&self) -> Option<Attendance> {
-        None
-    }
-
-    /// A worker that spins is signalled by the scheduler, and one within the driver cannot be reached.
-    fn interrupt(&self, _: &DeviceCore) {}
 }
 
 struct RoleJob(StreamRef, Role);
@@ -98,7 +87,8 @@ impl Executor for OnWorker<'_, '_> {
         })
     }
 
-    fn begin_work(&mut self) {
+    fn begin_work(&mut self, sleeps: bool) {
+        self.may_spin |= sleeps;
         self.worker.stop_searching();
     }
 
@@ -129,11 +119,6 @@ impl Executor for OnWorker<'_, '_> {
         let polled = fence.poll_by(at.policy, || at.is_signalled());
         self.may_spin = !matches!(polled, Ok(false)) || at.is_signalled();
         polled
-    }
-
-    fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
-        self.may_spin = true;
-        fence.wait()
     }
 
     fn linger(&mut self, at: &Context<'_>, is_urgent: bool) {

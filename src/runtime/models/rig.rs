@@ -84,7 +84,7 @@ pub(super) fn check(
 
 impl Rig {
     pub(super) fn stream(&self, device: usize) -> Arc<StreamCore> {
-        let settings = (StreamConfig::new(), QueueClass::Shared);
+        let settings = Some((StreamConfig::new(), QueueClass::Shared));
         Arc::new(StreamCore::new(&self.devices[device], &Arc::default(), settings).unwrap())
     }
 

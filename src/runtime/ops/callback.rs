@@ -1,37 +1,25 @@
-//! A user's closure, which runs on a thread that may block.
+//! A user's code that runs in stream order: a closure that may block, or a future.
 
-use smallbox::SmallBox;
-use smallbox::space::S8;
+use futures::future::BoxFuture;
+use smallbox::{SmallBox, space::S8};
+use tokio::runtime::Handle;
 
-use super::kind::Kind;
-use crate::backend::NativeQueue;
-use crate::runtime::device::DeviceCore;
-use crate::scheduler::{Class, Header};
 use crate::types::error::Result;
 use crate::types::operation::OperationKind;
-use crate::types::signature::KernelInfo;
 
 /// It is called once at most, and drops the user's closure then. A small one needs no allocation.
-pub(crate) struct Callback(pub(crate) SmallBox<dyn FnMut() -> Result<()> + Send, S8>);
+pub(crate) type Callback = SmallBox<dyn FnMut() -> Result<()> + Send, S8>;
 
-impl Kind for Callback {
-    const OWNS_USER_VALUES: bool = true;
+pub(crate) struct AsyncCallback {
+    pub(crate) future: BoxFuture<'static, Result<()>>,
+    /// With no runtime, the future runs on a worker.
+    pub(crate) runtime: Option<Handle>,
+    /// Whether it is a test's hold on the stream, which no record shows.
+    pub(crate) is_hold: bool,
+}
 
-    fn header(&self) -> Header {
-        Header::new(Class::Callback, Some(OperationKind::Callback), 0)
+impl AsyncCallback {
+    pub(super) fn kind(&self) -> Option<OperationKind> {
+        (!self.is_hold).then_some(OperationKind::Callback)
     }
-
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::empty()
-    }
-
-    unsafe fn submit(&mut self, _: &mut dyn NativeQueue, _: &DeviceCore) -> Result<()> {
-        unreachable!("the scheduler has callbacks called, not submitted")
-    }
-
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {}
 }

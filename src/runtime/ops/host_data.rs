@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::runtime::device::DeviceCore;
-use crate::runtime::pinned::Pinned;
 use crate::runtime::storage::Storage;
 use crate::scheduler::Class;
 use crate::types::error::Result;
@@ -22,23 +21,12 @@ pub(crate) trait HostData: Send {
 
 pub(crate) struct HostSide {
     /// The allocation that the bytes are in, if they are pinned. The device then uses them directly.
-    pinned: Option<Arc<Storage>>,
+    pub(crate) pinned: Option<Arc<Storage>>,
     /// `None` once it has been delivered or leaked.
-    data: Option<Box<dyn HostData>>,
+    pub(crate) data: Option<Box<dyn HostData>>,
 }
 
 impl HostSide {
-    pub(crate) fn new(data: impl HostData + 'static, device: &DeviceCore) -> Self {
-        Self {
-            pinned: Pinned::find(data.bytes(), device),
-            data: Some(Box::new(data)),
-        }
-    }
-
-    pub(super) fn is_pinned(&self) -> bool {
-        self.pinned.is_some()
-    }
-
     /// Other memory is staged by the thread that submits the transfer.
     pub(super) fn class(&self) -> Class {
         match self.pinned {

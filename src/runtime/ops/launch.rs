@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use super::kind::Kind;
 use crate::backend::{Command, Function, NativeQueue};
 use crate::runtime::device::DeviceCore;
-use crate::scheduler::{Class, Header};
+use crate::scheduler::Class;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
-use crate::types::operation::OperationKind;
-use crate::types::signature::KernelInfo;
 
 pub(crate) struct Launch {
     pub(crate) function: Arc<dyn Function>,
@@ -18,22 +15,21 @@ pub(crate) struct Launch {
     pub(crate) args: ArgPack,
 }
 
-impl Kind for Launch {
-    const OWNS_USER_VALUES: bool = false;
-
-    fn header(&self) -> Header {
-        let class = match self.function.as_rust() {
+impl Launch {
+    pub(super) fn class(&self) -> Class {
+        match self.function.as_rust() {
             Some(_) => Class::Blocking,
             None => Class::Command,
-        };
-        Header::new(class, Some(OperationKind::Launch), 0)
+        }
     }
 
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::once(self.function.info())
-    }
-
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+    /// # Safety
+    /// As for [`Work::submit`](super::Work::submit).
+    pub(super) unsafe fn submit(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
         let function = &*self.function;
         let action = std::fmt::from_fn(|f| write!(f, "launch of `{}`", function.info().name));
         device.attempt(action, || {
@@ -45,13 +41,5 @@ impl Kind for Launch {
             // SAFETY: the caller's promise.
             unsafe { queue.submit(command) }
         })
-    }
-
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {
-        std::mem::forget(self.function.clone());
     }
 }

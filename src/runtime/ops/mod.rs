@@ -1,14 +1,11 @@
-//! The kinds of operation, one to a file. Each implements [`kind::Kind`], and [`Work`] is any of them.
+//! The kinds of operation, one to a file. [`Work`] is any of them.
 
-mod async_callback;
 mod callback;
 mod copy;
 mod download;
 mod fill;
 mod host_data;
-mod kind;
 mod launch;
-mod marker;
 mod native;
 mod peer_copy;
 mod replay;
@@ -16,8 +13,7 @@ mod timer;
 mod upload;
 mod work;
 
-pub(crate) use async_callback::AsyncCallback;
-pub(crate) use callback::Callback;
+pub(crate) use callback::AsyncCallback;
 pub(crate) use copy::LocalCopy;
 pub(crate) use download::Download;
 pub(crate) use fill::Fill;

@@ -3,16 +3,13 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use super::kind::Kind;
 use crate::backend::NativeQueue;
 use crate::runtime::callback_scope;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::oneshot::Oneshot;
-use crate::scheduler::{Address, Class, Header};
+use crate::scheduler::Address;
 use crate::threads::lock;
 use crate::types::error::Result;
-use crate::types::operation::OperationKind;
-use crate::types::signature::KernelInfo;
 
 type Code = Box<dyn FnOnce(&dyn Any, &Kept) -> Result<()> + Send>;
 
@@ -51,20 +48,12 @@ impl Native {
             kept,
         }
     }
-}
 
-impl Kind for Native {
-    const OWNS_USER_VALUES: bool = true;
-
-    fn header(&self) -> Header {
-        Header::new(Class::Blocking, Some(OperationKind::Native), 0)
-    }
-
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::empty()
-    }
-
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+    pub(super) fn submit(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
         // The code has one run, so only an error from before it is worth making room for.
         device.making_room(|| {
             let mut outcome = None;
@@ -85,11 +74,7 @@ impl Kind for Native {
         })?
     }
 
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {
+    pub(super) fn abandon(&self) {
         std::mem::forget(self.kept.clone());
     }
 }

@@ -8,16 +8,12 @@ use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use super::kind::Kind;
 use crate::backend::{Command, NativeQueue, leak_if_lost};
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
-use crate::scheduler::{Class, Header};
 use crate::threads::lock;
 use crate::types::error::Result;
-use crate::types::operation::OperationKind;
 use crate::types::region::Region;
-use crate::types::signature::KernelInfo;
 
 /// The piece in which bytes pass through the host. An upload returns once it is staged, so one
 /// piece is going to its destination while the next is coming from the source.
@@ -33,18 +29,14 @@ pub(crate) struct PeerCopy {
     pub(crate) dst: (Arc<Storage>, Region),
 }
 
-impl Kind for PeerCopy {
-    const OWNS_USER_VALUES: bool = true;
-
-    fn header(&self) -> Header {
-        Header::new(Class::Unordered, Some(OperationKind::Copy), self.dst.1.len)
-    }
-
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::empty()
-    }
-
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+impl PeerCopy {
+    /// # Safety
+    /// As for [`Work::submit`](super::Work::submit).
+    pub(super) unsafe fn submit(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
         let (src, dst) = ((&*self.src.0, self.src.1), (&*self.dst.0, self.dst.1));
         if dst.1.len == 0 {
             return Ok(());
@@ -57,11 +49,7 @@ impl Kind for PeerCopy {
         copied
     }
 
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {
+    pub(super) fn abandon(&self) {
         self.src.0.abandon();
         self.dst.0.abandon();
     }

@@ -10,16 +10,13 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
-use super::kind::Kind;
 use crate::backend::graph::{Executable, Node};
 use crate::backend::{Command, NativeQueue};
 use crate::runtime::device::DeviceCore;
-use crate::runtime::footprint::Footprint;
-use crate::scheduler::{Class, Header};
+use crate::scheduler::Class;
 use crate::threads::lock;
 use crate::types::args::ArgPack;
 use crate::types::error::Result;
-use crate::types::operation::OperationKind;
 use crate::types::signature::KernelInfo;
 
 /// The bytes of all the scalars of a graph, end to end.
@@ -49,14 +46,14 @@ struct Native {
 }
 
 impl Plan {
-    /// `nodes` were recorded with the values `defaults`. Blocks.
+    /// `nodes` were recorded with the values `defaults`, and use the memory of `peers`. Blocks.
     ///
     /// # Safety
-    /// The nodes have been checked for `device`, and `footprint` has their memory. If the device
+    /// The nodes have been checked for `device`, and their memory is alive. If the device
     /// makes graphs, there is a node and each fill is of words.
     pub(crate) unsafe fn new(
         device: &DeviceCore,
-        (nodes, footprint): (Arc<[Node]>, &Footprint),
+        (nodes, peers): (Arc<[Node]>, Vec<Arc<DeviceCore>>),
         patched: Vec<(usize, Vec<Patch>)>,
         defaults: &Values,
     ) -> Result<Self> {
@@ -70,7 +67,7 @@ impl Plan {
         Ok(Self {
             nodes,
             patched,
-            peers: footprint.peers(device),
+            peers,
             native: native.map(Mutex::new),
         })
     }
@@ -102,8 +99,8 @@ impl Replay {
     /// Submits what has not been submitted yet.
     ///
     /// # Safety
-    /// As for [`Kind::submit`], with the replay's values in its launches.
-    unsafe fn submit_rest(
+    /// As for [`Work::submit`](super::Work::submit), with the replay's values in its launches.
+    pub(super) unsafe fn submit(
         &mut self,
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
@@ -126,7 +123,7 @@ impl Replay {
     /// Updates the launches whose values differ from the last replay's, then launches the graph.
     ///
     /// # Safety
-    /// As for [`Kind::submit`].
+    /// As for [`submit`](Self::submit).
     unsafe fn launch(&self, native: &mut Native, queue: &mut dyn NativeQueue) -> Result<()> {
         if native.values.as_ref() != Some(&self.values) {
             let old = native.values.take();
@@ -152,7 +149,7 @@ impl Replay {
     /// Submits `node`, the next of the list.
     ///
     /// # Safety
-    /// As for [`Kind::submit`].
+    /// As for [`submit`](Self::submit).
     unsafe fn submit_node(
         &self,
         node: &Node,
@@ -198,37 +195,23 @@ impl Replay {
         }
         args
     }
-}
 
-impl Kind for Replay {
-    const OWNS_USER_VALUES: bool = false;
-
-    fn header(&self) -> Header {
+    pub(super) fn class(&self) -> Class {
         // As a list it takes a call for each node.
-        let class = match self.plan.native {
+        match self.plan.native {
             Some(_) => Class::Command,
             None => Class::Blocking,
-        };
-        Header::new(class, Some(OperationKind::Replay), 0)
+        }
     }
 
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
+    pub(super) fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
         self.plan.nodes.iter().filter_map(|node| match node {
             Node::Launch { function, .. } => Some(function.info()),
             Node::Copy { .. } | Node::Fill { .. } => None,
         })
     }
 
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
-        // SAFETY: the caller's promise.
-        device.making_room(|| unsafe { self.submit_rest(queue, device) })
-    }
-
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {
+    pub(super) fn abandon(&self) {
         std::mem::forget(self.plan.clone());
     }
 }
@@ -281,7 +264,8 @@ mod tests {
         let mut replay = Replay::new(Arc::new(plan), Values::new());
         let mut queue = ShortOnce(Vec::new());
         // SAFETY: this queue touches no memory.
-        unsafe { replay.submit(&mut queue, &device) }.unwrap();
+        let submitted = device.making_room(|| unsafe { replay.submit(&mut queue, &device) });
+        submitted.unwrap();
         assert_eq!(queue.0, [1, 2, 2, 3]);
     }
 }

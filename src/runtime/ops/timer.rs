@@ -3,13 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::kind::Kind;
 use crate::backend::{NativeQueue, Timestamp};
 use crate::runtime::device::DeviceCore;
 use crate::runtime::oneshot::Oneshot;
-use crate::scheduler::{Class, Header};
 use crate::types::error::Result;
-use crate::types::signature::KernelInfo;
 
 /// Where a timer's first reading goes.
 pub(crate) type TimerCell = OnceLock<Box<dyn Timestamp>>;
@@ -22,47 +19,29 @@ pub(crate) struct StopTimer {
     pub(crate) elapsed: Arc<Oneshot<Duration>>,
 }
 
-impl Kind for StartTimer {
-    const OWNS_USER_VALUES: bool = false;
-
-    fn header(&self) -> Header {
-        Header::new(Class::Command, None, 0)
-    }
-
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::empty()
-    }
-
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+impl StartTimer {
+    pub(super) fn submit(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
         let now = device.attempt("timer", || queue.timestamp())?;
         drop(self.0.set(now));
         Ok(())
     }
-
-    fn deliver(&mut self, _: &DeviceCore) -> Result<()> {
-        Ok(())
-    }
-
-    fn abandon(&self) {}
 }
 
-impl Kind for StopTimer {
-    const OWNS_USER_VALUES: bool = false;
-
-    fn header(&self) -> Header {
-        Header::new(Class::Command, None, 0)
-    }
-
-    fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        std::iter::empty()
-    }
-
-    unsafe fn submit(&mut self, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+impl StopTimer {
+    pub(super) fn submit(
+        &mut self,
+        queue: &mut dyn NativeQueue,
+        device: &DeviceCore,
+    ) -> Result<()> {
         self.end = Some(device.attempt("timer", || queue.timestamp())?);
         Ok(())
     }
 
-    fn deliver(&mut self, device: &DeviceCore) -> Result<()> {
+    pub(super) fn deliver(&mut self, device: &DeviceCore) -> Result<()> {
         if let Some((start, end)) = self.start.get().zip(self.end.as_ref()) {
             let elapsed = end.since(&**start);
             self.elapsed
@@ -70,6 +49,4 @@ impl Kind for StopTimer {
         }
         Ok(())
     }
-
-    fn abandon(&self) {}
 }

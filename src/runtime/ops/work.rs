@@ -1,13 +1,11 @@
-//! An operation of any kind.
+//! An operation of any kind, and its properties. No match here has a default arm, so the compiler
+//! asks each question of a new kind.
 
-use super::async_callback::AsyncCallback;
-use super::callback::Callback;
+use super::callback::{AsyncCallback, Callback};
 use super::copy::LocalCopy;
 use super::download::Download;
 use super::fill::Fill;
-use super::kind::Kind;
 use super::launch::Launch;
-use super::marker::Marker;
 use super::native::Native;
 use super::peer_copy::PeerCopy;
 use super::replay::Replay;
@@ -15,13 +13,15 @@ use super::timer::{StartTimer, StopTimer};
 use super::upload::Upload;
 use crate::backend::NativeQueue;
 use crate::runtime::device::DeviceCore;
-use crate::scheduler::Header;
+use crate::scheduler::{Class, Header};
 use crate::types::error::Result;
+use crate::types::operation::OperationKind as Kind;
 use crate::types::signature::KernelInfo;
 
 #[repr(u8)]
 pub(crate) enum Work {
-    Marker(Marker),
+    /// Only a place in the order: a wait for an event, or a launch of no threads.
+    Marker,
     Launch(Launch),
     Upload(Upload),
     Download(Download),
@@ -36,46 +36,35 @@ pub(crate) enum Work {
     AsyncCallback(AsyncCallback),
 }
 
-/// Evaluates `$body` with `$kind` bound to the content of `$work`, whatever its type.
-macro_rules! with_kind {
-    ($work:expr, $kind:ident => $body:expr) => {
-        match $work {
-            Work::Marker($kind) => $body,
-            Work::Launch($kind) => $body,
-            Work::Upload($kind) => $body,
-            Work::Download($kind) => $body,
-            Work::Copy($kind) => $body,
-            Work::PeerCopy($kind) => $body,
-            Work::Fill($kind) => $body,
-            Work::Replay($kind) => $body,
-            Work::Native($kind) => $body,
-            Work::StartTimer($kind) => $body,
-            Work::StopTimer($kind) => $body,
-            Work::Callback($kind) => $body,
-            Work::AsyncCallback($kind) => $body,
-        }
-    };
-}
-
-/// The methods without a comment are those of [`Kind`].
 impl Work {
-    pub(crate) const MARKER: Self = Self::Marker(Marker);
-
-    pub(in crate::runtime) fn owns_user_values(&self) -> bool {
-        fn of<K: Kind>(_: &K) -> bool {
-            K::OWNS_USER_VALUES
-        }
-        with_kind!(self, kind => of(kind))
-    }
-
+    /// How the scheduler is to run it and count it.
     #[inline(always)]
     pub(in crate::runtime) fn header(&self) -> Header {
-        with_kind!(self, kind => kind.header())
+        let (class, kind, bytes) = match self {
+            Self::Marker | Self::StartTimer(_) | Self::StopTimer(_) => (Class::Command, None, 0),
+            Self::Launch(launch) => (launch.class(), Some(Kind::Launch), 0),
+            Self::Upload(Upload { src, dst }) => (src.class(), Some(Kind::Upload), dst.len),
+            Self::Download(Download { src, dst }) => (dst.class(), Some(Kind::Download), src.len),
+            Self::Copy(copy) => (Class::Command, Some(Kind::Copy), copy.dst.len),
+            Self::PeerCopy(copy) => (Class::Unordered, Some(Kind::Copy), copy.dst.1.len),
+            Self::Fill(fill) => (fill.class(), Some(Kind::Fill), fill.dst.len),
+            Self::Replay(replay) => (replay.class(), Some(Kind::Replay), 0),
+            Self::Native(_) => (Class::Blocking, Some(Kind::Native), 0),
+            Self::Callback(_) => (Class::Callback, Some(Kind::Callback), 0),
+            Self::AsyncCallback(callback) => (Class::AsyncCallback, callback.kind(), 0),
+        };
+        Header::new(class, kind, bytes)
     }
 
     /// Whether it runs a kernel that is `chosen`.
     pub(in crate::runtime) fn runs_kernel(&self, chosen: impl Fn(&KernelInfo) -> bool) -> bool {
-        with_kind!(self, kind => kind.kernels().any(chosen))
+        match self {
+            Self::Launch(launch) => chosen(launch.function.info()),
+            Self::Replay(replay) => replay.kernels().any(chosen),
+            Self::Upload(_) | Self::Download(_) | Self::Copy(_) | Self::PeerCopy(_) => false,
+            Self::Marker | Self::Fill(_) | Self::StartTimer(_) | Self::StopTimer(_) => false,
+            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) => false,
+        }
     }
 
     /// The name of its kernel, if it is a launch.
@@ -86,22 +75,68 @@ impl Work {
         Some(&launch.function.info().name)
     }
 
+    /// Gives it to `queue`. After an error, a part of it may be queued.
+    ///
     /// # Safety
-    /// As for [`Kind::submit`].
+    /// `queue` is of `device`, against which the API has checked the work; a launch keeps the promises
+    /// of `Stream::launch`. The work and its memory stay alive, and free of conflicting accesses,
+    /// until a later fence of the queue is reached.
     pub(in crate::runtime) unsafe fn submit(
         &mut self,
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { with_kind!(self, kind => kind.submit(queue, device)) }
+        // SAFETY: the caller's promise, which is all that each of these asks for.
+        unsafe {
+            match self {
+                Self::Marker => Ok(()),
+                Self::Launch(launch) => launch.submit(queue, device),
+                Self::Upload(upload) => upload.submit(queue, device),
+                Self::Download(download) => download.submit(queue, device),
+                Self::Copy(copy) => copy.submit(queue, device),
+                Self::PeerCopy(copy) => copy.submit(queue, device),
+                Self::Fill(fill) => fill.submit(queue, device),
+                Self::Replay(replay) => device.making_room(|| replay.submit(queue, device)),
+                Self::Native(native) => native.submit(queue, device),
+                Self::StartTimer(start) => start.submit(queue, device),
+                Self::StopTimer(stop) => stop.submit(queue, device),
+                Self::Callback(_) | Self::AsyncCallback(_) => unreachable!("callbacks are called"),
+            }
+        }
     }
 
-    pub(in crate::runtime) fn deliver(&mut self, device: &DeviceCore) -> Result<()> {
-        with_kind!(self, kind => kind.deliver(device))
+    /// Gives its value to its future, if it has not done so as it ran.
+    ///
+    /// # Safety
+    /// It has run to its end, and has succeeded.
+    pub(in crate::runtime) unsafe fn deliver(&mut self, device: &DeviceCore) -> Result<()> {
+        match self {
+            // SAFETY: a download that has succeeded has filled its destination.
+            Self::Upload(Upload { src: host, .. }) | Self::Download(Download { dst: host, .. }) => unsafe {
+                host.deliver();
+            },
+            Self::StopTimer(stop) => stop.deliver(device)?,
+            Self::Launch(_) | Self::Replay(_) | Self::Copy(_) | Self::PeerCopy(_) => {}
+            Self::Marker | Self::Fill(_) | Self::StartTimer(_) => {}
+            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) => {}
+        }
+        Ok(())
     }
 
+    /// Leaks whatever it owns that a faulted driver might still touch.
     pub(in crate::runtime) fn abandon(&self) {
-        with_kind!(self, kind => kind.abandon());
+        match self {
+            Self::Launch(launch) => std::mem::forget(launch.function.clone()),
+            Self::Upload(upload) => upload.src.abandon(),
+            Self::Download(download) => download.dst.abandon(),
+            Self::PeerCopy(copy) => copy.abandon(),
+            Self::Replay(replay) => replay.abandon(),
+            Self::Native(native) => native.abandon(),
+            Self::Marker | Self::Copy(_) | Self::Fill(_) => {}
+            Self::StartTimer(_)
+            | Self::StopTimer(_)
+            | Self::Callback(_)
+            | Self::AsyncCallback(_) => {}
+        }
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::callbacks;
 use super::simulation::{Job, Simulation};
+use crate::backend::Backend;
 use crate::backend::mock::{self, Script};
-use crate::backend::{Backend, Fence};
 use crate::runtime::call::call;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
@@ -65,8 +65,6 @@ impl Executor for InVirtualTime {
         })
     }
 
-    fn begin_work(&mut self) {}
-
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
         count(&self.0.script, at.stream.device(), &batch.ops);
         start(&self.0, at.stream, batch);
@@ -84,18 +82,6 @@ impl Executor for InVirtualTime {
             steps(stream, Role::Submitter, report)
         });
         None
-    }
-
-    fn poll(&mut self, _: &Context<'_>, _: &dyn Fence) -> Result<bool> {
-        unreachable!("a Mock's queues give no fences")
-    }
-
-    fn wait(&mut self, _: &dyn Fence) -> Result<()> {
-        unreachable!("a Mock's queues give no fences")
-    }
-
-    fn linger(&mut self, _: &Context<'_>, _: bool) {
-        unreachable!("a thread that may not spin is never asked to linger")
     }
 }
 

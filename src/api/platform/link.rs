@@ -6,9 +6,9 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use super::device::DeviceCore;
 use crate::backend::{Command, leak_if_lost};
 use crate::memory::Lease;
+use crate::runtime::DeviceCore;
 use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::peers::PeerStatus;

@@ -9,8 +9,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use super::device::DeviceCore;
-use super::storage::Storage;
+use crate::runtime::{DeviceCore, Storage};
 use crate::threads::prefetch::CachePadded;
 use crate::types::region::Region;
 

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap, btree_map};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::device::DeviceCore;
-use super::storage::{Place, Storage};
+use crate::runtime::{DeviceCore, Place, Storage};
 use crate::types::region::{Access, Block, Region};
 
 /// It keeps the memory that it tells of.
@@ -28,7 +27,7 @@ struct Runs(BTreeMap<usize, Option<Access>>);
 
 impl Footprint {
     /// Adds a command that runs after all those added so far.
-    pub(crate) fn add(&mut self, accesses: &[(Place<'_>, Access)]) {
+    pub(super) fn add(&mut self, accesses: &[(Place<'_>, Access)]) {
         // Overwrites go last, or one would hide a read by the same command.
         let mut accesses = accesses.to_vec();
         accesses.sort_by_key(|(_, access)| *access == Access::Overwrite);
@@ -44,7 +43,7 @@ impl Footprint {
 
     /// Makes operations with this footprint conflict with each other, as they do anyway if it has a
     /// write.
-    pub(crate) fn exclude_itself(&mut self, device: &Arc<DeviceCore>) {
+    pub(super) fn exclude_itself(&mut self, device: &Arc<DeviceCore>) {
         if self.accesses().all(|(_, access)| access == Access::Read) {
             let storage = &Storage::new(device.clone(), None);
             let region = Region {
@@ -56,7 +55,7 @@ impl Footprint {
     }
 
     /// They do not overlap.
-    pub(crate) fn accesses(&self) -> impl Iterator<Item = (Place<'_>, Access)> {
+    pub(super) fn accesses(&self) -> impl Iterator<Item = (Place<'_>, Access)> {
         self.allocations.iter().flat_map(|allocation| {
             let Allocation { storage, block, .. } = allocation;
             allocation.runs.iter().map(move |(range, access)| {
