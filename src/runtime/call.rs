@@ -13,7 +13,7 @@ use super::op::{Op, Runtime};
 use super::ops::Work;
 use super::step_loop::pass_on;
 use crate::scheduler::{Calls, Ops, Outcome, Report, Schedulable};
-use crate::threads;
+use crate::threads::{self, prefetch};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// Runs `calls`. An async callback takes the role of submitter along to its task, and gives `None`.
@@ -26,7 +26,7 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
     if ops.len() > 1 {
         ops.iter().for_each(Op::prefetch);
         let replies = ops.iter().filter_map(|op| op.reply.as_ref());
-        replies.for_each(|reply| reply.prefetch());
+        replies.for_each(|reply| prefetch::shared(&reply.0));
         if !ops.iter().all(Op::is_unwatched_callback) {
             return Some(Outcome::finished(ops, 0, None));
         }
@@ -35,7 +35,7 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
     while begun < ops.len() && error.is_none() && !stream.timeline.has_failed() {
         // The future of the one before is gone, and this one may wait for its value to be dropped.
         let before = ops[..begun].last().and_then(|op| op.reply.as_ref());
-        before.inspect(|reply| reply.discard());
+        before.inspect(|reply| reply.0.discard());
         let (op, at) = (
             &mut ops[begun],
             (stream.timeline.address, first + begun as u64),

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::device::{DeviceCore, FaultListener};
 use super::op::Runtime;
 use super::op_pool::OpPool;
@@ -14,7 +16,7 @@ use crate::scheduler::{
     Action, Actions, Home, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
     StreamTimeline,
 };
-use crate::threads::prefetch::{self, CachePadded};
+use crate::threads::prefetch;
 use crate::threads::sync::{OrderedMutex, Rank, thread};
 use crate::threads::{self, foreign};
 use crate::types::config::DeviceConfig;
@@ -77,10 +79,10 @@ impl StreamRef {
     #[inline]
     pub(super) fn with<T>(
         &self,
-        change: impl FnOnce(&mut Scheduler<Runtime>, StreamKey, &mut Actions) -> T,
+        change: impl FnOnce(&mut Scheduler<Runtime>, StreamKey) -> T,
     ) -> T {
         let key = self.timeline.key();
-        (self.dispatcher).with(|scheduler, actions| change(scheduler, key, actions))
+        (self.dispatcher).with(|scheduler| change(scheduler, key))
     }
 
     pub(super) fn settle(&self, retired: &mut Retired<Runtime>) {
@@ -118,7 +120,7 @@ impl Dispatcher {
             };
             let scheduler = OrderedMutex::new(Rank::Scheduler, Scheduler::new(home, profile));
             Self {
-                scheduler: CachePadded(scheduler),
+                scheduler: CachePadded::new(scheduler),
                 device,
                 op_pool: OpPool::new(),
                 is_cooperative: spawner.is_cooperative(),
@@ -144,53 +146,53 @@ impl Dispatcher {
     #[inline]
     pub(super) fn with<T>(
         self: &Arc<Self>,
-        change: impl FnOnce(&mut Scheduler<Runtime>, &mut Actions) -> T,
+        change: impl FnOnce(&mut Scheduler<Runtime>) -> T,
     ) -> T {
-        let mut actions = Actions::new();
-        let result = self.locked(|scheduler| change(scheduler, &mut actions));
-        if !actions.is_empty() {
-            self.carry_out(&mut actions);
+        let mut actions = None;
+        let result = self.locked(change, &mut actions);
+        if let Some(actions) = actions {
+            self.carry_out(actions);
         }
         result
     }
 
-    /// Runs `change` under the scheduler's lock. A panic there loses the device, and goes on.
+    /// Runs `change` under the scheduler's lock, and takes the `actions` that it leaves, if any. A
+    /// panic there loses the device, and goes on.
     #[inline]
     pub(super) fn locked<T>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut Scheduler<Runtime>) -> T,
+        actions: &mut Option<Actions>,
     ) -> T {
-        struct Unwinding<'a>(&'a Arc<Dispatcher>);
-        impl Drop for Unwinding<'_> {
-            fn drop(&mut self) {
-                let dispatcher = self.0.clone();
-                threads::spawn(move || dispatcher.wreck("its scheduler has panicked"));
-            }
+        let unwinding = scopeguard::guard(self, |dispatcher| {
+            let dispatcher = dispatcher.clone();
+            threads::spawn(move || dispatcher.wreck("its scheduler has panicked"));
+        });
+        let mut scheduler = self.scheduler.lock();
+        let result = change(&mut scheduler);
+        if !scheduler.actions.is_empty() {
+            *actions = Some(std::mem::take(&mut scheduler.actions));
         }
-        let unwinding = Unwinding(self);
-        let result = change(&mut self.scheduler.0.lock());
-        std::mem::forget(unwinding);
+        scopeguard::ScopeGuard::into_inner(unwinding);
         result
     }
 
     /// Carries out `actions`, and then those that they cause on other devices.
     #[inline(never)]
-    pub(super) fn carry_out(self: &Arc<Self>, actions: &mut Actions) {
+    pub(super) fn carry_out(self: &Arc<Self>, actions: Actions) {
         // A chain of joins may cross between devices any number of times, so this does not recurse.
         let mut caused = VecDeque::new();
-        for action in actions.drain(..) {
-            self.act(action, &mut caused);
-        }
+        (actions.into_iter()).for_each(|action| self.act(action, &mut caused));
         while let Some((dispatcher, action)) = caused.pop_front() {
             dispatcher.act(action, &mut caused);
         }
     }
 
     fn act(self: &Arc<Self>, action: Action, caused: &mut VecDeque<(Arc<Self>, Action)>) {
-        let mut tell = |other: Arc<Self>, news: &dyn Fn(&mut Scheduler<Runtime>, &mut Actions)| {
-            let mut actions = Actions::new();
-            other.locked(|scheduler| news(scheduler, &mut actions));
-            caused.extend(actions.into_iter().map(|action| (other.clone(), action)));
+        let mut tell = |other: Arc<Self>, news: &dyn Fn(&mut Scheduler<Runtime>)| {
+            let mut actions = None;
+            other.locked(news, &mut actions);
+            caused.extend((actions.into_iter().flatten()).map(|action| (other.clone(), action)));
         };
         match action {
             Action::Start(timeline, role) => {
@@ -202,20 +204,18 @@ impl Dispatcher {
             }
             Action::Want(dependency) => {
                 if let Some(other) = Self::of(&dependency.timeline) {
-                    tell(other, &|other, actions| other.want(&dependency, actions));
+                    tell(other, &|other| other.want(&dependency));
                 }
             }
             Action::Watch(dependency, address) => match Self::of(&dependency.timeline) {
-                Some(other) => tell(other, &|other, actions| {
-                    other.watch(&dependency, (self.clone(), address), actions);
+                Some(other) => tell(other, &|other| {
+                    other.watch(&dependency, (self.clone(), address))
                 }),
                 // It has retired meanwhile.
-                None => tell(self.clone(), &|own, actions| own.notify(address, actions)),
+                None => tell(self.clone(), &|own| own.notify(address)),
             },
             Action::Notify(owner, address) => {
-                tell(Self::from_owner(owner), &|other, actions| {
-                    other.notify(address, actions);
-                });
+                tell(Self::from_owner(owner), &|other| other.notify(address));
             }
             // A panic in foreign code must not end the step that happens to be here.
             Action::Wake(waker) => drop(foreign(|| waker.wake())),
@@ -234,7 +234,7 @@ impl Dispatcher {
         };
         loop {
             thread::sleep(interval);
-            if !self.with(|scheduler, actions| scheduler.patrol(patrol, actions)) {
+            if !self.with(|scheduler| scheduler.patrol(patrol)) {
                 break;
             }
         }
@@ -242,13 +242,11 @@ impl Dispatcher {
 
     /// Loses the device after a panic of our own, and resolves every future of its work.
     pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
-        let (mut actions, fault) = (Actions::new(), self.device.fault_from(&panicked(panic)));
-        let mut scheduler = self.scheduler.0.lock();
-        let is_first = self.device.set_fault(&fault);
-        let fault = self.device.check().err().unwrap_or(fault);
-        let wreckage = scheduler.wreck(&fault, &mut actions);
-        drop(scheduler);
-        self.carry_out(&mut actions);
+        let fault = self.device.fault_from(&panicked(panic));
+        let (is_first, wreckage) = self.with(|scheduler| {
+            let is_first = self.device.set_fault(&fault);
+            (is_first, scheduler.wreck(&fault))
+        });
         self.spawner.interrupt(&self.device);
         if is_first {
             self.device.announce(&fault);
@@ -265,13 +263,13 @@ impl Dispatcher {
     /// Applies the settings that `config` gives, which has been checked.
     pub(crate) fn configure(self: &Arc<Self>, config: &DeviceConfig) {
         self.device.configure(config);
-        self.with(|scheduler, actions| scheduler.configure(config, actions));
+        self.with(|scheduler| scheduler.configure(config));
     }
 
     pub(crate) fn counters(self: &Arc<Self>) -> Counters {
         Counters {
             memory: self.device.pool.stats(),
-            ..self.locked(|scheduler| scheduler.counters())
+            ..self.with(|scheduler| scheduler.counters())
         }
     }
 }
@@ -279,9 +277,9 @@ impl Dispatcher {
 impl FaultListener for Dispatcher {
     fn lose(self: Arc<Self>, fault: &Error) -> bool {
         // The device and its streams fail under one lock, so nobody sees one without the other.
-        let is_first = self.with(|scheduler, actions| {
+        let is_first = self.with(|scheduler| {
             let is_first = self.device.set_fault(fault);
-            scheduler.lose(fault, actions);
+            scheduler.lose(fault);
             is_first
         });
         if is_first {

@@ -1,11 +1,12 @@
 //! Where an operation's answer meets its future.
 
+use std::mem::needs_drop;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use crate::threads::sync::atomic::{AtomicU8, Ordering};
 use crate::threads::sync::{OrderedMutex, Rank};
-use crate::threads::{foreign, prefetch};
+use crate::threads::{self, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// The outcome is known: the error in `inner`, or else success.
@@ -16,7 +17,7 @@ const HAS_WAKER: u8 = 2;
 const ABANDONED: u8 = 4;
 
 /// A oneshot is as large as its value, and an operation in the pool counts against no limit.
-const MAX_POOLED_BYTES: usize = 128;
+const MAX_POOLED_BYTES: usize = 88;
 
 /// A success that is being spun for takes one write, and no lock.
 pub(crate) struct Oneshot<T> {
@@ -98,24 +99,31 @@ impl<T> Oneshot<T> {
     }
 }
 
-/// A [`Oneshot`] of any type.
-trait AnyOneshot: Send + Sync {
-    fn state(&self) -> u8;
+/// A [`Oneshot`] of any type, as its operation sees it.
+pub(crate) trait Answer: Send + Sync {
+    /// Whether the future still exists.
+    fn is_awaited(&self) -> bool;
 
-    fn resolve(&self, outcome: Result<()>);
+    /// Answers the future, unless it has its answer. On success, the value has been [put](Oneshot::put).
+    fn answer(&self, outcome: Result<()>);
 
+    /// Answers the future with success, if that leaves the oneshot with nothing of the user's, and
+    /// says whether it has. The oneshot may then be dropped at any time, on any thread.
+    fn answer_in_place(&self) -> bool;
+
+    /// Drops the value of a future that is gone.
     fn discard(&self);
-
-    fn has_destructor(&self) -> bool;
 }
 
-impl<T: Send> AnyOneshot for Oneshot<T> {
-    fn state(&self) -> u8 {
-        self.state.load(Ordering::Relaxed)
+impl<T: Send> Answer for Oneshot<T> {
+    fn is_awaited(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & ABANDONED == 0
     }
 
-    fn resolve(&self, outcome: Result<()>) {
-        if let Err(error) = outcome {
+    fn answer(&self, outcome: Result<()>) {
+        if let Err(error) = outcome
+            && !self.is_resolved()
+        {
             self.inner.lock().error = Some(error);
         }
         if self.state.fetch_or(RESOLVED, Ordering::AcqRel) & HAS_WAKER != 0
@@ -125,75 +133,43 @@ impl<T: Send> AnyOneshot for Oneshot<T> {
         }
     }
 
+    fn answer_in_place(&self) -> bool {
+        // To read the state of a oneshot that is being spun on would move its cache line once more.
+        let stays = size_of::<T>() <= MAX_POOLED_BYTES && !(needs_drop::<T>() && self.is_awaited());
+        if stays {
+            self.discard();
+            self.answer(Ok(()));
+        }
+        stays
+    }
+
     fn discard(&self) {
-        if self.has_destructor() {
+        if needs_drop::<T>() {
             let value = self.inner.lock().value.take();
             let _ = foreign(|| drop(value));
         }
     }
-
-    fn has_destructor(&self) -> bool {
-        std::mem::needs_drop::<T>()
-    }
 }
 
 /// The operation's side of a [`Oneshot`].
-pub(crate) struct Reply(Arc<dyn AnyOneshot>);
+pub(crate) struct Reply(pub(super) Arc<dyn Answer>);
 
 impl Reply {
-    pub(super) fn to<T: Send + 'static>(oneshot: &Arc<Oneshot<T>>) -> Self {
-        Self(oneshot.clone())
-    }
-
-    /// Whether the future still exists.
-    pub(super) fn is_awaited(&self) -> bool {
-        self.0.state() & ABANDONED == 0
-    }
-
-    /// Answers the future, and wakes it. On success, the value has been [put](Oneshot::put).
+    /// Answers the future. If that is gone, this drops the value.
     pub(super) fn resolve(self, outcome: Result<()>) {
-        // If the future is gone, this drops the value.
-        let _ = foreign(move || {
-            self.0.resolve(outcome);
-            drop(self);
-        });
-    }
-
-    /// Answers the future with success, if that leaves the oneshot with nothing of the user's, and
-    /// says whether it has. The reply may then be dropped at any time, on any thread.
-    pub(super) fn resolve_in_place(&self) -> bool {
-        if size_of_val(&*self.0) > MAX_POOLED_BYTES {
-            return false;
-        }
-        // To read the state of a oneshot that is being spun on would move its cache line once more.
-        if !self.0.has_destructor() {
-            self.0.resolve(Ok(()));
-        } else if self.is_awaited() {
-            return false;
-        } else {
-            self.discard();
-        }
-        true
-    }
-
-    /// Drops the value of a future that is gone.
-    pub(super) fn discard(&self) {
-        self.0.discard();
-    }
-
-    pub(super) fn prefetch(&self) {
-        prefetch::shared(&self.0);
+        self.0.answer(outcome);
+        let _ = foreign(move || drop(self));
     }
 }
 
 impl Drop for Reply {
     /// Fails the future if a panic of our own is about to lose the reply.
     fn drop(&mut self) {
-        if std::thread::panicking() && self.0.state() & (RESOLVED | ABANDONED) == 0 {
+        if std::thread::panicking() && self.0.is_awaited() {
             let message = "the device is lost: stream-executor has panicked";
             let (oneshot, error) = (self.0.clone(), Error::new(ErrorKind::DeviceLost, message));
             // This thread may hold a lock, so it must not run the waker.
-            crate::threads::spawn(move || oneshot.resolve(Err(error)));
+            threads::spawn(move || oneshot.answer(Err(error)));
         }
     }
 }

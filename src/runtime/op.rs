@@ -23,7 +23,7 @@ impl Payloads for Runtime {
     type Fence = Arc<dyn Fence>;
 
     fn is_awaited(reply: &Reply) -> bool {
-        reply.is_awaited()
+        reply.0.is_awaited()
     }
 }
 
@@ -125,7 +125,7 @@ impl Schedulable for Op {
     }
 
     fn is_awaited(&self) -> bool {
-        self.reply.as_ref().is_some_and(Reply::is_awaited)
+        self.reply.as_ref().is_some_and(Runtime::is_awaited)
     }
 
     fn take_reply(&mut self) -> Option<Reply> {

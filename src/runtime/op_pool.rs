@@ -5,11 +5,12 @@
 
 use std::cell::RefCell;
 
+use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
 use super::op::Op;
 use super::ops::Work;
-use crate::threads::prefetch::CachePadded;
+use crate::threads::prefetch;
 use crate::threads::sync::{IS_MODEL, OrderedMutex, Rank};
 
 const BUNDLE: usize = 64;
@@ -32,7 +33,7 @@ struct Bundles {
 
 impl OpPool {
     pub(super) fn new() -> Self {
-        Self(CachePadded(OrderedMutex::new(
+        Self(CachePadded::new(OrderedMutex::new(
             Rank::Leaf,
             Bundles::default(),
         )))
@@ -54,7 +55,7 @@ impl OpPool {
         let take = |at_hand: &RefCell<Vec<Op>>| {
             let at_hand = &mut *at_hand.borrow_mut();
             if at_hand.is_empty() {
-                let mut bundles = self.0.0.lock();
+                let mut bundles = self.0.lock();
                 let emptied = std::mem::replace(at_hand, bundles.full.pop()?);
                 if bundles.emptied.len() < MAX_BUNDLES {
                     bundles.emptied.push(emptied);
@@ -63,7 +64,9 @@ impl OpPool {
             let op = at_hand.pop();
             if let [.., after_next, next] = &at_hand[..] {
                 after_next.prefetch();
-                next.reply.iter().for_each(|reply| reply.prefetch());
+                next.reply
+                    .iter()
+                    .for_each(|reply| prefetch::shared(&reply.0));
             }
             op
         };
@@ -78,14 +81,14 @@ impl OpPool {
         if IS_MODEL {
             return;
         }
-        op.header.clear_dependencies();
+        op.header.dependencies = SmallVec::new();
         if op.holds.spilled() {
             op.holds = SmallVec::new();
         }
         let _ = AT_HAND.try_with(|at_hand| {
             let at_hand = &mut *at_hand.borrow_mut();
             if at_hand.len() >= BUNDLE {
-                let mut bundles = self.0.0.lock();
+                let mut bundles = self.0.lock();
                 if bundles.full.len() < MAX_BUNDLES {
                     let emptied = bundles.emptied.pop().unwrap_or_default();
                     bundles.full.push(std::mem::replace(at_hand, emptied));

@@ -33,7 +33,7 @@ pub(super) fn settle(
         // A reply that stays in the box is freed by the thread that allocated it, far more cheaply.
         // After a failure, its value may be one that is being leaked.
         if let Some(reply) =
-            (op.reply).take_if(|reply| outcome.is_err() || !reply.resolve_in_place())
+            (op.reply).take_if(|reply| outcome.is_err() || !reply.0.answer_in_place())
         {
             reply.resolve(outcome);
         }

@@ -3,7 +3,7 @@
 use super::dispatcher::StreamRef;
 use super::op::Runtime;
 use crate::backend::Fence;
-use crate::scheduler::{Batch, Calls, Outcome, Output, Report, Retired, Role, Step, Thread};
+use crate::scheduler::{Batch, Calls, Outcome, Report, Retired, Role, Step, Thread};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -105,9 +105,8 @@ fn next_step<'a>(
     report: Report<Runtime>,
     retired: &mut Retired<Runtime>,
 ) -> (Step<Runtime>, Context<'a>) {
-    stream.with(|scheduler, key, actions| {
-        let out = &mut Output { retired, actions };
-        let step = scheduler.step((key, role, thread), report, out);
+    stream.with(|scheduler, key| {
+        let step = scheduler.step((key, role, thread), report, retired);
         let at = Context {
             stream,
             policy: scheduler.policy,

@@ -16,8 +16,7 @@ use super::ops::Work;
 use super::storage::{Place, lock_hazards};
 use super::trace::Trace;
 use crate::scheduler::{
-    Actions, Address, Dependency, Limit, QueueClass, Refusal, Scheduler, ShutdownGroup,
-    StreamOptions,
+    Address, Dependency, Limit, QueueClass, Refusal, Scheduler, ShutdownGroup, StreamOptions,
 };
 use crate::threads::foreign;
 use crate::types::config::{StreamConfig, WaitPolicy};
@@ -53,7 +52,7 @@ impl StreamCore {
             borrows_threads: config.inline,
             is_exempt: id == 0,
         };
-        let timeline = dispatcher.locked(|scheduler| scheduler.add_stream(options))?;
+        let timeline = dispatcher.with(|scheduler| scheduler.add_stream(options))?;
         Ok(Self {
             stream: StreamRef::new(dispatcher, timeline),
             group: group.clone(),
@@ -90,7 +89,7 @@ impl StreamCore {
     ) -> Result<OpFuture<T>, Refusal> {
         let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
         let mut op = dispatcher.op_pool.op(work);
-        op.reply = Some(Reply::to(&oneshot));
+        op.reply = Some(Reply(oneshot.clone()));
         let (count, policy) = self.admit(op, accesses)?;
         let waiting = Waiting::new((dispatcher, timeline), self.config.inline, policy);
         Ok(OpFuture::new(oneshot, (timeline.address, count), waiting))
@@ -103,9 +102,7 @@ impl StreamCore {
         after: Option<Dependency>,
     ) -> Result<(), Refusal> {
         let mut op = self.dispatcher().op_pool.op(work);
-        after
-            .into_iter()
-            .for_each(|after| op.header.wait_for(after));
+        op.header.dependencies.extend(after);
         self.admit(op, &[]).map(drop)
     }
 
@@ -122,8 +119,8 @@ impl StreamCore {
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let (mut maps, claims) = lock_hazards(accesses);
-        let admitted = self.stream.with(|scheduler, key, actions| {
-            let admitted = scheduler.admit(key, op, (&mut maps, &claims), actions);
+        let admitted = self.stream.with(|scheduler, key| {
+            let admitted = scheduler.admit(key, op, (&mut maps, &claims));
             maps.clear();
             if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
                 let [record, pending] = scheduler.addresses(key);
@@ -135,8 +132,7 @@ impl StreamCore {
         });
         let (admission, policy) = admitted.map_err(|(refusal, mut op)| {
             let _ = foreign(move || {
-                op.reply.take().inspect(|reply| reply.discard());
-                op.trace = None;
+                (op.reply, op.trace) = (None, None);
                 op.release();
             });
             refusal
@@ -149,18 +145,20 @@ impl StreamCore {
 
     /// A dependency on all that is queued now.
     pub(crate) fn record(&self) -> Dependency {
-        self.stream.with(|scheduler, key, _| scheduler.record(key))
+        self.stream.with(|scheduler, key| scheduler.record(key))
     }
 
     /// Drops `value` once all that is queued now has retired, or the device is lost.
     pub(crate) fn keep(&self, value: Box<dyn Send>) {
         // One that comes back is dropped here, where a panic in its destructor is the caller's.
-        (self.stream).with(|scheduler, key, actions| scheduler.keep(key, value, actions));
+        self.stream
+            .with(|scheduler, key| scheduler.keep(key, value));
     }
 
     pub(crate) fn cancel(&self) {
         let cause = self.device().cancelled();
-        (self.stream).with(|scheduler, key, actions| scheduler.cancel(key, cause, actions));
+        self.stream
+            .with(|scheduler, key| scheduler.cancel(key, cause));
     }
 
     /// Waits for room in the stream, and then in its device.
@@ -174,9 +172,9 @@ impl StreamCore {
             let mut _attendance = None;
             poll_fn(|cx| {
                 let mut waker = Some(cx.waker().clone());
-                let (passed, has_room) = self.stream.with(|scheduler, key, actions| {
+                let (passed, has_room) = self.stream.with(|scheduler, key| {
                     let number = &mut ticket.number;
-                    let passed = scheduler.poll_room((key, limit), number, &mut waker, actions);
+                    let passed = scheduler.poll_room((key, limit), number, &mut waker);
                     (passed, scheduler.has_room(key, limit))
                 });
                 if passed.is_ready() {
@@ -211,8 +209,8 @@ struct Ticket<'a> {
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         if self.number.is_some() {
-            self.stream.with(|scheduler, key, actions| {
-                scheduler.return_ticket((key, self.limit), &mut self.number, actions);
+            self.stream.with(|scheduler, key| {
+                scheduler.return_ticket((key, self.limit), &mut self.number);
             });
         }
     }
@@ -221,17 +219,14 @@ impl Drop for Ticket<'_> {
 /// Resolves once every operation of `dependency` has, with the first failure among them.
 pub(crate) fn observe(dependency: &Dependency) -> OpFuture<()> {
     let (oneshot, timeline) = (Oneshot::unit(), &dependency.timeline);
-    let reply = Reply::to(&oneshot);
+    let reply = Reply(oneshot.clone());
     let registered = match Dispatcher::of(timeline) {
         None => Err(reply),
-        Some(dispatcher) => dispatcher.with(|scheduler, actions| {
-            let key = scheduler.observe(dependency, reply, actions)?;
+        Some(dispatcher) => dispatcher.with(|scheduler| {
+            let key = scheduler.observe(dependency, reply)?;
             let is_inline = scheduler.options(key).borrows_threads;
-            Ok(Waiting::new(
-                (&dispatcher, timeline),
-                is_inline,
-                scheduler.policy,
-            ))
+            let stream = (&dispatcher, timeline);
+            Ok(Waiting::new(stream, is_inline, scheduler.policy))
         }),
     };
     let waiting = registered.unwrap_or_else(|reply| {
@@ -252,14 +247,12 @@ pub(crate) fn shut_down(
     let mut ends = Vec::new();
     // Skipping work on one device may let work start on the next, so all are cancelled first.
     let deferred = Vec::from_iter(dispatchers.iter().map(|dispatcher| {
-        let mut actions = Actions::new();
-        let shut_down =
-            |scheduler: &mut Scheduler<_>| scheduler.shut_down(group, cause.as_ref(), &mut actions);
-        ends.extend(dispatcher.locked(shut_down));
-        (dispatcher, actions)
+        let mut actions = None;
+        ends.extend(dispatcher.locked(|it| it.shut_down(group, cause.as_ref()), &mut actions));
+        actions.map(|actions| (dispatcher, actions))
     }));
-    for (dispatcher, mut actions) in deferred {
-        dispatcher.carry_out(&mut actions);
+    for (dispatcher, actions) in deferred.into_iter().flatten() {
+        dispatcher.carry_out(actions);
     }
     async move {
         let is_own = |end: &Dependency| {

@@ -167,7 +167,7 @@ fn panic_under_the_schedulers_lock_loses_the_device() {
     let storage = allocate(&stream);
     let write = enqueue(&stream, fill(), &storage, Access::Overwrite);
     let event = observe(&stream.record());
-    caught(|| stream.dispatcher().locked(|_| panic!("a bug"))).unwrap_err();
+    caught(|| stream.dispatcher().with(|_| panic!("a bug"))).unwrap_err();
     [event, write].into_iter().for_each(assert_lost);
     assert!(stream.device().is_lost());
 }

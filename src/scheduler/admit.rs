@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::hazards::{Claim, HazardMap, Newcomer};
 use super::native_queues::QueueClass;
 use super::operation::{Header, Payloads, Schedulable};
-use super::protocol::Actions;
 use super::state::Scheduler;
 use super::stream::{Activity, ShutdownGroup, Stream};
 use super::timeline::{Dependency, StreamKey};
@@ -44,7 +43,6 @@ impl<P: Payloads> Scheduler<P> {
         key: StreamKey,
         mut op: P::Op,
         (maps, claims): (&mut [impl DerefMut<Target = HazardMap>], &[Claim]),
-        actions: &mut Actions,
     ) -> Result<Admission, (Refusal, P::Op)> {
         if let Err(refusal) = self.check_admission(key, op.header()) {
             return Err((refusal, op));
@@ -58,13 +56,11 @@ impl<P: Payloads> Scheduler<P> {
                 timeline: &stream.timeline.clone(),
                 count,
                 dependencies,
-                join: &mut |many| self.join(many, actions),
+                join: &mut |many| self.join(many),
             };
             HazardMap::record(maps, claims, &mut newcomer);
         }
-        dependencies
-            .iter()
-            .for_each(|each| self.want(each, actions));
+        dependencies.iter().for_each(|each| self.want(each));
 
         let stream = &mut self.streams[key];
         stream.load += header.load();
@@ -79,7 +75,7 @@ impl<P: Payloads> Scheduler<P> {
         if is_submitter {
             stream.activity = Activity::SUBMITTING;
         } else if is_next {
-            stream.wake(actions);
+            stream.wake(&mut self.actions);
         }
         Ok(Admission {
             count,
@@ -129,7 +125,6 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         dependency: &Dependency,
         reply: P::Reply,
-        actions: &mut Actions,
     ) -> Result<StreamKey, P::Reply> {
         let Some(key) = self.find(dependency.timeline.address) else {
             return Err(reply);
@@ -147,19 +142,14 @@ impl<P: Payloads> Scheduler<P> {
         }
         observers.push((dependency.inherits, reply));
         if dependency.is_retired() || dependency.failure().is_some() {
-            stream.wake(actions);
+            stream.wake(&mut self.actions);
         }
         Ok(key)
     }
 
     /// Holds `value` until all that the stream has admitted has retired, or gives it back if there is
     /// nothing to wait for. It is no operation, so no failure, limit or shutdown refuses it.
-    pub(crate) fn keep(
-        &mut self,
-        key: StreamKey,
-        value: Box<dyn Send>,
-        actions: &mut Actions,
-    ) -> Option<Box<dyn Send>> {
+    pub(crate) fn keep(&mut self, key: StreamKey, value: Box<dyn Send>) -> Option<Box<dyn Send>> {
         let is_lost = self.is_lost();
         let stream = &mut self.streams[key];
         let count = stream.admitted();
@@ -168,20 +158,20 @@ impl<P: Payloads> Scheduler<P> {
         }
         stream.kept.push_back((count, value));
         stream.want(count);
-        stream.unpark(actions);
+        stream.unpark(&mut self.actions);
         None
     }
 
     /// Applies those settings of `config` that are the scheduler's.
-    pub(crate) fn configure(&mut self, config: &DeviceConfig, actions: &mut Actions) {
+    pub(crate) fn configure(&mut self, config: &DeviceConfig) {
         self.policy = config.wait_policy.unwrap_or(self.policy);
         if let Some(limits) = config.queue_limits {
             self.limits = limits;
-            self.wake_tasks(|_| true, actions);
+            self.wake_tasks(|_| true);
         }
         if let Some(limit) = config.lanes {
             self.native_queues.shared.limit = limit;
-            self.grant_queues(QueueClass::Shared, actions);
+            self.grant_queues(QueueClass::Shared);
         }
     }
 
@@ -191,14 +181,13 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         group: &Arc<ShutdownGroup>,
         cause: Option<&Error>,
-        actions: &mut Actions,
     ) -> Vec<Dependency> {
         let is_member = |stream: &Stream<P>| Arc::ptr_eq(&stream.options.group, group);
-        self.wake_tasks(is_member, actions);
+        self.wake_tasks(is_member);
         let keys = self.keys_of(is_member);
         let ends = keys.iter().map(|&key| self.record(key)).collect();
         for (key, cause) in keys.into_iter().zip(cause.into_iter().cycle()) {
-            self.cancel(key, cause.clone(), actions);
+            self.cancel(key, cause.clone());
         }
         ends
     }

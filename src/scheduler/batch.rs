@@ -4,7 +4,7 @@ use futures::future::AbortHandle;
 
 use super::native_queues::{Loan, QueueClass};
 use super::operation::{Class, Ops, Payloads, Schedulable};
-use super::protocol::{Actions, Batch, Calls, Output, Role, Step, Thread};
+use super::protocol::{Batch, Calls, Retired, Role, Step, Thread};
 use super::state::Scheduler;
 use super::stream::{Activity, Stream};
 use super::timeline::{Dependency, Node, Standing, StreamKey};
@@ -36,18 +36,18 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         key: StreamKey,
         thread: Thread,
-        out: &mut Output<'_, P>,
+        out: &mut Retired<P>,
     ) -> Option<Step<P>> {
         let stream = &self.streams[key];
         let class = stream.pending.front()?.header().class;
         if stream.timeline.has_failed() {
             return self.skip(key, out);
         }
-        let waits = match self.clearance(key, class.is_ordered_by_device(), out.actions) {
+        let waits = match self.clearance(key, class.is_ordered_by_device()) {
             Clearance::Behind(waits) => waits,
             Clearance::Stalled => return None,
             Clearance::Failed(cause) => {
-                self.fail(key, self.streams[key].taken, cause, out.actions);
+                self.fail(key, self.streams[key].taken, cause);
                 return Some(Step::Continue(Role::Submitter));
             }
         };
@@ -57,9 +57,9 @@ impl<P: Payloads> Scheduler<P> {
             return None;
         }
         if !class.needs_native_queue() {
-            return Some(Step::Call(self.take_callbacks(key, thread, out.actions)));
+            return Some(Step::Call(self.take_callbacks(key, thread)));
         }
-        if !self.borrow_queue(key, out.actions) {
+        if !self.borrow_queue(key) {
             return None;
         }
         let stream = &mut self.streams[key];
@@ -81,17 +81,12 @@ impl<P: Payloads> Scheduler<P> {
             }
         }
         self.note_taken(key, ops.len());
-        Some(self.batch(key, thread, (ops, waits), out.actions))
+        Some(self.batch(key, thread, (ops, waits)))
     }
 
     /// The step that puts a fence behind the operations in flight.
-    pub(super) fn fence(
-        &mut self,
-        key: StreamKey,
-        thread: Thread,
-        actions: &mut Actions,
-    ) -> Step<P> {
-        self.batch(key, thread, Default::default(), actions)
+    pub(super) fn fence(&mut self, key: StreamKey, thread: Thread) -> Step<P> {
+        self.batch(key, thread, Default::default())
     }
 
     fn batch(
@@ -99,7 +94,6 @@ impl<P: Payloads> Scheduler<P> {
         key: StreamKey,
         thread: Thread,
         (ops, waits): (Ops<P>, Vec<P::Fence>),
-        actions: &mut Actions,
     ) -> Step<P> {
         let stream = &mut self.streams[key];
         let blocks = ops.first().is_some_and(|op| op.header().class.blocks());
@@ -114,7 +108,7 @@ impl<P: Payloads> Scheduler<P> {
         // The work before must not wait to retire until this thread comes back.
         if blocks && !stream.activity.has_waiter() && !stream.checkpoints.is_empty() {
             stream.activity = Activity::SubmittingAndWaiting;
-            stream.start(Role::CompletionWaiter, actions);
+            stream.start(Role::CompletionWaiter, &mut self.actions);
         }
         let polls = needs_fence && !stream.activity.has_waiter();
         let oldest = polls.then(|| stream.oldest_fence()).flatten();
@@ -137,12 +131,7 @@ impl<P: Payloads> Scheduler<P> {
     ///
     /// In a flood it takes a whole batch on trust, and leaves the looking to the submitter, who does
     /// that outside the lock.
-    fn take_callbacks(
-        &mut self,
-        key: StreamKey,
-        thread: Thread,
-        actions: &mut Actions,
-    ) -> Calls<P> {
+    fn take_callbacks(&mut self, key: StreamKey, thread: Thread) -> Calls<P> {
         let stream = &mut self.streams[key];
         let limit = (self.limits.stream.operations).min(self.limits.device.operations);
         let room = self.profile.max_batch.min(limit / PARTS_OF_LIMIT);
@@ -165,7 +154,7 @@ impl<P: Payloads> Scheduler<P> {
         stream.abort = handle;
         let first = stream.taken;
         self.note_taken(key, ops.len());
-        self.return_queue(key, actions);
+        self.return_queue(key);
         Calls { ops, first, abort }
     }
 
@@ -182,12 +171,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Looks at the dependencies of the first pending operation, and drops those that are met. It
     /// stalls the stream on one that is not, unless the operation `may_wait_on_device` for it.
-    fn clearance(
-        &mut self,
-        key: StreamKey,
-        may_wait_on_device: bool,
-        actions: &mut Actions,
-    ) -> Clearance<P::Fence> {
+    fn clearance(&mut self, key: StreamKey, may_wait_on_device: bool) -> Clearance<P::Fence> {
         let stream = &mut self.streams[key];
         let mut waits = Vec::new();
         if stream.pending[0].header().dependencies.is_empty() {
@@ -211,7 +195,7 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Open => match self.fence_for(dependency).filter(|_| may_wait_on_device) {
                     Some(fence) => waits.push(fence.clone()),
                     None => {
-                        self.stall(address, dependency, actions);
+                        self.stall(address, dependency);
                         break Clearance::Stalled;
                     }
                 },
@@ -238,35 +222,30 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Retires failed operations, unrun, as soon as all that they come after has retired.
-    fn skip(&mut self, key: StreamKey, out: &mut Output<'_, P>) -> Option<Step<P>> {
+    fn skip(&mut self, key: StreamKey, out: &mut Retired<P>) -> Option<Step<P>> {
         if !self.streams[key].is_drained() {
-            self.request_sweep(key, out.actions);
+            self.request_sweep(key);
             return None;
         }
         let before = self.streams[key].taken;
-        while out.retired.ops.len() < MAX_SKIPPED
+        while out.ops.len() < MAX_SKIPPED
             && !self.streams[key].pending.is_empty()
-            && matches!(
-                self.clearance(key, false, out.actions),
-                Clearance::Behind(_)
-            )
+            && matches!(self.clearance(key, false), Clearance::Behind(_))
         {
-            out.retired
-                .ops
-                .extend(self.streams[key].pending.pop_front());
+            out.ops.extend(self.streams[key].pending.pop_front());
             self.note_taken(key, 1);
         }
         let stream = &mut self.streams[key];
         let count = stream.taken;
         stream.fenced = count;
         self.publish(key, count, out);
-        self.return_queue(key, out.actions);
-        if count > before || out.retired.ops.len() >= MAX_SKIPPED {
+        self.return_queue(key);
+        if count > before || out.ops.len() >= MAX_SKIPPED {
             return Some(Step::Continue(Role::Submitter));
         }
         // The rest waits for other streams, but its futures need not.
-        self.request_sweep(key, out.actions);
-        self.release_observers(key, u64::MAX, out.retired);
+        self.request_sweep(key);
+        self.release_observers(key, u64::MAX, out);
         None
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::native_queues::NativeQueues;
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Action, Actions, Retired, Role, Step};
+use super::protocol::{Action, Retired, Role, Step};
 use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
 use super::timeline::{StreamKey, StreamTimeline};
@@ -17,61 +17,61 @@ const MAX_SWEPT: u64 = 1024;
 
 impl<P: Payloads> Scheduler<P> {
     /// Fails the operations of a stream from number `from` on, and tells all who wait for them.
-    pub(super) fn fail(&mut self, key: StreamKey, from: u64, cause: Error, actions: &mut Actions) {
+    pub(super) fn fail(&mut self, key: StreamKey, from: u64, cause: Error) {
         let stream = &mut self.streams[key];
         stream.sweep.next = 0;
         stream.timeline.fail(from, cause);
-        self.wake_tasks_of(key, actions);
-        self.notify_watchers(key, u64::MAX, actions);
+        self.wake_tasks_of(key);
+        self.notify_watchers(key, u64::MAX);
     }
 
     /// Skips what the submitter has not taken, and aborts a running async callback.
-    pub(crate) fn cancel(&mut self, key: StreamKey, cause: Error, actions: &mut Actions) {
-        self.interrupt(key, self.streams[key].taken, cause, actions);
+    pub(crate) fn cancel(&mut self, key: StreamKey, cause: Error) {
+        self.interrupt(key, self.streams[key].taken, cause);
     }
 
     /// Fails every operation that has not retired, and all that come later.
-    pub(crate) fn lose(&mut self, fault: &Error, actions: &mut Actions) {
+    pub(crate) fn lose(&mut self, fault: &Error) {
         if self.is_lost() {
             return;
         }
         self.health = Health::Lost(fault.clone());
-        self.wake_tasks(|_| true, actions);
+        self.wake_tasks(|_| true);
         for key in self.keys_of(|_| true) {
             let from = self.streams[key].timeline.retired();
-            self.interrupt(key, from, fault.clone(), actions);
+            self.interrupt(key, from, fault.clone());
         }
     }
 
     /// Fails a stream from outside, whatever its submitter is busy with.
-    fn interrupt(&mut self, key: StreamKey, from: u64, cause: Error, actions: &mut Actions) {
-        self.fail(key, from, cause, actions);
+    fn interrupt(&mut self, key: StreamKey, from: u64, cause: Error) {
+        self.fail(key, from, cause);
         let stream = &mut self.streams[key];
-        actions.extend(stream.abort.take().map(Action::Abort));
+        self.actions.extend(stream.abort.take().map(Action::Abort));
         if stream.load.operations > 0 {
-            stream.wake(actions);
-            self.request_sweep(key, actions);
+            stream.wake(&mut self.actions);
+            self.request_sweep(key);
         }
     }
 
     /// Starts a sweeper, if the stream has failed operations that may be unresolved.
-    pub(super) fn request_sweep(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(super) fn request_sweep(&mut self, key: StreamKey) {
         let stream = &mut self.streams[key];
         if first_unswept(stream) < stream.admitted() && !stream.sweep.is_running {
             stream.sweep.is_running = true;
-            stream.start(Role::Sweeper, actions);
+            stream.start(Role::Sweeper, &mut self.actions);
         }
     }
 
     /// The sweeper's step.
-    pub(super) fn sweep(&mut self, key: StreamKey, actions: &mut Actions) -> Step<P> {
+    pub(super) fn sweep(&mut self, key: StreamKey) -> Step<P> {
         let stream = &mut self.streams[key];
         let (first, retired) = (first_unswept(stream), stream.timeline.retired());
         let end = stream.admitted().min(first.saturating_add(MAX_SWEPT));
         let Some(cause) = stream.timeline.failure().filter(|_| first < end) else {
             stream.sweep.is_running = false;
             // Observers are held back while there is a sweeper.
-            stream.wake(actions);
+            stream.wake(&mut self.actions);
             return Step::Leave;
         };
         stream.sweep.next = end;
@@ -90,20 +90,17 @@ impl<P: Payloads> Scheduler<P> {
     /// with no thread. So it relies on none of it, and retires everything at once as still running.
     /// The caller settles what is returned. Threads that have a role get their operations back as
     /// retired at their next step.
-    pub(crate) fn wreck(
-        &mut self,
-        fault: &Error,
-        actions: &mut Actions,
-    ) -> Vec<(Arc<StreamTimeline>, Retired<P>)> {
+    pub(crate) fn wreck(&mut self, fault: &Error) -> Vec<(Arc<StreamTimeline>, Retired<P>)> {
         if matches!(self.health, Health::Wrecked(_)) {
             return Vec::new();
         }
+        let fault = self.health.fault().unwrap_or(fault).clone();
         self.health = Health::Wrecked(fault.clone());
         self.counters.failed += self.load.operations as u64;
         (self.load, self.counters.in_flight) = (Load::default(), 0);
-        self.wait_queue.wake_all(|_| true, actions);
+        self.wait_queue.wake_all(|_| true, &mut self.actions);
         let queues = std::mem::replace(&mut self.native_queues, NativeQueues::new());
-        actions.push(Action::Free(Box::new(queues)));
+        self.actions.push(Action::Free(Box::new(queues)));
 
         let end = |timeline: &StreamTimeline| {
             timeline.fail(timeline.retired(), fault.clone());
@@ -111,7 +108,12 @@ impl<P: Payloads> Scheduler<P> {
         };
         for mut join in self.joins.drain() {
             end(&join.timeline);
-            release(&mut join.watchers, u64::MAX, &mut Vec::new(), actions);
+            release(
+                &mut join.watchers,
+                u64::MAX,
+                &mut Vec::new(),
+                &mut self.actions,
+            );
         }
         let mut wreckage = Vec::new();
         for (_, stream) in &mut self.streams {
@@ -122,9 +124,14 @@ impl<P: Payloads> Scheduler<P> {
             // Any thread may yet come back with this key, so the record stays, and starts no other.
             blank.activity = Activity::SUBMITTING;
             let mut old = std::mem::replace(stream, blank);
-            release(&mut old.watchers, u64::MAX, &mut Vec::new(), actions);
-            old.wait_queue.wake_all(|_| true, actions);
-            actions.extend(old.abort.take().map(Action::Abort));
+            release(
+                &mut old.watchers,
+                u64::MAX,
+                &mut Vec::new(),
+                &mut self.actions,
+            );
+            old.wait_queue.wake_all(|_| true, &mut self.actions);
+            self.actions.extend(old.abort.take().map(Action::Abort));
             let mut retired = Retired::default();
             let ops = old.in_flight.drain(..).chain(old.pending.drain(..));
             give_up(ops, &timeline, &mut retired);
@@ -133,7 +140,7 @@ impl<P: Payloads> Scheduler<P> {
             retired.kept.extend(old.kept.drain(..).map(|kept| kept.1));
             // Its native queue may be busy, and freeing that would free what the driver uses.
             std::mem::forget(std::mem::take(&mut old.loan));
-            actions.push(Action::Free(Box::new(old)));
+            self.actions.push(Action::Free(Box::new(old)));
             wreckage.push((timeline, retired));
         }
         wreckage

@@ -2,7 +2,7 @@
 
 use super::native_queues::{Loan, QueueClass};
 use super::operation::Payloads;
-use super::protocol::{Action, Actions};
+use super::protocol::Action;
 use super::state::Scheduler;
 use super::stream::Activity;
 use super::timeline::StreamKey;
@@ -13,7 +13,7 @@ const QUANTUM: usize = 64;
 
 impl<P: Payloads> Scheduler<P> {
     /// Whether the stream has a native queue for more work. If not, it is woken when that changes.
-    pub(super) fn borrow_queue(&mut self, key: StreamKey, actions: &mut Actions) -> bool {
+    pub(super) fn borrow_queue(&mut self, key: StreamKey) -> bool {
         let stream = &self.streams[key];
         let (class, priority) = (stream.options.class, stream.options.priority);
         match stream.loan {
@@ -26,7 +26,7 @@ impl<P: Payloads> Scheduler<P> {
                 if stream.is_on_device() {
                     return false;
                 }
-                self.return_queue(key, actions);
+                self.return_queue(key);
             }
         }
         let loan = &mut self.streams[key].loan;
@@ -35,7 +35,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Takes the stream's native queue back, if it has one with nothing in flight.
-    pub(super) fn return_queue(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(super) fn return_queue(&mut self, key: StreamKey) {
         let stream = &mut self.streams[key];
         let class = stream.options.class;
         if stream.is_on_device() {
@@ -47,26 +47,26 @@ impl<P: Payloads> Scheduler<P> {
             (Loan::Held { used, .. }, QueueClass::Dedicated) => *used = 0,
             (loan, QueueClass::Shared | QueueClass::Import) => {
                 self.native_queues.lender(class).take_back(loan);
-                self.grant_queues(class, actions);
+                self.grant_queues(class);
             }
         }
     }
 
     /// Grants requests in order, so that there are some only while no native queue is free.
-    pub(super) fn grant_queues(&mut self, class: QueueClass, actions: &mut Actions) {
+    pub(super) fn grant_queues(&mut self, class: QueueClass) {
         while let Some((key, loan)) = self.native_queues.lender(class).grant() {
             self.streams[key].loan = loan;
-            self.streams[key].wake(actions);
+            self.streams[key].wake(&mut self.actions);
         }
     }
 
     /// Notes that the last handle of the stream is gone. Its work goes on.
-    pub(crate) fn drop_stream(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(crate) fn drop_stream(&mut self, key: StreamKey) {
         self.streams[key].has_handles = false;
-        self.remove_if_done(key, actions);
+        self.remove_if_done(key);
     }
 
-    pub(super) fn remove_if_done(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(super) fn remove_if_done(&mut self, key: StreamKey) {
         let stream = &self.streams[key];
         let is_needed = stream.has_handles
             || stream.load.operations > 0
@@ -83,6 +83,6 @@ impl<P: Payloads> Scheduler<P> {
             let lender = queues.lender(QueueClass::Dedicated);
             lender.take_back(&mut stream.loan);
         }
-        actions.push(Action::Free(Box::new(stream)));
+        self.actions.push(Action::Free(Box::new(stream)));
     }
 }

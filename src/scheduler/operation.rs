@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::timeline::{Dependencies, Dependency};
+use super::timeline::Dependencies;
 use crate::types::config::Load;
 use crate::types::operation::OperationKind;
 
@@ -89,7 +89,7 @@ impl Class {
 /// The scheduler's part of an operation.
 pub(crate) struct Header {
     /// What it waits for in other streams. Each is removed once it is met.
-    pub(super) dependencies: Dependencies,
+    pub(crate) dependencies: Dependencies,
     /// `None` if it only orders or times other work.
     pub(crate) kind: Option<OperationKind>,
     /// How many bytes it copies or fills.
@@ -114,16 +114,6 @@ impl Header {
             is_wanted: false,
             may_be_running: false,
         }
-    }
-
-    /// Has the operation run after `dependency`.
-    pub(crate) fn wait_for(&mut self, dependency: Dependency) {
-        self.dependencies.push(dependency);
-    }
-
-    /// Lets go of the timelines that it still refers to.
-    pub(crate) fn clear_dependencies(&mut self) {
-        self.dependencies = Dependencies::new();
     }
 
     /// What it counts against the queue limits, whose bytes are those of host memory.

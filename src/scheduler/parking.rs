@@ -6,7 +6,7 @@
 //! that work becomes the submitter, or starts one. Failing all of those, the watchdog starts one.
 
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Actions, Output, Patrol, Role, Step, Thread};
+use super::protocol::{Patrol, Retired, Role, Step, Thread};
 use super::state::Scheduler;
 use super::stream::{Activity, Parking};
 use super::timeline::{Address, StreamKey};
@@ -38,7 +38,7 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         key: StreamKey,
         awaits: bool,
-        out: &mut Output<'_, P>,
+        out: &mut Retired<P>,
     ) -> Option<Step<P>> {
         let thread = Thread::Borrowed { awaits };
         // The thread may hold a lock that the destructor of a kept value takes.
@@ -47,7 +47,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         self.retire_finished(key, out);
         let stream = &mut self.streams[key];
-        if !out.retired.is_empty() {
+        if !out.is_empty() {
             if stream.parking == Parking::Stale {
                 stream.parking = Parking::Fresh;
             }
@@ -61,12 +61,12 @@ impl<P: Payloads> Scheduler<P> {
         let is_due =
             stream.fence_wanted > stream.fenced || next.is_some() && stream.is_last_awaited();
         if stream.has_unfenced() && (awaits || is_due) {
-            return Some(self.fence(key, thread, out.actions));
+            return Some(self.fence(key, thread));
         }
         if next.is_some() {
             return self.advance(key, thread, out);
         }
-        self.return_queue(key, out.actions);
+        self.return_queue(key);
         let stream = &mut self.streams[key];
         if let Some((count, fence)) = awaits.then(|| stream.oldest_fence()).flatten() {
             return Some(Step::Poll(count, fence));
@@ -79,17 +79,17 @@ impl<P: Payloads> Scheduler<P> {
             if stream.parking == Parking::Unlisted {
                 stream.parking = Parking::Fresh;
                 self.parked.push(key);
-                self.request_patrol(Patrol::ParkedStreams, out.actions);
+                self.request_patrol(Patrol::ParkedStreams);
             }
         }
         self.streams[key].activity = Activity::Idle;
-        self.remove_if_done(key, out.actions);
+        self.remove_if_done(key);
         Some(Step::Leave)
     }
 
     /// Starts a submitter for each parked stream that has stood still since the last patrol, and says
     /// whether any is still listed.
-    pub(super) fn unpark_stale(&mut self, actions: &mut Actions) -> bool {
+    pub(super) fn unpark_stale(&mut self) -> bool {
         self.parked.retain(|&key| {
             let Some(stream) = self.streams.get_mut(key) else {
                 return false;
@@ -99,7 +99,7 @@ impl<P: Payloads> Scheduler<P> {
                 return true;
             }
             stream.parking = Parking::Unlisted;
-            stream.unpark(actions);
+            stream.unpark(&mut self.actions);
             false
         });
         !self.parked.is_empty()

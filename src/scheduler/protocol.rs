@@ -1,7 +1,7 @@
 //! What goes into a scheduler, and what comes out.
 //!
 //! A thread that has a [`Role`] in a stream gives the scheduler a [`Report`] of its last [`Step`],
-//! and gets the next. Any call may also leave [`Action`]s.
+//! and gets the next. Any call may also leave [`Action`]s in the scheduler, for the caller to take.
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -163,12 +163,6 @@ impl<P: Payloads> Retired<P> {
     pub(crate) fn is_empty(&self) -> bool {
         self.ops.is_empty() && self.observers.is_empty() && self.kept.is_empty()
     }
-}
-
-/// What a step leaves to do, besides the step itself.
-pub(crate) struct Output<'a, P: Payloads> {
-    pub(crate) retired: &'a mut Retired<P>,
-    pub(crate) actions: &'a mut Actions,
 }
 
 /// Something to do once the scheduler's lock is released.

@@ -26,24 +26,19 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    fn wait_queue(&mut self, key: StreamKey, limit: Limit) -> &mut WaitQueue {
-        match limit {
-            Limit::Stream => &mut self.streams[key].wait_queue,
-            Limit::Device => &mut self.wait_queue,
-        }
-    }
-
     /// Has `change` alter a wait queue, and asks for patrols if the queue is then held up.
     fn change_wait_queue<T>(
         &mut self,
         (key, limit): (StreamKey, Limit),
-        actions: &mut Actions,
         change: impl FnOnce(&mut WaitQueue, &mut Actions) -> T,
     ) -> T {
-        let queue = self.wait_queue(key, limit);
-        let result = change(queue, actions);
+        let queue = match limit {
+            Limit::Stream => &mut self.streams[key].wait_queue,
+            Limit::Device => &mut self.wait_queue,
+        };
+        let result = change(queue, &mut self.actions);
         if queue.is_held_up() {
-            self.request_patrol(Patrol::WaitQueues, actions);
+            self.request_patrol(Patrol::WaitQueues);
         }
         result
     }
@@ -54,13 +49,12 @@ impl<P: Payloads> Scheduler<P> {
         (key, limit): (StreamKey, Limit),
         ticket: &mut Option<u64>,
         waker: &mut Option<Waker>,
-        actions: &mut Actions,
     ) -> Poll<Result<()>> {
         let stream = &self.streams[key];
         stream.options.group.check()?;
         stream.timeline.failure().map_or(Ok(()), Err)?;
         let has_room = self.has_room(key, limit);
-        let passes = self.change_wait_queue((key, limit), actions, |queue, actions| {
+        let passes = self.change_wait_queue((key, limit), |queue, actions| {
             queue.try_pass(ticket, has_room, (key, waker), actions)
         });
         if passes {
@@ -69,7 +63,7 @@ impl<P: Payloads> Scheduler<P> {
         // Only retirement makes room, and that takes a fence.
         let stream = &mut self.streams[key];
         stream.want(stream.taken);
-        stream.unpark(actions);
+        stream.unpark(&mut self.actions);
         Poll::Pending
     }
 
@@ -78,19 +72,18 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         (key, limit): (StreamKey, Limit),
         ticket: &mut Option<u64>,
-        actions: &mut Actions,
     ) {
         let has_room = self.has_room(key, limit);
-        self.change_wait_queue((key, limit), actions, |queue, actions| {
+        self.change_wait_queue((key, limit), |queue, actions| {
             queue.leave(ticket, has_room, actions);
         });
     }
 
     /// Wakes the first task at each limit that has room, now that work of the stream has retired.
-    pub(super) fn offer_room(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(super) fn offer_room(&mut self, key: StreamKey) {
         for limit in [Limit::Stream, Limit::Device] {
-            if !self.wait_queue(key, limit).is_empty() && self.has_room(key, limit) {
-                self.change_wait_queue((key, limit), actions, |queue, actions| {
+            if self.has_room(key, limit) {
+                self.change_wait_queue((key, limit), |queue, actions| {
                     queue.wake_first(1, actions);
                 });
             }
@@ -98,38 +91,38 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Has every task that waits on behalf of the stream look again.
-    pub(super) fn wake_tasks_of(&mut self, key: StreamKey, actions: &mut Actions) {
+    pub(super) fn wake_tasks_of(&mut self, key: StreamKey) {
         for limit in [Limit::Stream, Limit::Device] {
-            self.change_wait_queue((key, limit), actions, |queue, actions| {
+            self.change_wait_queue((key, limit), |queue, actions| {
                 queue.wake_stream(key, actions);
             });
         }
     }
 
     /// Has every task that waits on behalf of the chosen streams look again, in the order of arrival.
-    pub(super) fn wake_tasks(&mut self, which: impl Fn(&Stream<P>) -> bool, actions: &mut Actions) {
+    pub(super) fn wake_tasks(&mut self, which: impl Fn(&Stream<P>) -> bool) {
         for key in self.keys_of(&which) {
-            self.change_wait_queue((key, Limit::Stream), actions, |queue, actions| {
+            self.change_wait_queue((key, Limit::Stream), |queue, actions| {
                 queue.wake_stream(key, actions);
             });
         }
         // A forgotten future leaves its key behind, after its stream is gone.
         let is_chosen = |key| self.streams.get(key).is_none_or(&which);
-        self.wait_queue.wake_all(is_chosen, actions);
+        self.wait_queue.wake_all(is_chosen, &mut self.actions);
         if self.wait_queue.is_held_up() {
-            self.request_patrol(Patrol::WaitQueues, actions);
+            self.request_patrol(Patrol::WaitQueues);
         }
     }
 
     /// Ticks every wait queue, and says whether one needs more ticks.
-    pub(super) fn tick_wait_queues(&mut self, actions: &mut Actions) -> bool {
+    pub(super) fn tick_wait_queues(&mut self) -> bool {
         let of_streams = self
             .streams
             .iter_mut()
             .map(|(_, each)| &mut each.wait_queue);
         let mut is_held_up = false;
         for queue in of_streams.chain([&mut self.wait_queue]) {
-            queue.tick(actions);
+            queue.tick(&mut self.actions);
             is_held_up |= queue.is_held_up();
         }
         is_held_up

@@ -3,7 +3,7 @@
 
 use super::native_queues::Loan;
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Action, Actions, Fencing, Outcome, Output, Report, Retired};
+use super::protocol::{Action, Fencing, Outcome, Report, Retired};
 use super::state::Scheduler;
 use super::stream::Checkpoint;
 use super::timeline::StreamKey;
@@ -14,13 +14,13 @@ const MAX_IDLE_CAPACITY: usize = 4096;
 
 impl<P: Payloads> Scheduler<P> {
     /// Takes in what came of a thread's last step.
-    pub(super) fn accept(&mut self, key: StreamKey, report: Report<P>, actions: &mut Actions) {
+    pub(super) fn accept(&mut self, key: StreamKey, report: Report<P>) {
         let reached = match report {
             Report::Nothing => None,
             Report::Reached(count) => Some(count),
             Report::Ran(outcome) => {
                 let reached = outcome.reached;
-                self.take_back(key, outcome, actions);
+                self.take_back(key, outcome);
                 reached
             }
         };
@@ -30,7 +30,7 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    fn take_back(&mut self, key: StreamKey, mut outcome: Outcome<P>, actions: &mut Actions) {
+    fn take_back(&mut self, key: StreamKey, mut outcome: Outcome<P>) {
         let stream = &mut self.streams[key];
         let unbegun = outcome.ops.len() - outcome.begun;
         if unbegun > 0 {
@@ -67,25 +67,25 @@ impl<P: Payloads> Scheduler<P> {
         }
         // The failure is published in the same step as the fence that covers it.
         if let Some(cause) = outcome.error {
-            self.fail(key, count - 1, cause, actions);
+            self.fail(key, count - 1, cause);
         } else if let Some(cause) = (unbegun > 0).then(|| stream.timeline.failure()).flatten() {
-            self.fail(key, count, cause, actions);
+            self.fail(key, count, cause);
         }
         // Streams of this device can now wait for the fence there.
         if has_fence {
-            self.notify_watchers(key, count, actions);
+            self.notify_watchers(key, count);
         }
     }
 
     /// Retires what the reached checkpoints cover. The caller has settled all that it retired before.
-    pub(super) fn retire_finished(&mut self, key: StreamKey, out: &mut Output<'_, P>) {
+    pub(super) fn retire_finished(&mut self, key: StreamKey, out: &mut Retired<P>) {
         let is_lost = self.is_lost();
         let stream = &mut self.streams[key];
         stream.settled = stream.timeline.retired();
         let mut count = stream.settled;
         while let Some(reached) = stream.checkpoints.pop_front_if(|first| first.is_reached) {
             count = reached.count;
-            out.retired.fences.extend(reached.fence);
+            out.fences.extend(reached.fence);
         }
         if is_lost {
             // No further fence will be reached.
@@ -93,27 +93,27 @@ impl<P: Payloads> Scheduler<P> {
                 op.header_mut().may_be_running = true;
             }
             let unreached = stream.checkpoints.drain(..).filter_map(|each| each.fence);
-            out.retired.fences.extend(unreached);
+            out.fences.extend(unreached);
             count = stream.submitted();
             stream.fenced = count;
         }
         for _ in stream.settled..count {
-            out.retired.ops.extend(stream.in_flight.pop_front());
+            out.ops.extend(stream.in_flight.pop_front());
         }
         self.publish(key, count, out);
     }
 
     /// Publishes that `count` operations have retired, the newest of which are last in `out`.
-    pub(super) fn publish(&mut self, key: StreamKey, count: u64, out: &mut Output<'_, P>) {
-        self.release_observers(key, count, out.retired);
+    pub(super) fn publish(&mut self, key: StreamKey, count: u64, out: &mut Retired<P>) {
+        self.release_observers(key, count, out);
         let stream = &mut self.streams[key];
         let (before, failed_from) = (stream.timeline.retired(), stream.timeline.failed_from());
         if count == before {
             return;
         }
-        let ops = &out.retired.ops;
-        out.retired.first = count - ops.len() as u64;
-        let newly = &ops[(before - out.retired.first) as usize..];
+        let ops = &out.ops;
+        out.first = count - ops.len() as u64;
+        let newly = &ops[(before - out.first) as usize..];
         let counters = &mut self.counters;
         for (number, op) in (before..).zip(newly) {
             let header = op.header();
@@ -136,11 +136,11 @@ impl<P: Payloads> Scheduler<P> {
         stream.timeline.set_retired(count);
         if stream.pending.is_empty() && stream.pending.capacity() > MAX_IDLE_CAPACITY {
             let list = std::mem::take(&mut stream.pending);
-            out.actions.push(Action::Free(Box::new(list)));
+            self.actions.push(Action::Free(Box::new(list)));
         }
-        self.release_kept(key, count, out.retired);
-        self.notify_watchers(key, count, out.actions);
-        self.offer_room(key, out.actions);
+        self.release_kept(key, count, out);
+        self.notify_watchers(key, count);
+        self.offer_room(key);
     }
 
     /// Hands out the observers of `count` operations or fewer, unless a sweeper may still hold the

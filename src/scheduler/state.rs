@@ -60,6 +60,8 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) load: Load,
     /// `memory` and `queued` are not kept here; they are filled in on read.
     pub(super) counters: Counters,
+    /// What the calls so far have left to do. The caller takes these before it lets go of the lock.
+    pub(crate) actions: Actions,
     pub(super) native_queues: NativeQueues<P::Queue>,
     pub(super) wait_queue: WaitQueue,
     /// The keys of parked streams. Some may be stale, or reused.
@@ -81,6 +83,7 @@ impl<P: Payloads> Scheduler<P> {
         Self {
             load: Load::default(),
             counters: Counters::default(),
+            actions: Actions::new(),
             native_queues: NativeQueues::new(),
             wait_queue: WaitQueue::default(),
             parked: Vec::new(),
@@ -163,10 +166,10 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Has the watchdog make `patrol`, unless it does already.
-    pub(super) fn request_patrol(&mut self, patrol: Patrol, actions: &mut Actions) {
+    pub(super) fn request_patrol(&mut self, patrol: Patrol) {
         if !self.patrols.contains(&patrol) {
             self.patrols.push(patrol);
-            actions.push(Action::Patrol(patrol));
+            self.actions.push(Action::Patrol(patrol));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::failure::give_up;
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Actions, Output, Patrol, Report, Role, Step, Thread};
+use super::protocol::{Patrol, Report, Retired, Role, Step, Thread};
 use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
 use super::timeline::StreamKey;
@@ -16,18 +16,18 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         (key, role, thread): (StreamKey, Role, Option<Thread>),
         report: Report<P>,
-        out: &mut Output<'_, P>,
+        out: &mut Retired<P>,
     ) -> Step<P> {
         if let Health::Wrecked(_) = self.health {
             if let Report::Ran(outcome) = report {
-                give_up(outcome.ops, &self.streams[key].timeline, out.retired);
+                give_up(outcome.ops, &self.streams[key].timeline, out);
                 std::mem::forget((outcome.queue, outcome.fencing, outcome.error));
             }
             return Step::Leave;
         }
-        self.accept(key, report, out.actions);
+        self.accept(key, report);
         let step = match (role, thread) {
-            (Role::Sweeper, _) => Some(self.sweep(key, out.actions)),
+            (Role::Sweeper, _) => Some(self.sweep(key)),
             (Role::CompletionWaiter, _) => Some(self.wait_or_leave(key, out)),
             (Role::Submitter, None) => None,
             (Role::Submitter, Some(Thread::Borrowed { awaits })) => {
@@ -40,34 +40,29 @@ impl<P: Payloads> Scheduler<P> {
             }
         };
         step.unwrap_or_else(|| {
-            self.streams[key].start(Role::Submitter, out.actions);
+            self.streams[key].start(Role::Submitter, &mut self.actions);
             Step::Leave
         })
     }
 
     /// The submitter's step, if it has anything to give to the device, to call or to skip.
-    fn submit(
-        &mut self,
-        key: StreamKey,
-        thread: Thread,
-        out: &mut Output<'_, P>,
-    ) -> Option<Step<P>> {
+    fn submit(&mut self, key: StreamKey, thread: Thread, out: &mut Retired<P>) -> Option<Step<P>> {
         let has_waiter = self.streams[key].activity.has_waiter();
         if !has_waiter {
             self.retire_finished(key, out);
         }
         if self.is_lost() {
-            self.release_kept(key, u64::MAX, out.retired);
+            self.release_kept(key, u64::MAX, out);
             if has_waiter {
                 // No future depends on the driver waking the completion waiter after a fault.
-                self.request_sweep(key, out.actions);
-                self.release_observers(key, u64::MAX, out.retired);
+                self.request_sweep(key);
+                self.release_observers(key, u64::MAX, out);
             }
         } else if let stream = &self.streams[key]
             && stream.has_unfenced()
             && (stream.fence_wanted > stream.fenced || stream.is_last_awaited())
         {
-            return Some(self.fence(key, thread, out.actions));
+            return Some(self.fence(key, thread));
         }
         self.advance(key, thread, out)
     }
@@ -77,9 +72,9 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         key: StreamKey,
         (thread, may_spin): (Thread, bool),
-        out: &mut Output<'_, P>,
+        out: &mut Retired<P>,
     ) -> Step<P> {
-        self.return_queue(key, out.actions);
+        self.return_queue(key);
         let is_lost = self.is_lost();
         let stream = &mut self.streams[key];
         // A thread that lingers would keep the next operation from a caller that offers its own.
@@ -89,7 +84,7 @@ impl<P: Payloads> Scheduler<P> {
             && !stream.options.borrows_threads;
         if stream.has_unfenced() && !is_lost {
             if !expects_more {
-                return self.fence(key, thread, out.actions);
+                return self.fence(key, thread);
             }
             let is_urgent = is_fenced_work_awaited(stream);
             return Step::Linger { is_urgent };
@@ -105,27 +100,27 @@ impl<P: Payloads> Scheduler<P> {
                 Step::Continue(Role::CompletionWaiter)
             }
             None if expects_more => Step::Linger { is_urgent: false },
-            None if !out.retired.is_empty() => Step::Continue(Role::Submitter),
+            None if !out.is_empty() => Step::Continue(Role::Submitter),
             None => {
                 stream.activity = Activity::Idle;
-                self.remove_if_done(key, out.actions);
+                self.remove_if_done(key);
                 Step::Leave
             }
         }
     }
 
     /// The completion waiter's step.
-    fn wait_or_leave(&mut self, key: StreamKey, out: &mut Output<'_, P>) -> Step<P> {
+    fn wait_or_leave(&mut self, key: StreamKey, out: &mut Retired<P>) -> Step<P> {
         self.retire_finished(key, out);
         let stream = &mut self.streams[key];
         if let Some((count, fence)) = stream.oldest_fence() {
             // The stream may have stalled for room in its native queue.
-            if !out.retired.ops.is_empty() && !stream.pending.is_empty() {
-                stream.wake(out.actions);
+            if !out.ops.is_empty() && !stream.pending.is_empty() {
+                stream.wake(&mut self.actions);
             }
             return Step::Wait(count, fence);
         }
-        if !out.retired.is_empty() {
+        if !out.is_empty() {
             return Step::Continue(Role::CompletionWaiter);
         }
         if std::mem::replace(&mut stream.activity, Activity::SUBMITTING).has_submitter() {
@@ -136,10 +131,10 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Makes one round of `patrol`, and says whether another is needed.
-    pub(crate) fn patrol(&mut self, patrol: Patrol, actions: &mut Actions) -> bool {
+    pub(crate) fn patrol(&mut self, patrol: Patrol) -> bool {
         let goes_on = match patrol {
-            Patrol::ParkedStreams => self.unpark_stale(actions),
-            Patrol::WaitQueues => self.tick_wait_queues(actions),
+            Patrol::ParkedStreams => self.unpark_stale(),
+            Patrol::WaitQueues => self.tick_wait_queues(),
         };
         self.patrols.retain(|&each| goes_on || each != patrol);
         goes_on

@@ -23,10 +23,6 @@ pub(super) struct WaitQueue {
 }
 
 impl WaitQueue {
-    pub(super) fn is_empty(&self) -> bool {
-        self.tasks.is_empty()
-    }
-
     /// Whether the holder of `ticket` passes. If not, it gets a ticket, and `waker` is swapped for
     /// any that it left before: the caller clones and drops wakers, outside the scheduler's lock.
     pub(super) fn try_pass(
@@ -70,9 +66,11 @@ impl WaitQueue {
         waker
     }
 
+    #[inline]
     pub(super) fn wake_first(&mut self, count: usize, actions: &mut Actions) {
-        let first = self.tasks.values_mut().take(count);
-        actions.extend(first.filter_map(|(_, waker)| waker.take().map(Action::Wake)));
+        for (_, waker) in self.tasks.values_mut().take(count) {
+            actions.extend(waker.take().map(Action::Wake));
+        }
     }
 
     /// Wakes, in order, all who wait on behalf of a stream that `which` picks.
@@ -107,8 +105,8 @@ impl WaitQueue {
     }
 
     /// Whether others wait behind a task that has been woken. The queue then needs ticks.
+    #[inline]
     pub(super) fn is_held_up(&self) -> bool {
-        let first = self.tasks.values().next();
-        self.tasks.len() > 1 && first.is_some_and(|(_, waker)| waker.is_none())
+        self.tasks.len() > 1 && (self.tasks.values().next()).is_some_and(|first| first.1.is_none())
     }
 }

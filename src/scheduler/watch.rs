@@ -14,12 +14,12 @@ use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, 
 
 impl<P: Payloads> Scheduler<P> {
     /// Notes that someone waits for `dependency`, so that its operations get a fence.
-    pub(crate) fn want(&mut self, dependency: &Dependency, actions: &mut Actions) {
+    pub(crate) fn want(&mut self, dependency: &Dependency) {
         let Address { home, node, .. } = dependency.timeline.address;
         match node {
             Node::Stream(_) if dependency.is_retired() => {}
             Node::Stream(key) if home == self.home.id => self.streams[key].want(dependency.count),
-            Node::Stream(_) => actions.push(Action::Want(dependency.clone())),
+            Node::Stream(_) => self.actions.push(Action::Want(dependency.clone())),
             // A join has wanted all that it stands for.
             Node::Join(_) => {}
         }
@@ -32,30 +32,27 @@ impl<P: Payloads> Scheduler<P> {
         &mut self,
         dependency: &Dependency,
         (owner, address): (Arc<Owner>, Address),
-        actions: &mut Actions,
     ) {
         match dependency.standing() {
-            Standing::Open => self.add_watcher(dependency, Some(owner), address, actions),
-            Standing::Retired | Standing::Failed(_) => actions.push(Action::Notify(owner, address)),
+            Standing::Open => self.add_watcher(dependency, Some(owner), address),
+            Standing::Retired | Standing::Failed(_) => {
+                self.actions.push(Action::Notify(owner, address))
+            }
         }
     }
 
     /// Has the stream or join at `address`, of this scheduler, look again at what it waits for.
-    pub(crate) fn notify(&mut self, address: Address, actions: &mut Actions) {
-        self.notify_all(vec![address], actions);
+    pub(crate) fn notify(&mut self, address: Address) {
+        self.notify_all(vec![address]);
     }
 
     /// Stalls the stream or join at `address` until `dependency`, which is open, retires or fails.
-    pub(super) fn stall(
-        &mut self,
-        address: Address,
-        dependency: &Dependency,
-        actions: &mut Actions,
-    ) {
+    pub(super) fn stall(&mut self, address: Address, dependency: &Dependency) {
         if dependency.timeline.address.home == self.home.id {
-            self.add_watcher(dependency, None, address, actions);
+            self.add_watcher(dependency, None, address);
         } else {
-            actions.push(Action::Watch(dependency.clone(), address));
+            self.actions
+                .push(Action::Watch(dependency.clone(), address));
         }
     }
 
@@ -64,7 +61,6 @@ impl<P: Payloads> Scheduler<P> {
         dependency: &Dependency,
         owner: Option<Arc<Owner>>,
         address: Address,
-        actions: &mut Actions,
     ) {
         let watchers = match dependency.timeline.address.node {
             Node::Join(index) => &mut self.joins[index].watchers,
@@ -72,7 +68,7 @@ impl<P: Payloads> Scheduler<P> {
                 let producer = &mut self.streams[key];
                 // A watch from another device may overtake the want that was sent before it.
                 producer.want(dependency.count);
-                producer.unpark(actions);
+                producer.unpark(&mut self.actions);
                 &mut producer.watchers
             }
         };
@@ -80,36 +76,34 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Notifies those who wait for `count` operations of the stream or fewer.
-    pub(super) fn notify_watchers(&mut self, key: StreamKey, count: u64, actions: &mut Actions) {
+    pub(super) fn notify_watchers(&mut self, key: StreamKey, count: u64) {
         let watchers = &mut self.streams[key].watchers;
         if !watchers.is_empty() {
             let mut local = Vec::new();
-            release(watchers, count, &mut local, actions);
-            self.notify_all(local, actions);
+            release(watchers, count, &mut local, &mut self.actions);
+            self.notify_all(local);
         }
     }
 
     /// Notifies each of `addresses`, and all who wait for the joins that this retires or fails.
-    fn notify_all(&mut self, mut addresses: Vec<Address>, actions: &mut Actions) {
+    fn notify_all(&mut self, mut addresses: Vec<Address>) {
         let mut next = 0;
         while let Some(&address) = addresses.get(next) {
             next += 1;
             // A watcher may have gone on without this notice, and may have been removed since.
             if let Some(key) = self.find(address) {
-                self.streams[key].wake(actions);
+                self.streams[key].wake(&mut self.actions);
             } else if let Node::Join(index) = address.node
                 && (self.joins.get(index)).is_some_and(|join| join.timeline.address == address)
             {
-                self.advance_join(index, &mut addresses, actions);
+                self.advance_join(index, &mut addresses);
             }
         }
     }
 
     /// Makes a [`Join`] of `dependencies`, and gives the dependency on that.
-    pub(super) fn join(&mut self, dependencies: Dependencies, actions: &mut Actions) -> Dependency {
-        dependencies
-            .iter()
-            .for_each(|each| self.want(each, actions));
+    pub(super) fn join(&mut self, dependencies: Dependencies) -> Dependency {
+        dependencies.iter().for_each(|each| self.want(each));
         let inherits = dependencies.iter().any(|each| each.inherits > 0).into();
         let timeline = self.new_timeline(Node::Join(self.joins.vacant_key()));
         let index = self.joins.insert(Join {
@@ -117,7 +111,7 @@ impl<P: Payloads> Scheduler<P> {
             dependencies,
             watchers: Watchers::new(),
         });
-        self.advance_join(index, &mut Vec::new(), actions);
+        self.advance_join(index, &mut Vec::new());
         Dependency {
             timeline,
             count: 1,
@@ -127,7 +121,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Drops the dependencies of a join that are met, and stalls on the first that is not. Adds to
     /// `local` those of this device who must hear that the join has retired or failed.
-    fn advance_join(&mut self, index: usize, local: &mut Vec<Address>, actions: &mut Actions) {
+    fn advance_join(&mut self, index: usize, local: &mut Vec<Address>) {
         let join = &mut self.joins[index];
         while let Some(last) = join.dependencies.last_mut() {
             match last.standing() {
@@ -135,16 +129,21 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Failed(cause) => {
                     last.inherits = 0;
                     join.timeline.fail(0, cause);
-                    release(&mut join.watchers, 1, local, actions);
+                    release(&mut join.watchers, 1, local, &mut self.actions);
                 }
                 Standing::Open => {
                     let (address, open) = (join.timeline.address, last.clone());
-                    return self.stall(address, &open, actions);
+                    return self.stall(address, &open);
                 }
             }
         }
         join.timeline.set_retired(1);
-        release(&mut self.joins.remove(index).watchers, 1, local, actions);
+        release(
+            &mut self.joins.remove(index).watchers,
+            1,
+            local,
+            &mut self.actions,
+        );
     }
 }
 

@@ -14,8 +14,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
+
 use super::foreign::foreign;
-use super::prefetch::CachePadded;
 use super::spin::{self, Backoff, Permit, WORKER_SPIN};
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::thread::{self, Thread};
@@ -60,7 +61,7 @@ thread_local! {
 pub(crate) fn start() -> Result<()> {
     let mut is_started = IS_STARTED.lock();
     if !*is_started {
-        let added = PROCESS_POOL.recruit(PROCESS_POOL.state.0.lock());
+        let added = PROCESS_POOL.recruit(PROCESS_POOL.state.lock());
         added.map_err(|error| {
             let message = format!("cannot start a worker thread: {error}");
             Error::new(ErrorKind::Unavailable, message)
@@ -117,14 +118,14 @@ impl<J: Job> WorkerPool<J> {
             sleepers: Vec::new(),
         };
         Arc::new(Self {
-            state: CachePadded(OrderedMutex::new(Rank::Workers, state)),
+            state: CachePadded::new(OrderedMutex::new(Rank::Workers, state)),
             has_jobs: AtomicBool::new(false),
             source,
         })
     }
 
     pub(crate) fn push(self: &Arc<Self>, job: J) {
-        let mut state = self.state.0.lock();
+        let mut state = self.state.lock();
         if state.jobs.is_empty() {
             self.has_jobs.store(true, Ordering::Relaxed);
         }
@@ -160,7 +161,7 @@ impl<J: Job> WorkerPool<J> {
                     spin::cores();
                     pool.work();
                 });
-                spawned.inspect_err(|_| self.state.0.lock().is_recruiting = false)?;
+                spawned.inspect_err(|_| self.state.lock().is_recruiting = false)?;
             }
         }
         Ok(())
@@ -174,7 +175,7 @@ impl<J: Job> WorkerPool<J> {
             has_spun: false,
             backoff: Backoff::new(),
         };
-        let mut state = self.state.0.lock();
+        let mut state = self.state.lock();
         (state.is_recruiting, state.searching) = (false, state.searching + 1);
         loop {
             let Some(job) = state.jobs.pop_front() else {
@@ -217,7 +218,7 @@ impl<J: Job> WorkerPool<J> {
                 true => thread::park(),
                 false => thread::park_timeout(left),
             }
-            state = self.state.0.lock();
+            state = self.state.lock();
         }
         Some(state)
     }
@@ -245,7 +246,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
             return ready();
         }
         if !std::mem::replace(&mut self.is_searching, true) {
-            pool.state.0.lock().searching += 1;
+            pool.state.lock().searching += 1;
         }
         if !std::mem::replace(&mut self.has_spun, true)
             && let Some(_permit) = Permit::take()
@@ -260,7 +261,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
     /// Says that the worker is about to do work that may block.
     pub(crate) fn stop_searching(&mut self) {
         if self.is_searching {
-            self.leave_search(self.pool.state.0.lock());
+            self.leave_search(self.pool.state.lock());
         }
     }
 
@@ -273,7 +274,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
     /// Spins briefly for a job, and then locks the pool, as a searcher.
     fn search(&mut self) -> OrderedGuard<'pool, State<J>> {
         self.linger(WORKER_SPIN, || false);
-        let mut state = self.pool.state.0.lock();
+        let mut state = self.pool.state.lock();
         state.searching += usize::from(!std::mem::replace(&mut self.is_searching, true));
         state
     }

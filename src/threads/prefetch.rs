@@ -31,8 +31,3 @@ pub(crate) fn lines(address: usize, bytes: usize) {
 pub(crate) fn shared<T: ?Sized>(shared: &Arc<T>) {
     lines(Arc::as_ptr(shared).addr().wrapping_sub(16), 2 * LINE);
 }
-
-/// A value with a cache line, or several, to itself.
-#[derive(Debug, Default)]
-#[repr(align(64))]
-pub(crate) struct CachePadded<T>(pub(crate) T);

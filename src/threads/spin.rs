@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::prefetch::CachePadded;
+use crossbeam_utils::CachePadded;
+
 use super::sync::IS_MODEL;
 
 /// How long a worker spins before it sleeps: about what a sleep and a cold wake-up cost.
@@ -49,7 +50,7 @@ pub(crate) struct Permit(&'static AtomicBool);
 const MAX_PERMITS: usize = 8;
 
 static IS_TAKEN: [CachePadded<AtomicBool>; MAX_PERMITS] =
-    [const { CachePadded(AtomicBool::new(false)) }; MAX_PERMITS];
+    [const { CachePadded::new(AtomicBool::new(false)) }; MAX_PERMITS];
 
 thread_local! {
     static LAST_PERMIT: Cell<usize> = const { Cell::new(0) };
@@ -59,11 +60,11 @@ impl Permit {
     pub(crate) fn take() -> Option<Self> {
         let (count, last) = ((cores() / 2).min(MAX_PERMITS), LAST_PERMIT.get());
         let index = (last..count).chain(0..last).find(|&index| {
-            let is_taken = &IS_TAKEN[index].0;
+            let is_taken = &IS_TAKEN[index];
             !is_taken.load(Relaxed) && !is_taken.swap(true, Relaxed)
         })?;
         LAST_PERMIT.set(index);
-        Some(Self(&IS_TAKEN[index].0))
+        Some(Self(&IS_TAKEN[index]))
     }
 }
 

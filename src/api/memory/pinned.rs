@@ -9,8 +9,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use crossbeam_utils::CachePadded;
+
 use crate::runtime::{DeviceCore, Storage};
-use crate::threads::prefetch::CachePadded;
 use crate::types::region::Region;
 
 const SHARDS: usize = 256;
@@ -22,7 +23,7 @@ const STRIPE: usize = 16 << 10;
 type Shard = RwLock<BTreeMap<usize, (usize, Arc<Storage>)>>;
 
 static TABLE: [CachePadded<Shard>; SHARDS] =
-    [const { CachePadded(RwLock::new(BTreeMap::new())) }; SHARDS];
+    [const { CachePadded::new(RwLock::new(BTreeMap::new())) }; SHARDS];
 
 /// Keeps a region in the table of pinned memory.
 pub(crate) struct Pinned {
@@ -45,7 +46,7 @@ impl Pinned {
     /// The storage that holds all of `bytes`, if they are pinned for `device`.
     pub(crate) fn find(bytes: *mut [u8], device: &DeviceCore) -> Option<Arc<Storage>> {
         let (start, kind) = (bytes.addr(), device.backend.description().kind);
-        let shard = TABLE[start / STRIPE % SHARDS].0.read();
+        let shard = TABLE[start / STRIPE % SHARDS].read();
         let shard = shard.unwrap_or_else(PoisonError::into_inner);
         let (_, (end, storage)) = shard.range(..=start).next_back()?;
         let is_ours = storage.device.backend.description().kind == kind;
@@ -66,5 +67,5 @@ impl Drop for Pinned {
 /// The shards of the bytes from `start` up to `end`, each once.
 fn shards(start: usize, end: usize) -> impl Iterator<Item = &'static Shard> {
     let stripes = (start / STRIPE..end.div_ceil(STRIPE)).take(SHARDS);
-    stripes.map(|stripe| &TABLE[stripe % SHARDS].0)
+    stripes.map(|stripe| &*TABLE[stripe % SHARDS])
 }

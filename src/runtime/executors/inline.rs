@@ -25,10 +25,7 @@ pub(in crate::runtime) fn submit(stream: &StreamRef) {
 /// the stream. If the caller still waits afterwards, another thread is.
 pub(in crate::runtime) fn wait(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let address = stream.timeline.address;
-    if stream
-        .dispatcher
-        .locked(|scheduler| scheduler.claim(address))
-    {
+    if stream.dispatcher.with(|scheduler| scheduler.claim(address)) {
         run(stream, awaits);
     }
 }

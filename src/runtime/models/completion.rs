@@ -23,7 +23,7 @@ fn answered(outcome: Result<u32>, may_spin: bool) -> (OpFuture<u32>, loom::threa
         false => Waiting::Asleep,
     };
     let future = OpFuture::new(oneshot.clone(), (Address::NOWHERE, 1), waiting);
-    let answer = move || Reply::to(&oneshot).resolve(outcome.map(|value| oneshot.put(value)));
+    let answer = move || Reply(oneshot.clone()).resolve(outcome.map(|value| oneshot.put(value)));
     (future, model::spawn(answer))
 }
 
@@ -65,7 +65,7 @@ fn dropped_future_lets_go_of_its_task_and_of_the_value() {
             let mut future = OpFuture::new(oneshot.clone(), (Address::NOWHERE, 1), Waiting::Asleep);
             let worker = model::spawn(move || {
                 if is_answered {
-                    Reply::to(&oneshot).resolve(Ok(()));
+                    Reply(oneshot.clone()).resolve(Ok(()));
                 }
                 oneshot
             });
@@ -73,7 +73,7 @@ fn dropped_future_lets_go_of_its_task_and_of_the_value() {
             assert!(is_answered || Arc::strong_count(&task) == 2);
             drop(future);
             let oneshot = worker.join().unwrap();
-            assert!(is_answered || !Reply::to(&oneshot).is_awaited());
+            assert!(is_answered || !Reply(oneshot.clone()).0.is_awaited());
             assert_eq!(Arc::strong_count(&task), 1);
             drop(oneshot);
             assert_eq!(Arc::strong_count(&value), 1);

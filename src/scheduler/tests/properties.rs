@@ -119,9 +119,7 @@ fn execute(program: &Program) -> (World, Run) {
     let (mut world, mut run) = (World::new(&program.is_synchronous), Run::default());
     for device in 0..2 {
         let config = DeviceConfig::new(device).lanes(program.native_queues);
-        world.with(device, |scheduler, actions| {
-            scheduler.configure(&config, actions)
-        });
+        world.with(device, |scheduler| scheduler.configure(&config));
     }
     for plan in &program.streams {
         let options = StreamOptions {
@@ -208,9 +206,7 @@ fn check_against_model(world: &World, run: &Run) {
 fn check(program: &Program) {
     let (mut world, run) = execute(program);
     for stream in 0..world.streams.len() {
-        world.on(stream, |scheduler, key, actions| {
-            scheduler.drop_stream(key, actions)
-        });
+        world.on(stream, |scheduler, key| scheduler.drop_stream(key));
     }
     world.run();
     check_against_model(&world, &run);

@@ -50,9 +50,7 @@ impl World {
     }
 
     fn configure(&mut self, config: DeviceConfig) {
-        self.with(0, |scheduler, actions| {
-            scheduler.configure(&config, actions)
-        });
+        self.with(0, |scheduler| scheduler.configure(&config));
     }
 }
 
@@ -308,9 +306,7 @@ fn kept_value_outlasts_the_work_before_it_and_no_more() {
     let (mut world, value) = (world(&[0]), Arc::new(()));
     world.command(0);
     let kept = Box::new(value.clone());
-    let refused = world.on(0, |scheduler, key, actions| {
-        scheduler.keep(key, kept, actions)
-    });
+    let refused = world.on(0, |scheduler, key| scheduler.keep(key, kept));
     world.block(0);
     world.run_host();
     assert!(refused.is_none() && Arc::strong_count(&value) == 2);
@@ -349,9 +345,7 @@ fn forced_shutdown_cancels_its_own_group_only() {
     let ids = [0, member].map(|stream| world.command(stream));
     group.close();
     let cause = Error::new(ErrorKind::Cancelled, "forced");
-    let ends = world.with(0, |scheduler, actions| {
-        scheduler.shut_down(&group, Some(&cause), actions)
-    });
+    let ends = world.with(0, |scheduler| scheduler.shut_down(&group, Some(&cause)));
     world.run();
     assert_eq!(ids.map(|id| world.answer(id)), [OK, CANCELLED]);
     assert!(matches!(&ends[..], [end] if end.is_retired()));
@@ -378,8 +372,8 @@ impl Wake for WakeUps {
 impl Task {
     fn poll(&mut self, world: &mut World) -> Poll<Result<(), ErrorKind>> {
         let waker = &mut Some(Waker::from(self.wake_ups.clone()));
-        let polled = world.on(0, |scheduler, key, actions| {
-            scheduler.poll_room((key, Limit::Stream), &mut self.ticket, waker, actions)
+        let polled = world.on(0, |scheduler, key| {
+            scheduler.poll_room((key, Limit::Stream), &mut self.ticket, waker)
         });
         polled.map_err(|error| error.kind())
     }

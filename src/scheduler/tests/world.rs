@@ -9,9 +9,9 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use crate::scheduler::{
-    Action, Actions, Batch, Calls, Claim, Class, Dependency, Fencing, HazardMap, Header, Home,
-    Outcome, Output, Patrol, Payloads, Profile, Refusal, Report, Retired, Role, Schedulable,
-    Scheduler, Step, StreamOptions, StreamTimeline, Thread,
+    Action, Batch, Calls, Claim, Class, Dependency, Fencing, HazardMap, Header, Home, Outcome,
+    Patrol, Payloads, Profile, Refusal, Report, Retired, Role, Schedulable, Scheduler, Step,
+    StreamOptions, StreamTimeline, Thread,
 };
 use crate::types::error::{Error, ErrorKind};
 use crate::types::region::Access;
@@ -240,11 +240,11 @@ impl World {
     pub(super) fn with<T>(
         &mut self,
         device: usize,
-        change: impl FnOnce(&mut Scheduler<Pretend>, &mut Actions) -> T,
+        change: impl FnOnce(&mut Scheduler<Pretend>) -> T,
     ) -> T {
-        let mut actions = Actions::new();
-        let result = change(&mut self.devices[device].scheduler, &mut actions);
-        let actions = actions.into_iter().map(|action| (device, action));
+        let scheduler = &mut self.devices[device].scheduler;
+        let result = change(scheduler);
+        let actions = scheduler.actions.drain(..).map(|action| (device, action));
         self.actions.extend(actions);
         result
     }
@@ -253,10 +253,10 @@ impl World {
     pub(super) fn on<T>(
         &mut self,
         stream: usize,
-        change: impl FnOnce(&mut Scheduler<Pretend>, usize, &mut Actions) -> T,
+        change: impl FnOnce(&mut Scheduler<Pretend>, usize) -> T,
     ) -> T {
         let (device, key) = (self.streams[stream].0, self.streams[stream].1.key());
-        self.with(device, |scheduler, actions| change(scheduler, key, actions))
+        self.with(device, |scheduler| change(scheduler, key))
     }
 
     pub(super) fn stream(&mut self, device: usize, options: StreamOptions) -> usize {
@@ -278,7 +278,7 @@ impl World {
             reply: Some(id),
             is_awaited: work.is_awaited,
         };
-        after.inspect(|event| op.header.wait_for(event.dependency.clone()));
+        (op.header.dependencies).extend(after.map(|event| event.dependency.clone()));
         let claim = |(range, access)| Claim {
             map: 0,
             range,
@@ -286,8 +286,8 @@ impl World {
         };
         let claims = Vec::from_iter(work.accesses.iter().cloned().map(claim));
         let mut hazards = std::mem::take(&mut self.hazards);
-        let admitted = self.on(stream, |scheduler, key, actions| {
-            scheduler.admit(key, op, (&mut [&mut hazards], &claims), actions)
+        let admitted = self.on(stream, |scheduler, key| {
+            scheduler.admit(key, op, (&mut [&mut hazards], &claims))
         });
         self.hazards = hazards;
         let admission =
@@ -326,7 +326,7 @@ impl World {
     /// Does what the future of an inline stream does when it is polled.
     pub(super) fn poll_inline(&mut self, stream: usize) {
         let address = self.streams[stream].1.address;
-        if self.on(stream, |scheduler, _, _| scheduler.claim(address)) {
+        if self.on(stream, |scheduler, _| scheduler.claim(address)) {
             self.borrow_thread(stream, true);
         }
     }
@@ -336,7 +336,7 @@ impl World {
             |&id: &Id| self.records[id].stream == stream && self.records[id].work.is_some();
         let ops = (0..self.records.len()).filter(is_own).collect();
         Event {
-            dependency: self.on(stream, |scheduler, key, _| scheduler.record(key)),
+            dependency: self.on(stream, |scheduler, key| scheduler.record(key)),
             stream,
             ops,
         }
@@ -345,8 +345,8 @@ impl World {
     pub(super) fn observe(&mut self, event: &Event) -> Id {
         let id = self.records.len();
         self.add_record(event.stream, None, Some(event));
-        let observed = self.on(event.stream, |scheduler, _, actions| {
-            scheduler.observe(&event.dependency, id, actions)
+        let observed = self.on(event.stream, |scheduler, _| {
+            scheduler.observe(&event.dependency, id)
         });
         if observed.is_err() {
             self.resolve(id, event.dependency.failure());
@@ -356,24 +356,18 @@ impl World {
 
     pub(super) fn cancel(&mut self, stream: usize) {
         let cause = Error::new(ErrorKind::Cancelled, "cancelled");
-        self.on(stream, |scheduler, key, actions| {
-            scheduler.cancel(key, cause, actions)
-        });
+        self.on(stream, |scheduler, key| scheduler.cancel(key, cause));
     }
 
     /// Stops a device for good, in the midst of whatever it runs.
     pub(super) fn lose(&mut self, device: usize) {
         self.devices[device].is_lost = true;
-        self.with(device, |scheduler, actions| {
-            scheduler.lose(&fault(), actions)
-        });
+        self.with(device, |scheduler| scheduler.lose(&fault()));
     }
 
     pub(super) fn wreck(&mut self, device: usize) {
         self.devices[device].is_lost = true;
-        let wreckage = self.with(device, |scheduler, actions| {
-            scheduler.wreck(&fault(), actions)
-        });
+        let wreckage = self.with(device, |scheduler| scheduler.wreck(&fault()));
         for (timeline, retired) in wreckage {
             self.settle(&timeline, retired);
         }
@@ -495,24 +489,22 @@ impl World {
                 });
             }
             Action::Patrol(patrol) => {
-                if self.with(device, |scheduler, actions| {
-                    scheduler.patrol(patrol, actions)
-                }) {
+                if self.with(device, |scheduler| scheduler.patrol(patrol)) {
                     self.actions.push_back((device, action));
                 }
             }
-            Action::Want(dependency) => self.with(home(&dependency), |other, actions| {
-                other.want(&dependency, actions);
+            Action::Want(dependency) => self.with(home(&dependency), |other| {
+                other.want(&dependency);
             }),
             Action::Watch(dependency, address) => {
                 let owner = self.devices[device].owner.clone();
-                self.with(home(&dependency), |other, actions| {
-                    other.watch(&dependency, (owner, address), actions);
+                self.with(home(&dependency), |other| {
+                    other.watch(&dependency, (owner, address));
                 });
             }
             Action::Notify(owner, address) => {
                 let other = *owner.downcast::<usize>().unwrap();
-                self.with(other, |other, actions| other.notify(address, actions));
+                self.with(other, |other| other.notify(address));
             }
             Action::Wake(waker) => waker.wake(),
             Action::Abort(handle) => handle.abort(),
@@ -529,9 +521,8 @@ impl World {
             Next::Report(report) => {
                 let at = (runner.timeline.key(), runner.role, runner.thread);
                 let mut retired = Retired::default();
-                let step = self.with(runner.device, |scheduler, actions| {
-                    let retired = &mut retired;
-                    scheduler.step(at, report, &mut Output { retired, actions })
+                let step = self.with(runner.device, |scheduler| {
+                    scheduler.step(at, report, &mut retired)
                 });
                 Next::Take(step, retired)
             }
