@@ -107,32 +107,32 @@ impl<'a> Place<'a> {
     }
 }
 
-pub(super) type HazardLocks<'a> = SmallVec<[OrderedGuard<'a, HazardMap>; 4]>;
+/// The accesses of one operation, as claims on the hazard maps of its allocations.
+#[derive(Default)]
+pub(super) struct Hazards<'a> {
+    pub(super) maps: SmallVec<[OrderedGuard<'a, HazardMap>; 4]>,
+    pub(super) claims: SmallVec<[Claim; 4]>,
+}
 
-/// Locks the hazard map of each allocation in `accesses`, and gives the accesses as claims on those.
-///
-/// Every thread takes these locks in order of address, and keeps them until its operation has been
-/// admitted. Of two operations that share an allocation, one is therefore admitted wholly before the
-/// other, whatever their devices.
-#[inline]
-pub(super) fn lock_hazards<'a>(
-    accesses: &[(Place<'a>, Access)],
-) -> (HazardLocks<'a>, SmallVec<[Claim; 4]>) {
-    let mut storages = SmallVec::<[&Storage; 8]>::new();
-    storages.extend(accesses.iter().map(|(place, _)| &**place.storage));
-    let address = |storage: &&Storage| std::ptr::from_ref(*storage);
-    storages.sort_unstable_by_key(address);
-    storages.dedup_by_key(|storage| address(storage));
-    let mut claims = SmallVec::new();
-    for &(place, access) in accesses {
-        let map = storages.partition_point(|other| address(other) < Arc::as_ptr(place.storage));
-        let range = place.region.range();
-        claims.push(Claim { map, range, access });
-        if let Some(range) = place.also_excludes(access) {
-            let access = Access::Exclusive;
-            claims.push(Claim { map, range, access });
+impl<'a> Hazards<'a> {
+    /// Locks the map of each allocation in `accesses`.
+    ///
+    /// Every thread takes these locks in order of address, and keeps them until its operation has
+    /// been admitted. Of two operations that share an allocation, one is therefore admitted wholly
+    /// before the other, whatever their devices.
+    pub(super) fn lock(&mut self, accesses: &[(Place<'a>, Access)]) {
+        let mut sorted = SmallVec::<[_; 8]>::from_slice(accesses);
+        sorted.sort_unstable_by_key(|(place, _)| Arc::as_ptr(place.storage));
+        for group in sorted.chunk_by(|a, b| Arc::ptr_eq(a.0.storage, b.0.storage)) {
+            let map = self.maps.len();
+            self.maps.push(group[0].0.storage.hazards.lock());
+            for &(place, access) in group {
+                let mut claim = |range, access| self.claims.push(Claim { map, range, access });
+                claim(place.region.range(), access);
+                if let Some(range) = place.also_excludes(access) {
+                    claim(range, Access::Exclusive);
+                }
+            }
         }
     }
-    let locks = storages.iter().map(|storage| storage.hazards.lock());
-    (locks.collect(), claims)
 }

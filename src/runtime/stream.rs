@@ -13,7 +13,7 @@ use super::future::{OpFuture, Waiting};
 use super::oneshot::{Oneshot, Reply};
 use super::op::{Body, Op};
 use super::ops::Work;
-use super::storage::{Place, lock_hazards};
+use super::storage::{Hazards, Place};
 use super::trace::Trace;
 use crate::scheduler::{
     Address, Dependency, Limit, QueueClass, Refusal, Scheduler, ShutdownGroup, StreamOptions,
@@ -112,16 +112,18 @@ impl StreamCore {
         mut op: Op,
         accesses: &[(Place<'_>, Access)],
     ) -> Result<(u64, WaitPolicy), Refusal> {
-        let held = accesses.iter().map(|(place, _)| place.storage.clone());
-        op.holds.extend(held);
         op.trace = Trace::of(&op.header, &op.work, (self.device(), self.id, &self.config));
         op.header.is_traced = op.trace.is_some();
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
-        let (mut maps, claims) = lock_hazards(accesses);
+        let mut hazards = Hazards::default();
+        if !accesses.is_empty() {
+            op.holds.extend(accesses.iter().map(|(place, _)| place.storage.clone()));
+            hazards.lock(accesses);
+        }
         let admitted = self.stream.with(|scheduler, key| {
-            let admitted = scheduler.admit(key, op, (&mut maps, &claims));
-            maps.clear();
+            let admitted = scheduler.admit(timeline, op, (&mut hazards.maps, &hazards.claims));
+            hazards.maps.clear();
             if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
                 let [record, pending] = scheduler.addresses(key);
                 for (hint, address) in timeline.hints.iter().zip([record, pending, address]) {

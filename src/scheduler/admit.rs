@@ -8,7 +8,7 @@ use super::native_queues::QueueClass;
 use super::operation::{Header, Payloads, Schedulable};
 use super::state::Scheduler;
 use super::stream::{Activity, ShutdownGroup, Stream};
-use super::timeline::{Dependency, StreamKey};
+use super::timeline::{Dependency, StreamKey, StreamTimeline};
 use crate::types::config::{DeviceConfig, Load};
 use crate::types::error::{Error, ErrorKind};
 
@@ -32,28 +32,31 @@ pub(crate) struct Admission {
 }
 
 impl<P: Payloads> Scheduler<P> {
-    /// Queues `op`, which makes `claims` on the allocations that have these hazard `maps`, or else
-    /// gives it back.
+    /// Queues `op` in the stream that has `timeline`, or else gives it back. It makes `claims` on the
+    /// allocations that have these hazard `maps`.
     ///
     /// The operation gets its number and all its dependencies at one instant, provided that the
     /// caller has had every map to itself since before the call. Dependencies then point only
     /// backwards in time, across devices too, and cannot form a cycle.
     pub(crate) fn admit(
         &mut self,
-        key: StreamKey,
+        timeline: &Arc<StreamTimeline>,
         mut op: P::Op,
         (maps, claims): (&mut [impl DerefMut<Target = HazardMap>], &[Claim]),
     ) -> Result<Admission, (Refusal, P::Op)> {
+        let key = timeline.key();
         if let Err(refusal) = self.check_admission(key, op.header()) {
             return Err((refusal, op));
         }
         let (header, stream) = (op.header_mut(), &self.streams[key]);
         let count = stream.admitted() + 1;
         let dependencies = &mut header.dependencies;
-        dependencies.retain(|each| !each.is_on(&stream.timeline));
+        if !dependencies.is_empty() {
+ dependencies.retain(|each| !each.is_on(timeline));
+}
         if !claims.is_empty() {
             let mut newcomer = Newcomer {
-                timeline: &stream.timeline.clone(),
+                timeline,
                 count,
                 dependencies,
                 join: &mut |many| self.join(many),

@@ -81,6 +81,10 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Wakes the first task at each limit that has room, now that work of the stream has retired.
     pub(super) fn offer_room(&mut self, key: StreamKey) {
+        let queues = [&self.streams[key].wait_queue, &self.wait_queue];
+        if queues.iter().all(|queue| queue.is_empty()) {
+            return;
+        }
         for limit in [Limit::Stream, Limit::Device] {
             if self.has_room(key, limit) {
                 self.change_wait_queue((key, limit), |queue, actions| {

@@ -79,6 +79,9 @@ pub(crate) struct Scheduler<P: Payloads> {
 }
 
 impl<P: Payloads> Scheduler<P> {
+    /// The size of a stream's record, for the runtime to prefetch.
+    pub(crate) const RECORD_BYTES: usize = size_of::<Stream<P>>();
+
     pub(crate) fn new(home: Home, profile: Profile) -> Self {
         Self {
             load: Load::default(),

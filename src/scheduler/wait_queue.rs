@@ -23,6 +23,11 @@ pub(super) struct WaitQueue {
 }
 
 impl WaitQueue {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.tasks.is_empty()
+    }
+
     /// Whether the holder of `ticket` passes. If not, it gets a ticket, and `waker` is swapped for
     /// any that it left before: the caller clones and drops wakers, outside the scheduler's lock.
     pub(super) fn try_pass(
@@ -66,7 +71,6 @@ impl WaitQueue {
         waker
     }
 
-    #[inline]
     pub(super) fn wake_first(&mut self, count: usize, actions: &mut Actions) {
         for (_, waker) in self.tasks.values_mut().take(count) {
             actions.extend(waker.take().map(Action::Wake));
@@ -105,7 +109,6 @@ impl WaitQueue {
     }
 
     /// Whether others wait behind a task that has been woken. The queue then needs ticks.
-    #[inline]
     pub(super) fn is_held_up(&self) -> bool {
         self.tasks.len() > 1 && (self.tasks.values().next()).is_some_and(|first| first.1.is_none())
     }

@@ -8,11 +8,14 @@
 //! doing anything that can block, or else a new worker has been asked for. A searcher that turns to
 //! work recruits its own replacement, so threads are added one at a time, and only as fast as they
 //! fail to empty the queue.
+//!
+//! In a flood of very short jobs a second worker would only fight the first for their locks. So it
+//! *stands by*: it remains the searcher, but looks at the queue only now and then.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
@@ -30,12 +33,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// never touches the process's pool, and if threads are short another device waits no longer.
 const KEEP_BORROWED: Duration = Duration::from_millis(20);
 
+/// Jobs that start more often than this are a flood. A launch on a GPU takes longer.
+const FLOOD_INTERVAL: Duration = Duration::from_micros(3);
+
+/// A worker looks for a flood each time that other workers have started this many jobs.
+const FLOOD_SAMPLE: u32 = 16;
+
+/// How often a worker that stands by looks. If a job of a flood blocks, the next may wait twice this.
+const STANDBY: Duration = Duration::from_micros(200);
+
 /// Compilers and callbacks expect a main thread's stack. Untouched pages cost nothing.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Work for a pool.
 pub(crate) trait Job: Send + Sized + 'static {
     fn run(self, worker: &mut Worker<'_, Self>);
+
+    /// Starts to fetch what the job will need, when only `ahead` others are before it.
+    fn prefetch(&self, _ahead: usize) {}
 }
 
 type Closure = Box<dyn FnOnce() + Send>;
@@ -95,13 +110,18 @@ pub(crate) struct WorkerPool<J> {
     source: Source,
 }
 
+#[repr(C)]
 struct State<J> {
     jobs: VecDeque<J>,
+    /// How many jobs have been started. It wraps around.
+    started: u32,
     searching: usize,
     /// Whether a new worker has been asked for, and has not begun.
     is_recruiting: bool,
     /// The most recently idle is woken first, so that the others time out.
     sleepers: Vec<Thread>,
+    /// The searcher that stands by.
+    standby: Option<Thread>,
 }
 
 impl<J: Job> WorkerPool<J> {
@@ -113,9 +133,11 @@ impl<J: Job> WorkerPool<J> {
     fn new(source: Source) -> Arc<Self> {
         let state = State {
             jobs: VecDeque::new(),
+            started: 0,
             searching: 0,
             is_recruiting: false,
             sleepers: Vec::new(),
+            standby: None,
         };
         Arc::new(Self {
             state: CachePadded::new(OrderedMutex::new(Rank::Workers, state)),
@@ -177,14 +199,27 @@ impl<J: Job> WorkerPool<J> {
         };
         let mut state = self.state.lock();
         (state.is_recruiting, state.searching) = (false, state.searching + 1);
+        let mut pace = Pace::from(state.started);
         loop {
-            let Some(job) = state.jobs.pop_front() else {
+            let is_spare = pace.is_flood(state.started);
+            if is_spare && state.standby.is_none() {
+                state.standby = Some(thread::current());
+                drop(state);
+                thread::park_timeout(STANDBY);
+                state = self.state.lock();
+                state.standby = None;
+                continue;
+            }
+            let Some(job) = state.jobs.pop_front_if(|_| !is_spare) else {
                 match self.sleep(state) {
                     Some(woken) => state = woken,
                     None => return,
                 }
                 continue;
             };
+            (state.jobs.iter().zip(1..=2)).for_each(|(job, ahead)| job.prefetch(ahead));
+            state.started = state.started.wrapping_add(1);
+            pace.own = pace.own.wrapping_add(1);
             if state.jobs.is_empty() {
                 self.has_jobs.store(false, Ordering::Relaxed);
             }
@@ -205,6 +240,10 @@ impl<J: Job> WorkerPool<J> {
             Source::ProcessPool => (KEEP_BORROWED, 0),
         };
         let (me, deadline) = (thread::current(), now() + limit);
+        // The flood is over, and the next job must not wait for the standby's next look.
+        if let Some(standby) = state.standby.as_ref().filter(|_| state.jobs.is_empty()) {
+            standby.unpark();
+        }
         state.searching -= 1;
         state.sleepers.push(me.clone());
         while let Some(place) = (state.sleepers.iter()).rposition(|each| each.id() == me.id()) {
@@ -221,6 +260,35 @@ impl<J: Job> WorkerPool<J> {
             state = self.state.lock();
         }
         Some(state)
+    }
+}
+
+/// One worker's measure of how fast its pool's jobs are started.
+struct Pace {
+    since: Instant,
+    /// The pool's count of started jobs then.
+    before: u32,
+    /// How many this worker has started since.
+    own: u32,
+}
+
+impl Pace {
+    fn from(started: u32) -> Self {
+        Self {
+            since: now(),
+            before: started,
+            own: 0,
+        }
+    }
+
+    /// Whether other workers are keeping up with a flood, now that the pool's count is `started`.
+    fn is_flood(&mut self, started: u32) -> bool {
+        let all = started.wrapping_sub(self.before);
+        if all.wrapping_sub(self.own) < FLOOD_SAMPLE {
+            return false;
+        }
+        let last = std::mem::replace(self, Self::from(started));
+        self.since - last.since < FLOOD_INTERVAL * all
     }
 }
 
@@ -256,6 +324,11 @@ impl<'pool, J: Job> Worker<'pool, J> {
             self.backoff.paid_off();
         }
         ready()
+    }
+
+    /// Whether other jobs are waiting.
+    pub(crate) fn is_in_demand(&self) -> bool {
+        self.pool.has_jobs.load(Ordering::Relaxed)
     }
 
     /// Says that the worker is about to do work that may block.

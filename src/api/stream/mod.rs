@@ -107,6 +107,7 @@ impl Stream {
         dims: impl Into<LaunchDims>,
         args: impl LaunchArgs,
     ) -> Result<Completion<()>> {
+        prefetch::shared(&self.0);
         let dims = dims.into();
         args.with_args(|args| self.launch_checked(kernel, dims, args))
     }

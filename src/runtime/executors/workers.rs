@@ -11,7 +11,7 @@ use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
 use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
-use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Schedulable, Thread};
+use crate::scheduler::{Batch, Calls, Fencing, Outcome, Report, Role, Schedulable, Scheduler, Thread};
 use crate::threads::spin::{self, Permit, WORKER_SPIN};
 use crate::threads::{Job, Worker, WorkerPool, prefetch};
 use crate::types::config::WaitPolicy;
@@ -61,14 +61,21 @@ impl Job for RoleJob {
         };
         step_loop::run(&stream, (role, Report::Nothing), &mut executor);
     }
+
+    fn prefetch(&self, ahead: usize) {
+        match ahead {
+            1 => prefetch_next(&self.0),
+            _ => prefetch::shared(&self.0.timeline),
+        }
+    }
 }
 
 /// Starts to fetch what the stream's next step needs, if an operation has just been queued.
 fn prefetch_next(stream: &StreamRef) {
-    stream.prefetch();
-    let [record, _, op] = &stream.timeline.hints;
-    prefetch::lines(op.load(Relaxed), size_of::<Body>());
-    prefetch::lines(record.load(Relaxed), 1);
+    let [record, pending, op] = stream.timeline.hints.each_ref().map(|hint| hint.load(Relaxed));
+    prefetch::lines(record, Scheduler::<Runtime>::RECORD_BYTES);
+    prefetch::lines(pending, 1);
+    prefetch::lines(op, size_of::<Body>());
 }
 
 struct OnWorker<'a, 'pool> {
@@ -93,9 +100,12 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
-        (self.may_spin, self.unwatched) = (true, 0);
         let is_stopped = || at.stream.timeline.has_failed();
-        Some(submit(batch, (at.stream.device(), at.policy), is_stopped))
+        let outcome = submit(batch, (at.stream.device(), at.policy), is_stopped);
+        // With no fence to poll, a worker that other streams wait for need not be asked to linger.
+        let is_done = matches!(outcome.fencing, Fencing::Finished) && self.worker.is_in_demand();
+        (self.may_spin, self.unwatched) = (!is_done, 0);
+        Some(outcome)
     }
 
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
@@ -125,6 +135,7 @@ impl Executor for OnWorker<'_, '_> {
         let limit = if is_urgent { FENCE_DELAY } else { WORKER_SPIN };
         self.may_spin = self.worker.linger(limit, || at.is_signalled());
         if self.may_spin {
+            at.stream.prefetch();
             prefetch_next(at.stream);
         }
     }
