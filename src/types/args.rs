@@ -4,7 +4,8 @@ use smallvec::SmallVec;
 
 use super::region::{Access, Region};
 
-/// These mark buffers in `ArgPack::sizes`. No value is so large: parameters total under 32 KiB.
+/// In `ArgPack::sizes`, these values stand for buffers. No real size is so large: parameters total
+/// under 32 KiB.
 const READ_BUFFER: u16 = u16::MAX - 1;
 const WRITTEN_BUFFER: u16 = u16::MAX;
 
@@ -19,11 +20,12 @@ pub(crate) struct ArgPack {
 /// A buffer that a launch may touch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct UsedBuffer {
-    /// Of its argument, from 1.
+    /// The position of the buffer's argument, counted from 1.
     pub(crate) number: usize,
     pub(crate) region: Region,
     pub(crate) is_written: bool,
-    /// Whether the argument only points to it, by the caller's word.
+    /// Whether the buffer is not itself the argument, but was declared with `Arg::reads` or
+    /// `Arg::writes`.
     pub(crate) is_declared: bool,
 }
 
@@ -32,7 +34,7 @@ pub(crate) struct PackedArg<'a> {
     /// The parameter as a C kernel receives it. For a buffer, that is its address.
     pub(crate) bytes: &'a [u8],
     pub(crate) buffer: Option<Region>,
-    /// Whether it is a buffer that the launch is ordered as a writer of.
+    /// Whether the argument is a buffer that the launch counts as writing.
     pub(crate) is_written: bool,
 }
 

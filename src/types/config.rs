@@ -19,6 +19,7 @@ use super::kind::PlatformKind;
 ///     .memory_limit(1 << 30)
 ///     .queue_limits(QueueLimits::default().stream_operations(64));
 /// let device = Platform::host(1)?.device(config).await?;
+/// assert_eq!(device.memory_stats().limit(), 1 << 30);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -48,7 +49,11 @@ impl DeviceConfig {
         self
     }
 
-    /// How many streams the device runs at once, from 1 to 128; any more take turns.
+    /// Sets the number of native queues that the device's streams share, from 1 to 128.
+    ///
+    /// A native queue is a CUDA stream, an OpenCL command queue, or the equivalent on Host. A
+    /// stream borrows one while it has work on the device, so this is how many streams run at once.
+    /// Any more take turns.
     ///
     /// The default is 8, the number of hardware queues that CUDA uses by default.
     pub fn lanes(mut self, lanes: usize) -> Self {
@@ -121,11 +126,18 @@ impl From<usize> for DeviceConfig {
 /// happens, and loses the device. Rust kernels are not checked.
 ///
 /// ```
-/// use stream_executor::{DeviceConfig, KernelChecks, Platform};
+/// use stream_executor::{DeviceConfig, KernelChecks, ModuleSpec, Platform};
 ///
 /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
 /// let config = DeviceConfig::new(0).kernel_checks(KernelChecks::Memory);
 /// let device = Platform::host(1)?.device(config).await?;
+/// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+/// let twice = device.load(ModuleSpec::cuda(source)).await?.kernel("twice").await?;
+///
+/// let x = device.alloc::<i32>(3).await?;
+/// // SAFETY: the check stops the fourth thread before it touches memory.
+/// let launch = unsafe { device.stream().launch(&twice, (1, 4), (&x,))? };
+/// assert!(launch.await.unwrap_err().to_string().contains("out-of-bounds"));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -146,11 +158,13 @@ pub enum KernelChecks {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WaitPolicy {
-    /// Spin for some microseconds while that has been paying off, then sleep.
+    /// Spin briefly while spins have been succeeding, then sleep. A worker spins for up to 50 µs. A
+    /// future spins on the thread that polls it, for up to 3 µs a poll and 20 µs in all.
     #[default]
     Adaptive,
-    /// Poll the driver for as long as work is in flight. It costs a core, and saves the wake-up
-    /// after a long kernel. At most half the cores spin; other waits sleep.
+    /// Poll the driver for as long as work is in flight. That costs a core, and saves the wake-up
+    /// after a long kernel. Workers spin on at most half the cores, and on 8 at most; other workers
+    /// sleep. A future also spins briefly on its own thread, as under `Adaptive`.
     Spin,
     /// Sleep at once.
     Sleep,
@@ -158,8 +172,8 @@ pub enum WaitPolicy {
 
 /// How urgent a stream's work is. It is a hint, and changes no result.
 ///
-/// A more urgent stream gets a lane sooner when lanes run out. On CUDA, `High` also has the GPU
-/// schedule its blocks first; the GPU has no level below `Normal`.
+/// When all native queues are busy, a more urgent stream gets one sooner. On CUDA, `High` also has
+/// the GPU schedule the stream's blocks first; the GPU has no level below `Normal`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "StreamPriority")]
@@ -205,7 +219,7 @@ impl StreamConfig {
         self
     }
 
-    /// A name for the stream, which the errors of its calls give, and its spans and records.
+    /// Names the stream in the errors of its calls, in spans and in timelines.
     #[doc(alias = "SetName")]
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.label = Some(label.into().into());
@@ -214,14 +228,14 @@ impl StreamConfig {
 
     /// Lets the caller's thread make the driver calls, which saves the two hops to a worker and back.
     ///
-    /// A launch of a compiled kernel, a fill with a pattern of 1, 2 or 4 bytes, a copy within the
-    /// device, a timer or a replay on CUDA is handed to the driver within its call, if nothing is
-    /// queued before it and no worker is busy with the stream. The first poll of a future then polls
-    /// the device for up to 50 µs before it leaves the rest to a worker. The thread's CUDA context is
-    /// left as it was.
+    /// If nothing is queued on the stream and no worker is busy with it, these are submitted to the
+    /// driver within the call: a launch of a compiled kernel, a fill with a pattern of 1, 2 or 4
+    /// bytes, a copy within the device, a timer, and a replay on CUDA. The first poll of a future
+    /// then polls the device for up to 50 µs before it leaves the rest to a worker. The thread's
+    /// CUDA context is left as it was.
     ///
-    /// This gives up the promise that no call blocks: a driver may, and on Host the kernel itself runs
-    /// within `launch`. Mock ignores it.
+    /// This gives up the promise that no call blocks: a driver call may block, and on Host the
+    /// kernel itself runs within `launch`. Mock ignores the setting.
     pub fn inline(mut self, inline: bool) -> Self {
         self.inline = inline;
         self
@@ -259,6 +273,20 @@ impl Load {
 ///
 /// At a soft limit, [`Stream::ready`](crate::Stream::ready) waits. At a hard limit, calls fail with
 /// [`QueueFull`](crate::ErrorKind::QueueFull).
+///
+/// ```
+/// use stream_executor::{DeviceConfig, ErrorKind, Platform, QueueLimits};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let limits = QueueLimits::default().hard_operations(1);
+/// let device = Platform::host(1)?.device(DeviceConfig::new(0).queue_limits(limits)).await?;
+/// let stream = device.stream();
+/// stream.then_do_async_callback(std::future::pending::<()>)?;
+/// let refused = stream.then_do_host_callback(|| ());
+/// assert_eq!(refused.unwrap_err().kind(), ErrorKind::QueueFull);
+/// # stream.cancel();
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct QueueLimits {

@@ -36,7 +36,7 @@ impl Counters {
         self.done
     }
 
-    /// Operations that have failed, been skipped or been cancelled, and have let go of their memory.
+    /// Operations that have failed, been skipped or been cancelled, and have released their memory.
     pub fn failed(&self) -> u64 {
         self.failed
     }
@@ -51,7 +51,7 @@ impl Counters {
         self.downloaded_bytes
     }
 
-    /// The bytes of the copies between buffers that have succeeded, but for those within graphs.
+    /// The bytes of the copies between buffers that have succeeded, except those within graphs.
     pub fn copied_bytes(&self) -> u64 {
         self.copied_bytes
     }

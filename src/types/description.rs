@@ -28,7 +28,7 @@ impl DeviceDescription {
         &self.name
     }
 
-    /// Who makes it.
+    /// The name of the vendor.
     #[doc(alias = "device_vendor")]
     pub fn vendor(&self) -> &str {
         &self.vendor
@@ -51,7 +51,7 @@ impl DeviceDescription {
         self.compute_units
     }
 
-    /// All the memory that it has, free or not.
+    /// The size of the device's memory, free or not.
     #[doc(alias = "device_memory_size")]
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
@@ -128,7 +128,7 @@ impl fmt::Display for DeviceDescription {
     }
 }
 
-/// What a GPU can be told by without opening it.
+/// The identifiers of a GPU that can be read without opening it.
 #[derive(Clone, Debug)]
 pub(crate) struct GpuIdentity {
     pub(crate) uuid: String,

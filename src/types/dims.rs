@@ -16,6 +16,7 @@ const DEFAULT_BLOCK: u32 = 256;
 /// let one_thread_each = LaunchDims::for_len(1_000_000);
 /// let tiles = LaunchDims::new((64, 48), (16, 16)).shared_bytes(4096);
 /// let from_a_pair: LaunchDims = (128, 256).into();
+/// assert_eq!(from_a_pair, LaunchDims::new(128, 256));
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaunchDims {
@@ -43,8 +44,9 @@ impl LaunchDims {
         }
     }
 
-    /// At least `len` threads along x, in blocks of 256 (or fewer, if the kernel allows fewer; or
-    /// the size that the kernel requires, by `.reqntid` or `reqd_work_group_size`).
+    /// Asks for at least `len` threads along x, in blocks of 256. The blocks are smaller if the
+    /// kernel allows fewer threads. A kernel with `.reqntid` or `reqd_work_group_size` gets the
+    /// size that it requires.
     ///
     /// The last block may run past `len`, so the kernel must check its index. A `len` of 0
     /// launches nothing.

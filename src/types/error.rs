@@ -36,6 +36,21 @@ pub enum ErrorKind {
 /// An error with a [kind](Self::kind) and a message that names its cause.
 ///
 /// Work that fails because earlier work did gets a clone of that first error.
+///
+/// ```
+/// use stream_executor::{Device, ErrorKind};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let device = Device::open("host").await?;
+/// let x = device.alloc::<u32>(4).await?;
+/// let error = device.stream().upload(&x, [1, 2, 3]).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+/// assert_eq!(
+///     error.to_string(),
+///     "upload on host:0: the source has 3 elements, but the destination has 4"
+/// );
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Cause>);
 
@@ -66,7 +81,7 @@ impl Error {
         Self(Arc::new(Cause::Other(source.into())))
     }
 
-    /// The class of the first cause.
+    /// Returns the kind of the first cause.
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
             Cause::Described { kind, .. } => *kind,

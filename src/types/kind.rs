@@ -47,7 +47,7 @@ impl PlatformKind {
         matches!(self, Self::Cuda | Self::OpenCl | Self::Host)
     }
 
-    /// Whether it does so on an accelerator: CUDA and OpenCL.
+    /// Whether the platform runs such kernels on an accelerator: CUDA and OpenCL.
     #[doc(alias = "PlatformIsRunnableOnDevice")]
     pub fn is_runnable_on_device(self) -> bool {
         matches!(self, Self::Cuda | Self::OpenCl)

@@ -46,8 +46,8 @@ impl fmt::Display for OperationKind {
 
 /// One entry of a [`Timeline`](crate::Timeline), or of a [Mock's log](crate::Mock::log).
 ///
-/// Its times count from when the Mock was built, or else from an instant that is fixed for the
-/// process, so those of different devices can be compared.
+/// Times count from when the Mock was built, or on other platforms from an instant that is fixed
+/// for the process. So the times of different devices can be compared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Operation {
     pub(crate) kind: OperationKind,
@@ -63,7 +63,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// What it did.
+    /// The kind of operation.
     pub fn kind(&self) -> OperationKind {
         self.kind
     }

@@ -23,7 +23,7 @@ impl PeerAccessMap {
     }
 }
 
-/// What came of enabling one link. Copies work whatever it is; only their route differs.
+/// The outcome of enabling one link. Copies work whatever the outcome; only their route differs.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum PeerStatus {
@@ -42,12 +42,13 @@ impl PeerStatus {
     }
 }
 
-/// What came of enabling peer access, for each ordered pair of different devices.
+/// The outcome of enabling peer access, for each ordered pair of different devices.
 #[derive(Clone, Debug)]
 pub struct PeerReport(pub(crate) BTreeMap<(usize, usize), PeerStatus>);
 
 impl PeerReport {
-    /// The link from one device to another, or `None` if they are one device or either is none.
+    /// Returns the status of the link from one device to another, or `None` if the ordinals are
+    /// equal or either does not exist.
     pub fn status(&self, from: usize, to: usize) -> Option<&PeerStatus> {
         self.0.get(&(from, to))
     }

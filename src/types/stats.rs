@@ -12,22 +12,23 @@ pub struct MemoryStats {
 }
 
 impl MemoryStats {
-    /// What live allocations asked for. One lives while a handle or queued work refers to it.
+    /// The bytes that live allocations asked for. An allocation lives while a handle or queued work
+    /// refers to it.
     pub fn in_use(&self) -> usize {
         self.in_use
     }
 
-    /// The most that has been in use at once.
+    /// The most bytes that have been in use at once.
     pub fn peak(&self) -> usize {
         self.peak
     }
 
-    /// Freed, and kept for reuse. Trimming gives it back to the system.
+    /// The bytes that are freed and kept for reuse. Trimming gives them back to the system.
     pub fn cached(&self) -> usize {
         self.cached
     }
 
-    /// The most that may be in use.
+    /// The most bytes that may be in use.
     pub fn limit(&self) -> usize {
         self.limit
     }

@@ -22,6 +22,17 @@ use crate::types::kind::PlatformKind;
 /// A device, on which to load modules, allocate buffers and make streams.
 ///
 /// It prints as its name, such as `cuda:0`. Two handles are equal if they are of one device.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// let device = stream_executor::Device::open("auto").await?;
+/// println!("running on {device}: {}", device.description());
+///
+/// let x = device.alloc_from([1u32, 2, 3]).await?;
+/// let stream = device.stream();
+/// assert_eq!(stream.download(&x)?.await?, [1, 2, 3]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "StreamExecutor")]
 pub struct Device {
@@ -55,6 +66,17 @@ impl Device {
     /// The environment variable `STREAM_EXECUTOR_DEVICE`, if set, gives the name that `auto` stands
     /// for. Names are those of the global [`Registry`], to which an application can add.
     ///
+    /// ```
+    /// use stream_executor::{Device, ErrorKind};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Device::open("cpu").await?;
+    /// assert_eq!(device.to_string(), "host:0");
+    /// assert_eq!(Device::open("host").await?, device);
+    /// assert_eq!(Device::open("abacus").await.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for an unknown name or an ordinal out of
     /// range, and [`Unavailable`](crate::ErrorKind::Unavailable) if the platform is absent.
@@ -62,25 +84,25 @@ impl Device {
         Registry::global().open(name).await
     }
 
-    /// Its platform.
+    /// Returns the kind of this device's platform.
     pub fn kind(&self) -> PlatformKind {
         self.description().kind
     }
 
-    /// Its index on its platform.
+    /// Returns this device's index on its platform.
     #[doc(alias = "device_ordinal")]
     pub fn ordinal(&self) -> usize {
         self.description().ordinal
     }
 
-    /// What it is, and its limits.
+    /// Returns this device's model, sizes and limits.
     #[doc(alias = "GetDeviceDescription")]
     pub fn description(&self) -> &DeviceDescription {
         self.core.backend.description()
     }
 
-    /// The bytes of its memory that are free now. Freed buffers that this library keeps for reuse
-    /// ([`MemoryStats::cached`](crate::MemoryStats::cached)) do not count as free.
+    /// Returns how many bytes of this device's memory are free now. Freed buffers that this library
+    /// keeps for reuse ([`MemoryStats::cached`](crate::MemoryStats::cached)) do not count as free.
     ///
     /// CUDA and Host take other processes into account. OpenCL cannot tell what they use.
     ///
@@ -109,17 +131,29 @@ impl Device {
         self.core.call("asking for the free memory", ask).await
     }
 
-    /// Whether it has faulted, so that all its work fails.
+    /// Returns whether the device has faulted, so that all its work fails.
     pub fn is_lost(&self) -> bool {
         self.core.is_lost()
     }
 
-    /// Its first fault, if it has had one.
+    /// Returns the device's first fault, if it has had one.
     pub fn fault(&self) -> Option<Error> {
         self.core.check().err()
     }
 
     /// Waits until the device faults, and gives the fault. On a healthy device it never resolves.
+    ///
+    /// ```
+    /// use stream_executor::{ErrorKind, Mock};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let mock = Mock::builder().build()?;
+    /// let device = mock.device(0).await?;
+    /// mock.lose(0)?;
+    /// assert_eq!(device.lost().await.kind(), ErrorKind::DeviceLost);
+    /// assert!(device.is_lost());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Cancel safety
     /// Dropping the future has no effect.
@@ -127,13 +161,22 @@ impl Device {
         self.core.lost().await
     }
 
-    /// A new stream. It is plain data: an idle stream holds no thread and no driver object.
+    /// Makes a stream. Streams are cheap: an idle stream holds no thread and no driver object.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (first, second) = (device.stream(), device.stream());
+    /// assert_ne!(first.id(), second.id());
+    /// assert_eq!(first.device(), device);
+    /// # Ok(()) }
+    /// ```
     #[doc(alias = "CreateStream")]
     pub fn stream(&self) -> Stream {
         self.stream_with(StreamConfig::new())
     }
 
-    /// A new stream with a priority or a label.
+    /// Makes a stream with the settings in `config`, such as a priority or a label.
     pub fn stream_with(&self, config: StreamConfig) -> Stream {
         let stream = self.stream_in(QueueClass::Shared, config);
         stream.expect("only a dedicated stream can be refused")
@@ -143,13 +186,14 @@ impl Device {
         StreamCore::new(&self.dispatcher, &self.group, (config, class)).map(Stream::new)
     }
 
-    /// A new stream that keeps one native stream for life, as NCCL needs, and as suits a library
-    /// handle that is bound to a stream. It works on every platform.
+    /// Makes a stream that keeps one native stream for life. NCCL needs that, and it suits any
+    /// library handle that is bound to a stream. This works on every platform.
     ///
-    /// It is apart from the [lanes](crate::DeviceConfig::lanes) that other streams share, so it
-    /// neither waits for one nor keeps one from them. Work on another stream that depends on its
-    /// work goes to the device only once that has finished. A GPU may still put its native stream in
-    /// one hardware queue with others: CUDA has 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` says more.
+    /// The stream has a native queue of its own, apart from [those that other streams
+    /// share](crate::DeviceConfig::lanes). So it never waits for a native queue, and never keeps
+    /// one from another stream. Work on another stream that depends on this stream's work is
+    /// submitted only once that work has finished. A GPU may still put the native stream in one
+    /// hardware queue with others: CUDA has 8, unless `CUDA_DEVICE_MAX_CONNECTIONS` says more.
     ///
     /// ```
     /// use stream_executor::{Device, StreamConfig};
@@ -157,19 +201,32 @@ impl Device {
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
     /// let device = Device::open("auto").await?;
     /// let collectives = device.dedicated_stream(StreamConfig::new().label("collectives"))?;
-    /// collectives.fill(&device.alloc::<f32>(4).await?, 1.0)?.await?;
+    /// let x = device.alloc::<f32>(4).await?;
+    /// collectives.fill(&x, 1.0)?;
+    /// assert_eq!(device.stream().download(&x)?.await?, [1.0; 4]);
     /// # Ok(()) }
     /// ```
     ///
     /// # Errors
-    /// [`QueueFull`](crate::ErrorKind::QueueFull) if the device has 32. One counts until it has been
-    /// dropped and its work has ended.
+    /// [`QueueFull`](crate::ErrorKind::QueueFull) if the device already has 32 dedicated streams. A
+    /// stream counts until it has been dropped and its work has ended.
     pub fn dedicated_stream(&self, config: StreamConfig) -> Result<Stream> {
         self.stream_in(QueueClass::Dedicated, config)
             .map_err(|error| self.core.failed("making a dedicated stream", error))
     }
 
     /// Compiles and loads the best form of `spec` that this device can run.
+    ///
+    /// ```
+    /// use stream_executor::ModuleSpec;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let module = device.load(ModuleSpec::cuda(source)).await?;
+    /// assert_eq!(module.kernel("twice").await?.name(), "twice");
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`Compile`](crate::ErrorKind::Compile) with the compiler's log,
@@ -188,7 +245,7 @@ impl Device {
         Ok(Module::new(program, self.core.clone()))
     }
 
-    /// The width of its shared-memory banks that was last asked for.
+    /// Returns the width of shared-memory banks that was last asked for.
     #[doc(alias = "GetDeviceSharedMemoryConfig")]
     pub fn bank_config(&self) -> BankConfig {
         self.core.bank_config.get()
@@ -209,7 +266,7 @@ impl Device {
         self.core.call("setting the bank config", set).await
     }
 
-    /// How much work the device has queued, running and behind it, for a metrics exporter.
+    /// Returns how much work the device has queued, in flight and ended, for a metrics exporter.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {

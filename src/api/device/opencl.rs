@@ -57,12 +57,12 @@ impl ModuleSpec {
     /// An OpenCL program binary: from [`Module::binary`], or from an offline compiler such as an
     /// FPGA's. A device whose driver refuses it goes on to the next form.
     ///
-    /// A binary need not name its kernels' types. Then a launch checks only the count of arguments
-    /// and value against buffer, and every buffer counts as written.
+    /// A binary need not name the types of its kernels' parameters. A launch then checks only the
+    /// number of arguments and which of them are buffers, and every buffer counts as written.
     ///
     /// # Safety
     /// `binary` is whole and well formed, and any code that it runs as it loads has no undefined
-    /// behaviour. The driver trusts its contents, and that of a CPU loads it into this process.
+    /// behaviour. The driver trusts its contents, and a CPU's driver loads it into this process.
     #[doc(alias = "AddOpenCLBinaryOnDisk")]
     pub unsafe fn opencl_binary(binary: impl Into<Vec<u8>>) -> Self {
         Self::of(Form::OpenClBinary(Arc::new(binary.into())))

@@ -38,10 +38,10 @@ use crate::types::error::{Error, Result};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct DevicePool(Arc<Shared>);
+pub struct DevicePool(Arc<DevicePoolState>);
 
 #[derive(Debug)]
-struct Shared {
+struct DevicePoolState {
     devices: Vec<Device>,
     modules: Vec<Module>,
     loads: Mutex<Loads>,
@@ -57,10 +57,11 @@ struct Loads {
 /// What one item of a [`DevicePool`] runs on.
 #[derive(Clone, Debug)]
 pub struct PoolLease {
-    pool: Arc<Shared>,
+    pool: Arc<DevicePoolState>,
     index: usize,
     stream: Stream,
-    /// Set where no future of the pool's counts the item.
+    /// Counts the item for a lease from `DevicePool::lease`. `run` and `map` count theirs in their
+    /// futures.
     _item: Option<Arc<InFlight>>,
 }
 
@@ -80,7 +81,8 @@ impl PoolLease {
         &self.pool.modules[self.index]
     }
 
-    /// A stream of that device for this item alone, so that one item's failure is no other's.
+    /// Returns a stream of the chosen device for this item alone, so that one item's failure does
+    /// not reach another.
     pub fn stream(&self) -> &Stream {
         &self.stream
     }
@@ -88,7 +90,7 @@ impl PoolLease {
 
 /// Counts one item as in flight on a device.
 #[derive(Debug)]
-struct InFlight(Arc<Shared>, usize);
+struct InFlight(Arc<DevicePoolState>, usize);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
@@ -112,7 +114,7 @@ impl DevicePool {
             in_flight: vec![0; devices.len()],
             next: 0,
         });
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(DevicePoolState {
             devices,
             modules,
             loads,
@@ -238,7 +240,7 @@ impl DevicePool {
     }
 
     fn choose(&self) -> Result<(InFlight, PoolLease)> {
-        let Shared { devices, loads, .. } = &*self.0;
+        let DevicePoolState { devices, loads, .. } = &*self.0;
         let mut loads = lock(loads);
         let order = (0..devices.len()).map(|step| (loads.next + step) % devices.len());
         // A lost device is the last choice, which then gives its fault.

@@ -102,8 +102,8 @@ impl GraphBuilder {
     /// # Safety
     /// The launch keeps the promises of [`Stream::launch`](crate::Stream::launch) in every
     /// [`replay`](crate::Stream::replay): with each scalar at its default, and with whatever its
-    /// buffers hold then. That call is safe, so if the kernel trusts a buffer's contents, keep the
-    /// graph from code that does not know it.
+    /// buffers hold then. `replay` is a safe call, so if the kernel trusts a buffer's contents, do
+    /// not give the graph to code that is unaware of that.
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for what a stream would refuse, and
@@ -272,7 +272,7 @@ impl GraphBuilder {
         recording.buffers.push(buffer.raw.clone());
     }
 
-    /// Says in `error` which call it refuses.
+    /// Puts the refused call in front of the message of `error`.
     fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
         error.during(format!("{action} in a graph on {}", self.device))
     }

@@ -62,13 +62,13 @@ pub(crate) struct Recording {
     pub(crate) scalars: Vec<Range<usize>>,
     pub(crate) defaults: Values,
     pub(crate) footprint: Footprint,
-    /// The footprint has the same memory. These tell the pool that a user holds it, so that no
-    /// allocation waits for it to be freed.
+    /// `footprint` keeps the same memory alive. These handles tell the pool that a user holds it,
+    /// so that no allocation waits for it to be freed.
     pub(crate) buffers: Vec<RawBuffer>,
 }
 
 impl Recording {
-    /// The defaults, but for the scalars that are `given`.
+    /// Returns the values for one replay: those that are `given`, and the defaults for the rest.
     fn values(&self, given: impl IntoIterator<Item = GraphValue>) -> Result<Values> {
         let mut values = self.defaults.clone();
         let mut is_given: SmallVec<[bool; 16]> = smallvec![false; self.scalars.len()];
@@ -90,6 +90,21 @@ impl Recording {
 
 impl Stream {
     /// Queues a run of `graph`, in which each scalar has its default.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (stream, x) = (device.stream(), device.alloc_from([1u32, 2]).await?);
+    /// let mut builder = device.graph();
+    /// builder.fill(&x, 0)?;
+    /// let clear = builder.build().await?;
+    ///
+    /// // Recording runs nothing.
+    /// assert_eq!(stream.download(&x)?.await?, [1, 2]);
+    /// stream.replay(&clear)?;
+    /// assert_eq!(stream.download(&x)?.await?, [0, 0]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [any operation](Self#errors). `graph` must be of this device.

@@ -64,7 +64,7 @@ impl Device {
         len: usize,
     ) -> Result<Buffer<T>> {
         let theirs = slice.clone();
-        let follow = move |lane: &Loan| theirs.with(|slice| lane.follow_slice(slice));
+        let follow = move |queue: &Loan| theirs.with(|slice| queue.follow_slice(slice));
         let (stream, address) = self.follow(ACTION, follow).await?;
         // A region's offset tells its alignment, and cudarc can wrap any address.
         let offset = (address % BLOCK_ALIGN as u64) as usize;
@@ -93,9 +93,9 @@ impl Device {
 
 /// Why [`Device::adopt`] refused a slice, with the slice. It converts to an [`Error`].
 ///
-/// Dropping it has a worker drop the slice soon after, which uses the slice's stream, so take the
-/// slice back if that stream may capture. One of the per-thread stream is dropped on the spot,
-/// since that stream is another on a worker.
+/// If this error is dropped, a worker drops the slice soon after. That uses the slice's stream, so
+/// take the slice back if that stream may capture. A slice of the per-thread stream is dropped at
+/// once instead, since a worker's per-thread stream is a different stream.
 pub struct AdoptError<T: 'static> {
     error: Error,
     slice: Arc<Adopted<T>>,

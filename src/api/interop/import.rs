@@ -37,7 +37,7 @@ impl Device {
     /// An event for the work that an application's own `stream` has been given. Await it, or have a
     /// stream of any device [`wait`](Stream::wait) for it. It fails if the GPU faults.
     ///
-    /// This future resolves as soon as a worker has marked the place in `stream`, so the event covers
+    /// This future resolves as soon as a worker has recorded a fence in `stream`, so the event covers
     /// all that was queued before the call, and nothing that is queued after it resolves. While 64
     /// imports of a device are unfinished, the next waits for one of them. Begin no capture on
     /// `stream` until it has resolved.
@@ -63,7 +63,7 @@ impl Device {
     pub async fn import_cuda_stream(&self, stream: &Arc<CudaStream>) -> Result<Event> {
         let (action, theirs) = ("importing a CUDA stream", stream.clone());
         self.check_cuda(action, |cuda| cuda.check_stream(stream))?;
-        let follow = move |lane: &Loan| lane.end_with(&theirs);
+        let follow = move |queue: &Loan| queue.end_with(&theirs);
         self.follow(action, follow).await?.0.record()
     }
 
@@ -81,7 +81,7 @@ impl Device {
     pub async fn import_cuda_event(&self, event: &Arc<CudaEvent>) -> Result<Event> {
         let (action, theirs) = ("importing a CUDA event", event.clone());
         self.check_cuda(action, |cuda| cuda.check_context(event.context()))?;
-        let follow = move |lane: &Loan| lane.follow_event(&theirs);
+        let follow = move |queue: &Loan| queue.follow_event(&theirs);
         self.follow(action, follow).await?.0.record()
     }
 
@@ -95,8 +95,9 @@ impl Device {
             .map_err(|error| self.core.failed(action, error))
     }
 
-    /// A new stream whose first operation ends when the work that `follow` names does, and the value
-    /// of `follow`. By the time it resolves, with either outcome, `follow` will not run any more.
+    /// Makes a stream whose first operation runs `follow`, and ends when the work that `follow`
+    /// names does. Also returns the value of `follow`. Once this future resolves, with either
+    /// outcome, `follow` will not run any more.
     pub(super) async fn follow<T: Send + 'static>(
         &self,
         action: &'static str,

@@ -18,10 +18,18 @@ use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
 
 impl Device {
-    /// A buffer of `len` elements that read as zeros.
+    /// Allocates a buffer of `len` elements that read as zeros.
     ///
     /// Memory is pooled: allocating a size that has been freed before makes no call to the driver's
     /// allocator.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let x = device.alloc::<f32>(4).await?;
+    /// assert_eq!(device.stream().download(&x)?.await?, [0.0; 4]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory), which leaves the device usable, and
@@ -39,7 +47,15 @@ impl Device {
         Ok(buffer)
     }
 
-    /// A buffer that holds a copy of `data`.
+    /// Allocates a buffer that holds a copy of `data`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let x = device.alloc_from(vec![1u32, 2, 3]).await?;
+    /// assert_eq!(device.stream().download(&x)?.await?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [`alloc`](Self::alloc).
@@ -56,8 +72,18 @@ impl Device {
         Ok(buffer)
     }
 
-    /// Pinned host memory for `len` elements that read as zeros. Every device of this platform
-    /// copies to and from it with no staging.
+    /// Allocates pinned host memory for `len` elements that read as zeros. Every device of this
+    /// platform copies to and from that memory with no staging.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let x = device.alloc_from([1u32, 2, 3]).await?;
+    /// let pinned = device.alloc_pinned::<u32>(3).await?;
+    /// let pinned = device.stream().download_into(&x, pinned)?.await?;
+    /// assert_eq!(*pinned, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [`alloc`](Self::alloc).
@@ -66,20 +92,28 @@ impl Device {
         HostBuffer::zeroed(self, true, len).await
     }
 
-    /// The allocator of the memory that `attributes` describe.
+    /// Returns the allocator of the memory that `attributes` describe.
     #[doc(alias = "GetAllocator")]
     pub fn allocator(&self, attributes: AllocatorAttributes) -> Allocator {
         Allocator::new(self.clone(), attributes)
     }
 
-    /// The state of the pool of device memory.
+    /// Returns a snapshot of the pool of device memory.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = stream_executor::Platform::host(1)?.device(0).await?;
+    /// let _x = device.alloc::<u32>(100).await?;
+    /// assert_eq!((device.memory_stats().count(), device.memory_stats().in_use()), (1, 400));
+    /// # Ok(()) }
+    /// ```
     #[doc(alias = "GetAllocatorStats")]
     pub fn memory_stats(&self) -> MemoryStats {
         self.core.pool.stats()
     }
 
-    /// Gives the cached memory of all its allocators back to the system. On CUDA this waits for the
-    /// GPU's running work.
+    /// Gives the cached memory of all this device's allocators back to the system. On CUDA this
+    /// waits for the GPU's running work.
     ///
     /// # Errors
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted.
@@ -94,7 +128,8 @@ impl Device {
         self.core.check()
     }
 
-    /// Room in `pool` for `len` elements, with stale contents that must not reach the user.
+    /// Reserves room in `pool` for `len` elements. The contents are stale, and must not reach the
+    /// user.
     pub(crate) async fn lease<T>(
         &self,
         pool: &Arc<Pool>,

@@ -78,7 +78,7 @@ impl Allocator {
         Self { device, attributes }
     }
 
-    /// `len` elements that read as zeros.
+    /// Allocates `len` elements that read as zeros.
     ///
     /// # Errors
     /// As for [`Device::alloc`].
@@ -94,7 +94,8 @@ impl Allocator {
         })
     }
 
-    /// The state of the pool. That of host memory is limited only by the machine's.
+    /// Returns a snapshot of the pool. A pool of host memory is limited only by the system's
+    /// memory.
     #[doc(alias = "GetStats")]
     pub fn stats(&self) -> MemoryStats {
         self.pool().stats()

@@ -18,8 +18,8 @@ impl<T: bytemuck::Pod + Send + Sync> Element for T {}
 
 /// Elements in a device's memory. A clone, a slice or a cast is the same memory.
 ///
-/// The memory is freed when the last of those is dropped and the work that uses it has ended, so a
-/// buffer may be dropped at any time.
+/// The memory is freed once the last clone, slice and cast is dropped and the work that uses the
+/// memory has ended. So a buffer may be dropped at any time.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -40,14 +40,15 @@ pub struct Buffer<T> {
 /// A buffer without its element type.
 #[derive(Clone)]
 pub(crate) struct RawBuffer {
-    owner: Arc<Owner>,
+    owner: Arc<UserShare>,
     pub(crate) region: Region,
 }
 
-/// The users' share of an allocation. Queued work holds the storage itself.
-struct Owner(Arc<Storage>);
+/// Shared by the user's handles of one allocation. Queued work holds the `Storage` itself, so the
+/// drop of this value tells the pool that only queued work still needs the memory.
+struct UserShare(Arc<Storage>);
 
-impl Drop for Owner {
+impl Drop for UserShare {
     fn drop(&mut self) {
         if let Some(lease) = self.0.lease().filter(|_| Arc::strong_count(&self.0) > 1) {
             lease.leave();
@@ -71,7 +72,8 @@ impl RawBuffer {
         Arc::ptr_eq(&self.owner.0, &other.owner.0) && self.region.overlaps(other.region)
     }
 
-    /// Where the buffer is, for a message, if the commands of `device` cannot address it.
+    /// If the commands of `device` cannot address the buffer, returns where it is and why, for an
+    /// error message.
     pub(crate) fn out_of_reach(&self, device: &DeviceCore) -> Option<String> {
         if self.owner.0.is_reached_by(device) {
             return None;
@@ -123,7 +125,7 @@ impl<T: Element> Buffer<T> {
     pub(crate) fn new(storage: Arc<Storage>, region: Region) -> Self {
         Self {
             raw: RawBuffer {
-                owner: Arc::new(Owner(storage)),
+                owner: Arc::new(UserShare(storage)),
                 region,
             },
             element: PhantomData,
@@ -141,7 +143,17 @@ impl<T: Element> Buffer<T> {
         self.raw.region.len == 0
     }
 
-    /// The elements in `range`. Work on slices that do not overlap may run at the same time.
+    /// Returns a buffer of the elements in `range`, with no copy. Work on slices that do not
+    /// overlap may run at the same time.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let x = device.alloc_from([1u32, 2, 3, 4]).await?;
+    /// assert_eq!(device.stream().download(&x.slice(1..3)?)?.await?, [2, 3]);
+    /// assert!(x.slice(3..5).is_err());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range is backwards or ends
@@ -170,10 +182,18 @@ impl<T: Element> Buffer<T> {
         Ok(self.view(self.raw.region.part(bytes(start), bytes(end - start))))
     }
 
-    /// The same bytes as elements of another type.
+    /// Returns a buffer of the same bytes, as elements of type `U`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let bits = device.alloc_from([1.0f32]).await?.cast::<u32>()?;
+    /// assert_eq!(device.stream().download(&bits)?.await?, [1.0f32.to_bits()]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if they are not a whole number of
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the bytes are not a whole number of
     /// `U`, or are not aligned for it.
     pub fn cast<U: Element>(&self) -> Result<Buffer<U>> {
         let Region { offset, len, .. } = self.raw.region;
@@ -193,21 +213,21 @@ impl<T: Element> Buffer<T> {
 
     /// The buffer as an argument that the kernel only reads, whatever its signature says.
     ///
-    /// Launches that only read may run at the same time. A `const T*` parameter needs no such mark.
+    /// Launches that only read may run at the same time. A `const T*` parameter does not need this.
     pub fn as_read(&self) -> Arg {
         Arg::buffer(self.clone(), Some(Access::Read))
     }
 
     /// The buffer as an argument whose every element the kernel writes before it reads it.
     ///
-    /// Like a fill, such a launch does not depend on the old contents, so it is not failed by
-    /// failed work that should have written them.
+    /// Like a fill, such a launch does not depend on the old contents, so it runs even if they are
+    /// [poisoned](crate::Stream#failure).
     pub fn as_write(&self) -> Arg {
         Arg::buffer(self.clone(), Some(Access::Overwrite))
     }
 
-    /// The address that kernels know its first element by, for a struct that holds pointers.
-    /// Declare the buffer with [`Arg::reads`] or [`Arg::writes`] in each launch that uses it.
+    /// Returns the device address of the first element, for a struct that holds pointers. Declare
+    /// the buffer with [`Arg::reads`] or [`Arg::writes`] in each launch that uses the address.
     ///
     /// It is `None` on OpenCL, whose memory need not have addresses.
     #[doc(alias = "opaque")]

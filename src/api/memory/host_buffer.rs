@@ -29,7 +29,8 @@ use crate::types::error::Result;
 #[doc(alias = "MemoryAllocation")]
 pub struct HostBuffer<T> {
     elements: NonNull<[T]>,
-    /// Before `_storage`, so that the memory is off the list before another can have it.
+    /// Declared before `_storage`, so that the memory leaves the table of pinned memory before the
+    /// pool can reuse it.
     pin: Option<Pinned>,
     _storage: Arc<Storage>,
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Mock;
-use crate::api::platform::{MOST_MADE_DEVICES, Platform};
+use crate::api::platform::{MAX_VIRTUAL_DEVICES, Platform};
 use crate::backend::mock::{Hardware, MockDevice, Script};
 use crate::runtime::{Journal, Simulation};
 use crate::threads;
@@ -30,6 +30,7 @@ use crate::types::mock::MockLink;
 ///     .link(0, 2, MockLink::Corrupting)
 ///     .seed(7)
 ///     .build()?;
+/// assert_eq!(mock.platform().device_count(), 3);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -157,7 +158,7 @@ impl MockBuilder {
         let (hardware, most) = (&self.hardware, LaunchLimits::SM_90);
         let limits = hardware.limits;
         let count = self.devices;
-        within("devices", count as u64, 1, MOST_MADE_DEVICES as u64)?;
+        within("devices", count as u64, 1, MAX_VIRTUAL_DEVICES as u64)?;
         let threads = (limits.threads_per_block, most.threads_per_block);
         within(
             "max_threads_per_block",

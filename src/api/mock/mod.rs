@@ -178,7 +178,7 @@ impl Mock {
 
     /// Makes each launch of `kernel` that starts from now on hang, until the hold is dropped.
     ///
-    /// Such a launch is on the device: it takes a lane, and a cancel does not end it.
+    /// Such a launch has been submitted: it holds a native queue, and a cancel does not end it.
     pub fn hold_kernel(&self, kernel: &str) -> Hold {
         let hold = Hold::new(self.simulation.clone());
         self.simulation.script.note_name(kernel);
@@ -217,9 +217,9 @@ impl Mock {
         self.simulation.now()
     }
 
-    /// The operations that have ended, in that order: the newest 100,000. Those that were skipped,
-    /// and waits and timers, are left out. An operation is here before its future resolves with
-    /// success.
+    /// Returns the newest 100,000 operations that have ended, in the order of their ends. Skipped
+    /// operations, waits and timers are left out. An operation is listed before its future resolves
+    /// with success.
     pub fn log(&self) -> Vec<Operation> {
         self.log.read()
     }
@@ -232,8 +232,8 @@ impl Mock {
     /// Lets all work run that can, then asserts that no buffer is left, on a device or pinned.
     ///
     /// # Panics
-    /// If one is: a handle keeps it, or work that is held or behind a callback. The message gives the
-    /// count and the bytes for each device.
+    /// If a buffer is left, because a handle keeps it, or work that is held or behind a callback
+    /// does. The message gives the count and the bytes for each device.
     ///
     /// Also if a name fits no kernel that has been loaded, and either was given to
     /// [`kernel_time`](Self::kernel_time), or was given to a stand-in, a skip or a hold and is one

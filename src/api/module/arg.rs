@@ -35,6 +35,7 @@ pub struct Null;
 /// let (a, c) = (device.alloc::<f32>(8).await?, device.alloc::<f32>(8).await?);
 /// let params = Params { input: a.device_ptr().unwrap(), output: c.device_ptr().unwrap() };
 /// let args = vec![Arg::new(8), Arg::new(params).reads(&a).writes(&c)];
+/// assert_eq!(format!("{:?}", args[0]), "i32");
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -45,7 +46,8 @@ pub struct Arg {
     pub(crate) scalar: Option<Scalar>,
     type_name: &'static str,
     pub(crate) declared: Vec<(RawBuffer, Access)>,
-    /// The scalar of a graph that it stands for. The value is that scalar's default.
+    /// The graph scalar that this argument stands for, if any. `value` is then that scalar's
+    /// default.
     pub(crate) varies: Option<ScalarId>,
 }
 

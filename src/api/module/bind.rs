@@ -20,8 +20,9 @@ const POINTER_BYTES: usize = ParamKind::POINTER_BYTES;
 
 pub(crate) type Accesses<'a> = SmallVec<[(Place<'a>, Access); 8]>;
 
-/// Checks a launch on `device`, for a stream or for the `graph` of that number. One with no threads
-/// has no shape. It fills `pack` and `accesses`, which are too large to return cheaply.
+/// Checks a launch on `device`, for a stream or for the graph whose id is `graph`. Returns `None`
+/// for a launch with no threads. Fills in `pack` and `accesses`, which are too large to return
+/// cheaply.
 #[inline]
 pub(crate) fn check_launch<'a>(
     device: &Arc<DeviceCore>,
@@ -129,7 +130,7 @@ fn is_constant(param: &Param) -> bool {
 
 fn access(stated: Option<Access>, is_constant: bool) -> Access {
     match (stated, is_constant) {
-        // The caller and the signature disagree, so assume the most of both.
+        // The caller and the signature disagree, so assume both accesses.
         (Some(Access::Overwrite), true) | (None, false) => Access::ReadWrite,
         (Some(stated), _) => stated,
         (None, true) => Access::Read,
@@ -191,8 +192,9 @@ fn check(number: usize, arg: &Arg, param: &Param) -> Result<()> {
     Ok(())
 }
 
-/// What Rust's references need on top of what C's pointers do. The arguments have been `checked`
-/// against a signature that need not be the closure's own, if it stands in for another kernel.
+/// Checks what Rust's references need on top of what C's pointers do. The arguments have been
+/// `checked` against a signature, but if the closure stands in for another kernel, that signature
+/// is not the closure's own.
 fn check_slices(closure: &RustForm, args: &[Arg], checked: Option<&[Param]>) -> Result<()> {
     let params = closure.info.params.as_deref().unwrap_or_default();
     for (index, (arg, param)) in args.iter().zip(params).enumerate() {

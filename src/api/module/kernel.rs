@@ -11,6 +11,18 @@ use crate::types::error::Result;
 use crate::types::hints::CacheConfig;
 
 /// A kernel of a loaded [`Module`](crate::Module), for the streams of that module's device.
+///
+/// ```
+/// use stream_executor::ModuleSpec;
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// # let device = stream_executor::Device::open("host").await?;
+/// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+/// let twice = device.load(ModuleSpec::cuda(source)).await?.kernel("twice").await?;
+/// assert_eq!((twice.name(), twice.arity()), ("twice", Some(1)));
+/// assert_eq!(twice.max_threads_per_block(), 1024);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "KernelBase", alias = "TypedKernel", alias = "KernelMetadata")]
 pub struct Kernel {
@@ -46,25 +58,27 @@ impl Kernel {
         }
     }
 
-    /// Its demangled name, with namespaces and template arguments and with no `__device_stub_`
-    /// prefix: `blas::sgemm<32>`.
+    /// Returns the kernel's demangled name, such as `blas::sgemm<32>`. The name has namespaces and
+    /// template arguments, and no `__device_stub_` prefix.
     #[doc(alias = "demangled_name")]
     pub fn name(&self) -> &str {
         &self.function.info().name
     }
 
-    /// Its name in the compiled image, which is mangled unless it is `extern "C"`.
+    /// Returns the kernel's name in the compiled image, which is mangled unless the kernel is
+    /// `extern "C"`.
     pub fn symbol(&self) -> &str {
         &self.function.info().symbol
     }
 
-    /// The number of its parameters, if its form tells.
+    /// Returns the number of parameters, if the kernel's signature is known.
     #[doc(alias = "Arity")]
     pub fn arity(&self) -> Option<usize> {
         self.function.info().params.as_ref().map(Vec::len)
     }
 
-    /// The type of each parameter as its form gives it, such as `const float*`, if it does.
+    /// Returns the type of each parameter, such as `const float*`, if the kernel's signature is
+    /// known.
     pub fn param_types(&self) -> Option<Vec<&str>> {
         let params = self.function.info().params.as_ref()?;
         Some(params.iter().map(|param| param.spelling.as_str()).collect())
@@ -110,8 +124,9 @@ impl Kernel {
             .await
     }
 
-    /// The block size that keeps the most threads resident, when each block has `shared_bytes` of
-    /// dynamic shared memory. A platform with no such notion gives that of [`LaunchDims::for_len`].
+    /// Returns the block size that keeps the most threads resident, when each block has
+    /// `shared_bytes` of dynamic shared memory. A platform with no notion of occupancy gives the
+    /// block size of [`LaunchDims::for_len`].
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no block can have that much.

@@ -19,6 +19,19 @@ use crate::types::error::{Error, Result};
 use crate::types::region::Region;
 
 /// A module on one device. It stays loaded while one of its kernels or symbols exists or is queued.
+///
+/// ```
+/// use stream_executor::{LaunchShape, ModuleSpec};
+///
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// # let device = stream_executor::Device::open("host").await?;
+/// let spec = ModuleSpec::rust("clear", |_: LaunchShape, x: &mut [i32]| x.fill(0))
+///     .with(ModuleSpec::rust("sort", |_: LaunchShape, x: &mut [i32]| x.sort()));
+/// let module = device.load(spec).await?;
+/// let (clear, sort) = (module.kernel("clear").await?, module.kernel("sort").await?);
+/// assert_eq!((clear.name(), sort.name()), ("clear", "sort"));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[doc(alias = "ModuleHandle")]
 pub struct Module {
@@ -46,6 +59,19 @@ impl Module {
     /// Finds a kernel by its C++ name, with or without its namespaces, or by its symbol. Asking
     /// again is as cheap as a map lookup.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # use stream_executor::ModuleSpec;
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let module = device.load(ModuleSpec::cuda(source)).await?;
+    /// assert_eq!(module.kernel("twice").await?.symbol(), "_Z5twicePi");
+    ///
+    /// let misspelt = module.kernel("thrice").await.unwrap_err();
+    /// assert!(misspelt.to_string().contains("twice"));
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument), which lists the kernels, if the name
     /// fits none or several.
@@ -72,10 +98,10 @@ impl Module {
         Ok(kernel)
     }
 
-    /// A `__device__` or `__constant__` variable, by its C++ name, as a buffer.
+    /// Finds a `__device__` or `__constant__` variable by its C++ name, and returns it as a buffer.
     ///
     /// Work on the buffer is ordered against every launch of this module's kernels, on any stream.
-    /// Those launches are not ordered against each other by it, and a skipped one poisons no
+    /// Variables do not order those launches against each other, and a skipped launch poisons no
     /// variable. Do not write a variable that is declared `const`: kernels may not see the change.
     ///
     /// ```
@@ -85,7 +111,8 @@ impl Module {
     /// let device = Device::open("host").await?;
     /// let module = device.load(ModuleSpec::cuda("__constant__ float weights[3];")).await?;
     /// let weights = module.symbol::<f32>("weights").await?;
-    /// device.stream().upload(&weights, [0.25, 0.5, 0.25])?.await?;
+    /// device.stream().upload(&weights, [0.25, 0.5, 0.25])?;
+    /// assert_eq!(device.stream().download(&weights)?.await?, [0.25, 0.5, 0.25]);
     /// # Ok(()) }
     /// ```
     ///

@@ -122,9 +122,9 @@ pub(crate) mod sealed {
     }
 
     /// A closure that may be called only as [`RustBody::run`] may.
-    struct Body<F>(F);
+    struct ClosureBody<F>(F);
 
-    impl<F: Fn(LaunchShape, &ArgPack) + Send + Sync> RustBody for Body<F> {
+    impl<F: Fn(LaunchShape, &ArgPack) + Send + Sync> RustBody for ClosureBody<F> {
         unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) {
             self.0(shape, args);
         }
@@ -143,7 +143,7 @@ pub(crate) mod sealed {
         Made(RustForm {
             info,
             element_sizes,
-            body: Box::new(Body(body)),
+            body: Box::new(ClosureBody(body)),
         })
     }
 
@@ -165,7 +165,7 @@ pub(crate) mod sealed {
                         let mut args = args.iter().map(Given);
                         $(
                             let given = args.next().expect("a launch checks the count");
-                            // SAFETY: only `Body::run` calls this closure, under the same promise.
+                            // SAFETY: only `ClosureBody::run` calls this closure, under the same promise.
                             let $each = unsafe { <$each as Parameter<$marker>>::get(given) };
                         )*
                         call(&self, shape, $($each),*);

@@ -23,19 +23,30 @@ use crate::types::form::{Form, OpenClSource};
 /// not compile is always an error.
 ///
 /// ```
-/// use stream_executor::{LaunchShape, ModuleSpec};
+/// use stream_executor::{Device, LaunchShape, ModuleSpec};
 ///
-/// let source = "__global__ void negate(int* x) { x[threadIdx.x] = -x[threadIdx.x]; }";
-/// let spec = ModuleSpec::cuda(source).named("negate.cu").with(ModuleSpec::rust(
-///     "negate",
-///     |_: LaunchShape, x: &mut [i32]| x.iter_mut().for_each(|x| *x = -*x),
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// // A GPU runs the CUDA C, and Host runs the closure.
+/// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+/// let spec = ModuleSpec::cuda(source).with(ModuleSpec::rust(
+///     "twice",
+///     |_: LaunchShape, x: &mut [i32]| x.iter_mut().for_each(|x| *x *= 2),
 /// ));
+/// let device = Device::open("auto").await?;
+/// let twice = device.load(spec).await?.kernel("twice").await?;
+///
+/// let (stream, x) = (device.stream(), device.alloc_from([1, 2, 3]).await?);
+/// // SAFETY: each of the 3 threads touches its own element of `x`.
+/// unsafe { stream.launch(&twice, (1, 3), (&x,))? };
+/// assert_eq!(stream.download(&x)?.await?, [2, 4, 6]);
+/// # Ok(()) }
 /// ```
 ///
 /// # Options for CUDA C
-/// They apply to the CUDA C that the spec holds so far, alike on every platform unless they say
-/// otherwise, and are checked when it is loaded. `docs/kernels.md` lists what CUDA C may use. [`named`](Self::named) and
-/// [`define`](Self::define) also apply to OpenCL C.
+/// An option applies to the CUDA C that the spec holds so far, and is checked when the spec is
+/// loaded. It means the same on every platform unless its docs say otherwise.
+/// [`named`](Self::named) and [`define`](Self::define) also apply to OpenCL C. [The
+/// manual](crate::manual::kernels) lists what CUDA C may use.
 ///
 /// ```
 /// use stream_executor::{Device, ModuleSpec};
@@ -49,6 +60,7 @@ use crate::types::form::{Form, OpenClSource};
 ///     .define("FACTOR", 3)
 ///     .instantiate("scale<float>");
 /// let kernel = Device::open("host").await?.load(spec).await?.kernel("scale<float>").await?;
+/// assert_eq!(kernel.name(), "scale<float>");
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -109,6 +121,24 @@ impl ModuleSpec {
     /// If the spec also has CUDA C or PTX with a kernel of that name, launches are checked and ordered
     /// by that kernel's signature and limits. Looking up a closure whose parameters differ from them
     /// is an error.
+    ///
+    /// ```
+    /// use stream_executor::{Device, LaunchShape, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let spec = ModuleSpec::rust("sum", |_: LaunchShape, x: &[u32], sum: &mut [u32]| {
+    ///     sum[0] = x.iter().sum();
+    /// });
+    /// let device = Device::open("host").await?;
+    /// let kernel = device.load(spec).await?.kernel("sum").await?;
+    /// let (x, sum) = (device.alloc_from([1u32, 2, 3]).await?, device.alloc::<u32>(1).await?);
+    ///
+    /// let stream = device.stream();
+    /// // SAFETY: the kernel is safe Rust.
+    /// unsafe { stream.launch(&kernel, (1, 1), (&x, &sum))? };
+    /// assert_eq!(stream.download(&sum)?.await?, [6]);
+    /// # Ok(()) }
+    /// ```
     pub fn rust<Params>(name: impl Into<String>, kernel: impl RustKernel<Params>) -> Self {
         Self::of(Form::Rust(Arc::new(kernel.into_form(name.into()).0)))
     }
@@ -192,7 +222,8 @@ impl ModuleSpec {
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
-    /// # let (hopper, portable) = ("__global__ void k(float* x) { *x += 1; }", "__global__ void k(float* x) { *x += 1; }");
+    /// # let portable = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// # let hopper = portable;
     /// let spec = ModuleSpec::cuda(hopper).architecture("sm_90a").with(ModuleSpec::cuda(portable));
     /// Device::open("host").await?.load(spec).await?;
     /// # Ok(()) }
@@ -208,7 +239,8 @@ impl ModuleSpec {
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
-    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").line_info();
+    /// # let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let spec = ModuleSpec::cuda(source).line_info();
     /// Device::open("host").await?.load(spec).await?;
     /// # Ok(()) }
     /// ```
@@ -223,7 +255,8 @@ impl ModuleSpec {
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
-    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").max_registers(64);
+    /// # let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let spec = ModuleSpec::cuda(source).max_registers(64);
     /// Device::open("host").await?.load(spec).await?;
     /// # Ok(()) }
     /// ```
@@ -245,7 +278,8 @@ impl ModuleSpec {
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
-    /// let spec = ModuleSpec::cuda("__global__ void k(float* x) { *x += 1; }").nvrtc_option("--fmad=false");
+    /// # let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let spec = ModuleSpec::cuda(source).nvrtc_option("--fmad=false");
     /// Device::open("host").await?.load(spec).await?;
     /// # Ok(()) }
     /// ```
@@ -257,8 +291,8 @@ impl ModuleSpec {
     /// Fails a compile that takes longer than `limit`, instead of two minutes, with
     /// [`Compile`](crate::ErrorKind::Compile).
     ///
-    /// The compiler is then stopped. NVRTC stops at the end of its current step; before 12.8 it
-    /// cannot, and goes on to its end on a thread of its own.
+    /// The compiler is then stopped. NVRTC stops at the end of its current step. Before 12.8 NVRTC
+    /// cannot be stopped, and finishes on a thread of its own.
     pub fn compile_timeout(self, limit: Duration) -> Self {
         self.each_source(|source| source.time_limit = limit)
     }

@@ -20,8 +20,8 @@ use crate::types::error::{Error, Result};
 use crate::types::finding::Finding;
 use crate::types::kind::PlatformKind;
 
-/// Far more than any machine has GPUs to stand in for.
-pub(crate) const MOST_MADE_DEVICES: usize = 256;
+/// The most devices of a Host or Mock platform. It is far more than the GPUs of any machine.
+pub(crate) const MAX_VIRTUAL_DEVICES: usize = 256;
 
 /// The devices of one kind, and a way to shut down all work that was started through them.
 ///
@@ -34,15 +34,17 @@ pub(crate) const MOST_MADE_DEVICES: usize = 256;
 ///     Err(_) => Platform::host(2)?,
 /// };
 /// for ordinal in 0..platform.device_count() {
-///     println!("{}", platform.device(ordinal).await?.description());
+///     let device = platform.device(ordinal).await?;
+///     println!("{}", device.description());
+///     assert_eq!((device.kind(), device.ordinal()), (platform.kind(), ordinal));
 /// }
 /// platform.shutdown().await
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Platform(Arc<Inner>);
+pub struct Platform(Arc<PlatformState>);
 
-struct Inner {
+struct PlatformState {
     kind: PlatformKind,
     /// Whether its devices are the process's real ones, which all who open them share.
     is_shared: bool,
@@ -53,8 +55,19 @@ struct Inner {
 }
 
 impl Platform {
-    /// Loads the driver of a platform. Its devices are shared with all others who open them in this
-    /// process; [`Host`](PlatformKind::Host) has one. [`Mock`](PlatformKind::Mock) has one, fresh each time.
+    /// Loads the driver of a platform. Its devices are shared with all other code in this process
+    /// that opens them. [`Host`](PlatformKind::Host) has one device. [`Mock`](PlatformKind::Mock)
+    /// has one too, which is fresh each time.
+    ///
+    /// ```
+    /// use stream_executor::{Device, Platform, PlatformKind};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = Platform::open(PlatformKind::Host).await?;
+    /// assert_eq!(platform.device_count(), 1);
+    /// assert_eq!(platform.device(0).await?, Device::open("host").await?);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if the machine has no such driver or no such device.
@@ -72,8 +85,8 @@ impl Platform {
         Ok(Self::new(kind, count, true))
     }
 
-    /// Says which of the software that a platform needs this machine has, where, and what to install
-    /// for what is missing or mismatched. It opens no device.
+    /// Reports on each piece of software that a platform needs: where it was found, or what to
+    /// install if it is missing or mismatched. This opens no device.
     ///
     /// For CUDA that is the driver, and NVRTC and its headers for each kind of GPU. For Host and Mock
     /// it is the C++ compiler.
@@ -105,14 +118,24 @@ impl Platform {
         threads::call(move || Ok(diagnose())).await
     }
 
-    /// A fresh platform of `devices` CPU devices, isolated from every other.
+    /// Makes a fresh platform of `devices` CPU devices, isolated from every other platform.
+    ///
+    /// ```
+    /// use stream_executor::Platform;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let (ours, theirs) = (Platform::host(4)?, Platform::host(1)?);
+    /// assert_eq!(ours.device_count(), 4);
+    /// assert_ne!(ours.device(0).await?, theirs.device(0).await?);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `devices` is from 1 to 256.
     pub fn host(devices: usize) -> Result<Self> {
-        if !(1..=MOST_MADE_DEVICES).contains(&devices) {
+        if !(1..=MAX_VIRTUAL_DEVICES).contains(&devices) {
             return Err(Error::invalid(format!(
-                "opening Host: {devices} devices were asked for, but it has from 1 to {MOST_MADE_DEVICES}"
+                "opening Host: {devices} devices were asked for, but it has from 1 to {MAX_VIRTUAL_DEVICES}"
             )));
         }
         threads::start()?;
@@ -121,7 +144,7 @@ impl Platform {
 
     fn new(kind: PlatformKind, count: usize, is_shared: bool) -> Self {
         let devices = (0..count).map(|_| OnceLock::new()).collect();
-        Self(Arc::new(Inner {
+        Self(Arc::new(PlatformState {
             kind,
             is_shared,
             devices,
@@ -144,7 +167,7 @@ impl Platform {
         simulation: Arc<Simulation>,
         log: Arc<Journal>,
     ) -> Self {
-        Self(Arc::new(Inner {
+        Self(Arc::new(PlatformState {
             kind: PlatformKind::Mock,
             is_shared: false,
             devices: devices.into_iter().map(OnceLock::from).collect(),
@@ -171,13 +194,24 @@ impl Platform {
         self.0.kind
     }
 
-    /// How many devices it has: at least one.
+    /// Returns the number of devices, which is at least one.
     #[doc(alias = "VisibleDeviceCount")]
     pub fn device_count(&self) -> usize {
         self.0.devices.len()
     }
 
     /// Opens a device, by its ordinal or with a [`DeviceConfig`].
+    ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = Platform::host(2)?;
+    /// let first = platform.device(0).await?;
+    /// let second = platform.device(DeviceConfig::new(1).memory_limit(1 << 20)).await?;
+    /// assert_eq!((first.ordinal(), second.memory_stats().limit()), (0, 1 << 20));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for an ordinal or a setting out of range,
@@ -203,7 +237,7 @@ impl Platform {
     }
 
     async fn dispatcher(&self, ordinal: usize) -> Result<Arc<Dispatcher>> {
-        let Inner {
+        let PlatformState {
             kind, is_shared, ..
         } = *self.0;
         self.check_open()?;
@@ -232,19 +266,46 @@ impl Platform {
     }
 
     /// Refuses new work on every handle that came from this platform, then waits until each
-    /// operation that they queued has resolved. Other openings of the same devices go on.
+    /// operation from those handles has resolved. Handles that came from another `Platform` go on
+    /// working, even if they are of the same devices.
     ///
     /// New work is refused from this call on, polled or not. An operation's failure is reported by
     /// its own future, not here.
     ///
+    /// ```
+    /// use stream_executor::{ErrorKind, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = Platform::host(1)?;
+    /// let stream = platform.device(0).await?.stream();
+    /// let queued = stream.then_do_host_callback(|| 42)?;
+    /// platform.shutdown().await?;
+    ///
+    /// assert_eq!(queued.await?, 42);
+    /// let refused = stream.then_do_host_callback(|| 43);
+    /// assert_eq!(refused.unwrap_err().kind(), ErrorKind::Shutdown);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a callback that it would wait for awaits it.
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the future is awaited in a
+    /// callback that the shutdown would wait for.
     pub fn shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.shut_down(false)
     }
 
     /// Like [`shutdown`](Self::shutdown), but first [cancels](crate::Stream::cancel) every stream,
     /// so that it waits only for work that has started.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = stream_executor::Platform::host(1)?;
+    /// let stream = platform.device(0).await?.stream();
+    /// let endless = stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// platform.force_shutdown().await?;
+    /// assert!(endless.await.is_err());
+    /// # Ok(()) }
+    /// ```
     pub fn force_shutdown(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         self.shut_down(true)
     }
@@ -267,8 +328,8 @@ fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
     runtime::on_workers(DeviceCore::new(backend))
 }
 
-/// The device that others have open, unless it is lost. A lost Host device is thus replaced, while
-/// a GPU's driver gives the fault again.
+/// Returns the device that is already open in this process, or opens it if there is none or it is
+/// lost. A lost Host device is thus replaced, while a GPU's driver gives the fault again.
 fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
     type Cell = Arc<Mutex<(Weak<DeviceCore>, Weak<Dispatcher>)>>;
     static OPEN: LazyLock<Mutex<HashMap<(PlatformKind, usize), Cell>>> =

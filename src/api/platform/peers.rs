@@ -42,16 +42,18 @@ impl Platform {
     /// Opens every device, and enables every link that there is, all at once. Each link is proved by
     /// sending a pattern over it, and one that fails does not stop the others.
     ///
-    /// Over an enabled link, [`copy_to`](crate::Stream::copy_to) goes directly, and a kernel may
-    /// take the other device's buffers. The call may be repeated, and made from many tasks; it tries
-    /// again only those links that failed for a reason that may pass. Links stay enabled while both
-    /// devices are open, which this platform keeps them.
+    /// Over an enabled link, [`copy_to`](crate::Stream::copy_to) is direct, and a kernel may take
+    /// the other device's buffers. The call may be repeated, and made from many tasks. It retries
+    /// only the links that failed for a reason that may be temporary. A link stays enabled while
+    /// both devices are open, and this platform keeps them open.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
     /// let platform = stream_executor::Platform::host(2)?;
-    /// for (from, to, status) in platform.enable_peer_access().await?.iter() {
-    ///     println!("{from} to {to}: {status:?}");
+    /// let report = platform.enable_peer_access().await?;
+    /// assert_eq!(report.iter().count(), 2);
+    /// for (from, to, status) in report.iter() {
+    ///     assert!(status.is_enabled(), "{from} to {to}: {status:?}");
     /// }
     /// # Ok(()) }
     /// ```

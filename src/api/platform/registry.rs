@@ -39,11 +39,11 @@ pub struct DeviceFactory {
     name: String,
     device_type: String,
     priority: i32,
-    source: Source,
+    source: DeviceSource,
 }
 
 #[derive(Clone)]
-enum Source {
+enum DeviceSource {
     Platform(PlatformKind),
     Custom(Arc<dyn Fn() -> BoxFuture<'static, Result<Vec<Device>>> + Send + Sync>),
 }
@@ -63,7 +63,7 @@ impl DeviceFactory {
     where
         F: Future<Output = Result<Vec<Device>>> + Send + 'static,
     {
-        let source = Source::Custom(Arc::new(move || open().boxed()));
+        let source = DeviceSource::Custom(Arc::new(move || open().boxed()));
         Self {
             name: name.into(),
             device_type: device_type.into().to_ascii_uppercase(),
@@ -82,7 +82,8 @@ impl DeviceFactory {
         &self.device_type
     }
 
-    /// Among the factories of a type, that of the highest priority which has devices serves it.
+    /// Returns the priority. A device type is served by the factory with the highest priority that
+    /// has devices.
     pub fn priority(&self) -> i32 {
         self.priority
     }
@@ -90,8 +91,8 @@ impl DeviceFactory {
     /// All its devices that open, of which there is at least one.
     async fn devices(&self) -> Result<Vec<Device>> {
         let devices = match &self.source {
-            Source::Custom(open) => open().await?,
-            Source::Platform(kind) => {
+            DeviceSource::Custom(open) => open().await?,
+            DeviceSource::Platform(kind) => {
                 let platform = Platform::open(*kind).await?;
                 let all = (0..platform.device_count()).map(|ordinal| platform.device(ordinal));
                 let (mut devices, mut failure) = (Vec::new(), None);
@@ -121,7 +122,7 @@ impl DeviceFactory {
 
     async fn device(&self, ordinal: Option<usize>) -> Result<Device> {
         // A platform need not open its other GPUs, each of which takes time and memory.
-        if let Source::Platform(kind) = self.source {
+        if let DeviceSource::Platform(kind) = self.source {
             let platform = Platform::open(kind).await?;
             return match ordinal {
                 Some(ordinal) => platform.device(ordinal).await,
@@ -224,7 +225,7 @@ impl Default for Registry {
             name: kind.to_string().to_ascii_lowercase(),
             device_type: device_type.to_owned(),
             priority,
-            source: Source::Platform(kind),
+            source: DeviceSource::Platform(kind),
         });
         Self {
             factories: Mutex::new(factories.into()),
@@ -342,10 +343,12 @@ impl Registry {
                 None => {}
             }
             // A GPU that is full or has faulted is no more use to "auto" than an absent one.
-            let is_optional = family == "auto" && matches!(factory.source, Source::Platform(_));
+            let is_optional =
+                family == "auto" && matches!(factory.source, DeviceSource::Platform(_));
             match factory.device(ordinal).await {
                 Err(reason) if reason.kind() == ErrorKind::Unavailable || is_optional => {
-                    let is_cuda = matches!(factory.source, Source::Platform(PlatformKind::Cuda));
+                    let is_cuda =
+                        matches!(factory.source, DeviceSource::Platform(PlatformKind::Cuda));
                     is_worrying = is_cuda && !reason.is_not_installed();
                     absent = Some(reason.after(absent, AND_THEN));
                 }

@@ -13,10 +13,11 @@ use crate::types::error::Result;
 impl Stream {
     /// Queues `callback` behind the work already in this stream. It runs on a worker thread.
     ///
-    /// Later work waits until it returns. It may block, and may use other streams, but must not
-    /// wait for work that depends on work behind it; awaiting its own stream gives an error. If it
-    /// panics, the stream fails with [`Callback`](crate::ErrorKind::Callback). If the stream fails
-    /// first, it is dropped without being called.
+    /// Later work waits until `callback` returns. The callback may block, and may use other
+    /// streams, but must not wait for anything that depends on later work of this stream. Awaiting
+    /// its own stream gives an error. If the callback panics, the stream fails with
+    /// [`Callback`](crate::ErrorKind::Callback). If the stream fails first, the callback is dropped
+    /// without being called.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -43,6 +44,17 @@ impl Stream {
     /// Like [`then_do_host_callback`](Self::then_do_host_callback), but an `Err` fails the stream.
     /// Wrap an error of your own with [`Error::other`](crate::Error::other).
     ///
+    /// ```
+    /// use stream_executor::{Error, ErrorKind};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// let parsed = stream.then_try_host_callback(|| "x".parse::<u32>().map_err(Error::other))?;
+    /// assert_eq!(parsed.await.unwrap_err().kind(), ErrorKind::Callback);
+    /// assert!(stream.synchronize().await.is_err());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// As for [any operation](Self#errors).
     #[doc(alias = "ThenDoHostCallbackWithStatus")]
@@ -64,10 +76,10 @@ impl Stream {
     /// Queues `callback` behind the work already in this stream, and then its future, as a task of
     /// the Tokio runtime that this call is made on. Outside any runtime, a worker thread runs them.
     ///
-    /// Later work waits until the future resolves, and holds no thread meanwhile. What is said of
-    /// [`then_do_host_callback`](Self::then_do_host_callback) holds here too, except that it should
-    /// not block. [`cancel`](Self::cancel) aborts it. If its runtime shuts down first, the stream
-    /// fails with [`Shutdown`](crate::ErrorKind::Shutdown).
+    /// Later work waits until the future resolves, and no thread is held meanwhile. The rules of
+    /// [`then_do_host_callback`](Self::then_do_host_callback) apply, except that the callback
+    /// should not block. [`cancel`](Self::cancel) aborts the task. If its runtime shuts down first,
+    /// the stream fails with [`Shutdown`](crate::ErrorKind::Shutdown).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {

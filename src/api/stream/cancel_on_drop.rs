@@ -34,8 +34,9 @@ pub struct CancelOnDrop {
 }
 
 impl CancelOnDrop {
-    /// Holds `value` too, and as the guard ends, disarmed or not, has the stream
-    /// [keep](Stream::keep) it. A permit thus covers a kernel that has started and outlasts the cancel.
+    /// Makes the guard hold `value`. When the guard ends, disarmed or not, the stream
+    /// [keeps](Stream::keep) `value` until its work has ended. A permit thus also covers a kernel
+    /// that has started and outlasts the cancel.
     pub fn keeping(mut self, value: impl Send + 'static) -> Self {
         self.kept.get_or_insert_default().push(value);
         self
@@ -66,8 +67,8 @@ impl fmt::Debug for CancelOnDrop {
 }
 
 impl Stream {
-    /// A guard that [cancels](Self::cancel) this stream when it is dropped, with all the work that
-    /// is queued by then. Bind it to a name: `let _ = ..` drops it at once.
+    /// Returns a guard that [cancels](Self::cancel) this stream when it is dropped, with all the
+    /// work that is queued by then. Bind the guard to a name: `let _ = ..` drops it at once.
     pub fn cancel_on_drop(&self) -> CancelOnDrop {
         CancelOnDrop {
             stream: self.clone(),

@@ -16,12 +16,15 @@ use crate::types::error::Result;
 /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
 /// # let device = stream_executor::Device::open("host").await?;
 /// let (first, second) = (device.stream(), device.stream());
-/// first.then_do_host_callback(|| println!("one"))?;
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// first.then_do_host_callback(move || sender.send("sent"))?;
 /// let event = first.record()?;
+///
 /// second.wait(&event)?;
-/// second.then_do_host_callback(|| println!("two"))?;
+/// let received = second.then_do_host_callback(move || receiver.try_recv())?;
 /// event.await?;
-/// # second.synchronize().await }
+/// assert_eq!(received.await?, Ok("sent"));
+/// # Ok(()) }
 /// ```
 ///
 /// # Cancel safety

@@ -1,7 +1,7 @@
 //! Host memory that belongs to a transfer while it is queued.
 //!
 //! Only the raw `bytes` are used from the moment they are taken until the owner is handed back or
-//! dropped. The owner is neither moved nor asked again in between.
+//! dropped. The owner is neither moved nor borrowed again in between.
 
 use std::ptr::{NonNull, slice_from_raw_parts_mut};
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use crate::types::error::{Error, ErrorKind, Result};
 
 /// A user's value, and the bytes that it lends.
 ///
-/// It is boxed before it is asked, because an inline array moves with its owner, and asked once,
-/// because `AsRef` may answer differently each time.
+/// The value is boxed before its bytes are borrowed, because an inline array moves with its owner.
+/// They are borrowed only once, because `AsRef` may give another slice each time.
 pub(crate) struct Lent<H> {
     /// A raw pointer, since moving a `Box` would invalidate what is borrowed from it.
     owner: NonNull<H>,
@@ -52,7 +52,7 @@ impl<H> Lent<H> {
         lent
     }
 
-    /// The number of elements, of the type that it was asked for.
+    /// Returns the number of elements. `T` is the type that the bytes were borrowed as.
     pub(crate) fn len<T>(&self) -> usize {
         self.bytes.len().checked_div(size_of::<T>()).unwrap_or(0)
     }
@@ -87,7 +87,8 @@ impl<T: Element> Lent<Vec<T>> {
     }
 }
 
-/// Lent memory, with where its owner goes, by way of `finish`, when the transfer has succeeded.
+/// The host side of a transfer. On success, `finish` takes the owner of `lent`, and its result goes
+/// to `oneshot`.
 pub(crate) struct Transfer<H, R, F> {
     pub(crate) lent: Lent<H>,
     pub(crate) oneshot: Arc<Oneshot<R>>,

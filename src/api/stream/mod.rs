@@ -28,8 +28,20 @@ use crate::types::region::Access;
 
 /// An ordered queue of work on one device. A clone is the same queue.
 ///
-/// Each call checks its arguments, queues the work and returns. Work runs in call order, awaited or
-/// not, and the queue keeps what it needs alive, so any handle or future may be dropped at any time.
+/// Each call checks its arguments, enqueues the work and returns. Work runs in call order, whether
+/// or not it is awaited. The queue keeps alive what the work needs, so any handle or future may be
+/// dropped at any time. [The manual](crate::manual::ordering) has the full rules.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+/// # let device = stream_executor::Device::open("host").await?;
+/// let (stream, numbers) = (device.stream(), device.alloc::<i32>(4).await?);
+/// stream.upload(&numbers, [1, 2, 3, 4])?;
+/// stream.fill(&numbers.slice(..2)?, 0)?;
+/// // The download runs after the upload and the fill, so only its future needs an `await`.
+/// assert_eq!(stream.download(&numbers)?.await?, [0, 0, 3, 4]);
+/// # Ok(()) }
+/// ```
 ///
 /// # Order between streams
 /// Two operations on overlapping bytes run in call order unless both only read, whatever their
@@ -37,8 +49,8 @@ use crate::types::region::Access;
 ///
 /// # Failure
 /// An operation that fails, such as a callback that panics, fails its stream for good: all later
-/// work is skipped, and gets the same error. So does a stream that waits for an event behind it.
-/// Other streams go on; take a new one.
+/// work is skipped, and gets the same error. A stream that waits for an event behind the operation
+/// fails too. Other streams are not affected, so make a new stream to go on.
 ///
 /// Bytes that failed work should have written are *poisoned*: an operation that reads them fails,
 /// until a fill, an upload or a copy overwrites them. A device fault fails the whole device.
@@ -57,7 +69,7 @@ impl Stream {
         Self(Arc::new(core))
     }
 
-    /// The device that it runs on.
+    /// Returns the device that this stream runs on.
     #[doc(alias = "parent")]
     pub fn device(&self) -> Device {
         Device::new(self.0.dispatcher().clone(), self.0.group.clone())
@@ -69,26 +81,46 @@ impl Stream {
         self.0.id
     }
 
-    /// The priority that it was made with.
+    /// Returns the priority from this stream's [`StreamConfig`](crate::StreamConfig).
     pub fn priority(&self) -> Priority {
         self.0.config.priority
     }
 
-    /// The label that it was made with.
+    /// Returns the label from this stream's [`StreamConfig`](crate::StreamConfig).
     pub fn label(&self) -> Option<&str> {
         self.0.config.label.as_deref()
     }
 
     /// Queues a run of `kernel`.
     ///
-    /// `args` is a tuple, or a `Vec<`[`Arg`]`>`. As far as the kernel's form tells, the
-    /// call checks their count, their sizes, float against integer against pointer, and that a
-    /// pointer to a scalar gets a buffer of that very type (or of `u8`). Mind Rust's defaults: a bare
-    /// `1` is `i32`, and `1.0` is `f64`.
+    /// `args` is a tuple, or a `Vec<`[`Arg`]`>`. Where the kernel's signature is known, the call
+    /// checks the number of arguments, their sizes, and whether each is a float, an integer or a
+    /// pointer. A pointer to a scalar needs a buffer of that same type, or of `u8`. Mind Rust's
+    /// defaults: a bare `1` is `i32`, and `1.0` is `f64`.
     ///
-    /// A buffer counts as read if its parameter is `const T*`, and else as read and written, unless
-    /// it is given [`as_read`](crate::Buffer::as_read) or [`as_write`](crate::Buffer::as_write). It may
-    /// be another device's once [peer access](crate::Platform::enable_peer_access) is enabled.
+    /// A buffer counts as read if its parameter is `const T*`, and otherwise as read and written.
+    /// [`as_read`](crate::Buffer::as_read) and [`as_write`](crate::Buffer::as_write) override that.
+    /// A buffer may be another device's once [peer access](crate::Platform::enable_peer_access) is
+    /// enabled.
+    ///
+    /// ```
+    /// use stream_executor::{ErrorKind, LaunchDims, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let source = "__global__ void twice(int* x) { x[threadIdx.x] *= 2; }";
+    /// let twice = device.load(ModuleSpec::cuda(source)).await?.kernel("twice").await?;
+    /// let (stream, x) = (device.stream(), device.alloc_from([1, 2, 3]).await?);
+    ///
+    /// // SAFETY: the one block has 3 threads, and each touches its own element of `x`.
+    /// unsafe { stream.launch(&twice, LaunchDims::new(1, 3), (&x,))? };
+    /// assert_eq!(stream.download(&x)?.await?, [2, 4, 6]);
+    ///
+    /// // SAFETY: the kernel does not run, because a float is refused for a pointer.
+    /// let refused = unsafe { stream.launch(&twice, (1, 3), (1.0f32,)) };
+    /// assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Safety
     /// With these dimensions and arguments the kernel has no undefined behaviour. In particular:
@@ -150,7 +182,20 @@ impl Stream {
         self.enqueue(&action, work, accesses, Oneshot::unit())
     }
 
-    /// An event for all that is queued now. On a stream that has failed, the event is failed.
+    /// Returns an event that covers all the work that is queued now. If the stream has failed, the
+    /// event fails with the same error.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// stream.then_do_host_callback(|| ())?;
+    /// let event = stream.record()?;
+    /// // The event does not cover later work, such as this callback that never ends.
+    /// stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// assert!(event.await.is_ok());
+    /// # stream.cancel();
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// [`Shutdown`](crate::ErrorKind::Shutdown) once the platform is shut down.
@@ -163,8 +208,21 @@ impl Stream {
         Ok(Event::new(self.0.record()))
     }
 
-    /// Holds later work until `event`, of any device or platform. If the event fails, so does this
-    /// stream.
+    /// Holds this stream's later work until `event` has completed. The event may be from any device
+    /// or platform. If the event fails, so does this stream.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (producer, consumer) = (device.stream(), device.stream());
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// producer.then_do_host_callback(move || sender.send(42))?;
+    ///
+    /// consumer.wait(&producer.record()?)?;
+    /// let received = consumer.then_do_host_callback(move || receiver.try_recv())?;
+    /// assert_eq!(received.await?, Ok(42));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [any operation](Self#errors).
@@ -176,7 +234,7 @@ impl Stream {
         queued.map_err(|refusal| self.explain("wait", refusal))
     }
 
-    /// Queues a reading of the device's clock, to measure from.
+    /// Queues a timestamp from the device's clock, which [`Timer::stop`] measures from.
     ///
     /// # Errors
     /// As for [any operation](Self#errors).
@@ -193,8 +251,18 @@ impl Stream {
         })
     }
 
-    /// Resolves when all that is queued now has, and fails if the stream has by then. No limit
-    /// refuses it.
+    /// Returns a future that resolves once all the work that is queued now has ended. The future
+    /// fails if the stream has failed by then. No queue limit refuses this call.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// stream.then_do_host_callback(move || sender.send("done"))?;
+    /// stream.synchronize().await?;
+    /// assert_eq!(receiver.try_recv(), Ok("done"));
+    /// # Ok(()) }
+    /// ```
     #[must_use = "it does nothing unless it is awaited"]
     #[doc(alias = "BlockHostUntilDone")]
     pub fn synchronize(&self) -> Completion<()> {
@@ -204,20 +272,47 @@ impl Stream {
     /// Waits while the stream or its device is at a [soft limit](crate::QueueLimits). Tasks pass in
     /// the order in which they began to wait. Await it before queueing, for backpressure.
     ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, Platform, QueueLimits};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let limits = QueueLimits::default().stream_operations(8);
+    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).queue_limits(limits)).await?;
+    /// let (stream, x) = (device.stream(), device.alloc::<u32>(1024).await?);
+    /// for value in 0..100 {
+    ///     stream.ready().await?;
+    ///     stream.fill(&x, value)?;
+    ///     assert!(device.counters().queued() <= 8);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// The stream's failure, or [`Shutdown`](crate::ErrorKind::Shutdown), as soon as either happens.
     ///
     /// # Cancel safety
-    /// Dropping the future gives up its place in line. One that is kept but not polled holds up
-    /// those behind it for about half a second, and is then overtaken.
+    /// Dropping the future gives up its place in the wait queue. A future that is kept but not
+    /// polled holds up those behind it for about half a second, and is then overtaken.
     pub async fn ready(&self) -> Result<()> {
         self.0.ready().await
     }
 
     /// Fails the stream with [`Cancelled`](crate::ErrorKind::Cancelled).
     ///
-    /// Work that the device has not been given is skipped, and a running async callback is aborted.
-    /// Work that has started, a running host callback included, keeps its real outcome.
+    /// Work that has not been submitted to the device is skipped, and a running async callback is
+    /// aborted. Work that has started, a running host callback included, keeps its real outcome.
+    ///
+    /// ```
+    /// use stream_executor::ErrorKind;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// let behind = stream.then_do_host_callback(|| println!("this never runs"))?;
+    /// stream.cancel();
+    /// assert_eq!(behind.await.unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok(()) }
+    /// ```
     pub fn cancel(&self) {
         self.0.cancel();
     }
@@ -225,8 +320,9 @@ impl Stream {
     /// Keeps `value`, such as a permit or a lease, until all that is queued now has ended or been
     /// skipped. Nothing refuses it: it works on a stream that has failed or is cancelled.
     ///
-    /// A worker then drops the value, and the stream waits for that. With nothing queued, this call
-    /// drops it. A fault of the device releases it too, so it does not protect memory.
+    /// A worker then drops `value`, and later work waits for that drop. With nothing queued, this
+    /// call drops `value` itself. A device fault releases `value` too, so do not use this to
+    /// protect memory that the device accesses.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -257,7 +353,7 @@ impl Stream {
             .map_err(|refusal| self.explain(action, refusal))
     }
 
-    /// Says in `error` which call it refuses.
+    /// Puts the refused call, the device and the label in front of the message of `error`.
     pub(crate) fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
         error.during(match self.label() {
             None => format!("{action} on {}", self.0.device()),

@@ -10,7 +10,7 @@ use crate::runtime::Oneshot;
 use crate::runtime::ops::{StopTimer, TimerCell, Work};
 use crate::types::error::Result;
 
-/// A reading of the device's clock, taken when its stream gets to it.
+/// A timestamp from the device's clock, taken when its stream reaches it.
 ///
 /// The clock is that of CUDA events on a GPU, with a resolution of about 0.5 µs, and the monotonic
 /// clock on Host.
@@ -21,7 +21,10 @@ use crate::types::error::Result;
 /// # let (stream, buffer) = (device.stream(), device.alloc::<f32>(1024).await?);
 /// let timer = stream.start_timer()?;
 /// stream.fill(&buffer, 1.0)?;
-/// println!("the fill took {:?}", timer.stop()?.await?);
+/// let one_fill = timer.stop()?;
+/// stream.fill(&buffer, 2.0)?;
+/// let both_fills = timer.stop()?;
+/// assert!(one_fill.await? <= both_fills.await?);
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -32,11 +35,12 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// Queues a second reading on the timer's stream, and gives the time between the two. That
-    /// includes any time for which the stream was idle or waiting. Each call measures from the start.
+    /// Queues a second timestamp on the timer's stream, and gives the time between the two. That
+    /// includes any time for which the stream was idle or waiting. Each call measures from the
+    /// start.
     ///
     /// # Errors
-    /// As for [any operation](Stream#errors). If the driver cannot give the readings once the stream
+    /// As for [any operation](Stream#errors). If the driver cannot give the timestamps once the stream
     /// has passed them, only this future fails.
     #[doc(alias = "ThenStopTimer")]
     pub fn stop(&self) -> Result<Completion<Duration>> {

@@ -17,8 +17,20 @@ use crate::types::region::Access;
 impl Stream {
     /// Queues a copy of `data` to `dst`, and hands `data` back for reuse when it is done.
     ///
-    /// `data` is read on a worker when the stream gets to it, and dropped if the upload fails.
-    /// A pinned [`HostBuffer`](crate::HostBuffer) is read by the GPU itself, with no staging copy.
+    /// A worker reads `data` when the stream reaches the upload. If the upload fails, `data` is
+    /// dropped. The GPU reads a pinned [`HostBuffer`](crate::HostBuffer) itself, with no staging
+    /// copy.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (stream, x) = (device.stream(), device.alloc::<u32>(3).await?);
+    /// let mut data = stream.upload(&x, vec![1, 2, 3])?.await?;
+    /// data.reverse();
+    /// stream.upload(&x, data)?;
+    /// assert_eq!(stream.download(&x)?.await?, [3, 2, 1]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and `dst` on this device.
@@ -31,6 +43,15 @@ impl Stream {
     }
 
     /// Queues a copy of `src` to a new vector.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (stream, x) = (device.stream(), device.alloc_from([1u32, 2, 3]).await?);
+    /// let tail: Vec<u32> = stream.download(&x.slice(1..)?)?.await?;
+    /// assert_eq!(tail, [2, 3]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [any operation](Self#errors). `src` must be on this device.
@@ -50,6 +71,15 @@ impl Stream {
     /// `data` is dropped if the download fails. A pinned [`HostBuffer`](crate::HostBuffer) is written
     /// by the GPU itself, with no staging copy.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (stream, x) = (device.stream(), device.alloc_from([1u32, 2, 3]).await?);
+    /// let reused = vec![0; 3];
+    /// assert_eq!(stream.download_into(&x, reused)?.await?, [1, 2, 3]);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and `src` on this device.
     pub fn download_into<T: Element, H>(&self, src: &Buffer<T>, data: H) -> Result<Completion<H>>
@@ -61,8 +91,20 @@ impl Stream {
 
     /// Queues a copy from `src` to `dst`, which may be on any two devices of any platforms.
     ///
-    /// It goes directly where [peer access](crate::Platform::enable_peer_access) is enabled, and else
-    /// through the host.
+    /// The copy is direct where [peer access](crate::Platform::enable_peer_access) is enabled, and
+    /// otherwise goes through the host.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = stream_executor::Platform::host(2)?;
+    /// let (first, second) = (platform.device(0).await?, platform.device(1).await?);
+    /// let (src, dst) = (first.alloc_from([1u32, 2]).await?, second.alloc::<u32>(2).await?);
+    ///
+    /// first.stream().copy_to(&src, &dst)?;
+    /// // The download reads what the copy writes, so it waits, even on another device.
+    /// assert_eq!(second.stream().download(&dst)?.await?, [1, 2]);
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The lengths must be equal, and the two must not overlap.
@@ -92,6 +134,15 @@ impl Stream {
 
     /// Queues the writing of `value` to every element of `dst`.
     ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (stream, x) = (device.stream(), device.alloc::<f32>(3).await?);
+    /// stream.fill(&x, 0.5)?;
+    /// assert_eq!(stream.download(&x)?.await?, [0.5; 3]);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// As for [any operation](Self#errors). `dst` must be on this device.
     #[doc(alias = "ThenMemset32", alias = "ThenMemZero")]
@@ -111,7 +162,7 @@ impl Stream {
         )
     }
 
-    /// An upload whose future gives `finish` of the data's owner.
+    /// Enqueues an upload. Its future gives the result of calling `finish` on the data's owner.
     pub(crate) fn upload_lent<T: Element, H: Send + 'static, R: Send + 'static>(
         &self,
         dst: &Buffer<T>,
@@ -165,7 +216,7 @@ impl Stream {
     }
 }
 
-/// Fails unless the two are equally long and do not overlap.
+/// Fails unless `src` and `dst` are equally long and do not overlap.
 pub(crate) fn check_copy<T: Element>(src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
     same_len(src.len(), dst.len())?;
     if !src.raw.overlaps(&dst.raw) {
@@ -177,7 +228,7 @@ pub(crate) fn check_copy<T: Element>(src: &Buffer<T>, dst: &Buffer<T>) -> Result
     )))
 }
 
-/// What to repeat in order to fill with an element of these `bytes`.
+/// Returns the pattern to repeat in order to fill with an element of these `bytes`.
 pub(crate) fn fill_pattern(bytes: &[u8]) -> SmallVec<[u8; 16]> {
     // Devices fill fastest with patterns of 1, 2 or 4 bytes, of which many values are repeats.
     let repeats = |&period: &usize| {

@@ -15,7 +15,7 @@ pub(crate) fn render(
     mut operations: Vec<(usize, Operation)>,
     dropped: u64,
 ) -> String {
-    let mut trace = Trace {
+    let mut trace = TraceWriter {
         text: String::new(),
         // A thread with the id of a process would be shown as its main one.
         last_track: devices.len(),
@@ -48,12 +48,12 @@ pub(crate) fn render(
 }
 
 /// The events so far. As one `Value`, those of a full timeline would take many times the memory.
-struct Trace {
+struct TraceWriter {
     text: String,
     last_track: usize,
 }
 
-impl Trace {
+impl TraceWriter {
     fn push(&mut self, event: &Value) {
         let comma = if self.text.is_empty() { "" } else { "," };
         write!(self.text, "{comma}\n{event}").expect("a string takes any text");
@@ -112,7 +112,7 @@ fn stream_name(operation: &Operation) -> String {
     }
 }
 
-/// The name of the second of its kind, and of those after it, says which it is.
+/// Numbers a repeated name, as in `host:0 (2)`. The first keeps its plain name.
 fn numbered(name: &str, earlier: usize) -> String {
     match earlier {
         0 => name.to_owned(),
@@ -120,7 +120,7 @@ fn numbered(name: &str, earlier: usize) -> String {
     }
 }
 
-/// What a span would have of the operation, under the same names.
+/// Returns the fields that the operation's span would have, under the same names.
 fn args(operation: &Operation) -> Value {
     let nanos = |from, to: Duration| to.saturating_sub(from).as_nanos() as u64;
     let mut args = json!({

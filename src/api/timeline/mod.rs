@@ -13,8 +13,8 @@ use crate::types::operation::Operation;
 
 /// Records the operations of some devices, with the devices' own timestamps, until it is dropped.
 ///
-/// It keeps the newest 100,000. While it records, each operation costs two more readings of its
-/// device's clock, which on CUDA are events. A clone is the same recording.
+/// A timeline keeps the newest 100,000 operations. While it records, each operation takes two more
+/// timestamps from its device, which on CUDA are events. A clone is the same recording.
 ///
 /// ```
 /// use stream_executor::{Device, OperationKind, Timeline};
@@ -60,8 +60,9 @@ impl Timeline {
         }
     }
 
-    /// The operations that have ended, in that order. Those that were skipped, and waits and timers,
-    /// are left out. An operation is here before its future resolves with success.
+    /// Returns the operations that have ended, in the order of their ends. Skipped operations,
+    /// waits and timers are left out. An operation is listed before its future resolves with
+    /// success.
     pub fn operations(&self) -> Vec<Operation> {
         self.journal.read()
     }
