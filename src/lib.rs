@@ -40,7 +40,7 @@
 //!
 //! No call blocks the caller's thread, except on a [`Mock`] or an [inline](StreamConfig::inline)
 //! stream. Every handle works from any thread or runtime. The rules of ordering and failure are on
-//! [`Stream`].
+//! [`Stream`], and the [`manual`] has a page for each topic.
 
 #![cfg_attr(
     not(feature = "cuda"),
@@ -110,22 +110,46 @@ pub use types::operation::{Operation, OperationKind};
 pub use types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 pub use types::stats::MemoryStats;
 
-/// Runs the programs in the README and the manual as doc tests.
-#[cfg(doctest)]
-mod manual {
+#[cfg(any(doc, doctest))]
+pub mod manual {
+    //! The manual, with a page for each topic. These modules hold no code.
+    //!
+    //! Start with [`installation`], then read [`ordering`] for the rules that every platform
+    //! follows.
+
+    // The pages are the files in `docs/`, and their Rust programs run as doc tests.
+    //
+    // A link between pages is written as `[text][page#heading]`. The end of the page defines that
+    // label as a file, which works in the repository. `manual_links.md` defines it as a module, and
+    // wins in rustdoc because it comes first. So a new label goes in both places.
+
+    macro_rules! page {
+        ($module:ident, $file:literal) => {
+            #[doc = include_str!("manual_links.md")]
+            #[doc = include_str!(concat!("../docs/", $file))]
+            pub mod $module {}
+        };
+    }
+
+    page!(installation, "installation.md");
+    page!(ordering, "ordering.md");
+    page!(multi_gpu, "multi-gpu.md");
+    page!(graphs, "graphs.md");
+    page!(kernels, "kernels.md");
+    // The programs on this page need cudarc.
+    #[cfg(any(feature = "cuda", not(doctest)))]
+    page!(interop, "interop.md");
+    page!(opencl, "opencl.md");
+    page!(service, "service.md");
+    page!(observing, "observing.md");
+    page!(mock, "mock.md");
+    page!(porting, "porting.md");
+    page!(performance, "performance.md");
+    page!(testing, "testing.md");
+    page!(hardware, "hardware.md");
+    page!(architecture, "architecture.md");
+
+    #[cfg(doctest)]
     #[doc = include_str!("../README.md")]
-    struct Readme;
-    #[doc = include_str!("../docs/ordering.md")]
-    struct Ordering;
-    #[doc = include_str!("../docs/multi-gpu.md")]
-    struct MultiGpu;
-    #[doc = include_str!("../docs/graphs.md")]
-    struct Graphs;
-    #[doc = include_str!("../docs/kernels.md")]
-    struct Kernels;
-    #[doc = include_str!("../docs/observing.md")]
-    struct Observing;
-    #[cfg(feature = "cuda")]
-    #[doc = include_str!("../docs/interop.md")]
-    struct Interop;
+    mod readme {}
 }
