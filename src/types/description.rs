@@ -98,7 +98,7 @@ impl DeviceDescription {
         self.uuid.as_deref()
     }
 
-    /// Its PCI address, such as `0000:3b:00.0`.
+    /// The device's PCI address, such as `0000:3b:00.0`.
     pub fn pci_bus_id(&self) -> Option<&str> {
         self.pci_bus_id.as_deref()
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// What this machine has of one piece of software that a platform needs.
+/// The result of looking for one piece of software that a platform needs.
 ///
 /// [`Platform::diagnose`](crate::Platform::diagnose) gives these. One prints as a line, and a second
 /// line for its problem if it has one.

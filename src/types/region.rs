@@ -28,7 +28,7 @@ impl Region {
         self.block + self.offset as u64
     }
 
-    /// Its place within the block.
+    /// Returns the region's byte range within its block.
     pub(crate) fn range(self) -> Range<usize> {
         self.offset..self.offset + self.len
     }

@@ -1,4 +1,4 @@
-//! What a kernel takes, in the compiler's terms, which serve for every form of kernel.
+//! A kernel's parameters. The CUDA C compiler's types describe them for every form of kernel.
 
 use std::any::TypeId;
 

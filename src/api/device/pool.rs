@@ -54,7 +54,7 @@ struct Loads {
     next: usize,
 }
 
-/// What one item of a [`DevicePool`] runs on.
+/// The device, module and stream that one item of a [`DevicePool`] runs on.
 #[derive(Clone, Debug)]
 pub struct PoolLease {
     pool: Arc<DevicePoolState>,
@@ -121,7 +121,7 @@ impl DevicePool {
         })))
     }
 
-    /// Its devices, lost ones included, in the order given.
+    /// Returns the pool's devices, lost ones included, in the order given.
     pub fn devices(&self) -> &[Device] {
         &self.0.devices
     }

@@ -31,7 +31,7 @@ const BUILDING: &str = "building a graph";
 #[must_use = "it does nothing until it is built"]
 pub struct GraphBuilder {
     device: Device,
-    /// Each with the arguments that it takes from a replay.
+    /// The recorded commands, each with the arguments that it takes from a replay.
     commands: Vec<(Node, Vec<Patch>)>,
     recording: Recording,
 }

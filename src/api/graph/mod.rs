@@ -53,7 +53,7 @@ pub struct Graph {
     pub(crate) plan: Option<Arc<Plan>>,
 }
 
-/// What a graph's handles hold, and its queued replays do not.
+/// The part of a graph that its handles hold, and its queued replays do not.
 pub(crate) struct Recording {
     /// No other graph of the process has this number.
     pub(crate) id: u64,

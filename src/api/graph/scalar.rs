@@ -12,7 +12,7 @@ use crate::api::module::arg::Arg;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ScalarId {
     pub(crate) graph: u64,
-    /// Its place among that graph's scalars.
+    /// The scalar's index among that graph's scalars.
     pub(crate) index: usize,
 }
 

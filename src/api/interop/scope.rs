@@ -31,17 +31,17 @@ impl Stream {
     /// [`as_write`](Buffer::as_write). The work is ordered against all other work on those buffers,
     /// and keeps them alive.
     ///
-    /// The closure runs on a worker, with the primary context current, as soon as the work before it
-    /// has been given to the GPU. That work need not have finished. It should only queue and return,
-    /// and must not wait for other work of this library; awaiting its own stream gives an error.
-    /// Its captures are dropped as it returns or unwinds, before its work has run. Give whatever
-    /// else the work uses to [`CudaScope::keep`].
+    /// The closure runs on a worker, with the primary context current, as soon as the stream's
+    /// earlier work has been submitted to the GPU. That work need not have finished. The closure
+    /// should only queue its work and return. It must not wait for other work of this library, and
+    /// awaiting its own stream gives an error. The closure's captures are dropped as it returns or
+    /// unwinds, before its work has run. Give whatever else the work uses to [`CudaScope::keep`].
     ///
-    /// If it panics or returns `Err`, the stream fails and the buffers that it should have written
-    /// are poisoned. What it had queued by then still runs, and keeps its buffers until it ends,
-    /// which may be after the future has given the error. An
-    /// [`Error`] keeps its kind; others are [`Callback`](crate::ErrorKind::Callback), but for the
-    /// driver's out of memory. If the device faults, the value is leaked.
+    /// If the closure panics or returns `Err`, the stream fails and the buffers that the closure
+    /// should have written are poisoned. Work that it had queued by then still runs, and keeps its
+    /// buffers until it ends, which may be after the future has given the error. An [`Error`] keeps
+    /// its kind. Any other error gets the kind [`Callback`](crate::ErrorKind::Callback), except the
+    /// driver's out-of-memory error. If the device faults, the closure's value is leaked.
     ///
     /// ```no_run
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {

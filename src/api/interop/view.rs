@@ -12,9 +12,9 @@ use crate::backend::cuda::LentStream;
 /// A buffer that cudarc may read: a [`DevicePtr`], and an argument for its launch builder.
 /// [`CudaScope::view`](crate::CudaScope::view) makes one.
 ///
-/// It is meant for the lent stream. Given as a `DevicePtr` to a call on another, as by a cuBLAS handle
-/// that was not moved over, it keeps the order by blocking: the call first waits for the lent stream,
-/// and then for its own work.
+/// A view is meant for the lent stream. It may also reach a call on another stream as a
+/// `DevicePtr`, for example through a cuBLAS handle that was not moved over. The view then keeps
+/// the order by blocking: the call first waits for the lent stream, and then for its own work.
 #[derive(Debug)]
 pub struct BufferView<'a, T> {
     lent: &'a LentStream,

@@ -65,7 +65,8 @@ impl<T: Element> HostBuffer<T> {
             .await
     }
 
-    /// Whether it is page-locked. On a platform that gains nothing from that, no memory is.
+    /// Returns whether the memory is page-locked. It never is on a platform that gains nothing from
+    /// that.
     pub fn is_pinned(&self) -> bool {
         self.pin.is_some()
     }

@@ -180,7 +180,7 @@ impl Listing {
         &self.factory
     }
 
-    /// Its devices, without those that do not open.
+    /// Returns the factory's devices, without those that do not open.
     ///
     /// # Errors
     /// Why none could be opened, such as a missing driver.
