@@ -30,7 +30,8 @@ use crate::types::error::Result;
 #[doc(alias = "MemoryAllocation")]
 pub struct HostBuffer<T> {
     elements: NonNull<[T]>,
-    /// Before `_storage`, so that the memory is off the list before another can have it.
+    /// Declared before `_storage`, so that the memory leaves the table of pinned memory before the
+    /// pool can reuse it.
     pin: Option<Pinned>,
     _storage: Arc<Storage>,
 }
@@ -65,7 +66,8 @@ impl<T: Element> HostBuffer<T> {
             .await
     }
 
-    /// Whether it is page-locked. On a platform that gains nothing from that, no memory is.
+    /// Returns whether the memory is page-locked. It never is on a platform that gains nothing from
+    /// that.
     pub fn is_pinned(&self) -> bool {
         self.pin.is_some()
     }
