@@ -94,9 +94,9 @@ impl StreamRef {
     #[inline]
     pub(super) fn prefetch(&self) {
         prefetch::lines(std::ptr::from_ref(&self.dispatcher.scheduler).addr(), 1);
-        let [record, pending, _] = &self.timeline.hints;
-        prefetch::lines(record.load(Relaxed), 1);
-        prefetch::lines(pending.load(Relaxed), 1);
+        for hint in &self.timeline.hints {
+            prefetch::lines(hint.load(Relaxed), 1);
+        }
     }
 }
 

@@ -118,16 +118,20 @@ impl StreamCore {
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
         if !accesses.is_empty() {
-            op.holds.extend(accesses.iter().map(|(place, _)| place.storage.clone()));
+            op.holds
+                .extend(accesses.iter().map(|(place, _)| place.storage.clone()));
             hazards.lock(accesses);
         }
         let admitted = self.stream.with(|scheduler, key| {
             let admitted = scheduler.admit(timeline, op, (&mut hazards.maps, &hazards.claims));
             hazards.maps.clear();
             if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
-                let [record, pending] = scheduler.addresses(key);
-                for (hint, address) in timeline.hints.iter().zip([record, pending, address]) {
-                    hint.store(address, Relaxed);
+                timeline.signal.hint.store(address, Relaxed);
+                for (hint, address) in timeline.hints.iter().zip(scheduler.addresses(key)) {
+                    // These seldom change, and a store would take their line from the worker.
+                    if hint.load(Relaxed) != address {
+                        hint.store(address, Relaxed);
+                    }
                 }
             }
             admitted.map(|admission| (admission, scheduler.policy))

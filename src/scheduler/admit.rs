@@ -52,8 +52,8 @@ impl<P: Payloads> Scheduler<P> {
         let count = stream.admitted() + 1;
         let dependencies = &mut header.dependencies;
         if !dependencies.is_empty() {
- dependencies.retain(|each| !each.is_on(timeline));
-}
+            dependencies.retain(|each| !each.is_on(timeline));
+        }
         if !claims.is_empty() {
             let mut newcomer = Newcomer {
                 timeline,

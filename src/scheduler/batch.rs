@@ -74,7 +74,8 @@ impl<P: Payloads> Scheduler<P> {
         };
         let mut ops = Ops::<P>::new();
         while let Some(op) = (stream.pending).pop_front_if(|op| ops.is_empty() || may_follow(op)) {
-            let is_last = stream.pending.is_empty() || op.header().class.blocks() || op.needs_fence();
+            let is_last =
+                stream.pending.is_empty() || op.header().class.blocks() || op.needs_fence();
             ops.push(op);
             if is_last || ops.len() >= room {
                 break;

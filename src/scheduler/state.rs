@@ -60,14 +60,14 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) load: Load,
     /// `memory` and `queued` are not kept here; they are filled in on read.
     pub(super) counters: Counters,
-    /// What the calls so far have left to do. The caller takes these before it lets go of the lock.
-    pub(crate) actions: Actions,
     pub(super) native_queues: NativeQueues<P::Queue>,
     pub(super) wait_queue: WaitQueue,
     /// The keys of parked streams. Some may be stale, or reused.
     pub(super) parked: Vec<StreamKey>,
     /// The patrols that the watchdog is making.
     pub(super) patrols: Vec<Patrol>,
+    /// What the calls so far have left to do. The caller takes these before it lets go of the lock.
+    pub(crate) actions: Actions,
     pub(super) joins: Slab<Join>,
     timelines_made: u64,
     pub(super) streams: Slab<Stream<P>>,

@@ -57,19 +57,31 @@ impl Address {
 ///
 /// A failure is published before the retirement of the operation that failed. A reader without the
 /// lock must therefore ask whether an operation has retired first, and whether it has failed second.
+///
+/// The fields are in three cache lines: one that seldom changes, one that retirement writes, and one
+/// that admission writes.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct StreamTimeline {
-    retired: AtomicU64,
     /// The first operation that fails; all later ones do too. It can only fall, and is final for
     /// every retired operation.
     failed_from: AtomicU64,
-    signals: AtomicU64,
-    /// Addresses for the runtime to prefetch. The scheduler does not use them.
-    pub(crate) hints: [AtomicUsize; 3],
     pub(crate) address: Address,
     pub(crate) home: Arc<Home>,
+    /// Where the stream's record and list were last seen. Only the runtime's prefetches use these.
+    pub(crate) hints: [AtomicUsize; 2],
+    retired: AtomicU64,
     cause: Mutex<Option<Error>>,
+    pub(crate) signal: Signal,
+}
+
+/// What a submitter spins on.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+pub(crate) struct Signal {
+    count: AtomicU64,
+    /// Where the next operation is, for the runtime to prefetch.
+    pub(crate) hint: AtomicUsize,
 }
 
 impl StreamTimeline {
@@ -77,7 +89,7 @@ impl StreamTimeline {
         Arc::new(Self {
             retired: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
-            signals: AtomicU64::new(0),
+            signal: Signal::default(),
             hints: Default::default(),
             address: Address {
                 home: home.id,
@@ -135,12 +147,12 @@ impl StreamTimeline {
 
     /// Tells the stream's submitter, in case it is spinning, to take another step.
     pub(super) fn signal(&self) {
-        self.signals.store(self.signals() + 1, Relaxed);
+        self.signal.count.store(self.signals() + 1, Relaxed);
     }
 
     /// A number that changes with each signal.
     pub(crate) fn signals(&self) -> u64 {
-        self.signals.load(Relaxed)
+        self.signal.count.load(Relaxed)
     }
 }
 

@@ -11,7 +11,9 @@ use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
 use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
-use crate::scheduler::{Batch, Calls, Fencing, Outcome, Report, Role, Schedulable, Scheduler, Thread};
+use crate::scheduler::{
+    Batch, Calls, Fencing, Outcome, Report, Role, Schedulable, Scheduler, Thread,
+};
 use crate::threads::spin::{self, Permit, WORKER_SPIN};
 use crate::threads::{Job, Worker, WorkerPool, prefetch};
 use crate::types::config::WaitPolicy;
@@ -53,7 +55,7 @@ struct RoleJob(StreamRef, Role);
 impl Job for RoleJob {
     fn run(self, worker: &mut Worker<'_, Self>) {
         let Self(stream, role) = self;
-        prefetch_next(&stream);
+        prefetch_next(&stream, Scheduler::<Runtime>::RECORD_BYTES);
         let mut executor = OnWorker {
             worker,
             may_spin: true,
@@ -64,18 +66,18 @@ impl Job for RoleJob {
 
     fn prefetch(&self, ahead: usize) {
         match ahead {
-            1 => prefetch_next(&self.0),
-            _ => prefetch::shared(&self.0.timeline),
+            1 => prefetch_next(&self.0, Scheduler::<Runtime>::RECORD_BYTES),
+            _ => prefetch::lines(Arc::as_ptr(&self.0.timeline).addr() - 64, 4 * 64),
         }
     }
 }
 
 /// Starts to fetch what the stream's next step needs, if an operation has just been queued.
-fn prefetch_next(stream: &StreamRef) {
-    let [record, pending, op] = stream.timeline.hints.each_ref().map(|hint| hint.load(Relaxed));
-    prefetch::lines(record, Scheduler::<Runtime>::RECORD_BYTES);
-    prefetch::lines(pending, 1);
-    prefetch::lines(op, size_of::<Body>());
+fn prefetch_next(stream: &StreamRef, record_bytes: usize) {
+    let (timeline, [record, pending]) = (&stream.timeline, &stream.timeline.hints);
+    prefetch::lines(record.load(Relaxed), record_bytes);
+    prefetch::lines(pending.load(Relaxed), 1);
+    prefetch::lines(timeline.signal.hint.load(Relaxed), size_of::<Body>());
 }
 
 struct OnWorker<'a, 'pool> {
@@ -136,7 +138,7 @@ impl Executor for OnWorker<'_, '_> {
         self.may_spin = self.worker.linger(limit, || at.is_signalled());
         if self.may_spin {
             at.stream.prefetch();
-            prefetch_next(at.stream);
+            prefetch_next(at.stream, 0);
         }
     }
 }

@@ -26,11 +26,11 @@ impl Upload {
                     src: bytes.cast(),
                     dst,
                 },
-                // SAFETY: the operation owns these bytes, and nothing else can reach them.
-                false => Command::Upload {
-                    src: unsafe { &*bytes },
-                    dst,
-                },
+                false => {
+                    // SAFETY: the operation owns these bytes, and nothing else can reach them.
+                    let src = unsafe { &*bytes };
+                    Command::Upload { src, dst }
+                }
             };
             // SAFETY: the caller's promise.
             unsafe { queue.submit(command) }

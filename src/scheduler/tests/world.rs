@@ -287,8 +287,8 @@ impl World {
         let claims = Vec::from_iter(work.accesses.iter().cloned().map(claim));
         let mut hazards = std::mem::take(&mut self.hazards);
         let (device, timeline) = self.streams[stream].clone();
-let admitted = self.with(device, |scheduler| {
-scheduler.admit(&timeline, op, (&mut [&mut hazards], &claims))
+        let admitted = self.with(device, |scheduler| {
+            scheduler.admit(&timeline, op, (&mut [&mut hazards], &claims))
         });
         self.hazards = hazards;
         let admission =
