@@ -6,6 +6,7 @@
 //! backend's object never blocks. An error of kind `DeviceLost` loses the device; any other fails
 //! only the call.
 
+pub(crate) mod clock_map;
 mod common;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 pub(crate) mod cuda;

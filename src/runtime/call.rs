@@ -24,7 +24,7 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
         abort,
     } = calls;
     if ops.len() > 1 {
-        ops.iter().for_each(Op::prefetch);
+        ops.iter().for_each(|op| op.prefetch());
         let replies = ops.iter().filter_map(|op| op.reply.as_ref());
         replies.for_each(|reply| prefetch::shared(&reply.0));
         if !ops.iter().all(Op::is_unwatched_callback) {

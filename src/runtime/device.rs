@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::clock_map::ClockMap;
 use super::journal::Journals;
 use super::links::Links;
+use crate::backend::clock_map::ClockMap;
 use crate::backend::{Backend, Fence, NativeQueue, Program, host};
 use crate::memory::Pool;
 use crate::threads::{CallQueue, Hint, Venue, foreign, lock};

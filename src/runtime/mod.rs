@@ -6,7 +6,6 @@
 
 mod call;
 mod callback_scope;
-mod clock_map;
 mod device;
 mod dispatcher;
 mod executors;
@@ -38,4 +37,5 @@ pub(crate) use oneshot::Oneshot;
 pub(crate) use storage::{Place, Storage};
 pub(crate) use stream::{StreamCore, observe, shut_down};
 
-pub(crate) use crate::scheduler::{Dependency, QueueClass, Refusal, ShutdownGroup};
+pub(crate) use crate::scheduler::{Dependency, QueueClass, Refusal};
+pub(crate) use crate::types::shutdown::ShutdownGroup;

@@ -1,6 +1,5 @@
 //! An operation, with everything that must stay alive until it retires.
 
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -28,7 +27,7 @@ impl Payloads for Runtime {
 }
 
 /// It is boxed because it is moved from list to list, mostly under the scheduler's lock.
-pub(super) struct Op(Box<Body>);
+pub(super) type Op = Box<Body>;
 
 /// The work comes last, since most kinds fill only its start.
 #[repr(C, align(64))]
@@ -42,22 +41,22 @@ pub(super) struct Body {
     pub(super) work: Work,
 }
 
-impl Op {
+impl Body {
     /// An operation that holds nothing.
-    pub(super) fn empty() -> Self {
-        Self(Box::new(Body {
+    pub(super) fn empty() -> Op {
+        Box::new(Self {
             header: Work::Marker.header(),
             holds: SmallVec::new(),
             reply: None,
             trace: None,
             work: Work::Marker,
-        }))
+        })
     }
 
     /// Starts to fetch it from the core that wrote it last: as much as a small callback fills.
     pub(super) fn prefetch(&self) {
         let bytes = std::mem::offset_of!(Body, work) + 128;
-        prefetch::lines(std::ptr::from_ref::<Body>(self).addr(), bytes);
+        prefetch::lines(std::ptr::from_ref(self).addr(), bytes);
     }
 
     /// Starts to fetch the counts of references that settling it will write.
@@ -67,9 +66,7 @@ impl Op {
             prefetch::shared(&launch.function);
         }
     }
-}
 
-impl Body {
     /// Leaks its memory and its modules, because a faulted driver might still touch them.
     pub(super) fn abandon(&self) {
         self.holds.iter().for_each(|storage| storage.abandon());
@@ -96,20 +93,6 @@ impl Drop for Body {
             self.leak();
             std::mem::forget((std::mem::take(&mut self.holds), self.trace.take()));
         }
-    }
-}
-
-impl Deref for Op {
-    type Target = Body;
-
-    fn deref(&self) -> &Body {
-        &self.0
-    }
-}
-
-impl DerefMut for Op {
-    fn deref_mut(&mut self) -> &mut Body {
-        &mut self.0
     }
 }
 

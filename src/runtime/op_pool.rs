@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use crossbeam_utils::CachePadded;
 use smallvec::SmallVec;
 
-use super::op::Op;
+use super::op::{Body, Op};
 use super::ops::Work;
 use crate::threads::prefetch;
 use crate::threads::sync::{IS_MODEL, OrderedMutex, Rank};
@@ -43,7 +43,7 @@ impl OpPool {
     #[inline(always)]
     pub(super) fn op(&self, work: Work) -> Op {
         let header = work.header();
-        let mut op = self.take().unwrap_or_else(Op::empty);
+        let mut op = self.take().unwrap_or_else(Body::empty);
         // What was there holds nothing, and to read it would wait for the other core.
         std::mem::forget(std::mem::replace(&mut op.work, work));
         std::mem::forget(std::mem::replace(&mut op.header, header));

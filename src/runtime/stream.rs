@@ -15,13 +15,12 @@ use super::op::{Body, Op};
 use super::ops::Work;
 use super::storage::{Hazards, Place};
 use super::trace::Trace;
-use crate::scheduler::{
-    Address, Dependency, Limit, QueueClass, Refusal, Scheduler, ShutdownGroup, StreamOptions,
-};
+use crate::scheduler::{Address, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions};
 use crate::threads::foreign;
 use crate::types::config::{StreamConfig, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
+use crate::types::shutdown::ShutdownGroup;
 
 /// What the handles of one stream share. Dropping it leaves queued work to run.
 pub(crate) struct StreamCore {
@@ -170,17 +169,16 @@ impl StreamCore {
     /// Waits for room in the stream, and then in its device.
     pub(crate) async fn ready(&self) -> Result<()> {
         for limit in [Limit::Stream, Limit::Device] {
-            let mut ticket = Ticket {
-                stream: &self.stream,
-                limit,
-                number: None,
-            };
+            let mut ticket = scopeguard::guard(None, |mut ticket| {
+                if ticket.is_some() {
+                    (self.stream).with(|it, key| it.return_ticket((key, limit), &mut ticket));
+                }
+            });
             let mut _attendance = None;
             poll_fn(|cx| {
                 let mut waker = Some(cx.waker().clone());
                 let (passed, has_room) = self.stream.with(|scheduler, key| {
-                    let number = &mut ticket.number;
-                    let passed = scheduler.poll_room((key, limit), number, &mut waker);
+                    let passed = scheduler.poll_room((key, limit), &mut ticket, &mut waker);
                     (passed, scheduler.has_room(key, limit))
                 });
                 if passed.is_ready() {
@@ -202,23 +200,6 @@ impl StreamCore {
 impl Drop for StreamCore {
     fn drop(&mut self) {
         self.stream.with(Scheduler::drop_stream);
-    }
-}
-
-/// A task's place in a wait queue.
-struct Ticket<'a> {
-    stream: &'a StreamRef,
-    limit: Limit,
-    number: Option<u64>,
-}
-
-impl Drop for Ticket<'_> {
-    fn drop(&mut self) {
-        if self.number.is_some() {
-            self.stream.with(|scheduler, key| {
-                scheduler.return_ticket((key, self.limit), &mut self.number);
-            });
-        }
     }
 }
 

@@ -7,10 +7,11 @@ use super::hazards::{Claim, HazardMap, Newcomer};
 use super::native_queues::QueueClass;
 use super::operation::{Header, Payloads, Schedulable};
 use super::state::Scheduler;
-use super::stream::{Activity, ShutdownGroup, Stream};
+use super::stream::{Activity, Stream};
 use super::timeline::{Dependency, StreamKey, StreamTimeline};
 use crate::types::config::{DeviceConfig, Load};
 use crate::types::error::{Error, ErrorKind};
+use crate::types::shutdown::ShutdownGroup;
 
 /// Why an operation was not admitted.
 #[derive(Debug)]

@@ -38,5 +38,5 @@ pub(crate) use protocol::{
 };
 pub(crate) use ready::Limit;
 pub(crate) use state::{Profile, Scheduler};
-pub(crate) use stream::{ShutdownGroup, StreamOptions};
+pub(crate) use stream::StreamOptions;
 pub(crate) use timeline::{Address, Dependency, Home, Owner, StreamKey, StreamTimeline};

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures::future::AbortHandle;
 
@@ -12,28 +11,7 @@ use super::protocol::{Action, Actions, Role};
 use super::timeline::{Address, Owner, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, Priority};
-use crate::types::error::{Error, ErrorKind, Result};
-
-/// The streams that descend from one `Platform`, on all its devices. They are shut down together.
-#[derive(Debug, Default)]
-pub(crate) struct ShutdownGroup {
-    is_closed: AtomicBool,
-}
-
-impl ShutdownGroup {
-    /// Has every scheduler refuse the group's work, at the latest once its lock has next been held.
-    pub(crate) fn close(&self) {
-        self.is_closed.store(true, SeqCst);
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.is_closed.load(SeqCst) {
-            let message = "the platform has been shut down";
-            return Err(Error::new(ErrorKind::Shutdown, message));
-        }
-        Ok(())
-    }
-}
+use crate::types::shutdown::ShutdownGroup;
 
 /// What a stream is made with.
 #[derive(Clone, Default)]

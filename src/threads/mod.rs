@@ -5,6 +5,7 @@ mod foreign;
 mod hint;
 #[cfg(all(test, loom))]
 mod models;
+mod os_thread;
 mod parallel;
 mod pool;
 pub(crate) mod prefetch;
@@ -17,6 +18,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub(crate) use call::{CallQueue, Interest, Venue, call};
 pub(crate) use foreign::{caught, epoch, foreign};
 pub(crate) use hint::Hint;
+pub(crate) use os_thread::OsThread;
 pub(crate) use parallel::share;
 pub(crate) use pool::{Job, Worker, WorkerPool, is_worker, spawn, start};
 

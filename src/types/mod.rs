@@ -14,6 +14,7 @@ pub(crate) mod mock;
 pub(crate) mod operation;
 pub(crate) mod peers;
 pub(crate) mod region;
+pub(crate) mod shutdown;
 pub(crate) mod signature;
 pub(crate) mod stats;
 pub(crate) mod sync;

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Wake, Waker};
 
 use super::world::{BYTES, Id, Work, World};
-use crate::scheduler::{Class, Limit, Patrol, QueueClass, ShutdownGroup, StreamOptions};
+use crate::scheduler::{Class, Limit, Patrol, QueueClass, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority, QueueLimits};
 use crate::types::error::{Error, ErrorKind};
 use crate::types::region::Access::{Overwrite, Read};
+use crate::types::shutdown::ShutdownGroup;
 
 const OK: Option<Result<(), ErrorKind>> = Some(Ok(()));
 const CANCELLED: Option<Result<(), ErrorKind>> = Some(Err(ErrorKind::Cancelled));

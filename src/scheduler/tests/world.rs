@@ -171,7 +171,7 @@ struct Runner {
 
 enum Next {
     Report(Report<Pretend>),
-    Take(Step<Pretend>, Retired<Pretend>),
+    Take(Step<Pretend>, Box<Retired<Pretend>>),
     /// It reports once the fence is reached.
     Block((usize, usize), Report<Pretend>),
 }
@@ -525,10 +525,10 @@ impl World {
                 let step = self.with(runner.device, |scheduler| {
                     scheduler.step(at, report, &mut retired)
                 });
-                Next::Take(step, retired)
+                Next::Take(step, Box::new(retired))
             }
             Next::Take(step, retired) => {
-                self.settle(&runner.timeline, retired);
+                self.settle(&runner.timeline, *retired);
                 self.take(&mut runner, step)?
             }
         };

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::simulation::{Job, Simulation};
-use crate::threads::{self, lock};
+use crate::threads::{self, OsThread, lock};
 
 /// How often the runner looks at the callback's thread.
 const GLANCE: Duration = Duration::from_millis(1);
@@ -33,7 +33,7 @@ struct Call {
 enum Stage {
     #[default]
     Queued,
-    Running(ThreadId),
+    Running(OsThread),
     Ended(Job),
     /// The runner has gone on, and the worker must schedule the job itself.
     Abandoned,
@@ -45,7 +45,7 @@ pub(super) fn call(simulation: &Arc<Simulation>, callback: impl FnOnce() -> Job 
     let (shared, owner) = (call.clone(), simulation.clone());
     threads::spawn(move || {
         if let queued @ Stage::Queued = &mut *lock(&shared.stage) {
-            *queued = Stage::Running(ThreadId::current());
+            *queued = Stage::Running(OsThread::current());
         }
         let job = callback();
         let mut stage = lock(&shared.stage);
@@ -80,25 +80,4 @@ pub(super) fn call(simulation: &Arc<Simulation>, callback: impl FnOnce() -> Job 
     // The worker cannot count it out before this has counted it in.
     let mut state = lock(&simulation.state);
     (state.blocked, state.paced_until) = (state.blocked + 1, Instant::now() + PACING);
-}
-
-/// A thread as the system knows it.
-struct ThreadId(Option<std::path::PathBuf>);
-
-impl ThreadId {
-    fn current() -> Self {
-        Self(std::fs::read_link("/proc/thread-self").ok())
-    }
-
-    /// Whether it waits for something other than a core or a disk. Where the system does not tell,
-    /// every thread seems to.
-    fn is_asleep(&self) -> bool {
-        let read = |path| std::fs::read(std::path::Path::new("/proc").join(path).join("stat")).ok();
-        // The state follows the thread's name, which is in brackets and may hold anything.
-        let state = self.0.as_ref().and_then(read).and_then(|stat| {
-            let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-            stat.get(name_end + 2).copied()
-        });
-        state.is_none_or(|state| state == b'S')
-    }
 }

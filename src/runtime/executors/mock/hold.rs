@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use super::latch::Latch;
-use super::simulation::{Job, Simulation};
+use super::simulation::{Job, Latch, Simulation};
 use crate::backend::mock::Script;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::op::Runtime;

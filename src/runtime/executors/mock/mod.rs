@@ -10,10 +10,8 @@ mod callbacks;
 mod clock;
 mod executor;
 mod hold;
-mod latch;
 mod runner;
 mod seats;
 mod simulation;
 
-pub(crate) use latch::Latch;
-pub(crate) use simulation::Simulation;
+pub(crate) use simulation::{Latch, Simulation};

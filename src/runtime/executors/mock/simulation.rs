@@ -4,10 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 use super::agenda::Agenda;
-use super::latch::Latch;
 use super::seats::{Seats, Site};
 use crate::backend::mock::Script;
 use crate::threads::lock;
@@ -75,5 +74,25 @@ impl Simulation {
             self.script.now.store(state.agenda.now(), Relaxed);
         }
         guard
+    }
+}
+
+/// Where work waits for a test, and the test for that work.
+#[derive(Debug, Default)]
+pub(crate) struct Latch {
+    pub(super) reached: SetOnce<()>,
+    pub(super) released: SetOnce<()>,
+}
+
+impl Latch {
+    /// Resolves once work has come to the latch.
+    pub(crate) async fn reached(&self) {
+        self.reached.wait().await;
+    }
+
+    /// Waits at the latch until it is released.
+    pub(crate) async fn pass(&self) {
+        let _ = self.reached.set(());
+        self.released.wait().await;
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::backend::Timestamp;
+use super::Timestamp;
 use crate::threads::lock;
 use crate::types::error::Result;
 
@@ -16,11 +16,11 @@ const ANCHOR_LIFE: Duration = Duration::from_secs(1);
 /// time, and corrects the guess whenever that would put an operation outside the interval in which
 /// the host knows it to have run.
 #[derive(Default)]
-pub(super) struct ClockMap(Mutex<Option<(Arc<dyn Timestamp>, Duration)>>);
+pub(crate) struct ClockMap(Mutex<Option<(Arc<dyn Timestamp>, Duration)>>);
 
 impl ClockMap {
     /// The times of `start` and `end`, which are no earlier than `begun` and no later than `seen`.
-    pub(super) fn place(
+    pub(crate) fn place(
         &self,
         start: Arc<dyn Timestamp>,
         end: &dyn Timestamp,
