@@ -1,23 +1,25 @@
-//! What the lanes of several backends do alike.
+//! Helpers that the native queues of several backends share.
 
 use super::Fence;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 use crate::types::region::Region;
 
-/// A fill that a driver has no command for uploads about this much, then doubles it on the device.
+/// If the driver has no command for a fill, about this many bytes are uploaded and then doubled on
+/// the device.
 const FILL_SEED: usize = 64 << 10;
 
-/// Waits for `mark` in the midst of a command: polls for as long as `policy` allows, then sleeps.
-pub(super) fn finish(mark: &dyn Fence, policy: WaitPolicy) -> Result<()> {
-    match mark.poll_by(policy, || false)? {
+/// Waits for `fence` within a command. It polls for as long as `policy` allows, and then sleeps.
+pub(super) fn finish(fence: &dyn Fence, policy: WaitPolicy) -> Result<()> {
+    match fence.poll_by(policy, || false)? {
         true => Ok(()),
-        false => mark.wait(),
+        false => fence.wait(),
     }
 }
 
-/// How to fill `dst` with any pattern: bytes to upload to its start, then copies to make in order,
-/// as (from, to). Each reads only bytes before those that it writes.
+/// Plans a fill of `dst` with a pattern of any length. Returns the bytes to upload to the start of
+/// `dst`, and the copies to make after that, in order, as (from, to). Each copy reads only bytes
+/// before those that it writes.
 pub(crate) fn fill_by_doubling(
     pattern: &[u8],
     dst: Region,

@@ -1,4 +1,4 @@
-//! Recorded work, and what a platform whose driver has graphs of its own provides for it.
+//! The nodes of a recorded graph, and the traits for a driver that has native graphs.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
 use crate::types::region::Region;
 
-/// A [`Command`](super::Command) that can be kept. No region is empty.
+/// A [`Command`](super::Command) that owns its arguments. No region in a node is empty.
 pub(crate) enum Node {
     Launch {
         function: Arc<dyn Function>,
@@ -36,11 +36,12 @@ pub(crate) fn is_word_fill(pattern: &[u8], dst: Region) -> bool {
 
 /// A device whose driver can run many commands from one call.
 pub(crate) trait GraphMaker {
-    /// A graph that runs `nodes` one after another, and keeps them.
+    /// Builds a graph that runs `nodes` one after another. The graph keeps `nodes` alive.
     ///
     /// # Safety
-    /// There is a node, and each fill [is of words](is_word_fill). The functions are this device's,
-    /// with matching arguments. The regions are within its reach, and alive during the call.
+    /// `nodes` is not empty, and each fill satisfies [`is_word_fill`]. The functions belong to this
+    /// device, and their arguments match. The device can access the regions, which stay alive
+    /// during the call.
     unsafe fn instantiate(&self, nodes: Arc<[Node]>) -> Result<Box<dyn Executable>>;
 }
 

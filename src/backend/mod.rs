@@ -1,10 +1,12 @@
-//! What a platform must provide: allocate, load, and lanes that submit, mark and poll.
+//! The traits that a platform implements: a [`Heap`] allocates memory, a [`Program`] is a loaded
+//! module, and a [`NativeQueue`] runs commands and reports their end through a [`Fence`].
 //!
-//! Backends check nothing that a caller can foresee, and keep nothing alive: the layers above do.
-//! Unless it says otherwise, every method may block and is called only on a worker, or
-//! within [`Backend::borrow_thread`]. Dropping a
-//! backend's object never blocks. An error of kind `DeviceLost` loses the device; any other fails
-//! only the call.
+//! A backend does not check arguments or keep resources alive, because the layers above do both.
+//! Unless its documentation says otherwise, a method may block, and is called only on a worker or
+//! within [`Backend::borrow_thread`]. Dropping a backend's object never blocks.
+//!
+//! An error of kind `DeviceLost` loses the device, and any other error fails only the call. Where
+//! "every error is fatal", an error of any kind loses the device.
 
 mod common;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
@@ -31,16 +33,16 @@ use crate::types::hints::{BankConfig, CacheConfig};
 use crate::types::region::{Block, Region};
 use crate::types::signature::KernelInfo;
 
-/// One device.
+/// One open device of a platform.
 pub(crate) trait Backend: Any + Send + Sync {
-    /// Does not block.
+    /// Returns the device's name and limits. Does not block.
     fn description(&self) -> &DeviceDescription;
 
-    /// The device's memory. Does not block.
+    /// Returns the source of the device's memory. Does not block.
     fn heap(&self) -> Arc<dyn Heap>;
 
-    /// Host memory that the device can copy to and from directly, if it has a use for any.
-    /// Does not block.
+    /// Returns the source of host memory that the device can copy to and from directly, if the
+    /// platform has such memory. Does not block.
     fn pinned_heap(&self) -> Option<Arc<dyn Heap>> {
         None
     }
@@ -48,18 +50,19 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether a region's address is an ordinary host pointer. Does not block.
     fn is_host_memory(&self) -> bool;
 
-    /// Whether its native queues run each command to its end within `submit`. Does not block.
+    /// Whether a command has finished when [`NativeQueue::submit`] returns. Does not block.
     fn is_synchronous(&self) -> bool {
         false
     }
 
-    /// Fails if the next allocation is to be refused, even from the cache. Does not block.
+    /// Fails if the next allocation must be refused, even if the memory pool could serve it from
+    /// its cache. Mock injects failures here. Does not block.
     fn check_allocation(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Whether its driver is given a transfer's own host memory, and so may still touch that if
-    /// `submit` loses the device. Does not block.
+    /// Whether transfers give the caller's host memory to the driver, without staging. If so, the
+    /// driver may still touch that memory after `submit` has lost the device. Does not block.
     fn lends_host_data(&self) -> bool {
         false
     }
@@ -69,41 +72,44 @@ pub(crate) trait Backend: Any + Send + Sync {
         true
     }
 
-    /// Takes those settings of `config` that are its own. Does not block.
+    /// Applies the settings in `config` that belong to this platform. Does not block.
     fn configure(&self, _config: &DeviceConfig) {}
 
-    /// Runs `work`, which may use the device, on a thread that is not ours, and then restores that
-    /// thread's driver state. If it cannot do both, it does not run `work`.
+    /// Runs `work`, which may use the device, on an application's thread, and then restores that
+    /// thread's driver state. If the state cannot be saved, `work` is not run.
     fn borrow_thread(&self, work: &mut dyn FnMut()) {
         work();
     }
 
-    /// The bytes of its memory that no process uses, if the system tells.
+    /// Returns how many bytes of device memory no process is using, if the system reports that.
     fn free_memory(&self) -> Result<Option<usize>> {
         Ok(None)
     }
 
-    /// Loads the best of `forms` that the device can run. It may give up once `interest` has ended.
+    /// Loads the best of `forms` that the device can run. The load may stop early once nobody
+    /// waits for it, which `interest` reports.
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>>;
 
-    /// A new lane. Does not block: a lane gets its driver objects when it is first used.
+    /// Creates a native queue. Does not block, because the queue gets its driver objects on first
+    /// use.
     fn native_queue(&self) -> Box<dyn NativeQueue>;
 
-    /// What makes its driver's own graphs, if that has any. Does not block.
+    /// Returns the builder of native graphs, if the driver has graphs. Does not block.
     fn graph_maker(&self) -> Option<&dyn graph::GraphMaker> {
         None
     }
 
-    /// Whether it could be given access to the memory of `peer`, another device of its platform.
+    /// Whether this device can be given access to the memory of `peer`, which is another device of
+    /// the same platform.
     fn can_access(&self, peer: &dyn Backend) -> Result<bool>;
 
-    /// Gives or takes away such access; doing either twice is no error. With it, this device's
-    /// copies and launches take the peer's regions like its own.
+    /// Enables or disables access to the peer's memory. Doing either twice is not an error. While
+    /// access is enabled, this device's copies and launches accept the peer's regions.
     fn set_peer_access(&self, _peer: &dyn Backend, _enabled: bool) -> Result<()> {
         Ok(())
     }
 
-    /// Passes on the hint, if the device takes it.
+    /// Gives the hint to the driver, if the driver supports it.
     fn set_bank_config(&self, _config: BankConfig) -> Result<()> {
         Ok(())
     }
@@ -111,35 +117,35 @@ pub(crate) trait Backend: Any + Send + Sync {
 
 /// A source of memory blocks, aligned to [`BLOCK_ALIGN`](crate::types::region::BLOCK_ALIGN).
 pub(crate) trait Heap: Send + Sync {
-    /// A block of `bytes`, which is not 0, with unspecified contents.
+    /// Allocates a block with unspecified contents. `bytes` is not 0.
     fn allocate(&self, bytes: usize) -> Result<Block>;
 
     /// # Safety
     /// `block` came from this heap's `allocate(bytes)`, and nothing uses it any more.
     unsafe fn free(&self, block: Block, bytes: usize);
 
-    /// The most freed memory worth keeping for reuse. Does not block.
+    /// Returns how many freed bytes the memory pool should keep for reuse. Does not block.
     fn cache_limit(&self) -> usize;
 }
 
 /// A loaded module.
 pub(crate) trait Program: Send + Sync {
-    /// The kernel of that name, which keeps the module loaded.
+    /// Looks up the kernel called `name`. The result keeps the module loaded.
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>>;
 
-    /// The module in a form that the device can load again.
+    /// Returns the module in a form that the device can load again.
     fn binary(&self) -> Result<Vec<u8>> {
         let message = "only an OpenCL module gives its binary back";
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    /// Whether [`variable`](Self::variable) might find any. Does not block.
+    /// Whether [`variable`](Self::variable) might find a variable. Does not block.
     fn has_variables(&self) -> bool {
         false
     }
 
-    /// The address and size of the variable of that name, which is writable while the module is
-    /// loaded.
+    /// Looks up the address and size of a global variable. The variable is writable while the
+    /// module is loaded.
     fn variable(&self, _name: &str) -> Result<Option<(u64, usize)>> {
         Ok(None)
     }
@@ -147,37 +153,37 @@ pub(crate) trait Program: Send + Sync {
 
 /// A kernel of a loaded module.
 pub(crate) trait Function: Any + Send + Sync {
-    /// Does not block.
+    /// Returns the kernel's names, signature and limits. Does not block.
     fn info(&self) -> &KernelInfo;
 
-    /// Refuses a launch that fits its signature and limits, but that its platform cannot make.
-    /// Does not block.
+    /// Refuses a launch that fits the kernel's signature and limits, but that the platform cannot
+    /// run. Does not block.
     fn check(&self, _shape: LaunchShape, _args: &ArgPack) -> Result<()> {
         Ok(())
     }
 
-    /// Registers for each thread, where known. Does not block.
+    /// Returns how many registers each thread uses, if that is known. Does not block.
     fn registers(&self) -> Option<u32> {
         None
     }
 
-    /// Passes on the hint, if the device takes it.
+    /// Gives the hint to the driver, if the driver supports it.
     fn set_cache_config(&self, _config: CacheConfig) -> Result<()> {
         Ok(())
     }
 
-    /// The block size that occupies the device best, where it can tell.
+    /// Returns the block size with the best occupancy, if the driver can compute one.
     fn best_block_size(&self, _shared_bytes: u32) -> Result<Option<u32>> {
         Ok(None)
     }
 
-    /// The closure, if the kernel is one. Does not block.
+    /// Returns the closure, if this is a Rust kernel. Does not block.
     fn as_rust(&self) -> Option<&RustForm> {
         None
     }
 }
 
-/// One piece of work for a lane. No region is empty.
+/// One piece of work for a native queue. No region in a command is empty.
 pub(crate) enum Command<'a> {
     Launch {
         function: &'a dyn Function,
@@ -194,12 +200,12 @@ pub(crate) enum Command<'a> {
         src: Region,
         dst: &'a mut [MaybeUninit<u8>],
     },
-    /// `src` is from a pinned heap of this platform, and is in use like a region.
+    /// `src` is from a pinned heap of this platform, and stays in use until the command ends.
     PinnedUpload {
         src: *const u8,
         dst: Region,
     },
-    /// `dst` is from a pinned heap of this platform, and is in use like a region.
+    /// `dst` is from a pinned heap of this platform, and stays in use until the command ends.
     PinnedDownload {
         src: Region,
         dst: *mut u8,
@@ -214,23 +220,25 @@ pub(crate) enum Command<'a> {
     },
 }
 
-/// A native in-order queue. Whatever it is given finishes with no further action from the host.
+/// A driver's in-order queue, such as a CUDA stream. Work that has been submitted to a native queue
+/// finishes with no further action from the host.
 pub(crate) trait NativeQueue: Send {
-    /// Readies an idle lane for the stream that has it next. Does not block.
+    /// Prepares an idle queue for the stream that uses it next. Does not block.
     fn prepare(&mut self, _priority: Priority, _policy: WaitPolicy) {}
 
-    /// Queues `command`, or runs it. After an error, part of it may still be queued; after
-    /// `OutOfMemory`, only a part that can be repeated, since the command is then submitted again.
+    /// Queues `command`, or runs it. After an error, part of the command may still be queued. After
+    /// `OutOfMemory` the command is submitted again, so any such part must be safe to repeat.
     ///
     /// # Safety
-    /// The command's function is this device's, and its regions are this device's or those of a
-    /// peer that it has access to. Its lengths and arguments match, and a launch keeps the promises
-    /// of `Stream::launch`. Its function and memory stay alive, and free of conflicting accesses,
-    /// until a later mark of this lane is reached.
+    /// - The command's function belongs to this device. Its regions belong to this device, or to a
+    ///   peer that this device has access to.
+    /// - Lengths and arguments match, and a launch keeps the promises of `Stream::launch`.
+    /// - The function and the memory stay alive, and free of conflicting accesses, until a later
+    ///   fence of this queue is reached.
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()>;
 
-    /// Queues one run of `graph`, with the arguments that it has now. After an error none of it is
-    /// queued.
+    /// Queues one run of `graph`, with its current arguments. After an error, no part of the graph
+    /// is queued.
     ///
     /// # Safety
     /// `graph` is this device's, and stays alive like a command's function. Each of its nodes keeps
@@ -239,43 +247,45 @@ pub(crate) trait NativeQueue: Send {
         unreachable!("only a backend with a graph maker has executables")
     }
 
-    /// Calls `code` once with the native queue, in a type of the backend's own, to queue work on it.
-    /// An error may come before the call or after it.
+    /// Calls `code` once, so that it can submit work to the driver's queue directly. The argument's
+    /// type depends on the backend. If this returns an error, `code` may or may not have run.
     fn lend(&mut self, _code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
         let message = "the platform does not lend its native queues";
         Err(Error::new(ErrorKind::Unsupported, message))
     }
 
-    /// A mark behind everything submitted so far, or `None` if all of that has finished.
+    /// Returns a fence behind everything submitted so far, or `None` if all of that has finished.
     /// Every error is fatal.
     fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>>;
 
-    /// Reads the device's clock, behind everything submitted so far.
+    /// Queues a reading of the device's clock, behind everything submitted so far.
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>>;
 
-    /// Makes later commands run after `mark`, which is from a lane of the same device.
+    /// Makes later commands run after `fence`, which is from a queue of the same device.
     /// Every error is fatal.
-    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
-        mark.wait()
+    fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
+        fence.wait()
     }
 }
 
-/// A point in a lane. Every error is fatal.
+/// A point in a native queue, which is reached when all work before it has finished. Every error is
+/// fatal.
 pub(crate) trait Fence: Any + Send + Sync {
-    /// Whether the lane has reached it.
+    /// Whether the fence has been reached.
     fn poll(&self) -> Result<bool>;
 
-    /// Whether to poll it for a while before sleeping, when the choice is ours. Does not block.
+    /// Whether `WaitPolicy::Adaptive` should poll for a while before it sleeps. Does not block.
     fn is_worth_polling(&self) -> bool {
         true
     }
 
-    /// Sleeps until the lane has reached it.
+    /// Sleeps until the fence is reached.
     fn wait(&self) -> Result<()>;
 }
 
 impl dyn Fence {
-    /// Polls it on a worker, for as long as `policy` and the supply of spin permits allow.
+    /// Polls the fence for as long as `policy` allows, and returns whether it was reached. Without
+    /// a free spin permit, this returns `false` at once.
     pub(crate) fn poll_by(&self, policy: WaitPolicy, gives_up: impl Fn() -> bool) -> Result<bool> {
         let limit = match policy {
             WaitPolicy::Adaptive => self.is_worth_polling().then_some(spin::WORKER_SPIN),
@@ -288,7 +298,7 @@ impl dyn Fence {
         }
     }
 
-    /// Polls it until it is reached, `limit` has passed or the caller `gives_up`.
+    /// Polls until the fence is reached, `limit` has passed or `gives_up` returns true.
     pub(crate) fn poll_for(&self, limit: Duration, gives_up: impl Fn() -> bool) -> Result<bool> {
         let mut polled = Ok(false);
         spin::until(limit, || {
@@ -301,25 +311,27 @@ impl dyn Fence {
 
 /// A reading of a device's clock.
 pub(crate) trait Timestamp: Any + Send + Sync {
-    /// The time since `start`, a stamp of the same device. Both have been passed by a mark.
+    /// Returns the time since `start`, which is a timestamp of the same device. The caller has seen
+    /// a fence reached behind each of the two.
     fn since(&self, start: &dyn Timestamp) -> Result<Duration>;
 }
 
-/// Leaks `memory` if `error` has lost the device whose driver was given it, and else drops it.
+/// Drops `memory`, which a driver has been given. If `error` has lost the device, the driver may
+/// still touch `memory`, so it is leaked instead.
 pub(crate) fn leak_if_lost<T>(error: &Error, memory: T) {
     if error.kind() == ErrorKind::DeviceLost {
         std::mem::forget(memory);
     }
 }
 
-/// Why a platform that the build left out is not there.
+/// Returns the error for a platform whose Cargo feature is off.
 #[cfg(not(all(feature = "cuda", feature = "opencl")))]
 fn compiled_out(feature: &str) -> Error {
     let message = format!("stream-executor was built without its `{feature}` feature");
     Error::not_installed(message)
 }
 
-/// Gets back the concrete type of an object that the same backend made.
+/// Downcasts an object that the calling backend has made to its concrete type.
 fn own<T: Any>(object: &dyn Any) -> &T {
     object
         .downcast_ref()
@@ -327,7 +339,7 @@ fn own<T: Any>(object: &dyn Any) -> &T {
 }
 
 /// Finds the kernel that a user means by `name`: its C++ name, its symbol, or its name without
-/// namespaces. `None` if there is none; an error if there are several.
+/// namespaces. Returns `None` if no kernel fits, and an error if several do.
 fn find_kernel(kernels: &[KernelInfo], name: &str) -> Result<Option<usize>> {
     use cuda_c::mangling::same_name;
 
@@ -361,7 +373,7 @@ fn find_kernel(kernels: &[KernelInfo], name: &str) -> Result<Option<usize>> {
     Ok(None)
 }
 
-/// The error for a kernel that is not among `kernels`.
+/// Returns the error for a kernel that is not among `kernels`.
 fn no_such_kernel<'a>(kernels: impl Iterator<Item = &'a KernelInfo>) -> Error {
     let names: Vec<String> = kernels.map(|kernel| format!("`{}`", kernel.name)).collect();
     Error::invalid(match names.len() {
@@ -373,7 +385,7 @@ fn no_such_kernel<'a>(kernels: impl Iterator<Item = &'a KernelInfo>) -> Error {
     })
 }
 
-/// The NUMA node of a PCI device. Linux writes -1 where it does not know.
+/// Reads the NUMA node of a PCI device. Linux reports an unknown node as -1, which gives `None`.
 fn numa_node(pci_bus_id: &str) -> Option<u32> {
     let path = format!("/sys/bus/pci/devices/{pci_bus_id}/numa_node");
     std::fs::read_to_string(path).ok()?.trim().parse().ok()

@@ -36,7 +36,8 @@ impl Ledger {
         fits
     }
 
-    /// Records that the reservations made so far are real.
+    /// Updates the peak. It is called once a reservation has its block, so a failed one does not
+    /// count.
     pub(super) fn note_peak(&mut self) {
         self.stats.peak = self.stats.peak.max(self.stats.in_use);
     }
@@ -73,6 +74,8 @@ impl Ledger {
         Some((self.take_cached(size)?, size))
     }
 
+    /// Records that `bytes` will be released once queued work retires. Returns a ticket for
+    /// `release`.
     pub(super) fn announce_leaving(&mut self, bytes: usize) -> u64 {
         self.leaving.insert(self.next_ticket, bytes);
         self.leaving_bytes += bytes;
@@ -80,7 +83,7 @@ impl Ledger {
         self.next_ticket - 1
     }
 
-    /// A number above every ticket given so far.
+    /// Returns a number above every ticket given so far. Later tickets are at or above it.
     pub(super) fn horizon(&self) -> u64 {
         self.next_ticket
     }

@@ -3,4 +3,4 @@
 mod ledger;
 mod pool;
 
-pub(crate) use pool::{Lease, Pool};
+pub(crate) use pool::{Lease, MemoryPool};

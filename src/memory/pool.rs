@@ -15,18 +15,20 @@ use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Block;
 use crate::types::stats::MemoryStats;
 
-pub(crate) struct Pool {
+/// The memory of one heap, with a limit on the bytes in use and a cache of freed blocks.
+pub(crate) struct MemoryPool {
     heap: Arc<dyn Heap>,
     venue: Venue,
     ledger: Mutex<Ledger>,
-    /// Held while blocks go back to the heap, so that a trim also waits for frees under way.
+    /// This lock is held while blocks go back to the heap, so that a trim waits for frees under
+    /// way.
     freeing: Mutex<()>,
     released: Notify,
     /// Whether a worker is bringing the cache back under its limit.
     shrinking: AtomicBool,
 }
 
-impl Pool {
+impl MemoryPool {
     pub(crate) fn new(heap: Arc<dyn Heap>, limit: usize, venue: Venue) -> Arc<Self> {
         let (ledger, freeing) = Default::default();
         let pool = Self {
@@ -51,10 +53,10 @@ impl Pool {
 
     /// Leases `bytes`, which is not 0, with unspecified contents.
     ///
-    /// Short of memory and `patient`, it waits for the leases that are [leaving](Lease::leave)
-    /// now, and for no later ones.
-    pub(crate) async fn allocate(self: &Arc<Self>, bytes: usize, patient: bool) -> Result<Lease> {
-        let horizon = if patient {
+    /// If memory is short and `may_wait` is true, this waits for the leases that are already
+    /// [leaving](Lease::leave). It does not wait for leases that start to leave later.
+    pub(crate) async fn allocate(self: &Arc<Self>, bytes: usize, may_wait: bool) -> Result<Lease> {
+        let horizon = if may_wait {
             lock(&self.ledger).horizon()
         } else {
             0
@@ -138,7 +140,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for MemoryPool {
     fn drop(&mut self) {
         let mut ledger = std::mem::take(&mut *lock(&self.ledger));
         let heap = self.heap.clone();
@@ -153,8 +155,8 @@ impl Drop for Pool {
 
 /// The use of one block. Dropping it never blocks.
 pub(crate) struct Lease {
-    pool: Arc<Pool>,
-    /// `None` only while the pool is obtaining it.
+    pool: Arc<MemoryPool>,
+    /// This is `None` only while the pool is getting the block from the heap.
     block: Option<Block>,
     size: usize,
     bytes: usize,
@@ -186,7 +188,7 @@ impl Lease {
             cached,
             ..
         } = pool.stats();
-        // The cache counts against the limit too, but gives way.
+        // The cache counts against the limit too, so it is trimmed to make room.
         if cached > limit.saturating_sub(in_use) {
             pool.trim(limit.saturating_sub(in_use));
         }
@@ -219,7 +221,8 @@ impl Drop for Lease {
                 loop {
                     pool.trim(keep);
                     pool.shrinking.store(false, SeqCst);
-                    // A lease that was dropped just now has counted on this worker.
+                    // A lease that was dropped during the trim saw `shrinking`, and started no
+                    // worker.
                     if pool.stats().cached <= keep || pool.shrinking.swap(true, SeqCst) {
                         break;
                     }

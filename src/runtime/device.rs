@@ -11,7 +11,7 @@ use super::clock_map::ClockMap;
 use super::journal::Journals;
 use super::links::Links;
 use crate::backend::{Backend, Fence, NativeQueue, Program, host};
-use crate::memory::Pool;
+use crate::memory::MemoryPool;
 use crate::threads::{CallQueue, Hint, Venue, foreign, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -27,9 +27,9 @@ pub(super) trait FaultListener: Send + Sync {
 /// What all the handles, streams and buffers of one device share.
 pub(crate) struct DeviceCore {
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) pool: Arc<Pool>,
-    pub(crate) pinned_pool: Arc<Pool>,
-    pub(crate) host_pool: Arc<Pool>,
+    pub(crate) pool: Arc<MemoryPool>,
+    pub(crate) pinned_pool: Arc<MemoryPool>,
+    pub(crate) host_pool: Arc<MemoryPool>,
     pub(crate) bank_config: Hint<BankConfig>,
     pub(super) links: Links<Self>,
     pub(crate) venue: Venue,
@@ -61,13 +61,13 @@ impl DeviceCore {
         venue: Venue,
         clock: impl Fn() -> Duration + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let host_bytes = host::machine_facts::memory_bytes();
+        let host_bytes = host::system::memory_bytes();
         let description = backend.description();
         let pinned_heap = (backend.pinned_heap()).unwrap_or_else(|| Arc::new(host::SystemHeap));
         Arc::new(Self {
-            pool: Pool::new(backend.heap(), description.memory_bytes, venue),
-            pinned_pool: Pool::new(pinned_heap, host_bytes, venue),
-            host_pool: Pool::new(Arc::new(host::SystemHeap), host_bytes, venue),
+            pool: MemoryPool::new(backend.heap(), description.memory_bytes, venue),
+            pinned_pool: MemoryPool::new(pinned_heap, host_bytes, venue),
+            host_pool: MemoryPool::new(Arc::new(host::SystemHeap), host_bytes, venue),
             bank_config: Hint::default(),
             links: Links::new(),
             venue,

@@ -11,7 +11,7 @@ use super::host_buffer::HostBuffer;
 use crate::api::device::Device;
 use crate::api::stream::Stream;
 use crate::api::stream::host_data::Lent;
-use crate::memory::Pool;
+use crate::memory::MemoryPool;
 use crate::runtime::{self, Storage, StreamCore};
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -97,7 +97,7 @@ impl Device {
     /// Room in `pool` for `len` elements, with stale contents that must not reach the user.
     pub(crate) async fn lease<T>(
         &self,
-        pool: &Arc<Pool>,
+        pool: &Arc<MemoryPool>,
         len: usize,
     ) -> Result<(Arc<Storage>, Region)> {
         self.check_open("allocation")?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::buffer::{Buffer, Element};
 use super::host_buffer::HostBuffer;
 use crate::api::device::Device;
-use crate::memory::Pool;
+use crate::memory::MemoryPool;
 use crate::types::error::Result;
 use crate::types::stats::MemoryStats;
 
@@ -109,7 +109,7 @@ impl Allocator {
         self.device.core.check()
     }
 
-    fn pool(&self) -> &Arc<Pool> {
+    fn pool(&self) -> &Arc<MemoryPool> {
         let core = &self.device.core;
         match (self.attributes.on_host, self.attributes.gpu_compatible) {
             (false, _) => &core.pool,

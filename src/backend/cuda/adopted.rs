@@ -1,4 +1,4 @@
-//! An application's `CudaSlice`, kept so that no caller's thread has to free it.
+//! Holds an application's `CudaSlice`, and frees it on a worker so that no caller's thread blocks.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -16,9 +16,9 @@ use crate::threads::{self, foreign, lock};
 pub(crate) struct Adopted<T: 'static>(Mutex<State<T>>);
 
 enum State<T> {
-    /// It may yet be refused.
+    /// The adoption may still be refused, in which case the slice goes back to the application.
     Offered(CudaSlice<T>),
-    /// Its memory alone, by address. The queue holds it until all work on it has ended.
+    /// Only the slice's memory is kept, by address. Operations keep it alive until they retire.
     Detached(&'static Context, u64),
     Gone,
 }
@@ -28,7 +28,7 @@ impl<T> Adopted<T> {
         Self(Mutex::new(State::Offered(slice)))
     }
 
-    /// Blocks while another thread is in this call.
+    /// Runs `action` on the offered slice. Blocks while another thread is in this call.
     pub(crate) fn with<R>(&self, action: impl FnOnce(&mut CudaSlice<T>) -> R) -> R {
         match &mut *lock(&self.0) {
             State::Offered(slice) => action(slice),
@@ -36,7 +36,7 @@ impl<T> Adopted<T> {
         }
     }
 
-    /// The last use of this value.
+    /// Takes the offered slice back. `self` must not be used afterwards.
     pub(crate) fn give_back(&self) -> CudaSlice<T> {
         match self.take() {
             State::Offered(slice) => slice,
@@ -44,11 +44,12 @@ impl<T> Adopted<T> {
         }
     }
 
-    /// Keeps the memory, and lets go of the rest. cudarc would free it on the slice's stream, which
-    /// by then may be capturing, or be a lane that is lent to others. Blocks.
+    /// Takes the memory out of the slice, and drops the rest. cudarc would free the memory on the
+    /// slice's stream, which by then may be capturing, or be lent to another closure. Blocks.
     pub(crate) fn detach(&self, device: &CudaDevice) {
         let slice = self.give_back();
-        // cudarc binds by itself. This is for the capture mode, and a fault is reported elsewhere.
+        // cudarc binds the context by itself, so this call only sets the capture mode. A fault is
+        // reported elsewhere.
         let _ = device.context.bind();
         if let Ok(address) = guarded_code(|| foreign(|| slice.leak())) {
             *lock(&self.0) = State::Detached(device.context, address);
@@ -65,9 +66,9 @@ impl<T> Drop for Adopted<T> {
         match self.take() {
             // On a worker, a free on the per-thread stream would not come after the slice's work.
             State::Offered(slice) if is_per_thread(slice.stream()) => drop(slice),
-            State::Offered(slice) => in_turn(Box::new(|| free(slice))),
+            State::Offered(slice) => queue_free(Box::new(|| free(slice))),
             State::Detached(_, 0) | State::Gone => {}
-            State::Detached(context, address) => in_turn(Box::new(move || {
+            State::Detached(context, address) => queue_free(Box::new(move || {
                 // SAFETY: the allocation is ours and idle. `cuMemFree` takes a pool's memory too,
                 // and needs no size.
                 unsafe { DeviceHeap(context).free(address, 0) }
@@ -86,27 +87,27 @@ fn free<T>(slice: CudaSlice<T>) {
     }
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+type FreeTask = Box<dyn FnOnce() + Send>;
 
-/// Runs `job` on a worker, after those before it. A free may wait for the whole GPU, and dropping a
-/// model's buffers must not take a thread for each.
-fn in_turn(job: Job) {
-    /// `Some` while a worker is draining it.
-    static JOBS: Mutex<Option<VecDeque<Job>>> = Mutex::new(None);
+/// Runs `task` on a worker, after the tasks that were queued before it. A free may wait for the
+/// whole GPU, so with a worker for each task, dropping many buffers would start as many threads.
+fn queue_free(task: FreeTask) {
+    /// The tasks that have not started. It is `Some` while a worker is running them.
+    static TASKS: Mutex<Option<VecDeque<FreeTask>>> = Mutex::new(None);
     let next = || {
-        let mut jobs = lock(&JOBS);
-        let job = jobs.as_mut()?.pop_front();
-        jobs.take_if(|_| job.is_none());
-        job
+        let mut tasks = lock(&TASKS);
+        let task = tasks.as_mut()?.pop_front();
+        tasks.take_if(|_| task.is_none());
+        task
     };
-    let mut jobs = lock(&JOBS);
-    let needs_worker = jobs.is_none();
-    jobs.get_or_insert_default().push_back(job);
-    drop(jobs);
+    let mut tasks = lock(&TASKS);
+    let needs_worker = tasks.is_none();
+    tasks.get_or_insert_default().push_back(task);
+    drop(tasks);
     if needs_worker {
         threads::spawn(move || {
-            while let Some(job) = next() {
-                let _ = guarded_code(|| foreign(job));
+            while let Some(task) = next() {
+                let _ = guarded_code(|| foreign(task));
             }
         });
     }

@@ -1,8 +1,8 @@
 //! A GPU's primary context, with the streams and events that are made in it.
 //!
-//! All of them last as long as the process. Releasing the context would reset it under other
-//! libraries' feet if we held the last reference, and destroying streams has crashed drivers when
-//! it raced other calls. Idle streams and events are reused instead.
+//! All of them last as long as the process. Releasing the last reference to the context would reset
+//! it while other libraries still use it, and destroying streams has crashed drivers when it raced
+//! other calls. Idle streams and events are reused instead.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -31,30 +31,32 @@ unsafe impl<T> Sync for Shared<*mut T> {}
 /// `CU_STREAM_NON_BLOCKING`: no implicit order with the legacy default stream.
 const NON_BLOCKING: u32 = 1;
 /// `CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING`: cheap to record, and waits sleep.
-const MARK_FLAGS: u32 = 1 | 2;
+const FENCE_FLAGS: u32 = 1 | 2;
 
 pub(super) struct Context {
     pub(super) driver: &'static Driver,
     pub(super) ordinal: usize,
     pub(super) device: CUdevice,
     pub(super) raw: Shared<CUcontext>,
-    /// The same context as cudarc's safe layer has it: a handle for each stream that has been lent,
-    /// by its address, and one for the application.
+    /// Handles to the same context in cudarc's safe layer. Each stream that has been lent has one,
+    /// under the stream's address, and the application has one, under `None`.
     pub(super) safe: Mutex<BTreeMap<Option<usize>, Arc<CudaContext>>>,
-    /// Whether the driver has been given pageable memory, for want of staging.
+    /// Whether the driver has been given pageable memory because no memory could be pinned.
     pub(super) has_copied_unstaged: AtomicBool,
-    /// Idle streams: normal, then urgent.
+    /// The idle streams, indexed by whether they have high priority.
     streams: [Mutex<Vec<Shared<CUstream>>>; 2],
-    /// Idle events: untimed, then timed.
+    /// The idle events, indexed by whether they are timed.
     events: [Mutex<Vec<Shared<CUevent>>>; 2],
 }
 
 thread_local! {
-    /// The context that we last made current here, and the epoch at which we did.
+    /// The context that `bind` last made current on this thread, and the `threads::epoch` of that
+    /// call.
     static BOUND: Cell<Option<(CUcontext, u64)>> = const { Cell::new(None) };
 }
 
-/// Without this, a worker's queries and frees would break a graph capture on any other thread.
+/// Sets this thread's capture mode to relaxed. In the default mode, a worker's queries and frees
+/// would break a graph capture on any other thread.
 pub(super) fn relax_capture_mode() -> Result<(), Failure> {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: the pointer is to a live value.
@@ -67,7 +69,7 @@ impl Context {
         if let Some(context) = lock(&CONTEXTS).get(&ordinal) {
             return Ok(context);
         }
-        // Retaining takes long, so GPUs do it side by side. A race only retains once too often.
+        // Retaining takes long, so it happens outside the lock. A race only adds a reference.
         let retain = move || {
             let (mut device, mut raw) = (0, null_mut());
             // SAFETY: the pointers are to live values.
@@ -140,15 +142,15 @@ impl Context {
         }
     }
 
-    /// An idle stream. The context is current.
-    pub(super) fn take_stream(&self, urgent: bool) -> Result<Shared<CUstream>, Failure> {
-        if let Some(stream) = lock(&self.streams[usize::from(urgent)]).pop() {
+    /// Takes an idle stream, or creates one. The context must be current.
+    pub(super) fn take_stream(&self, is_high_priority: bool) -> Result<Shared<CUstream>, Failure> {
+        if let Some(stream) = lock(&self.streams[usize::from(is_high_priority)]).pop() {
             return Ok(stream);
         }
         let (mut stream, mut least, mut priority) = (null_mut(), 0, 0);
         // SAFETY: the pointers are to live values.
         unsafe {
-            if urgent {
+            if is_high_priority {
                 cu!(cuCtxGetStreamPriorityRange(&mut least, &mut priority))?;
             }
             cu!(cuStreamCreateWithPriority(
@@ -160,11 +162,11 @@ impl Context {
         Ok(Shared(stream))
     }
 
-    pub(super) fn return_stream(&self, stream: Shared<CUstream>, urgent: bool) {
-        lock(&self.streams[usize::from(urgent)]).push(stream);
+    pub(super) fn return_stream(&self, stream: Shared<CUstream>, is_high_priority: bool) {
+        lock(&self.streams[usize::from(is_high_priority)]).push(stream);
     }
 
-    /// An event that nobody waits for. The context is current.
+    /// Takes an idle event, or creates one. The context must be current.
     pub(super) fn take_event(&self, timed: bool) -> Result<Shared<CUevent>, Failure> {
         if let Some(event) = lock(&self.events[usize::from(timed)]).pop() {
             return Ok(event);
@@ -174,7 +176,7 @@ impl Context {
         unsafe {
             cu!(cuEventCreate(
                 &mut event,
-                if timed { 0 } else { MARK_FLAGS }
+                if timed { 0 } else { FENCE_FLAGS }
             ))?
         };
         Ok(Shared(event))

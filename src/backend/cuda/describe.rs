@@ -16,13 +16,13 @@ use crate::types::error::Result;
 use crate::types::finding::Finding;
 use crate::types::kind::PlatformKind;
 
-/// What each GPU can be told by, in order of ordinal. It opens none. Blocks.
+/// Returns the UUIDs and bus id of each GPU, in order of ordinal, without opening any. Blocks.
 pub(crate) fn identities() -> Result<Vec<GpuIdentity>> {
     let driver = Driver::get()?;
     each_device(driver, |device| identity(driver, device))
 }
 
-/// The driver, and then the compiler for each kind of GPU. Blocks.
+/// Reports on the driver, and then on the compiler for each kind of GPU. Blocks.
 pub(crate) fn diagnose() -> Vec<Finding> {
     const DRIVER: &str = "NVIDIA driver";
     let found = Driver::get().and_then(|driver| Ok((driver, each_device(driver, capability)?)));
@@ -97,7 +97,7 @@ fn identity(driver: &Driver, device: CUdevice) -> Result<GpuIdentity, Failure> {
     })
 }
 
-/// The free bytes and all the bytes of a device. It fails if the context has had a fault.
+/// Returns the free and the total bytes of a device. It fails if the context has had a fault.
 pub(super) fn memory(context: &Context) -> Result<(usize, usize), Failure> {
     let (mut free, mut total) = (0, 0);
     context.bind()?;
@@ -106,7 +106,7 @@ pub(super) fn memory(context: &Context) -> Result<(usize, usize), Failure> {
     Ok((free, total))
 }
 
-/// Also fails if the context has had a fault, since it asks the context for its memory.
+/// Describes the device. Like [`memory`], which it calls, it fails if the context has had a fault.
 pub(super) fn describe(context: &Context, ordinal: usize) -> Result<DeviceDescription, Failure> {
     let device = context.device;
     let number = |which| attribute(device, which);

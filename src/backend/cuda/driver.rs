@@ -23,9 +23,9 @@ use cudarc::driver::sys::{
 use super::{calls, library};
 use crate::types::error::{Error, ErrorKind, Result};
 
-const OLDEST_VERSION: u32 = 12_000;
+const MIN_VERSION: u32 = 12_000;
 
-/// Every symbol that is reached through cudarc. A test holds the list to the sources.
+/// Every symbol that is reached through cudarc. A test compares the list with the sources.
 const REQUIRED: &[&str] = &[
     "cuCtxDisablePeerAccess",
     "cuCtxEnablePeerAccess",
@@ -83,7 +83,7 @@ const REQUIRED: &[&str] = &[
     "cuThreadExchangeStreamCaptureMode",
 ];
 
-/// What the parts of cudarc's safe layer that we use call besides.
+/// The further symbols that cudarc's safe layer calls for us.
 const REQUIRED_BY_CUDARC: &[&str] = &[
     "cuDevicePrimaryCtxRelease_v2",
     "cuEventDestroy_v2",
@@ -105,13 +105,13 @@ pub(super) use cu;
 pub(super) type GetUuid = unsafe extern "C" fn(*mut [u8; 16], CUdevice) -> CUresult;
 
 pub(super) struct Driver {
-    /// 13000 for CUDA 13.0.
+    /// The version as the driver reports it, such as 13000 for CUDA 13.0.
     version: u32,
     pub(super) path: PathBuf,
     pub(super) device_count: usize,
-    /// That of the MIG instance, for a device that is one.
+    /// Gets a device's UUID. For a MIG instance, that is the UUID of the instance.
     pub(super) uuid: GetUuid,
-    /// Superseded, so a later driver may drop it.
+    /// Gets the UUID of the whole card. The call is superseded, so a later driver may drop it.
     pub(super) card_uuid: Option<GetUuid>,
     pub(super) add_kernel_node: unsafe extern "C" fn(
         *mut CUgraphNode,
@@ -123,9 +123,9 @@ pub(super) struct Driver {
     pub(super) set_kernel_node:
         unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelParams) -> CUresult,
     pub(super) elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
-    /// Deprecated, so a later driver may drop it.
+    /// The call is deprecated, so a later driver may drop it.
     pub(super) set_bank_config: Option<unsafe extern "C" fn(c_uint) -> CUresult>,
-    /// From CUDA 12.4 on.
+    /// Drivers have these calls from CUDA 12.4 on.
     pub(super) reflection: Option<Reflection>,
 }
 
@@ -193,7 +193,7 @@ impl Driver {
         // SAFETY: the symbols exist, and the pointers are to live integers.
         unsafe {
             cu!(cuDriverGetVersion(&mut version)).map_err(failed)?;
-            if version < OLDEST_VERSION as i32 {
+            if version < MIN_VERSION as i32 {
                 let (major, minor) = (version / 1000, version % 1000 / 10);
                 return Err(unusable(format!("is of CUDA {major}.{minor}: {INSTALL}")));
             }
@@ -277,7 +277,8 @@ impl Failure {
         }
     }
 
-    /// By number, because cudarc's names for them depend on the CUDA version that it was built for.
+    /// Classifies the error code. Codes are matched by number, because cudarc's names for them
+    /// depend on the CUDA version that it was built for.
     pub(super) fn kind(self) -> ErrorKind {
         match self.code() {
             2 => ErrorKind::OutOfMemory,
@@ -325,7 +326,7 @@ pub(super) fn guarded(name: &'static str, call: impl FnOnce() -> CUresult) -> Re
     checked(name, calls::unless_exiting(call))
 }
 
-/// Like [`guarded`], for code that may make any number of calls. It must not unwind.
+/// Like [`guarded`], for code that may make any number of calls. `code` must not unwind.
 pub(super) fn guarded_code<T>(code: impl FnOnce() -> T) -> T {
     let mut value = None;
     let _ = guarded("", || {

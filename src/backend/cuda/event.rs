@@ -1,4 +1,4 @@
-//! Recorded events, as marks and as timer readings.
+//! Recorded CUDA events, which serve as fences and as timestamps.
 
 use std::time::Duration;
 
@@ -15,11 +15,13 @@ pub(super) struct Event {
     context: &'static Context,
     pub(super) raw: Shared<CUevent>,
     timed: bool,
-    /// Whether a kernel before it may have printed. A query leaves that output in the driver.
+    /// Whether a kernel before the event may have printed. A query leaves that output in the
+    /// driver, so `poll` must then synchronise too.
     pub(super) flushes_output: bool,
 }
 
-/// Whatever keeps us from learning that work has finished is as bad as a fault.
+/// Turns `failure` into `DeviceLost`, for a call without which we cannot learn that work has
+/// finished.
 pub(super) fn fatal(failure: Failure) -> Error {
     Error::new(ErrorKind::DeviceLost, failure.to_string())
 }
@@ -84,7 +86,7 @@ impl Timestamp for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // A stream that was told to wait for it keeps the recording that it was given.
+        // Reuse is safe, because a stream that waits for the event keeps the recording that it saw.
         self.context.return_event(self.raw, self.timed);
     }
 }

@@ -25,22 +25,22 @@ use crate::types::error::Result;
 use crate::types::region::Region;
 
 /// A copy node is one row of a 3D copy, and the driver refuses a pitch of 2 GiB or more.
-const WIDEST_ROW: usize = 1 << 30;
+const MAX_ROW_BYTES: usize = 1 << 30;
 
 pub(super) struct CudaGraph(DropOnWorker<Objects>);
 
-/// Dropping them destroys them, which may block.
+/// The driver's objects for one graph. Dropping this destroys them, which may block.
 struct Objects {
     context: &'static Context,
-    /// It lasts as long as `exec`, since an update names one of its nodes.
+    /// The template lasts as long as `exec`, because an update names one of the template's nodes.
     template: Shared<CUgraph>,
-    /// Null until it is instantiated.
+    /// This is null until the template is instantiated.
     exec: Shared<CUgraphExec>,
     /// For each of `nodes`, the last of the driver's nodes that stand for it.
     handles: Vec<Shared<CUgraphNode>>,
-    /// They keep their modules loaded until the objects are destroyed.
+    /// The nodes keep their modules loaded until the objects are destroyed.
     nodes: Arc<[Node]>,
-    /// Whether a kernel of it may call `printf`.
+    /// Whether a kernel in the graph may call `printf`.
     prints: bool,
 }
 
@@ -56,8 +56,9 @@ impl GraphMaker for CudaDevice {
             exec: Shared(null_mut()),
             handles: Vec::with_capacity(nodes.len()),
             nodes: nodes.clone(),
-            prints: nodes.iter().any(|node| {
-                matches!(node, Node::Launch { function, .. } if own::<CudaFunction>(&**function).prints())
+            prints: nodes.iter().any(|node| match node {
+                Node::Launch { function, .. } => own::<CudaFunction>(&**function).prints(),
+                Node::Copy { .. } | Node::Fill { .. } => false,
             }),
         };
         let (mut last, mut exec) = (null_mut(), null_mut());
@@ -157,11 +158,11 @@ impl CudaGraph {
 
 impl Executable for CudaGraph {
     unsafe fn set_args(&mut self, index: usize, args: &ArgPack) -> Result<()> {
-        let Node::Launch {
-            function, shape, ..
-        } = &self.0.nodes[index]
-        else {
-            unreachable!("only a launch has arguments")
+        let (function, shape) = match &self.0.nodes[index] {
+            Node::Launch {
+                function, shape, ..
+            } => (function, shape),
+            Node::Copy { .. } | Node::Fill { .. } => unreachable!("only a launch has arguments"),
         };
         let (exec, node) = (self.0.exec.0, self.0.handles[index].0);
         self.0.context.bind()?;
@@ -175,7 +176,7 @@ impl Executable for CudaGraph {
     }
 }
 
-/// Lends the description of a launch to `take`. The function's context is current.
+/// Calls `take` with the description of a launch. The function's context must be current.
 fn with_kernel_params(
     function: &dyn Function,
     shape: LaunchShape,
@@ -216,10 +217,13 @@ fn memset_params(pattern: &[u8], dst: Region) -> CUDA_MEMSET_NODE_PARAMS {
     }
 }
 
-/// The copies of one row each that make up a copy.
+/// Splits a copy into copies of one row each.
 fn rows(src: Region, dst: Region) -> impl Iterator<Item = CUDA_MEMCPY3D> {
-    (0..dst.len).step_by(WIDEST_ROW).map(move |start| {
-        let (src, dst) = (src.part(start, WIDEST_ROW), dst.part(start, WIDEST_ROW));
+    (0..dst.len).step_by(MAX_ROW_BYTES).map(move |start| {
+        let (src, dst) = (
+            src.part(start, MAX_ROW_BYTES),
+            dst.part(start, MAX_ROW_BYTES),
+        );
         CUDA_MEMCPY3D {
             srcXInBytes: 0,
             srcY: 0,

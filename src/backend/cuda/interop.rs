@@ -1,4 +1,5 @@
-//! Where our streams meet cudarc's safe layer: lending one, and having one follow an application's.
+//! The bridge to cudarc's safe layer. It lends our CUDA streams to closures, and orders them behind
+//! an application's streams, events and slices.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -13,7 +14,7 @@ use super::context::{Context, Shared};
 use super::driver::{Failure, code, cu, guarded_code};
 use super::event::Event;
 use super::lent::LentStream;
-use super::staging::Channel;
+use super::staging::BoundStream;
 use crate::backend::{Backend, own};
 use crate::threads::{foreign, lock};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -26,7 +27,7 @@ pub(super) fn is_per_thread(stream: &CudaStream) -> bool {
 }
 
 impl CudaDevice {
-    /// Does not block.
+    /// Downcasts `backend`, or fails if it is of another platform. Does not block.
     pub(crate) fn of(backend: &dyn Backend) -> Result<&Self> {
         (backend as &dyn Any).downcast_ref().ok_or_else(|| {
             Error::new(
@@ -36,7 +37,7 @@ impl CudaDevice {
         })
     }
 
-    /// Blocks.
+    /// Returns the application's cudarc handle to this GPU's context. Blocks.
     pub(crate) fn safe_context(&self) -> Result<Arc<CudaContext>> {
         self.context.bind()?;
         let made = guarded_code(|| foreign(|| self.context.safe(None)));
@@ -54,7 +55,8 @@ impl CudaDevice {
         }))
     }
 
-    /// Fails unless a worker can name `stream`, in this GPU's context. Does not block.
+    /// Fails unless `stream` is in this GPU's context, and is the same stream on every thread.
+    /// Does not block.
     pub(crate) fn check_stream(&self, stream: &CudaStream) -> Result<()> {
         self.check_context(stream.context())?;
         if is_per_thread(stream) {
@@ -67,9 +69,10 @@ impl CudaDevice {
 }
 
 impl Context {
-    /// The context as cudarc has it: the handle of a `lent` stream, or else the application's. Each
-    /// has its own place for the errors that cudarc keeps, and cudarc takes all for the same context.
-    /// None is ever dropped, so no caller's drop reaches the driver.
+    /// Returns the cudarc context handle of the `lent` stream, or the application's for `None`.
+    ///
+    /// cudarc treats all these handles as one context, but stores deferred errors in each
+    /// separately. No handle is ever dropped, so a caller's drop never reaches the driver.
     fn safe(&self, lent: Option<CUstream>) -> Result<Arc<CudaContext>> {
         let (mut handles, key) = (lock(&self.safe), lent.map(|stream| stream.addr()));
         if let Some(context) = handles.get(&key) {
@@ -86,48 +89,50 @@ impl Context {
             stream
         };
         let stream = stream.map_err(|error| Failure::of("cuStreamCreate", error))?;
-        // cudarc only has to count it, so a later lane may as well use it.
+        // cudarc only has to count the stream, so a native queue may use it later.
         self.return_stream(Shared(stream.cu_stream()), false);
         std::mem::forget(stream);
         handles.insert(key, context.clone());
         Ok(context)
     }
 
-    /// A handle that shares with no other the errors that cudarc keeps for later.
+    /// Creates a cudarc context handle whose deferred errors no other handle sees.
     fn fresh(&self) -> Result<Arc<CudaContext>, Failure> {
         CudaContext::new(self.ordinal).map_err(|error| Failure::of("CudaContext::new", error))
     }
 }
 
-/// A lane's stream, with its context current, for the length of one call.
+/// A native queue's stream, which is lent for one call with its context current.
 pub(crate) struct Loan {
-    on: Channel,
+    on: BoundStream,
     end: Cell<Option<Event>>,
 }
 
-/// `code` does not unwind, and counts as [`foreign`], since it may change the current context.
+/// Calls `code` with a [`Loan`] of the stream. `code` must not unwind, and must run as [`foreign`]
+/// code, since it may change the current context.
 ///
-/// If it gives an event, the code has queued nothing, and its work ends with that event. After
-/// `DeviceLost` the stream is of no more use.
-pub(super) fn lend(on: Channel, code: &mut dyn FnMut(&dyn Any)) -> Result<Option<Event>> {
+/// If `code` has called [`Loan::end_with`], it has queued nothing, and this returns the event with
+/// which its work ends. After `DeviceLost`, the stream must not be used again.
+pub(super) fn lend(on: BoundStream, code: &mut dyn FnMut(&dyn Any)) -> Result<Option<Event>> {
     let loan = Loan {
         on,
         end: Cell::new(None),
     };
     guarded_code(|| code(&loan));
     on.context.bind()?;
-    // SAFETY: a channel's stream is live, and its context current.
+    // SAFETY: a `BoundStream` is live, and its context is current.
     if !unsafe { is_capturing(on.stream) }? {
         return Ok(loan.end.take());
     }
-    // Or else the lane's marks, and the work of its next stream, would go into the graph.
+    // The capture must end, or the queue's fences and its later work would go into the graph.
     let mut graph = null_mut();
     // SAFETY: as above; and nobody else gets the graph. A broken capture ends too, with an error.
     unsafe {
         if cu!(cuStreamEndCapture(on.stream, &mut graph)).is_ok() {
             cu!(cuGraphDestroy(graph))?;
         } else if is_capturing(on.stream)? {
-            // Only the stream that began it can end it. Until then no mark can follow what ran.
+            // Only the stream that began a capture can end it, and until then no fence can be
+            // recorded.
             return Err(Error::new(
                 ErrorKind::DeviceLost,
                 "a CUDA closure left its stream in a capture that began on another stream",
@@ -149,14 +154,14 @@ unsafe fn is_capturing(stream: CUstream) -> Result<bool, Failure> {
     Ok(status != none)
 }
 
-/// What is followed has passed the checks of [`CudaDevice`].
+/// The streams, events and slices that these methods take have passed the checks of [`CudaDevice`].
 impl Loan {
-    /// What a CUDA lane has lent.
+    /// Downcasts the argument that `NativeQueue::lend` passes on CUDA.
     pub(crate) fn of(queue: &dyn Any) -> &Self {
         own(queue)
     }
 
-    /// The stream as cudarc has it.
+    /// Wraps the stream in cudarc's type.
     pub(crate) fn stream(&self) -> Result<LentStream> {
         let context = self.on.context.safe(Some(self.on.stream))?;
         // SAFETY: the stream is of this context, and is never destroyed.
@@ -164,8 +169,8 @@ impl Loan {
         Ok(LentStream::new(stream))
     }
 
-    /// Has the loan's work be all that `stream` has been given so far, and nothing else. The GPU is
-    /// not told to wait, which could hold up the streams that share a hardware queue with the lane.
+    /// Makes the loan end when all work now in `stream` has finished. The GPU is not told to wait,
+    /// because that could hold up the streams that share a hardware queue with the lent one.
     pub(crate) fn end_with(&self, stream: &CudaStream) -> Result<()> {
         self.end.set(Some(self.record_on(stream)?));
         Ok(())
@@ -183,7 +188,7 @@ impl Loan {
 
     /// Puts later work behind the latest record of `event`.
     pub(crate) fn follow_event(&self, event: &CudaEvent) -> Result<()> {
-        // The query fails on a record within a capture, which a wait would make the lane join.
+        // The query fails on a record within a capture, which a wait would make our stream join.
         // SAFETY: the event and the stream are live.
         unsafe {
             match cu!(cuEventQuery(event.cu_event())) {
@@ -197,7 +202,7 @@ impl Loan {
 
     /// Puts later work behind every use of `slice` that cudarc knows of, and gives its address.
     pub(crate) fn follow_slice<T>(&self, slice: &mut CudaSlice<T>) -> Result<u64> {
-        // Its own stream has its allocation, and all its uses if cudarc does not track them.
+        // The slice's stream holds its allocation, and all its uses if cudarc does not track them.
         let event = self.record_on(slice.stream())?;
         // SAFETY: the stream is live and of the current context, and the event is recorded.
         unsafe { cu!(cuStreamWaitEvent(self.on.stream, event.raw.0, 0))? };
@@ -211,8 +216,9 @@ impl Loan {
     }
 }
 
-/// An error that an application's code got from cudarc, put into words here because that takes a
-/// driver call. It may be about any device, so it loses none: a fault shows at the lane's next call.
+/// Converts an error that an application's code got from cudarc. The message takes a driver call,
+/// so it is made here. The error may be about any device, so the result is never `DeviceLost`: a
+/// fault shows at the native queue's next call.
 pub(crate) fn describe_error(error: DriverError) -> Error {
     let failure = Failure::of("a call through cudarc", error);
     let kind = match failure.kind() {

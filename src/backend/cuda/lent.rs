@@ -1,4 +1,4 @@
-//! A lane's stream in the hands of one closure, and the errors that cudarc keeps meanwhile.
+//! A CUDA stream while it is lent to a closure, and the errors that cudarc defers meanwhile.
 //!
 //! Where cudarc cannot return an error, it keeps it in the stream's context handle. The next call
 //! through that handle gives the error *instead of doing its work*, even if that is a wait. So no
@@ -15,7 +15,8 @@ use crate::types::error::Result;
 #[derive(Debug)]
 pub(crate) struct LentStream {
     stream: Arc<CudaStream>,
-    /// Other streams that views were used on, each through a handle of its own. None is removed.
+    /// Other streams that views were used on, each through a handle of its own. The list only
+    /// grows.
     aliases: Mutex<Vec<Arc<CudaStream>>>,
     first_error: OnceLock<DriverError>,
 }
@@ -23,7 +24,7 @@ pub(crate) struct LentStream {
 impl LentStream {
     /// The context handle of `stream` serves no other stream that is lent.
     pub(super) fn new(stream: Arc<CudaStream>) -> Self {
-        // An earlier closure's, or from the drop of something that one made.
+        // A deferred error is from an earlier closure, or from the drop of something that it made.
         if let Err(error) = stream.context().check_err() {
             tracing::warn!(error = %describe_error(error), "cudarc kept an error from earlier work");
         }
@@ -38,7 +39,7 @@ impl LentStream {
         &self.stream
     }
 
-    /// Fails if anything has failed that could not say so.
+    /// Returns the first error that cudarc or this type has had to defer.
     pub(crate) fn check(&self) -> Result<()> {
         self.collect();
         let first = self.first_error.get();
@@ -66,8 +67,8 @@ impl LentStream {
         SyncOnDrop::sync_stream(alias)
     }
 
-    /// `other` through a handle that only this value has. A context that is not a primary one has
-    /// no second handle.
+    /// Wraps `other` in a context handle that only `self` has. Returns `None` if the context is not
+    /// a primary one, since such a context has no second handle.
     fn alias<'a>(&'a self, other: &'a CudaStream) -> Option<&'a CudaStream> {
         let mut aliases = lock(&self.aliases);
         if !aliases.iter().any(|alias| **alias == *other) {
@@ -82,7 +83,7 @@ impl LentStream {
         Some(unsafe { &*Arc::as_ptr(alias) })
     }
 
-    /// Moves the kept errors here, where they make no call skip its work.
+    /// Moves cudarc's deferred errors to `first_error`, so that they make no call skip its work.
     fn collect(&self) {
         for stream in [&self.stream].into_iter().chain(lock(&self.aliases).iter()) {
             self.note(stream.context().check_err());

@@ -37,7 +37,7 @@ pub(super) fn best(
             Form::Fatbin(_) => Some((1, form)),
             Form::Cuda(_) => Some((2, form)),
             Form::Ptx(_) => Some((3, form)),
-            _ => None,
+            Form::OpenCl(_) | Form::OpenClBinary(_) | Form::Rust(_) => None,
         })
         .collect();
     ranked.sort_by_key(|(rank, _)| *rank);
@@ -50,13 +50,13 @@ pub(super) fn best(
                     return CudaModule::new(loaded, image.contents, device.limits.shared_bytes);
                 }
                 Err(error)
-                    if is_about_this_machine(&error) || error.kind() == ErrorKind::Compile =>
+                    if is_platform_limitation(&error) || error.kind() == ErrorKind::Compile =>
                 {
                     error
                 }
                 Err(error) => return Err(error),
             },
-            Err(error) if is_about_this_machine(&error) => error,
+            Err(error) if is_platform_limitation(&error) => error,
             Err(error) => return Err(error),
         };
         tracing::debug!(?form, %error, "passing over a form of the module");
@@ -65,20 +65,20 @@ pub(super) fn best(
     Err(passed_over.unwrap_or_else(|| Form::none_runs(forms, "CUDA C, PTX, a cubin or a fatbin")))
 }
 
-/// Whether another form may do better, as when a compiler is missing or switched off, or the GPU is
-/// too old for it.
-fn is_about_this_machine(error: &Error) -> bool {
+/// Whether `error` is not the module's fault, so that another form may load. For example, a
+/// compiler is missing or switched off, or the GPU is too old for the form.
+fn is_platform_limitation(error: &Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::Unavailable | ErrorKind::Unsupported
     )
 }
 
-/// What the driver is given, with what the form tells of it.
+/// The bytes to give to the driver, and what is known about them before the load.
 struct Image<'a> {
     bytes: Cow<'a, [u8]>,
     contents: Contents,
-    /// The NVRTC that made it, if one did.
+    /// The NVRTC that compiled the image, if the form was source.
     compiler: Option<String>,
     jit: nvrtc::JitOptions,
 }
@@ -120,7 +120,7 @@ impl<'a> Image<'a> {
         };
         match form {
             Form::Cubin(bytes) => binary(bytes, ELF_MAGIC, calls_printf(bytes)),
-            // It may be compressed.
+            // A fatbin may be compressed, so it is assumed to print.
             Form::Fatbin(bytes) => binary(bytes, FATBIN_MAGIC, true),
             Form::Cuda(source) => {
                 let gpu = nvrtc::Gpu {
@@ -144,7 +144,9 @@ impl<'a> Image<'a> {
                 let bytes = [text.as_bytes(), &[0]].concat();
                 Ok(listed(bytes, ptx::kernels(text), ptx::globals(text)))
             }
-            _ => unreachable!("only ranked forms are prepared"),
+            Form::OpenCl(_) | Form::OpenClBinary(_) | Form::Rust(_) => {
+                unreachable!("only ranked forms are prepared")
+            }
         }
     }
 }

@@ -9,11 +9,11 @@ mod event;
 mod graph;
 mod heap;
 mod interop;
-mod lane;
 mod lent;
 mod library;
 mod load;
 mod module;
+mod native_queue;
 mod staging;
 
 use std::sync::Arc;
@@ -91,7 +91,7 @@ impl Backend for CudaDevice {
     }
 
     fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(lane::CudaLane::new(self.context))
+        Box::new(native_queue::CudaQueue::new(self.context))
     }
 
     fn graph_maker(&self) -> Option<&dyn GraphMaker> {

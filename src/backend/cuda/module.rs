@@ -41,7 +41,7 @@ impl Drop for Loaded {
     }
 }
 
-/// What a form tells of its module.
+/// What is known about a module from its form, without the driver.
 #[derive(Default)]
 pub(super) struct Contents {
     pub(super) kernels: Vec<KernelInfo>,
@@ -49,7 +49,7 @@ pub(super) struct Contents {
     pub(super) globals: Vec<(String, String)>,
     /// Whether the image is binary, so that only the driver knows its kernels and variables.
     pub(super) is_binary: bool,
-    /// Of a cubin: the symbol and the block of each kernel that accepts only one.
+    /// For a cubin, the symbol and block size of each kernel that accepts only one block size.
     pub(super) required_blocks: Vec<(String, [u32; 3])>,
     /// Whether a kernel may call `printf`.
     pub(super) prints: bool,
@@ -59,15 +59,15 @@ pub(super) struct CudaModule {
     loaded: DropOnWorker<Loaded>,
     contents: Contents,
     /// The device's limit on a block's shared memory.
-    most_shared_bytes: u32,
+    max_shared_bytes: u32,
 }
 
 impl CudaModule {
-    /// Asks the driver for the kernels of a binary image, if it is new enough to tell.
+    /// Asks the driver for the kernels of a binary image, if the driver can list them.
     pub(super) fn new(
         loaded: Loaded,
         mut contents: Contents,
-        most_shared_bytes: u32,
+        max_shared_bytes: u32,
     ) -> Result<Self> {
         if contents.is_binary
             && let Some(reflection) = &loaded.context.driver.reflection
@@ -77,7 +77,7 @@ impl CudaModule {
         Ok(Self {
             loaded: DropOnWorker::new(loaded),
             contents,
-            most_shared_bytes,
+            max_shared_bytes,
         })
     }
 }
@@ -250,7 +250,7 @@ impl Function for CudaFunction {
 }
 
 impl CudaFunction {
-    /// Whether it may call `printf`.
+    /// Whether the kernel may call `printf`.
     pub(super) fn prints(&self) -> bool {
         self.module.contents.prints
     }
@@ -296,13 +296,13 @@ impl CudaFunction {
         if static_bytes + dynamic_bytes > PLAIN_SHARED_BYTES
             && !self.has_opted_in.load(Ordering::Acquire)
         {
-            let most = (self.module.most_shared_bytes - static_bytes) as i32;
+            let max_bytes = (self.module.max_shared_bytes - static_bytes) as i32;
             // SAFETY: the function is loaded.
             unsafe {
                 cu!(cuFuncSetAttribute(
                     self.raw.0,
                     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                    most
+                    max_bytes
                 ))?
             };
             self.has_opted_in.store(true, Ordering::Release);

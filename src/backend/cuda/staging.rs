@@ -1,10 +1,10 @@
-//! Transfers between pageable memory and a GPU, through pinned memory that belongs to one lane.
+//! Transfers between pageable memory and a GPU, through one native queue's pinned memory.
 //!
-//! A ring of it has two halves, each handed out from front to back. A half is used again only after
-//! the event behind its last copy, so the host fills or empties one while the GPU works on the
-//! other. No lane ever waits for another's staging.
+//! A [`Ring`] of pinned memory has two halves, each handed out from front to back. A half is used
+//! again only after the event behind its last copy, so the host fills or empties one half while the
+//! GPU works on the other. No queue ever waits for another queue's staging.
 //!
-//! One core copies memory more slowly than the bus does, so several share each large piece.
+//! One core copies memory more slowly than the bus does, so several threads share a large copy.
 //!
 //! Where no memory can be pinned, the driver is given the pageable memory itself, which is slower.
 
@@ -26,29 +26,32 @@ use crate::types::config::WaitPolicy;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::region::{BLOCK_ALIGN, Block, Region};
 
-/// About 100 µs on the bus, which hides the calls around it, and still fits a CPU's cache.
+/// This many bytes take about 100 µs on the bus, which hides the driver calls around the copy. They
+/// also still fit a CPU's cache.
 const NARROW_HALF: usize = 2 << 20;
-/// Long enough on the bus, some 200 to 400 µs, to hide the waking of helpers and of the lane's thread.
+/// This many bytes take 200 to 400 µs on the bus, which hides the waking of helpers and the
+/// submitter.
 const WIDE_HALF: usize = 8 << 20;
 
-/// What a thread copies at a time. It takes longer than to wake one.
+/// The bytes that a thread copies at a time. Copying them takes longer than waking a thread.
 const SHARE: usize = 512 << 10;
-/// At about 10 GB/s each, this many outrun PCIe 5.
-const MOST_COPIERS: usize = 8;
+/// At about 10 GB/s each, this many threads outrun PCIe 5.
+const MAX_COPIERS: usize = 8;
 
-/// The stream that a transfer is queued on, with its context current.
+/// A live CUDA stream whose context is current on this thread.
 #[derive(Clone, Copy)]
-pub(super) struct Channel {
+pub(super) struct BoundStream {
     pub(super) context: &'static Context,
     pub(super) stream: CUstream,
     pub(super) policy: WaitPolicy,
 }
 
-/// It changes streams only while its lane is drained.
+/// The pinned memory of one native queue. It moves to another CUDA stream only while the queue is
+/// idle.
 #[derive(Default)]
 pub(super) struct Staging {
     narrow: Ring<NARROW_HALF>,
-    /// Only a lane that has had a transfer as large as this ring pays for it.
+    /// This ring is allocated only for a transfer that is at least as large as the ring.
     wide: Ring<WIDE_HALF>,
 }
 
@@ -61,7 +64,7 @@ enum Route {
 impl Staging {
     /// # Safety
     /// `dst` is as long as `src`, and may be written until the stream has passed this point.
-    pub(super) unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
+    pub(super) unsafe fn upload(&mut self, on: BoundStream, src: &[u8], dst: Region) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.route(on, src.len())? {
@@ -83,7 +86,7 @@ impl Staging {
     /// `src` is as long as `dst`, and may be read until the stream has passed this point.
     pub(super) unsafe fn download(
         &mut self,
-        on: Channel,
+        on: BoundStream,
         src: Region,
         dst: &mut [MaybeUninit<u8>],
     ) -> Result<()> {
@@ -104,19 +107,22 @@ impl Staging {
         }
     }
 
-    /// The widest ring that a transfer is worth, and that there is memory for.
-    fn route(&mut self, on: Channel, len: usize) -> Result<Route> {
-        let is_had = |memory: Result<Block>| match memory {
+    /// Picks the widest ring that suits a transfer of `len` bytes, and for which memory can be
+    /// pinned.
+    fn route(&mut self, on: BoundStream, len: usize) -> Result<Route> {
+        let is_allocated = |memory: Result<Block>| match memory {
             Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
             memory => Ok(memory.is_ok()),
         };
-        Ok(if len >= 2 * WIDE_HALF && is_had(self.wide.memory(on))? {
-            Route::Wide
-        } else if is_had(self.narrow.memory(on))? {
-            Route::Narrow
-        } else {
-            Route::Unstaged
-        })
+        Ok(
+            if len >= 2 * WIDE_HALF && is_allocated(self.wide.memory(on))? {
+                Route::Wide
+            } else if is_allocated(self.narrow.memory(on))? {
+                Route::Narrow
+            } else {
+                Route::Unstaged
+            },
+        )
     }
 
     /// # Safety
@@ -130,12 +136,12 @@ impl Staging {
     }
 }
 
-/// Has `queue` queue a copy to or from pageable memory, and returns once the driver is done with
-/// that memory.
-fn unstaged(on: Channel, queue: impl FnOnce() -> Result<(), Failure>) -> Result<()> {
+/// Calls `queue`, which queues a copy to or from pageable memory, and returns once the driver is
+/// done with that memory.
+fn unstaged(on: BoundStream, queue: impl FnOnce() -> Result<(), Failure>) -> Result<()> {
     on.context.has_copied_unstaged.store(true, Relaxed);
     // The driver may spin until the stream is empty, so that wait is made here, asleep.
-    // SAFETY: a channel's stream is live, and its context current.
+    // SAFETY: a `BoundStream` is live, and its context is current.
     let earlier = unsafe { Event::record(on.context, on.stream, false)? };
     finish(&earlier, on.policy)?;
     queue()?;
@@ -147,7 +153,7 @@ fn unstaged(on: Channel, queue: impl FnOnce() -> Result<(), Failure>) -> Result<
 fn copy(src: &[u8], dst: &mut [MaybeUninit<u8>]) {
     let copiers = (src.len() / (2 * SHARE))
         .min(spin::cores())
-        .min(MOST_COPIERS);
+        .min(MAX_COPIERS);
     let shares = Mutex::new(src.chunks(SHARE).zip(dst.chunks_mut(SHARE)));
     let next = || lock(&shares).next();
     threads::share(copiers.saturating_sub(1), &|| {
@@ -162,14 +168,14 @@ struct Ring<const HALF: usize> {
     memory: Option<Block>,
     half: usize,
     used: usize,
-    /// Behind the last copy that uses the other half.
+    /// The event behind the last copy that uses the other half.
     other_is_free: Option<Event>,
 }
 
 impl<const HALF: usize> Ring<HALF> {
     /// # Safety
     /// As for [`Staging::upload`].
-    unsafe fn upload(&mut self, on: Channel, src: &[u8], dst: Region) -> Result<()> {
+    unsafe fn upload(&mut self, on: BoundStream, src: &[u8], dst: Region) -> Result<()> {
         let mut done = 0;
         while done < src.len() {
             let (piece, len) = self.take(on, src.len() - done)?;
@@ -195,7 +201,7 @@ impl<const HALF: usize> Ring<HALF> {
     /// As for [`Staging::download`].
     unsafe fn download(
         &mut self,
-        on: Channel,
+        on: BoundStream,
         src: Region,
         dst: &mut [MaybeUninit<u8>],
     ) -> Result<()> {
@@ -229,7 +235,7 @@ impl<const HALF: usize> Ring<HALF> {
         Ok(())
     }
 
-    fn memory(&mut self, on: Channel) -> Result<Block> {
+    fn memory(&mut self, on: BoundStream) -> Result<Block> {
         Ok(match self.memory {
             Some(memory) => memory,
             None => *self
@@ -238,11 +244,11 @@ impl<const HALF: usize> Ring<HALF> {
         })
     }
 
-    /// An idle piece of up to `wanted` bytes.
-    fn take(&mut self, on: Channel, wanted: usize) -> Result<(*mut u8, usize)> {
+    /// Takes an idle piece of up to `wanted` bytes, and waits if both halves are in use.
+    fn take(&mut self, on: BoundStream, wanted: usize) -> Result<(*mut u8, usize)> {
         let memory = self.memory(on)?;
         if self.used == HALF {
-            // SAFETY: a channel's stream is live, and its context current.
+            // SAFETY: a `BoundStream` is live, and its context is current.
             let behind = unsafe { Event::record(on.context, on.stream, false)? };
             if let Some(event) = &self.other_is_free {
                 finish(event, on.policy)?;

@@ -1,8 +1,8 @@
-//! The CPU as a device. A lane runs each command on the worker that submits it.
+//! The CPU as a device. Each command runs on the thread that submits it.
 
-mod lane;
-pub(crate) mod machine_facts;
+mod native_queue;
 mod program;
+pub(crate) mod system;
 mod twin;
 
 use std::alloc::Layout;
@@ -21,21 +21,21 @@ use crate::types::form::Form;
 use crate::types::kind::PlatformKind;
 use crate::types::region::{BLOCK_ALIGN, Block};
 
-/// Which C++ compiler a load would use. Blocks.
+/// Reports which C++ compiler a load would use. Blocks.
 pub(crate) fn diagnose() -> Finding {
     Finding::of("C++ compiler", cuda_c::host::describe_compiler())
 }
 
 pub(crate) struct HostDevice {
     description: DeviceDescription,
-    /// For the modules that are loaded from now on.
+    /// The checks for the modules that are loaded from now on.
     checks: Mutex<KernelChecks>,
 }
 
 impl HostDevice {
-    /// Blocks, to read the system's description of itself.
+    /// Opens the device. Blocks, because it reads the system's description from files.
     pub(crate) fn open(ordinal: usize) -> Self {
-        let (name, vendor) = machine_facts::processor();
+        let (name, vendor) = system::processor();
         let description = DeviceDescription {
             kind: PlatformKind::Host,
             ordinal,
@@ -44,7 +44,7 @@ impl HostDevice {
             driver_version: None,
             compute_capability: None,
             compute_units: cores(),
-            memory_bytes: machine_facts::memory_bytes(),
+            memory_bytes: system::memory_bytes(),
             limits: LaunchLimits::SM_90,
             uuid: None,
             pci_bus_id: None,
@@ -56,8 +56,8 @@ impl HostDevice {
         }
     }
 
-    /// Has it run the blocks of a launch in order, on the thread that submits it. Even a kernel with
-    /// atomics then does the same each time.
+    /// Makes the blocks of a launch run in order, on the submitting thread. Even a kernel with
+    /// atomics then gives the same result each time.
     pub(crate) fn on_one_core(mut self) -> Self {
         self.description.compute_units = 1;
         self
@@ -93,7 +93,7 @@ impl Backend for HostDevice {
     }
 
     fn free_memory(&self) -> Result<Option<usize>> {
-        Ok(machine_facts::available_bytes())
+        Ok(system::available_bytes())
     }
 
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
@@ -101,7 +101,7 @@ impl Backend for HostDevice {
     }
 
     fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(lane::HostLane)
+        Box::new(native_queue::HostQueue)
     }
 
     fn can_access(&self, _: &dyn Backend) -> Result<bool> {
@@ -135,7 +135,8 @@ impl Heap for SystemHeap {
         }
     }
 
-    /// Enough to spare a typical loop its page faults, and little of what the process shares.
+    /// This spares a typical loop its page faults, and leaves most memory to the rest of the
+    /// process.
     fn cache_limit(&self) -> usize {
         512 << 20
     }

@@ -36,7 +36,7 @@ pub(in crate::backend) struct HostProgram {
     closures: Vec<Arc<RustForm>>,
     /// The compiled source, if there is source. An error says why there is no compiler.
     library: Option<Result<SharedLibrary>>,
-    /// The kernels of its forms that are not Rust, whether or not they can run here.
+    /// The kernels that the module's non-Rust forms declare, whether or not they can run here.
     declared: Vec<KernelInfo>,
     /// The most cores that one launch takes.
     cores: usize,
@@ -58,7 +58,11 @@ impl HostProgram {
                     gpu_options::check(&source.gpu).map_err(Error::from_compiler)?;
                     sources.push(source);
                 }
-                _ => {}
+                Form::Cubin(_)
+                | Form::Fatbin(_)
+                | Form::Ptx(_)
+                | Form::OpenCl(_)
+                | Form::OpenClBinary(_) => {}
             }
         }
         // Source for one architecture is likely to hold instructions that only a GPU has.
@@ -108,7 +112,7 @@ impl HostProgram {
             .unwrap_or_default()
     }
 
-    /// Every kernel that it knows of.
+    /// Returns the module's Rust kernels and its declared kernels.
     pub(in crate::backend) fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
         self.closures
             .iter()
@@ -137,7 +141,7 @@ impl Program for HostProgram {
             .iter()
             .find(|closure| closure.info.name == name)
         {
-            // Of overloads, none is known to be the one that the closure stands in for.
+            // If the name is overloaded, it is not known which kernel the closure stands in for.
             let index = find_kernel(&self.declared, name).ok().flatten();
             return HostFunction::rust(closure, index.map(|index| &self.declared[index]));
         }
@@ -184,7 +188,8 @@ impl Function for HostFunction {
 }
 
 impl HostFunction {
-    /// `closure` as a kernel, in place of `declared` if its module has one of that name.
+    /// Makes a kernel of `closure`. `declared` is the module's kernel of the same name, if it has
+    /// one.
     pub(in crate::backend) fn rust(
         closure: &Arc<RustForm>,
         declared: Option<&KernelInfo>,
@@ -197,8 +202,8 @@ impl HostFunction {
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     pub(super) unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
         let outcome = match self {
-            // SAFETY: the launch was checked against the closure's slices, and the queue keeps
-            // other operations off them.
+            // SAFETY: the launch was checked against the closure's slices, and the scheduler
+            // keeps other operations off them.
             Self::Rust(closure, _) => foreign(|| unsafe { closure.body.run(shape, args) })
                 .map_err(|panic| format!("it panicked: {panic}")),
             // SAFETY: the caller's promise.
@@ -286,7 +291,7 @@ impl Compiled {
                 }
             });
         }
-        // Stacks were too short for any helper.
+        // Blocks are left over only if no helper could reserve stacks.
         if is_due(next.load(Relaxed)) {
             run_pieces(Stacks::reserve(threads), &|| true);
         }

@@ -3,8 +3,9 @@
 use crate::types::error::{Error, Result};
 use crate::types::signature::{KernelInfo, Param, ParamKind, Scalar};
 
-/// What a launch of `twin` is checked against: the signature and the limits of `declared`, so that
-/// it is refused and ordered as it would be on a GPU. The names stay the twin's.
+/// Returns what a launch of `twin` is checked against. The signature and limits come from
+/// `declared`, so that the launch is refused and ordered as it would be on a GPU. The names come
+/// from `twin`.
 pub(super) fn describe(twin: &KernelInfo, declared: &KernelInfo) -> Result<KernelInfo> {
     if let Some((ours, theirs)) = twin.params.as_ref().zip(declared.params.as_ref()) {
         if ours.len() != theirs.len() {

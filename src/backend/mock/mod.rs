@@ -1,14 +1,14 @@
 //! A device for tests. It computes as Host does, and a [`Script`] says what that costs and what
 //! fails. Its methods run on the thread that drives the test.
 
-mod lane;
+mod native_queue;
 mod program;
 mod script;
 
 use std::any::Any;
 use std::sync::Arc;
 
-pub(crate) use lane::billed;
+pub(crate) use native_queue::billed;
 pub(crate) use script::{Hardware, Script};
 
 use super::host::{HostDevice, SystemHeap};
@@ -66,7 +66,8 @@ impl Backend for MockDevice {
         })
     }
 
-    /// It is, but copies must take the ways that they take on a GPU, to cost what they cost there.
+    /// Mock's memory is host memory, but copies must take the routes that they take on a GPU, so
+    /// that they cost the same virtual time.
     fn is_host_memory(&self) -> bool {
         false
     }
@@ -90,7 +91,7 @@ impl Backend for MockDevice {
     }
 
     fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(lane::MockLane {
+        Box::new(native_queue::MockQueue {
             host: self.host.native_queue(),
             ordinal: self.description.ordinal,
             script: self.script.clone(),
@@ -111,7 +112,7 @@ impl Backend for MockDevice {
     }
 }
 
-/// Ordinary memory, of which the script knows the device.
+/// Ordinary memory. The script records which device owns each block.
 struct MockHeap {
     ordinal: usize,
     script: Arc<Script>,
@@ -130,8 +131,8 @@ impl Heap for MockHeap {
         unsafe { SystemHeap.free(block, bytes) }
     }
 
-    /// A cache that is over its limit shrinks in the background, at a time that no seed decides.
-    /// The device's memory bounds it still.
+    /// There is no limit, because a cache over its limit shrinks in the background, at a time that
+    /// no seed decides. The size of the device's memory still bounds the cache.
     fn cache_limit(&self) -> usize {
         usize::MAX
     }

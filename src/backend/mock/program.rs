@@ -21,7 +21,7 @@ pub(super) struct MockProgram {
     declared: Vec<KernelInfo>,
     /// Whether `declared` is from PTX, and so has every kernel.
     has_ptx: bool,
-    /// The kernels that the test has replaced, by name, newest first. `None` is skipped.
+    /// The kernels that the test has replaced, by name, newest first. `None` means a skipped one.
     replaced: Vec<(String, Option<Arc<RustForm>>)>,
 }
 
@@ -74,7 +74,7 @@ impl MockProgram {
         })
     }
 
-    /// What the module itself says of the kernel, which it must have if that can be told.
+    /// Describes the kernel as the module declares it. Fails if the module is known not to have it.
     fn describe(&self, name: &str, found: &Result<Arc<dyn Function>>) -> Result<KernelInfo> {
         let error = match found {
             Ok(function) => return Ok(function.info().clone()),
@@ -103,8 +103,8 @@ impl MockProgram {
     }
 }
 
-/// Whether `form` could hold a kernel of that name. Only a module that could is excused for not
-/// loading on Host.
+/// Whether `form` could hold a kernel of that name. A module that Host cannot load is accepted only
+/// if it could hold a replaced kernel.
 fn may_have(form: &Form, name: &str) -> bool {
     let plain = name.split('<').next().unwrap_or(name);
     let word = plain.rsplit("::").next().unwrap_or(plain).trim();

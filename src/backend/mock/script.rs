@@ -1,4 +1,4 @@
-//! What a test has said of a Mock: its hardware, its kernels, and the faults to come.
+//! What a test has set up for a Mock: its hardware, its kernels, and the faults to come.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -40,16 +40,16 @@ impl Hardware {
     }
 }
 
-/// All the devices of one Mock share it.
+/// The settings and counters that all the devices of one Mock share.
 pub(crate) struct Script {
     pub(super) hardware: Hardware,
     /// The virtual time in nanoseconds. Only the simulation writes it.
     pub(crate) now: AtomicU64,
     /// The device of each block.
     pub(super) owners: Mutex<HashMap<Block, usize>>,
-    /// By kernel name; a later entry overrides an earlier one.
+    /// The duration of kernels, by name. A later entry overrides an earlier one.
     times: Mutex<Vec<(String, KernelTime)>>,
-    /// Likewise. `None` skips the kernel.
+    /// The replacements of kernels, by name, with the same rule. `None` skips the kernel.
     stand_ins: Mutex<Vec<(String, Option<Arc<RustForm>>)>>,
     /// The names that the test has given to a stand-in, a skip or a hold.
     named: Mutex<BTreeSet<String>>,
@@ -58,7 +58,7 @@ pub(crate) struct Script {
     /// Whether a step has failed on demand, which may have kept a module from being loaded.
     has_failed_a_step: AtomicBool,
     steps: Mutex<HashMap<MockStep, Countdown>>,
-    /// By device.
+    /// The operations at which each device is to be lost, by ordinal.
     losses: Mutex<HashMap<usize, Countdown>>,
 }
 
@@ -74,7 +74,8 @@ impl Countdown {
         self.fatal.insert(self.seen.saturating_add(nth));
     }
 
-    fn strikes(&mut self) -> bool {
+    /// Counts one event, and returns whether that event is to fail.
+    fn count_and_check(&mut self) -> bool {
         self.seen += 1;
         self.fatal.remove(&self.seen)
     }
@@ -138,8 +139,9 @@ impl Script {
         lock(&self.kernels).extend(entries);
     }
 
-    /// A complaint for each name that fits no kernel of any module, if it was given a time or is one
-    /// edit away from a kernel's. One set-up may replace more kernels than each of its tests loads.
+    /// Returns a message for each name that fits no loaded kernel, if the name was given a duration
+    /// or is one edit away from a kernel's name. Other names pass, because a set-up that several
+    /// tests share may replace more kernels than each test loads.
     pub(crate) fn misspelt_names(&self) -> Vec<String> {
         if self.has_failed_a_step.load(Relaxed) {
             return Vec::new();
@@ -172,7 +174,7 @@ impl Script {
 
     /// Counts a step, and fails if it is one that should.
     pub(crate) fn step(&self, step: MockStep) -> Result<()> {
-        if !lock(&self.steps).entry(step).or_default().strikes() {
+        if !lock(&self.steps).entry(step).or_default().count_and_check() {
             return Ok(());
         }
         self.has_failed_a_step.store(true, Relaxed);
@@ -190,7 +192,10 @@ impl Script {
 
     /// Counts an operation of `device`, and says whether the device is lost at it.
     pub(crate) fn is_fatal_operation(&self, device: usize) -> bool {
-        lock(&self.losses).entry(device).or_default().strikes()
+        lock(&self.losses)
+            .entry(device)
+            .or_default()
+            .count_and_check()
     }
 
     /// The fault of a device that the test loses.

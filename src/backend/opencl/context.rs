@@ -23,23 +23,23 @@ pub(super) struct Context {
     pub(super) raw: Handle,
     pub(super) device: Handle,
     pub(super) has_svm: bool,
-    /// Whether its code is loaded into this process.
+    /// Whether the device's code is loaded into this process.
     pub(super) is_cpu: bool,
     /// A sub-buffer starts at a multiple of this many bytes.
     pub(super) sub_buffer_align: usize,
-    pub(super) largest_block: usize,
-    /// Plain, then timed.
+    pub(super) max_block_bytes: usize,
+    /// The idle command queues with their numbers, indexed by whether they are timed.
     idle_queues: [Mutex<Vec<(Handle, usize)>>; 2],
     /// For each queue, the commands that are not yet known to have succeeded, oldest first.
     unaudited: Mutex<Vec<VecDeque<Arc<Event>>>>,
-    /// Events that have been dropped, where no driver call may be made.
+    /// Dropped events that have yet to be released, because a drop must not call the driver.
     spent_events: Mutex<Vec<Handle>>,
 }
 
 impl Context {
     pub(super) fn of(group: &Group, device: &Device) -> Result<&'static Self> {
         static CONTEXTS: Mutex<BTreeMap<usize, &'static Context>> = Mutex::new(BTreeMap::new());
-        let largest_block = device.max_mem_alloc_size().of(INFO)?;
+        let max_block_bytes = device.max_mem_alloc_size().of(INFO)?;
         let (idle_queues, unaudited, spent_events) = Default::default();
         let context = Self {
             raw: Handle(group.context()?),
@@ -47,7 +47,7 @@ impl Context {
             has_svm: group.has_svm,
             is_cpu: device.dev_type().of(INFO)? & CL_DEVICE_TYPE_CPU != 0,
             sub_buffer_align: (device.mem_base_addr_align().of(INFO)? as usize / 8).max(1),
-            largest_block: largest_block.try_into().unwrap_or(usize::MAX),
+            max_block_bytes: max_block_bytes.try_into().unwrap_or(usize::MAX),
             idle_queues,
             unaudited,
             spent_events,
@@ -58,7 +58,8 @@ impl Context {
         context.audit().map(|()| context)
     }
 
-    /// An in-order queue, and its number.
+    /// Takes an idle in-order queue, or creates one. Returns the queue and its index in
+    /// `unaudited`.
     pub(super) fn take_queue(&self, is_timed: bool) -> Result<(Handle, usize)> {
         if let Some(queue) = lock(&self.idle_queues[usize::from(is_timed)]).pop() {
             return Ok(queue);
@@ -76,20 +77,20 @@ impl Context {
         Ok((queue, unaudited.len() - 1))
     }
 
-    /// Does not block.
+    /// Keeps `queue` for reuse. Does not block.
     pub(super) fn return_queue(&self, queue: (Handle, usize), is_timed: bool) {
         lock(&self.idle_queues[usize::from(is_timed)]).push(queue);
     }
 
-    /// Has [`audit`](Self::audit) look at `events`, the next ones of the queue of that `number`.
+    /// Adds `events`, the newest of queue `number`, to those that [`audit`](Self::audit) checks.
     pub(super) fn watch(&self, number: usize, events: impl Iterator<Item = Arc<Event>>) {
         lock(&self.unaudited)[number].extend(events);
     }
 
     /// Fails, now and ever after, if any command of the device has failed.
     ///
-    /// A driver may go on past a command that it has terminated, so the success of one says nothing
-    /// of those that it came after, in its own queue or in another.
+    /// A driver may go on past a command that it has terminated, so the success of one command says
+    /// nothing about earlier commands, in the same queue or in another.
     pub(super) fn audit(&self) -> Result<()> {
         for events in lock(&self.unaudited).iter_mut() {
             while events

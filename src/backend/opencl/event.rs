@@ -1,4 +1,4 @@
-//! The events of commands, as marks and as timer readings.
+//! The events of commands, which serve as fences and as timestamps.
 
 use std::ffi::c_void;
 use std::sync::OnceLock;
@@ -14,8 +14,8 @@ use super::status::Status;
 use crate::backend::{Fence, Timestamp, own};
 use crate::types::error::Result;
 
-/// A sleeper looks at its event again after this share of the time that it has waited, which bounds
-/// what a late callback adds to a wait.
+/// A sleeping thread checks its event again after the time that it has waited, divided by this.
+/// That bounds what a late callback adds to a wait.
 const PAUSE_DIVISOR: u32 = 8;
 
 /// A shorter sleep would take as long, since Linux lets a timer be this late.
@@ -60,8 +60,8 @@ impl Event {
         }
     }
 
-    /// Whether a command that is queued now need not wait for it: it has failed, or what it wrote
-    /// can be seen. A failure is left to the audit of its own device.
+    /// Whether new commands need not wait for this one, because it has failed or its writes are
+    /// visible. The audit of the command's own device reports a failure.
     pub(super) fn is_over(&self) -> bool {
         match self.has_ended() {
             Ok(false) => return false,
@@ -90,8 +90,8 @@ impl Event {
         Ok(())
     }
 
-    /// Only this call promises that what the command wrote can be seen; its status does not. The
-    /// audit's error comes first, since it names the cause.
+    /// Calls `clWaitForEvents`, which alone promises that the command's writes are visible. If the
+    /// audit fails too, its error is returned, since that names the cause.
     fn synchronize(&self) -> Result<()> {
         let waited = wait_for_events(&[self.raw.0]).fatal("clWaitForEvents");
         self.context.audit().and(waited)

@@ -19,7 +19,8 @@ use crate::threads::{self, lock};
 /// How long after a call began an exiting process still waits for it.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The same for a launch. It is shorter, since the launch may be behind a long kernel.
+/// How long an exiting process waits for a launch to start. This is shorter,
+/// since the launch may be behind a long kernel.
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A compiler makes its statics on first use, so after this many uses it has made nearly all.
@@ -40,8 +41,8 @@ impl Hold {
         Self(exit::register(Cleanup::WaitUntil(Instant::now() + timeout)))
     }
 
-    /// Lasts until `launch` runs, or has failed. The driver's callback tells of that, unless a look
-    /// at the event does so first.
+    /// Keeps the hold until `launch` runs or fails. The driver's callback ends the hold, unless
+    /// [`Event::has_ended`] sees the change first.
     pub(super) fn until_running(self, launch: &Event) {
         extern "C" fn release(_: cl_event, _: cl_int, hold: *mut c_void) {
             // SAFETY: the box was given up for this call, which the driver makes once.

@@ -17,11 +17,11 @@ use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::kind::PlatformKind;
 
-/// Set to 0, it keeps every device to buffer objects.
+/// If this variable is 0, every device uses buffer objects instead of SVM.
 const SVM_SWITCH: &str = "STREAM_EXECUTOR_OPENCL_SVM";
 
 /// The first version with fills, barriers that take a wait list, and argument info.
-const OLDEST: (u32, u32) = (1, 2);
+const MIN_VERSION: (u32, u32) = (1, 2);
 
 /// Devices that share a context, and so can use each other's memory.
 pub(super) struct Group {
@@ -51,10 +51,17 @@ impl Group {
 /// The devices of the platform `kind`, by ordinal. There is at least one.
 pub(super) fn devices(kind: PlatformKind) -> Result<Vec<(&'static Group, Device)>> {
     static GROUPS: OnceLock<Result<Vec<Group>>> = OnceLock::new();
+    let only_fpgas = match kind {
+        PlatformKind::OpenCl => false,
+        PlatformKind::OpenClAltera => true,
+        PlatformKind::Cuda | PlatformKind::Host | PlatformKind::Mock => {
+            unreachable!("{kind:?} is not an OpenCL platform")
+        }
+    };
     let groups = GROUPS.get_or_init(|| hold_exit(survey));
     let groups = groups.as_ref().map_err(Error::clone)?.iter();
     let devices: Vec<_> = groups
-        .filter(|group| group.is_fpga || kind != PlatformKind::OpenClAltera)
+        .filter(|group| group.is_fpga || !only_fpgas)
         .flat_map(|group| group.devices.iter().map(move |device| (group, *device)))
         .collect();
     if devices.is_empty() {
@@ -69,7 +76,7 @@ fn unavailable(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
-/// A driver that fails or has no device hides no other.
+/// Lists the devices of every driver, passing over a driver that fails or has no device.
 fn survey() -> Result<Vec<Group>> {
     const NO_DRIVER: &str = "no OpenCL driver is installed; install your device's, or PoCL (pocl-opencl-icd) for the CPU";
     let platforms = get_platforms().map_err(|error| match error.0 {
@@ -102,7 +109,7 @@ fn usable_devices(platform: Platform) -> Result<Vec<Device>> {
     let mut devices = Vec::from_iter(ids.of("clGetDeviceIDs")?.into_iter().map(Device::new));
     devices.retain(|device| {
         device.available() == Ok(true)
-            && version(device) >= Some(OLDEST)
+            && version(device) >= Some(MIN_VERSION)
             && device.endian_little() == Ok(cfg!(target_endian = "little"))
     });
     if devices.is_empty() {
@@ -116,7 +123,7 @@ fn usable_devices(platform: Platform) -> Result<Vec<Device>> {
 /// Neighbours that work in the host's memory share a context; any other device has its own.
 ///
 /// Between separate memories a driver moves whole allocations. Two devices that worked on different
-/// slices of one at the same time, which the queue allows, would lose each other's writes.
+/// slices of one at the same time, which the scheduler allows, would lose each other's writes.
 fn group(platform: Platform, is_fpga: bool, devices: Vec<Device>) -> Vec<Group> {
     let allows_svm = std::env::var_os(SVM_SWITCH).is_none_or(|value| value != "0");
     let has_svm = |device: &Device| {

@@ -9,10 +9,10 @@ use opencl3::types::{cl_int, cl_kernel, cl_uint};
 use smallvec::SmallVec;
 
 use super::build::KernelObject;
+use super::command_queue::CommandQueue;
 use super::context::Context;
 use super::exit::Variants;
 use super::memory;
-use super::queue::Queue;
 use super::signature::Passing;
 use super::status::Status;
 use super::sub_buffers::Claim;
@@ -27,12 +27,12 @@ use crate::types::signature::KernelInfo;
 pub(super) struct OpenClFunction {
     pub(super) context: &'static Context,
     pub(super) info: KernelInfo,
-    /// For each parameter, the `__local` ones included.
+    /// How each parameter is passed, the `__local` ones included.
     pub(super) passing: Vec<Passing>,
     /// The local memory that is left for `__local` parameters.
-    pub(super) most_shared_bytes: u32,
+    pub(super) max_shared_bytes: u32,
     pub(super) variants: Variants,
-    /// Arguments are state of the kernel object, so it is locked from the first to the launch.
+    /// Arguments are state of the kernel object, so it is locked while they are set and launched.
     pub(super) kernel: DropOnWorker<Mutex<Arguments>>,
 }
 
@@ -40,7 +40,7 @@ pub(super) struct OpenClFunction {
 /// argument that is set, so one that stays the same is not set again.
 pub(super) struct Arguments {
     object: KernelObject,
-    /// Empty where it is not known.
+    /// The key of each parameter's current value. A key is empty if the value is not known.
     keys: Vec<SmallVec<[u8; 16]>>,
 }
 
@@ -50,8 +50,8 @@ impl Arguments {
         Self { object, keys }
     }
 
-    /// Has `set` give parameter `index` the value that `key` stands for, unless it has it. An empty
-    /// key matches nothing.
+    /// Calls `set` to give parameter `index` the value that `key` stands for, unless the parameter
+    /// has that value already. An empty key matches nothing.
     fn update(
         &mut self,
         index: usize,
@@ -77,7 +77,7 @@ impl Function for OpenClFunction {
 
     fn check(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
         let locals = self.passing.iter().filter(|&&how| how == Passing::Local);
-        let (count, each, limit) = (locals.count(), shape.shared_bytes, self.most_shared_bytes);
+        let (count, each, limit) = (locals.count(), shape.shared_bytes, self.max_shared_bytes);
         if count as u64 * u64::from(each) > limit.into() {
             return Err(Error::invalid(format!(
                 "{each} bytes of dynamic shared memory for each of {count} __local parameters are over the limit of {limit}"
@@ -119,7 +119,7 @@ impl OpenClFunction {
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit), with a queue of the kernel's device.
     pub(super) unsafe fn launch(
         &self,
-        queue: &mut Queue,
+        queue: &mut CommandQueue,
         shape: LaunchShape,
         args: &ArgPack,
     ) -> Result<()> {
@@ -147,7 +147,7 @@ impl OpenClFunction {
     /// As for [`launch`](Self::launch), with `views` of `args` unless the context has SVM.
     unsafe fn enqueue(
         &self,
-        queue: &mut Queue,
+        queue: &mut CommandQueue,
         shape: LaunchShape,
         args: &ArgPack,
         views: Option<&Views>,

@@ -38,7 +38,7 @@ impl Layout {
     pub(super) fn built_in(name: &str) -> Option<Self> {
         let element = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let &(_, scalar) = SCALARS.iter().find(|(known, _)| *known == element)?;
-        let lanes = match &name[element.len()..] {
+        let components = match &name[element.len()..] {
             "" => 1,
             "2" => 2,
             "3" | "4" => 4,
@@ -47,9 +47,9 @@ impl Layout {
             _ => return None,
         };
         Some(Self {
-            size: lanes * scalar.size(),
-            align: lanes * scalar.size(),
-            scalar: (lanes == 1).then_some(scalar),
+            size: components * scalar.size(),
+            align: components * scalar.size(),
+            scalar: (components == 1).then_some(scalar),
         })
     }
 }
@@ -117,7 +117,9 @@ mod tests {
     fn any_type_name_has_a_layout_only_if_the_language_has_it() {
         let widths = [("", 1), ("2", 2), ("3", 4), ("4", 4), ("8", 8), ("16", 16)];
         let known = Vec::from_iter(SCALARS.iter().flat_map(|(element, scalar)| {
-            widths.map(|(width, lanes)| (format!("{element}{width}"), lanes * scalar.size()))
+            widths.map(|(width, components)| {
+                (format!("{element}{width}"), components * scalar.size())
+            })
         }));
         let words = "u char int float half 0 1 2 3 4 6 8 * struct é ٣";
         for seed in 0..SEEDS {

@@ -24,9 +24,10 @@ use crate::types::region::{BLOCK_ALIGN, Block, Region};
 struct Allocation {
     /// A `cl_mem`, or an SVM pointer as the driver gave it.
     raw: *mut c_void,
-    /// Tells it from an earlier allocation at the same address. It is not 0.
+    /// A number that distinguishes this allocation from earlier ones at the same address. It is not
+    /// 0.
     serial: u64,
-    /// It stays empty with SVM.
+    /// The commands that use the block's sub-buffers. With SVM there are none.
     usage: Mutex<Usage>,
 }
 
@@ -64,7 +65,7 @@ pub(super) unsafe fn pointer(region: Region) -> *mut c_void {
     allocation.raw.map_addr(|raw| aligned(raw) + region.offset)
 }
 
-/// What tells the start of `region` from every other, past or present.
+/// Returns a key for the start of `region`, which no other address has had or will have.
 ///
 /// # Safety
 /// The region is null, or of a live block.
@@ -88,7 +89,7 @@ impl Heap for DeviceHeap {
         let out_of_memory = |message| Error::new(ErrorKind::OutOfMemory, message);
         // A driver need not align SVM to more than its widest type.
         let padding = if context.has_svm { BLOCK_ALIGN } else { 0 };
-        let limit = context.largest_block.saturating_sub(padding);
+        let limit = context.max_block_bytes.saturating_sub(padding);
         if bytes > limit {
             return Err(out_of_memory(format!(
                 "a block of {bytes} bytes is over the driver's limit of {limit}"
@@ -117,8 +118,8 @@ impl Heap for DeviceHeap {
         };
     }
 
-    /// As on Host: the memory may be the system's own, and a driver that allocates on first use
-    /// reports a shortage too late for the pool to give way.
+    /// The limit is the same as on Host, because the memory may be the system's own. Also, a driver
+    /// that allocates on first use reports a shortage too late for the pool to free its cache.
     fn cache_limit(&self) -> usize {
         512 << 20
     }

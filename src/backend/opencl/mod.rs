@@ -4,18 +4,18 @@
 //! panic if it fails.
 
 mod build;
+mod command_queue;
 mod context;
 mod describe;
 mod event;
 mod exit;
 mod inventory;
 mod kernel;
-mod lane;
 mod layout;
 mod memory;
 mod module;
+mod native_queue;
 mod pinned;
-mod queue;
 mod signature;
 mod status;
 mod sub_buffers;
@@ -94,7 +94,7 @@ impl Backend for OpenClDevice {
     }
 
     fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(lane::OpenClLane::new(self.context))
+        Box::new(native_queue::OpenClQueue::new(self.context))
     }
 
     /// Within a context, access needs no enabling.

@@ -20,14 +20,14 @@ use crate::types::signature::KernelInfo;
 
 pub(super) struct OpenClModule {
     built: DropOnWorker<Built>,
-    /// Their names only: the rest is found out when one is looked up.
+    /// Only the names are filled in. A kernel's signature is queried when it is looked up.
     kernels: Vec<KernelInfo>,
     /// What the compiler was given, unless the module is from a binary.
     text: Option<String>,
     /// The types that the compiler has been asked about.
     layouts: Mutex<HashMap<String, Option<Layout>>>,
     /// The device's limit on a block's local memory.
-    most_shared_bytes: u32,
+    max_shared_bytes: u32,
 }
 
 impl OpenClModule {
@@ -59,7 +59,10 @@ impl OpenClModule {
         // Compiling for an FPGA takes hours, and its driver has no compiler.
         let (compiles, needs) = match device.kind {
             PlatformKind::OpenClAltera => (false, "an OpenCL binary"),
-            _ => (true, "OpenCL C or an OpenCL binary"),
+            PlatformKind::OpenCl => (true, "OpenCL C or an OpenCL binary"),
+            PlatformKind::Cuda | PlatformKind::Host | PlatformKind::Mock => {
+                unreachable!("the device is of an OpenCL platform")
+            }
         };
         let source = forms.iter().find_map(|form| match form {
             Form::OpenCl(source) if compiles => Some(source),
@@ -81,7 +84,7 @@ impl OpenClModule {
             kernels: names.iter().map(describe).collect(),
             text,
             layouts: Mutex::default(),
-            most_shared_bytes: device.limits.shared_bytes,
+            max_shared_bytes: device.limits.shared_bytes,
         })
     }
 
@@ -138,7 +141,7 @@ impl Program for OpenClModule {
             context,
             info,
             passing: declared.iter().map(|param| param.passing).collect(),
-            most_shared_bytes: self.most_shared_bytes.saturating_sub(static_bytes),
+            max_shared_bytes: self.max_shared_bytes.saturating_sub(static_bytes),
             variants: Default::default(),
             kernel: DropOnWorker::new(Mutex::new(Arguments::new(kernel, declared.len()))),
         }))

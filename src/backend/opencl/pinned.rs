@@ -1,7 +1,7 @@
 //! Pinned host memory.
 //!
 //! OpenCL has no call for it. Drivers pin a buffer object that is allocated in host memory, and
-//! know its mapping again when that is the host side of a transfer.
+//! recognise the buffer's mapping when it is the host side of a transfer.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
@@ -11,8 +11,8 @@ use opencl3::memory::*;
 use opencl3::types::CL_BLOCKING;
 
 use super::Handle;
+use super::command_queue::CommandQueue;
 use super::context::Context;
-use super::queue::Queue;
 use super::status::Status;
 use crate::backend::Heap;
 use crate::types::error::Result;
@@ -29,7 +29,7 @@ pub(super) struct PinnedHeap(pub(super) &'static Context);
 
 impl Heap for PinnedHeap {
     fn allocate(&self, bytes: usize) -> Result<Block> {
-        let (context, queue) = (self.0, Queue::take(self.0, false)?);
+        let (context, queue) = (self.0, CommandQueue::take(self.0, false)?);
         let size = bytes.saturating_add(size_of::<Header>() + BLOCK_ALIGN);
         let (flags, access) = (
             CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR,
@@ -64,7 +64,7 @@ impl Heap for PinnedHeap {
 
     unsafe fn free(&self, block: Block, _: usize) {
         // A failure only leaks.
-        let Ok(queue) = Queue::take(self.0, false) else {
+        let Ok(queue) = CommandQueue::take(self.0, false) else {
             return;
         };
         // SAFETY: the caller's promise. The driver keeps the buffer until it is unmapped.

@@ -28,7 +28,7 @@ pub(super) enum Passing {
     Local,
 }
 
-/// A parameter as the driver tells of it.
+/// A parameter as the driver describes it.
 pub(super) struct Declared {
     pub(super) passing: Passing,
     spelling: String,

@@ -10,8 +10,8 @@ pub(super) trait Status<T> {
     /// An error that fails only `call`.
     fn of(self, call: &str) -> Result<T>;
 
-    /// An error that loses the device: whatever keeps us from learning that work has finished is
-    /// as bad as a fault.
+    /// An error that loses the device, for a call without which we cannot learn that work has
+    /// finished.
     fn fatal(self, call: &str) -> Result<T>;
 }
 

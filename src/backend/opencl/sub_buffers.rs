@@ -26,7 +26,7 @@ use crate::types::error::Result;
 use crate::types::region::Region;
 
 /// A [`Usage`] shorter than this is not searched for commands that have ended.
-const SHORTEST_SWEEP: usize = 8;
+const MIN_SWEEP_LEN: usize = 8;
 
 /// One reference to a buffer object. The driver keeps one that a queued command uses.
 pub(super) struct BufferObject(pub(super) cl_mem);
@@ -69,7 +69,7 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    /// The least that covers `region` and can be a sub-buffer on the device.
+    /// Returns the smallest claim that covers `region` and is aligned for a sub-buffer.
     pub(super) fn around(context: &Context, region: Region, is_written: bool) -> Self {
         let lead = region.offset % context.sub_buffer_align;
         let region = Region {
@@ -84,7 +84,7 @@ impl Claim {
         (self.is_written || other.is_written) && self.region.overlaps(other.region)
     }
 
-    /// The least that covers both, which are of one block.
+    /// Returns the smallest claim that covers both claims, which are of one block.
     pub(super) fn join(self, other: Self) -> Self {
         let (a, b) = (self.region.range(), other.region.range());
         let offset = a.start.min(b.start);
@@ -115,7 +115,7 @@ pub(super) struct Use {
 #[derive(Default)]
 pub(super) struct Usage {
     uses: Vec<Use>,
-    /// How many were left after the last search for those that had ended.
+    /// The length of `uses` after the last search for commands that had ended.
     swept: usize,
 }
 
@@ -142,7 +142,7 @@ impl Usage {
                 && (new.claim.is_written || !old.claim.is_written && old.queue == new.queue)
         };
         self.uses.retain(|old| !is_superseded(old));
-        if self.uses.len() >= SHORTEST_SWEEP.max(2 * self.swept) {
+        if self.uses.len() >= MIN_SWEEP_LEN.max(2 * self.swept) {
             self.uses.retain(|old| !old.event.is_over());
             self.swept = self.uses.len();
         }

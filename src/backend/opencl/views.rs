@@ -11,8 +11,8 @@ use std::ptr::null_mut;
 
 use opencl3::types::cl_mem;
 
+use super::command_queue::{CommandQueue, Position};
 use super::memory::{new_buffer, sub_buffer};
-use super::queue::{Position, Queue};
 use super::sub_buffers::{BufferObject, Claim};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
@@ -20,7 +20,7 @@ use crate::types::region::Region;
 /// One buffer among a launch's arguments. It is not empty.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slice {
-    /// Its position among them.
+    /// The buffer's index among the launch's arguments.
     pub(super) argument: usize,
     pub(super) claim: Claim,
 }
@@ -56,7 +56,7 @@ pub(super) fn check(slices: &[Slice], align: usize) -> Result<()> {
     Ok(())
 }
 
-/// The slices in groups that alias in a chain, each in order of start.
+/// Groups the slices that alias, directly or through other slices. Each group is sorted by start.
 fn clusters(slices: &[Slice]) -> Vec<Vec<Slice>> {
     let mut clusters: Vec<Vec<Slice>> = Vec::new();
     for slice in slices {
@@ -69,7 +69,8 @@ fn clusters(slices: &[Slice]) -> Vec<Vec<Slice>> {
     clusters
 }
 
-/// What covers `slices`, which are of one block. There is at least one.
+/// Returns the smallest claim that covers `slices`. They are of one block, and there is at least
+/// one.
 fn span(slices: &[Slice]) -> Claim {
     let claims = slices.iter().map(|slice| slice.claim);
     claims.fold(slices[0].claim, Claim::join)
@@ -79,7 +80,7 @@ fn span(slices: &[Slice]) -> Claim {
 #[derive(Default)]
 pub(super) struct Views {
     by_argument: Vec<(usize, cl_mem)>,
-    /// What the kernel reaches in place.
+    /// The bytes that the kernel accesses in place, without a scratch buffer.
     pub(super) claims: Vec<Claim>,
     /// A place in a scratch buffer, and where the bytes there belong.
     written: Vec<(Position, Region)>,
@@ -92,7 +93,7 @@ impl Views {
     /// # Safety
     /// The slices have passed [`check`]. They are of the queue's context, which has no SVM, and stay
     /// alive and free of conflicting accesses until the launch and [`close`](Self::close) have run.
-    pub(super) unsafe fn open(queue: &mut Queue, slices: &[Slice]) -> Result<Self> {
+    pub(super) unsafe fn open(queue: &mut CommandQueue, slices: &[Slice]) -> Result<Self> {
         let (mut views, clusters) = (Self::default(), clusters(slices));
         for members in &clusters {
             let whole = span(members);
@@ -128,7 +129,7 @@ impl Views {
 
     /// # Safety
     /// As for [`open`](Self::open), and `members` are a cluster.
-    unsafe fn add_copied(&mut self, queue: &mut Queue, members: &[Slice]) -> Result<()> {
+    unsafe fn add_copied(&mut self, queue: &mut CommandQueue, members: &[Slice]) -> Result<()> {
         let home = span(members).region;
         let scratch = new_buffer(queue.context, home.len)?;
         self.scratch.push(BufferObject(scratch));
@@ -169,7 +170,7 @@ impl Views {
     ///
     /// # Safety
     /// As for [`open`](Self::open), with the same queue.
-    pub(super) unsafe fn close(self, queue: &mut Queue) -> Result<()> {
+    pub(super) unsafe fn close(self, queue: &mut CommandQueue) -> Result<()> {
         for &(from, home) in &self.written {
             // SAFETY: the caller's promise; the scratch buffer covers the slice.
             unsafe {

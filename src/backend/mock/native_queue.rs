@@ -1,4 +1,5 @@
-//! Runs each command at once, and keeps a bill of the virtual time that it should have taken.
+//! The native queue of Mock. It runs each command at once, and adds the virtual time that the
+//! command should have taken to a [`Bill`].
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -15,11 +16,13 @@ use crate::types::mock::MockLink;
 use crate::types::region::Region;
 
 thread_local! {
-    /// The bill of the operation that this thread is running, which may use several devices' lanes.
+    /// The bill of the operation that this thread is running, which may use several devices'
+    /// queues.
     static BILL: RefCell<Option<Bill>> = const { RefCell::new(None) };
 }
 
-/// Bytes are summed before they are turned into time, so a copy costs the same in any pieces.
+/// The virtual time that one operation costs. Bytes are summed before they are turned into time, so
+/// a copy costs the same however it is split.
 #[derive(Default)]
 struct Bill {
     kernels: Duration,
@@ -35,7 +38,7 @@ impl Bill {
     }
 }
 
-/// Runs `operation`, and also gives the nanoseconds that its commands on Mock lanes cost.
+/// Runs `operation`, and also gives the nanoseconds that its commands on Mock devices cost.
 pub(crate) fn billed<T>(operation: impl FnOnce() -> T) -> (T, u64) {
     let outer = BILL.replace(Some(Bill::default()));
     let result = operation();
@@ -56,13 +59,13 @@ fn charge_bytes(bandwidth: Option<u64>, region: Region) {
     );
 }
 
-pub(super) struct MockLane {
+pub(super) struct MockQueue {
     pub(super) host: Box<dyn NativeQueue>,
     pub(super) ordinal: usize,
     pub(super) script: Arc<Script>,
 }
 
-impl MockLane {
+impl MockQueue {
     fn charge_launch(&self, function: &dyn Function, shape: LaunchShape) -> Result<()> {
         let Some(time) = self.script.time_of(function.info()) else {
             return Ok(());
@@ -75,7 +78,7 @@ impl MockLane {
         Ok(())
     }
 
-    /// The other device, if one has either region.
+    /// Returns the ordinal of another device that owns one of `regions`, if there is one.
     fn peer(&self, regions: [Region; 2]) -> Option<usize> {
         let owners = lock(&self.script.owners);
         let owner = |region: Region| owners.get(&region.block).copied();
@@ -86,7 +89,7 @@ impl MockLane {
     }
 }
 
-impl NativeQueue for MockLane {
+impl NativeQueue for MockQueue {
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
         let hardware = &self.script.hardware;
         match command {

@@ -1,6 +1,6 @@
 //! An in-order command queue, which remembers the event of its newest command.
 //!
-//! That event serves as the mark of everything before it, so a mark costs no command of its own.
+//! That event serves as the fence for everything before it, so a fence costs no command of its own.
 
 use std::ffi::c_void;
 use std::ptr::null;
@@ -23,19 +23,19 @@ use crate::types::region::Region;
 /// A buffer object, and an offset in it.
 pub(super) type Position = (cl_mem, usize);
 
-pub(super) struct Queue {
+pub(super) struct CommandQueue {
     pub(super) context: &'static Context,
     pub(super) raw: Handle,
     number: usize,
     is_timed: bool,
     /// The events since the last flush.
     recent: Vec<Arc<Event>>,
-    /// `None` if all that was queued is known to have finished.
+    /// The event of the newest command, or `None` if all commands are known to have finished.
     newest: Option<Arc<Event>>,
     scratch: Vec<Handle>,
 }
 
-impl Queue {
+impl CommandQueue {
     pub(super) fn take(context: &'static Context, is_timed: bool) -> Result<Self> {
         let (raw, number) = context.take_queue(is_timed)?;
         Ok(Self {
@@ -60,7 +60,7 @@ impl Queue {
         self.newest.as_deref()
     }
 
-    /// All that was queued has finished. Does not block.
+    /// Records that all queued commands have finished. Does not block.
     pub(super) fn set_idle(&mut self) {
         self.newest = None;
     }
@@ -93,8 +93,8 @@ impl Queue {
         self.note("clEnqueueBarrierWithWaitList", queued)
     }
 
-    /// Has `command` queue one command on sub-buffers with these `claims`, behind every command of
-    /// another queue that has a conflicting one.
+    /// Calls `command`, which queues one command on sub-buffers with these `claims`. That command
+    /// runs after every command of another queue that has a conflicting claim.
     ///
     /// # Safety
     /// The claims are of live blocks of this context.
@@ -136,7 +136,7 @@ impl Queue {
         Ok(())
     }
 
-    /// Has `command` queue one command, and tells it where `region` is in a sub-buffer.
+    /// Calls `command`, which queues one command, with the position of `region` in a sub-buffer.
     ///
     /// # Safety
     /// The region is of a live block of this context, which has no SVM.
@@ -273,8 +273,8 @@ impl Queue {
     }
 }
 
-impl Drop for Queue {
-    /// A lane is dropped only when it is idle, or when its device is lost for good.
+impl Drop for CommandQueue {
+    /// A native queue is dropped only when it is idle, or when its device is lost for good.
     fn drop(&mut self) {
         self.context
             .return_queue((self.raw, self.number), self.is_timed);

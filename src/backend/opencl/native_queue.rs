@@ -1,11 +1,11 @@
-//! A lane as a command queue.
+//! The native queue of OpenCL, which is an in-order command queue.
 
 use std::sync::Arc;
 
+use super::command_queue::CommandQueue;
 use super::context::Context;
 use super::event::Event;
 use super::kernel::OpenClFunction;
-use super::queue::Queue;
 use crate::backend::common::{fill_by_doubling, finish};
 use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
 
@@ -14,18 +14,18 @@ use crate::types::error::{ErrorKind, Result};
 use crate::types::region::Region;
 
 /// The widest pattern that the driver fills with: a `long16`.
-const WIDEST_PATTERN: usize = 128;
+const MAX_PATTERN_BYTES: usize = 128;
 
-pub(super) struct OpenClLane {
+pub(super) struct OpenClQueue {
     context: &'static Context,
-    /// Plain, then timed. Profiling slows every command, so a stream moves to the timed queue only
-    /// at its first timer reading.
-    queues: [Option<Queue>; 2],
+    /// The command queues, indexed by `is_timed`. Profiling slows every command, so a stream moves
+    /// to the timed queue only at its first timestamp.
+    queues: [Option<CommandQueue>; 2],
     is_timed: bool,
     policy: WaitPolicy,
 }
 
-impl OpenClLane {
+impl OpenClQueue {
     pub(super) fn new(context: &'static Context) -> Self {
         Self {
             context,
@@ -35,10 +35,10 @@ impl OpenClLane {
         }
     }
 
-    fn queue(&mut self) -> Result<&mut Queue> {
+    fn queue(&mut self) -> Result<&mut CommandQueue> {
         match &mut self.queues[usize::from(self.is_timed)] {
             Some(queue) => Ok(queue),
-            none => Ok(none.insert(Queue::take(self.context, self.is_timed)?)),
+            none => Ok(none.insert(CommandQueue::take(self.context, self.is_timed)?)),
         }
     }
 
@@ -69,7 +69,10 @@ impl OpenClLane {
         let size = pattern.len();
         // SAFETY: the caller's promise. Every write is within `dst`.
         unsafe {
-            if size.is_power_of_two() && size <= WIDEST_PATTERN && dst.offset.is_multiple_of(size) {
+            if size.is_power_of_two()
+                && size <= MAX_PATTERN_BYTES
+                && dst.offset.is_multiple_of(size)
+            {
                 return self.queue()?.fill(pattern, dst);
             }
             let (seed, copies) = fill_by_doubling(pattern, dst);
@@ -85,10 +88,13 @@ impl OpenClLane {
     }
 }
 
-impl NativeQueue for OpenClLane {
+impl NativeQueue for OpenClQueue {
     fn prepare(&mut self, _: Priority, policy: WaitPolicy) {
         (self.policy, self.is_timed) = (policy, false);
-        self.queues.iter_mut().flatten().for_each(Queue::set_idle);
+        self.queues
+            .iter_mut()
+            .flatten()
+            .for_each(CommandQueue::set_idle);
     }
 
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
@@ -115,7 +121,7 @@ impl NativeQueue for OpenClLane {
 
     fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         let queue = self.queues[usize::from(self.is_timed)].as_mut();
-        let newest = queue.map_or(Ok(None), Queue::flush)?;
+        let newest = queue.map_or(Ok(None), CommandQueue::flush)?;
         Ok(newest.map(|event| event as _))
     }
 
@@ -128,10 +134,10 @@ impl NativeQueue for OpenClLane {
         Ok(Box::new(self.queue()?.marker()?))
     }
 
-    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
-        let event = own::<Event>(mark);
+    fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
+        let event = own::<Event>(fence);
         match self.queue().and_then(|queue| queue.barrier(event)) {
-            Err(error) if error.kind() != ErrorKind::DeviceLost => mark.wait(),
+            Err(error) if error.kind() != ErrorKind::DeviceLost => fence.wait(),
             queued => queued,
         }
     }

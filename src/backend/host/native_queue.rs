@@ -1,4 +1,4 @@
-//! Commands on host memory.
+//! The native queue of Host, which runs each command to its end on the submitting thread.
 
 use std::ptr::copy_nonoverlapping;
 use std::sync::Arc;
@@ -12,13 +12,13 @@ use crate::types::region::Region;
 /// A fill copies from its own start in pieces of about this size, which stay in the cache.
 const FILL_PIECE: usize = 16 << 10;
 
-pub(super) struct HostLane;
+pub(super) struct HostQueue;
 
 fn pointer(region: Region) -> *mut u8 {
     region.address() as *mut u8
 }
 
-impl NativeQueue for HostLane {
+impl NativeQueue for HostQueue {
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
         // SAFETY: the caller promises live regions of matching lengths that nothing else touches.
         // The API refuses a copy that overlaps itself.

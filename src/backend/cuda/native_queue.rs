@@ -1,4 +1,4 @@
-//! A lane as a CUDA stream.
+//! The native queue of CUDA, which is a CUDA stream.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use super::event::{Event, fatal};
 use super::graph::CudaGraph;
 use super::interop;
 use super::module::CudaFunction;
-use super::staging::{Channel, Staging};
+use super::staging::{BoundStream, Staging};
 use crate::backend::common::fill_by_doubling;
 use crate::backend::graph::Executable;
 use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
@@ -20,55 +20,58 @@ use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 
-pub(super) struct CudaLane {
+pub(super) struct CudaQueue {
     context: &'static Context,
-    /// A stream's priority is fixed, so there is one for each: normal, then urgent.
+    /// A CUDA stream's priority is fixed, so there are two, indexed by `is_high_priority`.
     streams: [Option<Shared<CUstream>>; 2],
-    urgent: bool,
+    is_high_priority: bool,
     policy: WaitPolicy,
     staging: Staging,
     /// Whether all that was submitted is known to have finished.
     is_idle: bool,
-    /// Whether a kernel that may print has been submitted since the lane was last idle.
+    /// Whether a kernel that may print has been submitted since the queue was last idle.
     may_have_printed: bool,
-    /// An event on another stream that stands for all of the lane's work. The lane is told to wait
-    /// for it only if more work follows.
-    stand_in: Option<Arc<Event>>,
-    /// Why its stream must not be touched again.
+    /// An event on an application's stream, which serves as this queue's fence. Our own stream is
+    /// told to wait for the event only if more work follows.
+    imported_end: Option<Arc<Event>>,
+    /// The error after which the stream must not be touched again.
     fault: Option<Error>,
 }
 
-impl CudaLane {
+impl CudaQueue {
     pub(super) fn new(context: &'static Context) -> Self {
         let (streams, policy, staging) = Default::default();
         Self {
             context,
             streams,
-            urgent: false,
+            is_high_priority: false,
             policy,
             staging,
             is_idle: true,
             may_have_printed: false,
-            stand_in: None,
+            imported_end: None,
             fault: None,
         }
     }
 
     /// Binds the context, and gives the stream to queue something on.
-    fn channel(&mut self) -> Result<Channel> {
+    fn bind_stream(&mut self) -> Result<BoundStream> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
-        if let Some(event) = self.stand_in.take() {
+        if let Some(event) = self.imported_end.take() {
             self.wait(&*event)?;
         }
         self.context.bind()?;
-        let stream = match &mut self.streams[usize::from(self.urgent)] {
+        let stream = match &mut self.streams[usize::from(self.is_high_priority)] {
             Some(stream) => stream.0,
-            none => none.insert(self.context.take_stream(self.urgent)?).0,
+            none => {
+                none.insert(self.context.take_stream(self.is_high_priority)?)
+                    .0
+            }
         };
         self.is_idle = false;
-        Ok(Channel {
+        Ok(BoundStream {
             context: self.context,
             stream,
             policy: self.policy,
@@ -77,7 +80,7 @@ impl CudaLane {
 
     /// # Safety
     /// As for [`NativeQueue::submit`].
-    unsafe fn fill(&mut self, on: Channel, pattern: &[u8], dst: Region) -> Result<()> {
+    unsafe fn fill(&mut self, on: BoundStream, pattern: &[u8], dst: Region) -> Result<()> {
         let (address, count) = (dst.address(), dst.len / pattern.len());
         let is_aligned = address.is_multiple_of(pattern.len() as u64);
         // SAFETY: the caller's promise; every write below is within `dst`.
@@ -117,14 +120,15 @@ impl CudaLane {
     }
 }
 
-impl NativeQueue for CudaLane {
+impl NativeQueue for CudaQueue {
     fn prepare(&mut self, priority: Priority, policy: WaitPolicy) {
-        (self.urgent, self.policy, self.is_idle) = (priority == Priority::High, policy, true);
-        (self.stand_in, self.may_have_printed) = (None, false);
+        (self.is_high_priority, self.policy, self.is_idle) =
+            (priority == Priority::High, policy, true);
+        (self.imported_end, self.may_have_printed) = (None, false);
     }
 
     unsafe fn submit(&mut self, command: Command<'_>) -> Result<()> {
-        let on = self.channel()?;
+        let on = self.bind_stream()?;
         // SAFETY: the caller's promise.
         unsafe {
             match command {
@@ -140,7 +144,7 @@ impl NativeQueue for CudaLane {
                 Command::Upload { src, dst } => self.staging.upload(on, src, dst)?,
                 Command::Download { src, dst } => {
                     self.staging.download(on, src, dst)?;
-                    // Output is flushed by a mark, which an idle lane does not make.
+                    // A fence flushes what kernels have printed, and an idle queue makes no fence.
                     self.is_idle = !self.may_have_printed;
                 }
                 Command::PinnedUpload { src, dst } => cu!(cuMemcpyHtoDAsync_v2(
@@ -168,7 +172,7 @@ impl NativeQueue for CudaLane {
     }
 
     unsafe fn replay(&mut self, graph: &mut dyn Executable) -> Result<()> {
-        let on = self.channel()?;
+        let on = self.bind_stream()?;
         let graph = own::<CudaGraph>(graph);
         self.may_have_printed |= graph.prints();
         // SAFETY: the caller's promise. The graph is borrowed mutably, so no other thread uses it.
@@ -177,8 +181,8 @@ impl NativeQueue for CudaLane {
 
     fn lend(&mut self, code: &mut dyn FnMut(&dyn Any)) -> Result<()> {
         let was_idle = self.is_idle;
-        match interop::lend(self.channel()?, code) {
-            Ok(Some(event)) if was_idle => self.stand_in = Some(Arc::new(event)),
+        match interop::lend(self.bind_stream()?, code) {
+            Ok(Some(event)) if was_idle => self.imported_end = Some(Arc::new(event)),
             Ok(Some(event)) => self.wait(&event)?,
             Ok(None) => {}
             Err(error) => {
@@ -193,18 +197,18 @@ impl NativeQueue for CudaLane {
         if self.is_idle {
             return Ok(None);
         }
-        if let Some(event) = &self.stand_in {
+        if let Some(event) = &self.imported_end {
             return Ok(Some(event.clone()));
         }
-        let on = self.channel()?;
-        // SAFETY: a channel's stream is live, and its context current.
+        let on = self.bind_stream()?;
+        // SAFETY: a `BoundStream` is live, and its context is current.
         match unsafe { Event::record(self.context, on.stream, false) } {
             Ok(mut event) => {
                 event.flushes_output = self.may_have_printed;
                 Ok(Some(Arc::new(event)))
             }
             Err(failure) if failure.kind() == ErrorKind::DeviceLost => Err(failure.into()),
-            // Short of an event, there is still a way to learn that the work has finished.
+            // No event could be recorded, so this waits for the whole stream instead.
             Err(_) => {
                 // SAFETY: as above.
                 unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)?;
@@ -215,27 +219,27 @@ impl NativeQueue for CudaLane {
     }
 
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
-        let on = self.channel()?;
-        // SAFETY: a channel's stream is live, and its context current.
+        let on = self.bind_stream()?;
+        // SAFETY: a `BoundStream` is live, and its context is current.
         Ok(Box::new(unsafe {
             Event::record(self.context, on.stream, true)?
         }))
     }
 
-    fn wait(&mut self, mark: &dyn Fence) -> Result<()> {
-        let queued = self.channel().and_then(|on| {
+    fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
+        let queued = self.bind_stream().and_then(|on| {
             // SAFETY: both handles are live, and the event has been recorded.
-            unsafe { cu!(cuStreamWaitEvent(on.stream, own::<Event>(mark).raw.0, 0)) }
+            unsafe { cu!(cuStreamWaitEvent(on.stream, own::<Event>(fence).raw.0, 0)) }
                 .map_err(Into::into)
         });
         match queued {
-            Err(error) if error.kind() != ErrorKind::DeviceLost => mark.wait(),
+            Err(error) if error.kind() != ErrorKind::DeviceLost => fence.wait(),
             queued => queued,
         }
     }
 }
 
-impl Drop for CudaLane {
+impl Drop for CudaQueue {
     fn drop(&mut self) {
         let (context, streams, staging) = (
             self.context,
@@ -246,7 +250,7 @@ impl Drop for CudaLane {
             return;
         }
         threads::spawn(move || {
-            for (stream, urgent) in streams.into_iter().zip([false, true]) {
+            for (stream, is_high_priority) in streams.into_iter().zip([false, true]) {
                 let Some(stream) = stream else { continue };
                 // SAFETY: the stream lives as long as the process.
                 let query = |()| unsafe { cu!(cuStreamQuery(stream.0)) };
@@ -254,9 +258,9 @@ impl Drop for CudaLane {
                     // After a fault, the driver may still touch the stream and the staging.
                     return;
                 }
-                context.return_stream(stream, urgent);
+                context.return_stream(stream, is_high_priority);
             }
-            // SAFETY: the streams that used it are idle.
+            // SAFETY: the streams that used the staging are idle.
             unsafe { staging.free(context) };
         });
     }
