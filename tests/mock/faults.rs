@@ -163,7 +163,7 @@ async fn a_held_kernel_has_started_so_a_cancel_does_not_end_it() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn held_streams_take_no_lane_and_show_in_no_log() -> Result<()> {
+async fn held_streams_take_no_native_queue_and_show_in_no_log() -> Result<()> {
     let mock = Mock::builder().build()?;
     let device = mock.device(0).await?;
     let mut held = Vec::new();

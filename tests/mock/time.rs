@@ -153,7 +153,7 @@ async fn tasks_that_await_each_launch_do_not_disturb_each_others_timers() -> Res
 }
 
 #[tokio::test(start_paused = true)]
-async fn streams_overlap_as_far_as_there_are_lanes() -> Result<()> {
+async fn streams_overlap_as_far_as_there_are_native_queues() -> Result<()> {
     let mock = Mock::builder().build()?;
     mock.kernel_time("step", HOUR);
     let device = mock.device(DeviceConfig::new(0).lanes(2)).await?;

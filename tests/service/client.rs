@@ -9,11 +9,11 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 /// Longer than any limit that the service is given here. A step that takes this long has hung.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 /// Fails with `TimedOut` if `step` hangs.
 pub(crate) async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    tokio::time::timeout(PATIENCE, step).await?
+    tokio::time::timeout(TIME_LIMIT, step).await?
 }
 
 pub(crate) fn png(picture: &GrayImage) -> Vec<u8> {

@@ -182,7 +182,7 @@ async fn any_failed_step_fails_only_its_request() -> Outcome {
 async fn requests_on_the_device_count_against_the_limit() -> Outcome {
     let ((mock, server), sample) = (start(1, "--limit 12").await?, Sample::small());
     let (hold, first) = hang(&mock, &server, &sample).await?;
-    // There are more of them than the device has lanes.
+    // There are more of them than the device has native queues.
     let mut clients = vec![first];
     for _ in 1..12 {
         let mut client = server.connect().await?;

@@ -86,16 +86,18 @@ impl Service {
     ) -> Outcome {
         while self.operations.load(Relaxed) < operations {
             let job = self.clone().job(id, rng.fork());
-            let patience = Duration::from_micros(rng.u64(..=self.usual.load(Relaxed)));
+            let time_limit = Duration::from_micros(rng.u64(..=self.usual.load(Relaxed)));
             let ending = match rng.u8(..8) {
                 0 => {
                     let task = tokio::spawn(job);
-                    tokio::time::sleep(patience).await;
+                    tokio::time::sleep(time_limit).await;
                     task.abort();
                     // A panic has ended the process.
                     task.await.unwrap_or(Ok(Ending::Aborted))
                 }
-                1 => timeout(patience, job).await.unwrap_or(Ok(Ending::TimedOut)),
+                1 => timeout(time_limit, job)
+                    .await
+                    .unwrap_or(Ok(Ending::TimedOut)),
                 _ => {
                     let start = Instant::now();
                     let ending = job.await;

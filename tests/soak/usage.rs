@@ -20,7 +20,7 @@ const FIGURES: [(&str, usize, usize); 3] = [
     ("threads", 1, 32),
 ];
 
-/// The threads that may stay with an idle device: one for each of 8 lanes, and a few more.
+/// The threads that may stay with an idle device: one for each of 8 native queues, and a few more.
 const RESTING_THREADS: usize = 12;
 
 /// Counts live bytes, which show a small leak far sooner than resident memory does.

@@ -17,18 +17,18 @@ use tokio::time::{Sleep, sleep};
 /// What a connection may buffer, with or without a slot. It is also the longest head.
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Serves `socket` until the client leaves, or takes longer than `patience` to send a head or to
+/// Serves `socket` until the client leaves, or takes longer than `time_limit` to send a head or to
 /// take an answer, or the service shuts down.
-pub(super) async fn serve(socket: TcpStream, router: Router, patience: Duration, stop: Watcher) {
+pub(super) async fn serve(socket: TcpStream, router: Router, time_limit: Duration, stop: Watcher) {
     socket.set_nodelay(true).ok();
-    let socket = Impatient {
+    let socket = WriteTimeout {
         socket,
-        patience,
+        time_limit,
         deadline: None,
     };
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(patience)
+        .header_read_timeout(time_limit)
         .max_buf_size(BUFFER_BYTES)
         // Otherwise hyper may copy an answer, and drop it before it is sent.
         .writev(true)
@@ -39,15 +39,15 @@ pub(super) async fn serve(socket: TcpStream, router: Router, patience: Duration,
 
 /// A socket whose writes fail if the client is too slow to take them. At this level the deadline
 /// covers every answer, those with no body and hyper's own included.
-struct Impatient {
+struct WriteTimeout {
     socket: TcpStream,
-    patience: Duration,
+    time_limit: Duration,
     /// Runs from the first write that has to wait until the flush that ends the answer, so that a
     /// trickle does not put it off.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -57,7 +57,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -75,8 +75,8 @@ impl AsyncWrite for Impatient {
         if written.is_ready() {
             return written;
         }
-        let patience = self.patience;
-        let start = || Box::pin(sleep(patience));
+        let time_limit = self.time_limit;
+        let start = || Box::pin(sleep(time_limit));
         ready!(self.deadline.get_or_insert_with(start).as_mut().poll(cx));
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }

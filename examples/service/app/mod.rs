@@ -72,8 +72,9 @@ impl Service {
             tokio::select! {
                 // This `accept` waits and tries again when the process is out of descriptors.
                 (socket, _) = Listener::accept(&mut listener) => {
-                    let (router, patience) = (router.clone(), settings.client_timeout);
-                    connections.spawn(connection::serve(socket, router, patience, graceful.watcher()));
+                    let (router, time_limit) = (router.clone(), settings.client_timeout);
+                    let stop = graceful.watcher();
+                    connections.spawn(connection::serve(socket, router, time_limit, stop));
                 }
                 Some(_) = connections.join_next() => {}
                 _ = &mut stop => break,

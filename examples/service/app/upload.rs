@@ -21,7 +21,7 @@ pub(super) struct Upload {
     /// False while the client waits for `100 Continue`, which the first read sends.
     is_coming: bool,
     max_bytes: usize,
-    patience: Duration,
+    time_limit: Duration,
     deadline: Instant,
 }
 
@@ -31,7 +31,7 @@ impl Upload {
             is_coming: !request.headers().contains_key(header::EXPECT),
             body: request.into_body(),
             max_bytes: settings.max_bytes,
-            patience: settings.client_timeout,
+            time_limit: settings.client_timeout,
             deadline: Instant::now() + settings.client_timeout,
         }
     }
@@ -50,7 +50,7 @@ impl Upload {
         loop {
             let next = timeout_at(self.deadline, chunks.try_next()).await;
             let next = next.map_err(|_| {
-                let reason = format!("the body did not arrive within {:?}", self.patience);
+                let reason = format!("the body did not arrive within {:?}", self.time_limit);
                 Refusal(StatusCode::REQUEST_TIMEOUT, reason)
             })?;
             let broken = |error| Refusal(StatusCode::BAD_REQUEST, format!("bad body: {error}"));

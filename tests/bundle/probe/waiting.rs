@@ -9,17 +9,17 @@ use cudarc::driver::{result, sys};
 use crate::gpu::{Event, Flag, Gpu, Stream, check, process_cpu_time, time};
 
 const FAULT_AFTER: u32 = 200;
-/// A sleeper that has not woken after this long is taken never to.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A sleeping thread that has not woken after this long counts as hung.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// Sleeps on an event behind what `stream` has queued, of which a kernel is about to trap.
 fn wake_on_fault(stream: Stream, start: Instant) -> String {
     let event = Event::new(true);
     stream.record(event);
     std::thread::spawn(|| {
-        std::thread::sleep(PATIENCE);
-        println!("NO: it was still asleep after {PATIENCE:?}");
-        // SAFETY: it ends the process. An ordinary exit might wait for the sleeper.
+        std::thread::sleep(TIME_LIMIT);
+        println!("NO: it was still asleep after {TIME_LIMIT:?}");
+        // SAFETY: it ends the process. An ordinary exit might wait for the sleeping thread.
         unsafe { libc::_exit(0) }
     });
     let status = event.synchronize();

@@ -64,7 +64,7 @@ async fn closures_that_only_read_do_not_wait_for_each_other(cx: Context) -> Outc
     copy(&held, &source, &one)?;
     copy(&device.stream(), &source, &other)?.await?;
 
-    // A buffer with no mark counts as written.
+    // A buffer whose access is not declared counts as written.
     // SAFETY: it queues nothing.
     let mut writer = unsafe { device.stream().then_do_cuda((&source,), |_| Ok(7))? };
     settle().await;
@@ -250,7 +250,7 @@ async fn a_dedicated_stream_lends_one_handle_that_no_other_gets(cx: Context) -> 
         let shared = Result::<Vec<_>, _>::from_iter((0..4).map(|_| native(&device.stream())))?;
         let shared = try_join_all(shared).await?;
         for (stream, handle) in &dedicated {
-            // A stream on a shared lane gives it up for a callback.
+            // A stream on a shared native queue gives it up for a callback.
             stream.then_do_host_callback(|| ())?;
             assert_eq!(native(stream)?.await?, *handle);
             assert!(!shared.contains(handle));

@@ -14,7 +14,7 @@ use crate::support::read;
 const SIMULATED: &str = "a GPU host need not have cuBLAS; the bundle runs the example if it has";
 
 cases![
-    one_handle_serves_streams_that_share_lanes
+    one_handle_serves_streams_that_share_native_queues
         .only(&[Target::Sim], SIMULATED)
         .prepare(add_cublas),
     example_equals_the_cpu
@@ -38,7 +38,7 @@ fn add_cublas(environment: &mut Environment) -> Outcome {
     Ok(())
 }
 
-async fn one_handle_serves_streams_that_share_lanes(cx: Context) -> Outcome {
+async fn one_handle_serves_streams_that_share_native_queues(cx: Context) -> Outcome {
     let device = cx.device().await?;
     let shear = device.alloc_from([1.0f32, 0.0, 1.0, 1.0]).await?;
     let mut vector = device.alloc_from([0.0f32, 1.0]).await?;

@@ -13,10 +13,10 @@ cases![
     its_work_is_ordered_against_other_streams,
     the_limit_counts_those_that_are_held_or_busy,
     a_failed_one_leaves_the_next_working,
-    it_does_not_wait_for_a_shared_lane
+    it_does_not_wait_for_a_shared_native_queue
         .only(&[Target::Sim, Target::Host], NEEDS_A_KERNEL_THAT_SLEEPS)
         .prepare(no_draining),
-    neither_it_nor_its_dependents_take_a_shared_lane
+    neither_it_nor_its_dependents_take_a_shared_native_queue
         .only(&[Target::Sim, Target::Host], NEEDS_A_KERNEL_THAT_SLEEPS)
         .prepare(no_draining),
 ];
@@ -33,7 +33,7 @@ async fn its_work_is_ordered_against_other_streams(cx: Context) -> Outcome {
     let streams = [dedicated()?, device.stream(), dedicated()?];
     let timer = streams[0].start_timer()?;
     let mut expected = 0;
-    // Runs of one, and runs longer than a turn on a shared lane.
+    // Runs of one, and runs longer than a batch on a shared native queue.
     for salt in 0..240 {
         let turn = if salt < 120 { salt } else { salt / 40 };
         steps.advance(&streams[turn as usize % 3], &data, salt)?;
@@ -62,7 +62,7 @@ async fn the_limit_counts_those_that_are_held_or_busy(cx: Context) -> Outcome {
     }
     assert_eq!(read(&device, &data).await?, [99]);
     if cx.target == Target::Sim {
-        // A lane comes back a moment after its last future, so a few can be in use at once.
+        // A native queue is freed just after its last future resolves, so a few can be in use.
         assert!(crate::harness::sim::control().live().streams < 50);
     }
     Ok(())
@@ -85,7 +85,7 @@ async fn a_failed_one_leaves_the_next_working(cx: Context) -> Outcome {
 
 const AN_HOUR: u32 = 3_600_000;
 
-async fn it_does_not_wait_for_a_shared_lane(cx: Context) -> Outcome {
+async fn it_does_not_wait_for_a_shared_native_queue(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(1)).await?;
     let (trouble, data) = (Trouble::load(cx, &device).await?, device.alloc(3).await?);
     let [from, to, own] = [0, 1, 2].map(|at| data.slice(at..=at).unwrap());
@@ -103,7 +103,7 @@ async fn it_does_not_wait_for_a_shared_lane(cx: Context) -> Outcome {
 }
 
 /// The long kernel stands for a collective whose other ranks are late.
-async fn neither_it_nor_its_dependents_take_a_shared_lane(cx: Context) -> Outcome {
+async fn neither_it_nor_its_dependents_take_a_shared_native_queue(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(1)).await?;
     let (trouble, data) = (Trouble::load(cx, &device).await?, device.alloc(3).await?);
     let [from, to, own] = [0, 1, 2].map(|at| data.slice(at..=at).unwrap());

@@ -18,7 +18,7 @@ cases![
     our_streams_of_any_device_can_wait_for_an_event.on_cuda(),
     an_event_that_was_never_recorded_is_complete.on_cuda(),
     later_work_and_later_records_are_not_covered.on_the_simulator(),
-    unfinished_imports_sleep_and_keep_no_shared_lane.on_the_simulator(),
+    unfinished_imports_sleep_and_keep_no_shared_native_queue.on_the_simulator(),
     importing_a_stream_queues_no_wait_on_the_gpu.on_the_simulator(),
     the_sixty_fifth_import_waits_and_a_fault_ends_them_all.on_the_simulator(),
     a_fault_in_the_applications_work_is_an_error.on_cuda(),
@@ -102,7 +102,7 @@ async fn later_work_and_later_records_are_not_covered(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn unfinished_imports_sleep_and_keep_no_shared_lane(cx: Context) -> Outcome {
+async fn unfinished_imports_sleep_and_keep_no_shared_native_queue(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(1)).await?;
     let app = Application::start(cx, 0)?;
     let theirs = outside(|| app.pause(&app.stream, FOREVER, 0).and(record(&app.stream)))?;
@@ -126,7 +126,7 @@ async fn importing_a_stream_queues_no_wait_on_the_gpu(cx: Context) -> Outcome {
     settle().await;
     assert_eq!(sim::control().calls("cuStreamWaitEvent"), 0);
 
-    // A timeline's readings are on the lane, which then has to wait.
+    // A timeline's timestamps are on the native queue, which then has to wait.
     let _timeline = Timeline::record([&device]);
     let mut timed = device.import_cuda_stream(&app.stream).await?;
     settle().await;

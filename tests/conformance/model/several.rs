@@ -30,8 +30,9 @@ cases![
         .rounds(16),
     current_device_follows_its_task.on_several_devices(),
     forced_shutdown_cancels_what_has_not_started.except(&[Target::Mock], Target::FRESH),
-    urgent_stream_gets_the_next_lane.only(&[Target::Host], "it needs Rust kernels that block"),
-    streams_of_every_priority_share_lanes_and_stay_ordered,
+    urgent_stream_gets_the_next_native_queue
+        .only(&[Target::Host], "it needs Rust kernels that block"),
+    streams_of_every_priority_share_native_queues_and_stay_ordered,
     label_names_the_stream_in_errors,
 ];
 
@@ -233,8 +234,8 @@ async fn forced_shutdown_cancels_what_has_not_started(cx: Context) -> Outcome {
     Ok(elsewhere.open().await?)
 }
 
-/// Rust kernels can hold a lane until told, and tell when they run.
-async fn urgent_stream_gets_the_next_lane(cx: Context) -> Outcome {
+/// Rust kernels can hold a native queue until told, and tell when they run.
+async fn urgent_stream_gets_the_next_native_queue(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(1)).await?;
     let (order, (enter, mut entered)) =
         (Arc::new(Mutex::new(Vec::new())), mpsc::unbounded_channel());
@@ -262,7 +263,8 @@ async fn urgent_stream_gets_the_next_lane(cx: Context) -> Outcome {
         let gate = Gate::on(&stream)?;
         // SAFETY: as above.
         launches.push(unsafe { stream.launch(&note, (1, 1), (index,))? });
-        // The launch has joined the line for a lane by the time that the callback before it resolves.
+        // The launch is waiting for a native queue by the time that the callback before it
+        // resolves.
         gate.open().await?;
     }
     turnstile.wait();
@@ -271,7 +273,7 @@ async fn urgent_stream_gets_the_next_lane(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn streams_of_every_priority_share_lanes_and_stay_ordered(cx: Context) -> Outcome {
+async fn streams_of_every_priority_share_native_queues_and_stay_ordered(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(2)).await?;
     let (steps, data) = (Steps::load(&device).await?, device.alloc::<u32>(4).await?);
     let mut expected = 0;

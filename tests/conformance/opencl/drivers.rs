@@ -261,9 +261,9 @@ fn forget_compiled_kernels(environment: &mut Environment) -> Outcome {
 /// PoCL compiles at a load, and again on a thread of its own at the first launch of each block size.
 async fn process_exits_while_the_driver_compiles(cx: Context) -> Outcome {
     let device = cx.device().await?;
-    let patience = Duration::from_millis(fastrand::Rng::with_seed(cx.seed).u64(..150));
+    let time_limit = Duration::from_millis(fastrand::Rng::with_seed(cx.seed).u64(..150));
     if cx.round.is_multiple_of(2) {
-        let abandoned = tokio::time::timeout(patience, Steps::load(&device)).await;
+        let abandoned = tokio::time::timeout(time_limit, Steps::load(&device)).await;
         return abandoned.map_or(Ok(()), |loaded| Ok(loaded.map(drop)?));
     }
     let (nothing, stream) = (plain(&device, "nothing").await?, device.stream());
@@ -271,6 +271,6 @@ async fn process_exits_while_the_driver_compiles(cx: Context) -> Outcome {
         // SAFETY: the kernel touches nothing.
         unsafe { stream.launch(&nothing, (1, threads), ())? };
     }
-    tokio::time::sleep(patience).await;
+    tokio::time::sleep(time_limit).await;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Timers measure the stream between their two marks.
+//! Timers measure the stream between their two timestamps.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use crate::kernels::Trouble;
 use crate::support::{Gate, settle};
 
 cases![
-    timer_covers_the_kernel_between_its_marks,
+    timer_covers_the_kernel_between_its_timestamps,
     timer_starts_when_the_stream_reaches_it,
     timer_stops_when_the_stream_reaches_it,
     timer_covers_a_callback.except(&[Target::Mock], "a callback takes no virtual time"),
@@ -18,7 +18,7 @@ cases![
 /// Covers the resolution of a GPU's clocks, and their drift from the host's.
 const SLACK: Duration = Duration::from_millis(5);
 
-async fn timer_covers_the_kernel_between_its_marks(cx: Context) -> Outcome {
+async fn timer_covers_the_kernel_between_its_timestamps(cx: Context) -> Outcome {
     let device = cx.device().await?;
     let trouble = Trouble::load(cx, &device).await?;
     let (from, to) = (device.alloc(1).await?, device.alloc(1).await?);

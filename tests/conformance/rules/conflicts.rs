@@ -143,7 +143,7 @@ async fn read_on_another_stream_waits_for_a_slow_write(cx: Context) -> Outcome {
     let device = cx.device().await?;
     let trouble = Trouble::load(cx, &device).await?;
     let fresh = device.alloc_from(pattern(16, 1)).await?;
-    // The write is first still in our queue, then already with the device.
+    // The write is first still with the scheduler, then already with the device.
     for head_start in [false, true] {
         let (data, copy) = (device.alloc(16).await?, device.alloc(16).await?);
         trouble.slow_copy(&device.stream(), 100, &fresh, &data)?;

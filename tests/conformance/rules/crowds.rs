@@ -1,4 +1,4 @@
-//! Conflicts among far more streams than there are lanes, which the queue orders through joins.
+//! Conflicts among far more streams than native queues, which the scheduler orders through joins.
 //! The rules are the same as among two.
 
 use futures::future::try_join_all;

@@ -13,7 +13,7 @@ const REASON: &str = "only the simulated driver counts its calls";
 
 cases![
     launches_behind_a_gate_take_about_one_call_each.only(SIM, REASON),
-    launches_as_they_come_take_one_call_each_besides_marks.only(SIM, REASON),
+    launches_as_they_come_take_one_call_each_besides_fences.only(SIM, REASON),
     steady_work_creates_nothing.only(SIM, REASON),
     steady_inline_work_creates_nothing.only(SIM, REASON),
     large_transfer_makes_do_with_little_pinned_memory.only(SIM, REASON),
@@ -65,12 +65,12 @@ async fn launches_behind_a_gate_take_about_one_call_each(cx: Context) -> Outcome
 }
 
 /// A worker that catches up with the caller records an event, so their number depends on the pace.
-async fn launches_as_they_come_take_one_call_each_besides_marks(cx: Context) -> Outcome {
+async fn launches_as_they_come_take_one_call_each_besides_fences(cx: Context) -> Outcome {
     let calls = pipelined(cx, false).await?;
-    let (total, marks) = (calls.values().sum::<u64>(), calls["cuEventRecord"]);
-    assert!(marks <= u64::from(LAUNCHES) + 1, "{marks} marks");
-    // An event, and a new binding of the context if the next turn is a new job.
-    let others = total.saturating_sub(2 * marks);
+    let (total, fences) = (calls.values().sum::<u64>(), calls["cuEventRecord"]);
+    assert!(fences <= u64::from(LAUNCHES) + 1, "{fences} fences");
+    // An event, and a new binding of the context if the next batch is a new job.
+    let others = total.saturating_sub(2 * fences);
     assert!(others as f64 <= 1.1 * f64::from(LAUNCHES), "{others} calls");
     Ok(())
 }

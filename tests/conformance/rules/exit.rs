@@ -97,8 +97,8 @@ async fn callback_is_still_blocked(cx: Context) -> Outcome {
 }
 
 async fn device_is_still_opening(cx: Context) -> Outcome {
-    let patience = std::time::Duration::from_millis(cx.round as u64 % 8);
-    let abandoned = tokio::time::timeout(patience, used_handles(cx)).await;
+    let time_limit = std::time::Duration::from_millis(cx.round as u64 % 8);
+    let abandoned = tokio::time::timeout(time_limit, used_handles(cx)).await;
     abandoned.map_or(Ok(()), |finished| finished.map(drop))
 }
 

@@ -22,7 +22,7 @@ cases![
     ),
 ];
 
-/// The threads that may stay with an idle device: one for each of 8 lanes, and a few more.
+/// The threads that may stay with an idle device: one for each of 8 native queues, and a few more.
 const RESTING_THREADS: usize = 12;
 
 /// Checks that `work`, done at its full `size` after a warm-up, keeps nothing.
@@ -34,8 +34,8 @@ async fn assert_no_growth<Work: Future<Output = Outcome>>(
 ) -> Outcome {
     let at_rest = device.memory_stats();
     work(size / 10).await?;
-    // A leak shows in every pass. Lanes that are first used late take their staging memory only
-    // once, and all eight together can account for five passes at most.
+    // A leak shows in every pass. Native queues that are first used late take their staging memory
+    // only once, and all eight together can account for five passes at most.
     for pass in 1.. {
         let before = resident_bytes();
         work(size).await?;

@@ -16,7 +16,7 @@ cases![
     launches_keep_their_order_awaited_or_not,
     work_behind_a_callback_waits_for_it,
     work_that_nobody_polls_retires,
-    streams_that_nobody_polls_give_up_their_lanes,
+    streams_that_nobody_polls_give_up_their_native_queues,
     other_streams_see_what_it_wrote,
     earlier_future_does_not_wait_for_a_later_kernel
         .except(&[Target::Host], "the later kernel runs within its launch"),
@@ -86,7 +86,7 @@ fn work_that_nobody_polls_retires(cx: Context) -> Outcome {
     })
 }
 
-fn streams_that_nobody_polls_give_up_their_lanes(cx: Context) -> Outcome {
+fn streams_that_nobody_polls_give_up_their_native_queues(cx: Context) -> Outcome {
     run(cx, async {
         let device = cx.configured(DeviceConfig::new(0).lanes(1)).await?;
         let (a, b) = (device.alloc::<u32>(1).await?, device.alloc(1).await?);

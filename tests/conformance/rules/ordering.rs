@@ -25,8 +25,8 @@ cases![
     stream_can_wait_on_its_own_event,
     event_outlives_its_stream,
     events_order_work_across_platforms,
-    chain_of_waits_longer_than_the_lanes_finishes,
-    gated_streams_do_not_use_up_the_lanes,
+    chain_of_waits_longer_than_the_native_queues_finishes,
+    gated_streams_do_not_use_up_the_native_queues,
 ];
 
 async fn every_kind_of_operation_runs_in_call_order(cx: Context) -> Outcome {
@@ -290,7 +290,7 @@ async fn events_order_work_across_platforms(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn chain_of_waits_longer_than_the_lanes_finishes(cx: Context) -> Outcome {
+async fn chain_of_waits_longer_than_the_native_queues_finishes(cx: Context) -> Outcome {
     let device = cx
         .configured(DeviceConfig::new(0).lanes(1 + cx.round))
         .await?;
@@ -311,7 +311,7 @@ async fn chain_of_waits_longer_than_the_lanes_finishes(cx: Context) -> Outcome {
     Ok(())
 }
 
-async fn gated_streams_do_not_use_up_the_lanes(cx: Context) -> Outcome {
+async fn gated_streams_do_not_use_up_the_native_queues(cx: Context) -> Outcome {
     let device = cx.configured(DeviceConfig::new(0).lanes(2)).await?;
     let data = device.alloc::<u32>(13).await?;
     let mut gates = Vec::new();

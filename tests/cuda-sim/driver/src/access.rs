@@ -9,7 +9,7 @@ use crate::violation::{require, violation};
 use crate::work::{Fill, Origin};
 
 /// A fill with more rows counts as one access, gaps included, so that its history stays small.
-const MOST_EXACT_ROWS: usize = 4096;
+const MAX_EXACT_ROWS: usize = 4096;
 
 impl State {
     /// Checks that an access is in a live block and ordered against all others, and notes it.
@@ -94,7 +94,7 @@ impl State {
     pub(crate) fn fill(&mut self, origin: &Origin, fill: &Fill) {
         let mut row = vec![0; fill.row_len];
         repeat_into(&mut row, &fill.pattern);
-        if fill.rows <= MOST_EXACT_ROWS {
+        if fill.rows <= MAX_EXACT_ROWS {
             for index in 0..fill.rows {
                 self.write(
                     origin,
