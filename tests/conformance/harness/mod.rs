@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -45,6 +45,9 @@ const BODY_PASSED: &str = "the body has passed";
 
 /// Under `--nocapture`, a process that takes longer than this is named.
 const SLOW: Duration = Duration::from_secs(10);
+
+/// Many tests mostly sleep, so by default this many more run at once than there are cores.
+const EXTRA_THREADS: usize = 2;
 
 /// The start of the message of a panic that a body causes on purpose.
 pub(crate) const ON_PURPOSE: &str = "on purpose";
@@ -95,7 +98,7 @@ fn run_child(cases: Vec<Case>, order: &str) -> Outcome<ExitCode> {
 }
 
 fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
     check_requirements(&env::var(REQUIRE).unwrap_or_default())?;
     let seeds = Seeds {
         first: number_from(FIRST_SEED)?,
@@ -130,6 +133,7 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         absences.retain(|target, _| chosen.iter().any(|name| name.starts_with(target)));
     }
 
+    plan(&mut arguments, &mut trials);
     let conclusion = libtest_mimic::run(&arguments, trials);
     if !arguments.list {
         for (target, reason) in absences {
@@ -137,6 +141,17 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         }
     }
     Ok(conclusion.exit_code())
+}
+
+/// Chooses how many tests run at once, and in what order.
+fn plan(arguments: &mut Arguments, trials: &mut [Trial]) {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = *arguments.test_threads.get_or_insert(cores + EXTRA_THREADS);
+    // Neighbouring tests load the same kernels. Side by side, each would compile them, whereas a
+    // test that runs later finds them in the cache.
+    if threads > 1 && !arguments.list {
+        fastrand::Rng::with_seed(0).shuffle(trials);
+    }
 }
 
 /// Fails unless everything in the comma-separated `names` is present.

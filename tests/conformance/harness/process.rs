@@ -1,12 +1,13 @@
 //! Starts one child, and judges how it ends.
 
-use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{env, io, thread};
 
 use super::case::{Failure, Outcome};
 use super::context::Context;
@@ -131,14 +132,19 @@ fn command_for_this_binary(wrapper: &[&str]) -> io::Result<Command> {
     Ok(command)
 }
 
+/// Returns the child's status as soon as it ends, or kills it at `limit` and returns `None`.
 fn wait_or_kill(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
-    let start = Instant::now();
-    while start.elapsed() < limit {
-        if let Some(status) = child.try_wait()? {
-            return Ok(Some(status));
-        }
-        let pause = start.elapsed() / 8;
-        std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(100)));
+    let (id, (sender, has_ended)) = (child.id(), mpsc::channel());
+    thread::spawn(move || {
+        let mut info = MaybeUninit::uninit();
+        // The child is not reaped here, so its id cannot be reused before the `kill` below.
+        let options = libc::WEXITED | libc::WNOWAIT;
+        // SAFETY: `info` is valid for the write.
+        unsafe { libc::waitid(libc::P_PID, id, info.as_mut_ptr(), options) };
+        sender.send(()).ok();
+    });
+    if has_ended.recv_timeout(limit).is_ok() {
+        return child.wait().map(Some);
     }
     child.kill()?;
     child.wait()?;
