@@ -41,6 +41,7 @@ pub(crate) struct Case {
     pub(super) needs: Vec<(Target, Need)>,
     pub(super) prepare: fn(&mut Environment) -> Outcome,
     pub(super) rounds: Option<usize>,
+    pub(super) is_long: bool,
 }
 
 impl Case {
@@ -53,6 +54,7 @@ impl Case {
             needs: Vec::new(),
             prepare: |_| Ok(()),
             rounds: None,
+            is_long: false,
         }
     }
 
@@ -95,6 +97,12 @@ impl Case {
     /// Changes the environment of each process before it starts.
     pub(crate) fn prepare(mut self, prepare: fn(&mut Environment) -> Outcome) -> Self {
         self.prepare = prepare;
+        self
+    }
+
+    /// Reports the case as skipped, except in a full run such as CI's.
+    pub(crate) fn long(mut self) -> Self {
+        self.is_long = true;
         self
     }
 

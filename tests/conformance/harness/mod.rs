@@ -33,6 +33,8 @@ const CHILD: &str = "STREAM_EXECUTOR_CHILD";
 const REQUIRE: &str = "STREAM_EXECUTOR_REQUIRE";
 const FIRST_SEED: &str = "STREAM_EXECUTOR_SEED";
 const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
+/// Set to 1, it adds the long cases and a second seed, as in CI.
+const FULL: &str = "STREAM_EXECUTOR_FULL";
 /// Names a file of test names, one on each line. No other test runs.
 const CHOSEN: &str = "STREAM_EXECUTOR_TESTS";
 
@@ -100,9 +102,11 @@ fn run_child(cases: Vec<Case>, order: &str) -> Outcome<ExitCode> {
 fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
     let mut arguments = Arguments::from_args();
     check_requirements(&env::var(REQUIRE).unwrap_or_default())?;
+    let is_full = number_from(FULL)?.is_some_and(|value| value != 0);
+    let default_seeds = if is_full { 2 } else { 1 };
     let seeds = Seeds {
         first: number_from(FIRST_SEED)?,
-        count: number_from(SEED_COUNT)?.unwrap_or(2).max(1) as usize,
+        count: number_from(SEED_COUNT)?.unwrap_or(default_seeds).max(1) as usize,
     };
     let is_live = arguments.nocapture;
     time_limit()?;
@@ -114,7 +118,9 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         let absence = first_unmet(target.needs());
         absences.extend(absence.clone().map(|reason| (target.name(), reason)));
         for case in &cases {
-            let skip = absence.clone().or_else(|| reason_to_skip(case, target));
+            let skip = absence
+                .clone()
+                .or_else(|| reason_to_skip(case, target, is_full));
             let name = format!("{}::{}", target.name(), case.name);
             let case = Arc::clone(case);
             trials.push(Trial::ignorable_test(name, move || match skip {
@@ -193,12 +199,13 @@ fn first_unmet(needs: &[Need]) -> Option<String> {
     needs.iter().find_map(|need| need.check().err())
 }
 
-fn reason_to_skip(case: &Case, target: Target) -> Option<String> {
+fn reason_to_skip(case: &Case, target: Target, is_full: bool) -> Option<String> {
     let mut needs = case.needs.iter().filter(|(on, _)| *on == target);
     let exclusion = case.exclusions.iter().find(|(on, _)| *on == target);
     exclusion
         .map(|(_, reason)| reason.to_string())
         .or_else(|| needs.find_map(|(_, need)| need.check().err()))
+        .or_else(|| (case.is_long && !is_full).then(|| format!("it is long, so it needs {FULL}=1")))
 }
 
 #[derive(Clone, Copy)]
@@ -245,10 +252,12 @@ fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<
     let wrapper = Vec::from_iter(wrapper.split_whitespace());
     let _turn = exclusive::take_turn(target).map_err(|failure| failure.0)?;
     // A start that depends on the name makes the suite as a whole cover many seeds, and the same
-    // ones in every run.
+    // ones in every run. Host and Mock start one seed later, so that even with one seed a case meets
+    // both kinds of runtime.
     let by_name = || {
         let bytes = case.name.bytes();
-        bytes.fold(0, |sum, byte| (sum * 31 + u64::from(byte)) % 1_000_003)
+        let hash = bytes.fold(0, |sum, byte| (sum * 31 + u64::from(byte)) % 1_000_003);
+        hash + u64::from(Target::CPU.contains(&target))
     };
     let first = seeds.first.unwrap_or_else(by_name);
     for round in 0..seeds.count.max(case.rounds.unwrap_or(0)) {

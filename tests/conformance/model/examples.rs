@@ -15,7 +15,8 @@ use crate::support::pictures::reference;
 cases![
     devices_prints_tables_and_json
         .except(&[Target::Mock], "it lists real devices")
-        .prepare(two_devices),
+        .prepare(two_devices)
+        .rounds(2),
     devices_says_what_it_found_and_what_to_install
         .only(&[Target::Sim], "it needs a driver with no NVRTC")
         .needs(Need::NoSystemNvrtc)

@@ -11,10 +11,18 @@ const CPU: &[Target] = &Target::CPU;
 const RUST: &str = "only the CPU runs Rust kernels";
 
 cases![
-    twin_that_differs_from_its_kernel_is_an_error.only(CPU, RUST),
-    limits_of_the_kernel_hold_for_its_twin.only(CPU, RUST),
-    accesses_of_the_kernel_hold_for_its_twin.only(CPU, RUST),
-    twin_still_checks_what_ptx_leaves_untyped.only(CPU, RUST),
+    twin_that_differs_from_its_kernel_is_an_error
+        .only(CPU, RUST)
+        .rounds(2),
+    limits_of_the_kernel_hold_for_its_twin
+        .only(CPU, RUST)
+        .rounds(2),
+    accesses_of_the_kernel_hold_for_its_twin
+        .only(CPU, RUST)
+        .rounds(2),
+    twin_still_checks_what_ptx_leaves_untyped
+        .only(CPU, RUST)
+        .rounds(2),
     required_block_of_ptx_is_the_only_one.except(&[Target::OpenCl], "it runs no PTX"),
 ];
 

@@ -25,7 +25,7 @@ cases![
     stream_can_wait_on_its_own_event,
     event_outlives_its_stream,
     events_order_work_across_platforms,
-    chain_of_waits_longer_than_the_native_queues_finishes,
+    chain_of_waits_longer_than_the_native_queues_finishes.rounds(2),
     gated_streams_do_not_use_up_the_native_queues,
 ];
 
