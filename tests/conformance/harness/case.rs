@@ -41,7 +41,7 @@ pub(crate) struct Case {
     pub(super) needs: Vec<(Target, Need)>,
     pub(super) prepare: fn(&mut Environment) -> Outcome,
     pub(super) rounds: Option<usize>,
-    pub(super) is_long: bool,
+    pub(super) long_on: Vec<Target>,
 }
 
 impl Case {
@@ -54,7 +54,7 @@ impl Case {
             needs: Vec::new(),
             prepare: |_| Ok(()),
             rounds: None,
-            is_long: false,
+            long_on: Vec::new(),
         }
     }
 
@@ -100,9 +100,9 @@ impl Case {
         self
     }
 
-    /// Reports the case as skipped, except in a full run such as CI's.
-    pub(crate) fn long(mut self) -> Self {
-        self.is_long = true;
+    /// Reports the case as skipped on `targets`, except in a full run such as CI's.
+    pub(crate) fn long_on(mut self, targets: &[Target]) -> Self {
+        self.long_on.extend(targets);
         self
     }
 

@@ -201,11 +201,12 @@ fn first_unmet(needs: &[Need]) -> Option<String> {
 
 fn reason_to_skip(case: &Case, target: Target, is_full: bool) -> Option<String> {
     let mut needs = case.needs.iter().filter(|(on, _)| *on == target);
+    let is_left_out = !is_full && case.long_on.contains(&target);
     let exclusion = case.exclusions.iter().find(|(on, _)| *on == target);
     exclusion
         .map(|(_, reason)| reason.to_string())
         .or_else(|| needs.find_map(|(_, need)| need.check().err()))
-        .or_else(|| (case.is_long && !is_full).then(|| format!("it is long, so it needs {FULL}=1")))
+        .or_else(|| is_left_out.then(|| format!("it is long, so it needs {FULL}=1")))
 }
 
 #[derive(Clone, Copy)]

@@ -16,7 +16,19 @@ pub(super) fn root() -> PathBuf {
     root.expect("the binary is two levels deep").to_owned()
 }
 
+/// The examples that tests run. Building all of them would compile `testing` a second time, since
+/// `cargo test` builds that one only as a test.
+const EXAMPLES: [&str; 6] = [
+    "cublas",
+    "devices",
+    "edges",
+    "pipeline",
+    "quickstart",
+    "service",
+];
+
 pub(crate) fn example(name: &str) -> PathBuf {
+    assert!(EXAMPLES.contains(&name), "add `{name}` to `EXAMPLES`");
     root().join("examples").join(name)
 }
 
@@ -37,7 +49,8 @@ fn cargo_build() -> Result<(), String> {
         Some(name) => name,
     };
     let output = Command::new(cargo)
-        .args(["build", "--workspace", "--profile", profile, "--examples"])
+        .args(["build", "--workspace", "--profile", profile])
+        .args(EXAMPLES.map(|name| format!("--example={name}")))
         .arg("--target-dir")
         .arg(root.parent().unwrap_or(Path::new(".")))
         .current_dir(package)

@@ -44,15 +44,11 @@ pub(crate) fn cases() -> Vec<Case> {
     });
     let checked = (again.chain(accesses::cases()).chain(races::cases()))
         .map(|case| case.except(&[Target::Cuda], "kernels are checked only on the CPU"));
-    let modules = [
-        Vec::from_iter(kernels().chain(checked)),
-        refusals::cases(),
-        sources::cases(),
-        cache::cases(),
-    ];
+    // Mock compiles with Host's code, and these cases compile afresh each time.
+    let compiles = [refusals::cases(), sources::cases(), cache::cases()];
+    let compiles = (compiles.into_iter().flatten()).map(|case| case.long_on(&[Target::Mock]));
     let reason = "the simulated driver runs only Rust twins, not CUDA C";
-    let cases = modules.into_iter().flatten();
-    cases
+    (kernels().chain(checked).chain(compiles))
         .map(|case| case.except(&[Target::Sim], reason))
         .map(|case| case.except(&[Target::OpenCl], "it is about CUDA C itself"))
         .collect()

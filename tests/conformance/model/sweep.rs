@@ -31,11 +31,13 @@ cases![
     any_call_may_run_out_of_memory
         .only(&[Target::Sim], DRIVER)
         .prepare(two_prompt_gpus)
-        .rounds(CALLS),
+        .rounds(CALLS)
+        .long_on(&[Target::Sim]),
     any_call_may_report_a_fault
         .only(&[Target::Sim], DRIVER)
         .prepare(two_prompt_gpus)
-        .rounds(CALLS),
+        .rounds(CALLS)
+        .long_on(&[Target::Sim]),
     any_step_may_fail.only(&[Target::Mock], STEPS),
     either_device_may_be_lost_at_any_operation.only(&[Target::Mock], STEPS),
 ];

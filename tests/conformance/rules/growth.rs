@@ -11,7 +11,7 @@ use crate::support::usage::{library_threads, resident_bytes};
 use crate::support::{Gate, eventually, read};
 
 cases![
-    hundred_thousand_cycles_of_alloc_launch_and_drop_leave_nothing.long(),
+    hundred_thousand_cycles_of_alloc_launch_and_drop_leave_nothing.long_on(&Target::ALL),
     thousand_short_lived_streams_leave_nothing,
     long_lived_buffer_forgets_its_past_readers,
     idle_and_gated_streams_hold_no_threads,
