@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
@@ -33,6 +33,8 @@ const CHILD: &str = "STREAM_EXECUTOR_CHILD";
 const REQUIRE: &str = "STREAM_EXECUTOR_REQUIRE";
 const FIRST_SEED: &str = "STREAM_EXECUTOR_SEED";
 const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
+/// Set to 1, it adds the long cases and a second seed, as in CI.
+const FULL: &str = "STREAM_EXECUTOR_FULL";
 /// Names a file of test names, one on each line. No other test runs.
 const CHOSEN: &str = "STREAM_EXECUTOR_TESTS";
 
@@ -45,6 +47,9 @@ const BODY_PASSED: &str = "the body has passed";
 
 /// Under `--nocapture`, a process that takes longer than this is named.
 const SLOW: Duration = Duration::from_secs(10);
+
+/// Many tests mostly sleep, so by default this many more run at once than there are cores.
+const EXTRA_THREADS: usize = 2;
 
 /// The start of the message of a panic that a body causes on purpose.
 pub(crate) const ON_PURPOSE: &str = "on purpose";
@@ -95,11 +100,13 @@ fn run_child(cases: Vec<Case>, order: &str) -> Outcome<ExitCode> {
 }
 
 fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
-    let arguments = Arguments::from_args();
+    let mut arguments = Arguments::from_args();
     check_requirements(&env::var(REQUIRE).unwrap_or_default())?;
+    let is_full = number_from(FULL)?.is_some_and(|value| value != 0);
+    let default_seeds = if is_full { 2 } else { 1 };
     let seeds = Seeds {
         first: number_from(FIRST_SEED)?,
-        count: number_from(SEED_COUNT)?.unwrap_or(2).max(1) as usize,
+        count: number_from(SEED_COUNT)?.unwrap_or(default_seeds).max(1) as usize,
     };
     let is_live = arguments.nocapture;
     time_limit()?;
@@ -111,7 +118,9 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         let absence = first_unmet(target.needs());
         absences.extend(absence.clone().map(|reason| (target.name(), reason)));
         for case in &cases {
-            let skip = absence.clone().or_else(|| reason_to_skip(case, target));
+            let skip = absence
+                .clone()
+                .or_else(|| reason_to_skip(case, target, is_full));
             let name = format!("{}::{}", target.name(), case.name);
             let case = Arc::clone(case);
             trials.push(Trial::ignorable_test(name, move || match skip {
@@ -130,6 +139,7 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         absences.retain(|target, _| chosen.iter().any(|name| name.starts_with(target)));
     }
 
+    plan(&mut arguments, &mut trials);
     let conclusion = libtest_mimic::run(&arguments, trials);
     if !arguments.list {
         for (target, reason) in absences {
@@ -137,6 +147,17 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
         }
     }
     Ok(conclusion.exit_code())
+}
+
+/// Chooses how many tests run at once, and in what order.
+fn plan(arguments: &mut Arguments, trials: &mut [Trial]) {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let threads = *arguments.test_threads.get_or_insert(cores + EXTRA_THREADS);
+    // Neighbouring tests load the same kernels. Side by side, each would compile them, whereas a
+    // test that runs later finds them in the cache.
+    if threads > 1 && !arguments.list {
+        fastrand::Rng::with_seed(0).shuffle(trials);
+    }
 }
 
 /// Fails unless everything in the comma-separated `names` is present.
@@ -178,12 +199,14 @@ fn first_unmet(needs: &[Need]) -> Option<String> {
     needs.iter().find_map(|need| need.check().err())
 }
 
-fn reason_to_skip(case: &Case, target: Target) -> Option<String> {
+fn reason_to_skip(case: &Case, target: Target, is_full: bool) -> Option<String> {
     let mut needs = case.needs.iter().filter(|(on, _)| *on == target);
+    let is_left_out = !is_full && case.long_on.contains(&target);
     let exclusion = case.exclusions.iter().find(|(on, _)| *on == target);
     exclusion
         .map(|(_, reason)| reason.to_string())
         .or_else(|| needs.find_map(|(_, need)| need.check().err()))
+        .or_else(|| is_left_out.then(|| format!("it is long, so it needs {FULL}=1")))
 }
 
 #[derive(Clone, Copy)]
@@ -230,10 +253,12 @@ fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<
     let wrapper = Vec::from_iter(wrapper.split_whitespace());
     let _turn = exclusive::take_turn(target).map_err(|failure| failure.0)?;
     // A start that depends on the name makes the suite as a whole cover many seeds, and the same
-    // ones in every run.
+    // ones in every run. Host and Mock start one seed later, so that even with one seed a case meets
+    // both kinds of runtime.
     let by_name = || {
         let bytes = case.name.bytes();
-        bytes.fold(0, |sum, byte| (sum * 31 + u64::from(byte)) % 1_000_003)
+        let hash = bytes.fold(0, |sum, byte| (sum * 31 + u64::from(byte)) % 1_000_003);
+        hash + u64::from(Target::CPU.contains(&target))
     };
     let first = seeds.first.unwrap_or_else(by_name);
     for round in 0..seeds.count.max(case.rounds.unwrap_or(0)) {
