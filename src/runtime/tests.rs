@@ -26,6 +26,8 @@ enum Bug {
     Submit,
     Fence,
     Wait,
+    /// A fence is reached, and then its destructor does.
+    Drop,
     /// None does, and fences are never reached.
     None,
 }
@@ -66,7 +68,7 @@ impl NativeQueue for Bug {
 
     fn fence(&mut self) -> Result<Option<Arc<dyn Fence>>> {
         assert!(*self != Self::Fence, "a bug");
-        Ok(Some(Arc::new(*self)))
+        Ok(Some(Arc::new(BuggyFence(*self))))
     }
 
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
@@ -74,16 +76,25 @@ impl NativeQueue for Bug {
     }
 }
 
-impl Fence for Bug {
+struct BuggyFence(Bug);
+
+impl Drop for BuggyFence {
+    fn drop(&mut self) {
+        assert!(self.0 != Bug::Drop, "a bug");
+    }
+}
+
+impl Fence for BuggyFence {
     fn poll(&self) -> Result<bool> {
         Ok(false)
     }
 
     fn wait(&self) -> Result<()> {
-        assert!(*self != Self::Wait, "a bug");
-        loop {
+        assert!(self.0 != Bug::Wait, "a bug");
+        while self.0 != Bug::Drop {
             std::thread::park();
         }
+        Ok(())
     }
 }
 
@@ -162,14 +173,23 @@ fn panic_in_a_step_loses_the_device_resolves_its_futures_and_leaks_their_memory(
 }
 
 #[test]
-fn panic_under_the_schedulers_lock_loses_the_device() {
-    let stream = stream(Buggy(HostDevice::open(0), Bug::None), StreamConfig::new());
+fn panic_while_settling_resolves_the_future_and_loses_the_device() {
+    let stream = stream(Buggy(HostDevice::open(0), Bug::Drop), StreamConfig::new());
     let storage = allocate(&stream);
-    let write = enqueue(&stream, fill(), &storage, Access::Overwrite);
+    assert_lost(enqueue(&stream, fill(), &storage, Access::Overwrite));
+    block_on(stream.device().lost());
+}
+
+#[test]
+fn panic_under_the_schedulers_lock_loses_the_device_and_those_whose_memory_it_has_used() {
+    let [peer, stranger] = [1, 2].map(|at| stream(HostDevice::open(at), StreamConfig::new()));
+    let stream = stream(Buggy(HostDevice::open(0), Bug::None), StreamConfig::new());
+    let write = enqueue(&stream, fill(), &allocate(&peer), Access::Overwrite);
     let event = observe(&stream.record());
     caught(|| stream.dispatcher().with(|_| panic!("a bug"))).unwrap_err();
     [event, write].into_iter().for_each(assert_lost);
-    assert!(stream.device().is_lost());
+    let lost = [stream, peer, stranger].map(|each| each.device().is_lost());
+    assert_eq!(lost, [true, true, false]);
 }
 
 #[test]

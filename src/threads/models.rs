@@ -104,6 +104,44 @@ fn two_pools_share_the_only_thread_that_the_system_gives() {
 }
 
 #[test]
+fn busy_pool_gives_way_when_the_system_refuses_another_thread() {
+    let world = World {
+        workers: 1,
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        let (busy, other) = (WorkerPool::borrowing(), WorkerPool::borrowing());
+        let [first, starved, second] = <[Arc<Alarm>; 3]>::default();
+        busy.push(Lingering(None, first.clone()));
+        first.wait();
+        other.push(Lingering(None, starved.clone()));
+        busy.push(Lingering(None, second));
+        starved.wait();
+    });
+}
+
+#[test]
+fn pool_asks_again_for_a_thread_that_the_system_has_refused() {
+    let world = World {
+        workers: 1,
+        preemptions: Some(2),
+        ..WORLD
+    };
+    check(world, || {
+        start().unwrap();
+        let pool = WorkerPool::borrowing();
+        let [released, done, last] = <[Arc<Alarm>; 3]>::default();
+        job().wait();
+        pool.push(Lingering(Some(released.clone()), done.clone()));
+        pool.push(Lingering(None, released));
+        model::allow_workers(3);
+        pool.push(Lingering(None, last));
+        done.wait();
+    });
+}
+
+#[test]
 fn job_is_run_while_idle_workers_time_out() {
     let world = World {
         preemptions: Some(2),

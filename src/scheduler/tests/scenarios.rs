@@ -184,8 +184,8 @@ fn lost_device_leaks_only_what_it_was_given_and_leaves_the_other_alone() {
     assert_eq!(refused, Err(ErrorKind::DeviceLost));
 }
 
-#[test]
-fn join_outlives_the_loss_of_the_device_that_made_it() {
+/// Held writers of each byte on device 1, and a reader of all on each device, through one join.
+fn joined() -> (World, [Id; 2]) {
     let mut world = world(&[1; BYTES]);
     for writer in 0..BYTES {
         world.block(writer);
@@ -197,10 +197,30 @@ fn join_outlives_the_loss_of_the_device_that_made_it() {
     });
     let joins = [0, 1].map(|device| world.devices[device].scheduler.joins.len());
     assert_eq!(joins, [1, 0]);
-    world.lose(0);
-    world.held.clear();
     world.run();
-    assert_eq!(reads.map(|id| world.answer(id)), [LOST, OK]);
+    (world, reads)
+}
+
+#[test]
+fn join_outlives_the_device_that_made_it() {
+    for end in [World::lose, World::wreck] {
+        let (mut world, reads) = joined();
+        end(&mut world, 0);
+        world.held.clear();
+        world.run();
+        assert_eq!(reads.map(|id| world.answer(id)), [LOST, OK]);
+    }
+}
+
+#[test]
+fn join_passes_on_the_failure_of_any_one_writer() {
+    for writer in 0..BYTES {
+        let (mut world, reads) = joined();
+        world.cancel(writer);
+        world.held.clear();
+        world.run();
+        assert_eq!(reads.map(|id| world.answer(id)), [CANCELLED; 2]);
+    }
 }
 
 #[test]

@@ -731,6 +731,11 @@ impl World {
         let is_true =
             record.after.iter().all(has_ended) && (record.work.is_none() || has_ended(&id));
         assert!(answer.is_err() || is_true, "{id} has a false Ok");
+        let is_overtaken = |before: &Record| {
+            before.stream == record.stream && before.work.is_some() && before.answer.is_none()
+        };
+        let overtakes = record.work.is_some() && self.records[..id].iter().any(is_overtaken);
+        assert!(answer.is_err() || !overtakes, "{id} is resolved out of order");
         let earlier = self.records[id].answer.replace(answer);
         assert!(earlier.is_none(), "{id} is resolved twice");
     }

@@ -114,6 +114,11 @@ pub(crate) fn check(world: World, body: impl Fn() + Send + Sync + 'static) {
     });
 }
 
+/// Has the system give the pool this many threads in all, from now on.
+pub(crate) fn allow_workers(workers: usize) {
+    RUN.with_borrow_mut(|run| run.world.workers = workers);
+}
+
 /// A waker that a thread of the model can sleep on, and that never wakes it for nothing.
 #[derive(Default)]
 pub(crate) struct Alarm {

@@ -17,6 +17,8 @@ cases![
     work_is_in_flight.rounds(8),
     process_exit_is_called_with_work_in_flight.rounds(8),
     callback_is_still_blocked,
+    applications_exit_handler_can_wait_for_the_gpu
+        .only(&Target::CUDA_BACKEND, "only CUDA's calls are stopped at exit"),
     device_is_still_opening.rounds(8),
     driver_is_still_starting
         .only(&Target::CUDA_BACKEND, "it is about `cuInit`")
@@ -41,6 +43,22 @@ async fn used_handles(cx: Context) -> Outcome<Handles> {
 async fn handles_in_a_static(cx: Context) -> Outcome {
     static HANDLES: OnceLock<Handles> = OnceLock::new();
     assert!(HANDLES.set(used_handles(cx).await?).is_ok());
+    Ok(())
+}
+
+async fn applications_exit_handler_can_wait_for_the_gpu(cx: Context) -> Outcome {
+    static HANDLES: OnceLock<Handles> = OnceLock::new();
+    extern "C" fn flush() {
+        // The exiting thread has lost its thread-locals by now.
+        let flushing = std::thread::spawn(|| {
+            let (_, _, data, stream) = HANDLES.get()?;
+            futures::executor::block_on(stream.download(data).ok()?).ok()
+        });
+        assert_eq!(flushing.join().ok().flatten(), Some(vec![1]));
+    }
+    assert!(HANDLES.set(used_handles(cx).await?).is_ok());
+    // SAFETY: `flush` is a plain function that lives as long as the process.
+    assert_eq!(unsafe { libc::atexit(flush) }, 0);
     Ok(())
 }
 
