@@ -41,6 +41,8 @@ pub(crate) struct DeviceCore {
     pub(super) clock_map: ClockMap,
     /// How many streams users have made.
     pub(super) streams_made: AtomicU64,
+    /// The settings so far, for a dispatcher that takes the place of one that is gone.
+    pub(super) settings: Mutex<DeviceConfig>,
     label: String,
     fault: OnceLock<Error>,
     faulted: Notify,
@@ -76,6 +78,7 @@ impl DeviceCore {
             clock: Box::new(clock),
             clock_map: ClockMap::default(),
             streams_made: AtomicU64::new(0),
+            settings: Mutex::default(),
             label: description.label(),
             fault: OnceLock::new(),
             faulted: Notify::new(),
@@ -92,6 +95,7 @@ impl DeviceCore {
             self.pool.set_limit(limit.min(memory));
         }
         self.backend.configure(config);
+        lock(&self.settings).update(config);
     }
 
     pub(super) fn now(&self) -> Duration {

@@ -2,7 +2,8 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::fmt::Display;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, fence};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use crate::scheduler::{
 };
 use crate::threads::prefetch;
 use crate::threads::sync::{OrderedMutex, Rank, thread};
-use crate::threads::{self, foreign};
+use crate::threads::{self, foreign, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -129,12 +130,17 @@ impl Dispatcher {
         });
         let listener = Arc::downgrade(&dispatcher);
         dispatcher.device.listen(listener)?;
+        let settings = lock(&dispatcher.device.settings).clone();
+        dispatcher.with(|scheduler| scheduler.configure(&settings));
         Ok(dispatcher)
     }
 
     /// The dispatcher of a timeline, unless all its work has retired and all its handles are gone.
     pub(super) fn of(timeline: &StreamTimeline) -> Option<Arc<Self>> {
-        timeline.home.owner.upgrade().map(Self::from_owner)
+        let owner = timeline.home.owner.upgrade();
+        // An upgrade that fails does not by itself show the caller the timeline's last state.
+        fence(Acquire);
+        owner.map(Self::from_owner)
     }
 
     fn from_owner(owner: Arc<Owner>) -> Arc<Self> {
@@ -166,7 +172,7 @@ impl Dispatcher {
     ) -> T {
         let unwinding = scopeguard::guard(self, |dispatcher| {
             let dispatcher = dispatcher.clone();
-            threads::spawn(move || dispatcher.wreck("its scheduler has panicked"));
+            threads::spawn_quietly(move || dispatcher.wreck("its scheduler has panicked"));
         });
         let mut scheduler = self.scheduler.lock();
         let result = change(&mut scheduler);
@@ -243,6 +249,10 @@ impl Dispatcher {
     /// Loses the device after a panic of our own, and resolves every future of its work.
     pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
         let fault = self.device.fault_from(&panicked(panic));
+        // Work on their memory may be ordered only through the operations that are given up here.
+        for peer in self.device.links.peers() {
+            peer.lose(fault.clone());
+        }
         let (is_first, wreckage) = self.with(|scheduler| {
             let is_first = self.device.set_fault(&fault);
             (is_first, scheduler.wreck(&fault))
@@ -290,13 +300,13 @@ impl FaultListener for Dispatcher {
 }
 
 /// The error for a panic of our own, which loses a device.
-pub(super) fn panicked(message: &str) -> Error {
+pub(super) fn panicked(message: impl Display) -> Error {
     Error::new(ErrorKind::DeviceLost, format!("internal error: {message}"))
 }
 
 /// Has a worker drop `error`, if it may hold a value of the user's.
 fn dispose(error: Error) {
     if error.kind() == ErrorKind::Callback {
-        threads::spawn(move || drop(error));
+        threads::spawn_quietly(move || drop(error));
     }
 }

@@ -1,4 +1,4 @@
-//! What a device knows of its access to its peers.
+//! The devices whose memory a device has used or has asked for, and its access to each.
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -40,6 +40,10 @@ impl<Device> Links<Device> {
             links.len() - 1
         });
         action(&mut links[index])
+    }
+
+    pub(crate) fn peers(&self) -> Vec<Arc<Device>> {
+        Vec::from_iter(lock(&self.0).iter().filter_map(|link| link.peer.upgrade()))
     }
 
     pub(crate) fn is_enabled(&self, peer: &Device) -> bool {

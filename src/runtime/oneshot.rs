@@ -169,7 +169,7 @@ impl Drop for Reply {
             let message = "the device is lost: stream-executor has panicked";
             let (oneshot, error) = (self.0.clone(), Error::new(ErrorKind::DeviceLost, message));
             // This thread may hold a lock, so it must not run the waker.
-            threads::spawn(move || oneshot.answer(Err(error)));
+            threads::spawn_quietly(move || oneshot.answer(Err(error)));
         }
     }
 }

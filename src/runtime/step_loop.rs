@@ -1,6 +1,6 @@
 //! The loop that every thread with a role in a stream runs: report, get a step, settle, take the step.
 
-use super::dispatcher::StreamRef;
+use super::dispatcher::{StreamRef, panicked};
 use super::op::Runtime;
 use crate::backend::Fence;
 use crate::scheduler::{Batch, Calls, Outcome, Report, Retired, Role, Step, Thread};
@@ -65,7 +65,14 @@ fn take_steps(
     executor: &mut impl Executor,
 ) -> Option<()> {
     let mut retired = Retired::default();
-    let lose = |error| drop(stream.device().lose(error));
+    // Gives the report on a fence, which `ask` may find reached. Its errors and panics are fatal.
+    let reach = |count, ask: &mut dyn FnMut() -> Result<bool>| {
+        let asked = caught(ask).map_err(panicked).flatten();
+        match asked.map_err(|error| stream.device().lose(error)) {
+            Ok(true) => Report::Reached(count),
+            Ok(false) | Err(_) => Report::Nothing,
+        }
+    };
     loop {
         let (step, at) = next_step(stream, (role, executor.thread()), report, &mut retired);
         if !matches!(step, Step::Linger { .. } | Step::Leave) || !retired.is_empty() {
@@ -76,16 +83,8 @@ fn take_steps(
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
             Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
-            Step::Poll(count, fence) => {
-                if executor.poll(&at, &*fence).map_err(lose) == Ok(true) {
-                    report = Report::Reached(count);
-                }
-            }
-            Step::Wait(count, fence) => {
-                if fence.wait().map_err(lose).is_ok() {
-                    report = Report::Reached(count);
-                }
-            }
+            Step::Poll(count, fence) => report = reach(count, &mut || executor.poll(&at, &*fence)),
+            Step::Wait(count, fence) => report = reach(count, &mut || fence.wait().map(|()| true)),
             Step::Linger { is_urgent } => executor.linger(&at, is_urgent),
             Step::Fail(replies, cause) => {
                 for reply in replies {

@@ -87,7 +87,7 @@ impl StreamCore {
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<OpFuture<T>, Refusal> {
         let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
-        let mut op = dispatcher.op_pool.op(work);
+        let mut op = self.op(work);
         op.reply = Some(Reply(oneshot.clone()));
         let (count, policy) = self.admit(op, accesses)?;
         let waiting = Waiting::new((dispatcher, timeline), self.config.inline, policy);
@@ -100,9 +100,18 @@ impl StreamCore {
         work: Work,
         after: Option<Dependency>,
     ) -> Result<(), Refusal> {
-        let mut op = self.dispatcher().op_pool.op(work);
+        let mut op = self.op(work);
         op.header.dependencies.extend(after);
         self.admit(op, &[]).map(drop)
+    }
+
+    #[inline(always)]
+    fn op(&self, work: Work) -> Op {
+        // A subscriber may panic, and must not do so while an operation owns the work.
+        let trace = Trace::of(&work, (self.device(), self.id, &self.config));
+        let mut op = self.dispatcher().op_pool.op(work);
+        (op.header.is_traced, op.trace) = (trace.is_some(), trace);
+        op
     }
 
     /// Gives how many operations the stream has had with `op`, and the device's policy.
@@ -111,14 +120,16 @@ impl StreamCore {
         mut op: Op,
         accesses: &[(Place<'_>, Access)],
     ) -> Result<(u64, WaitPolicy), Refusal> {
-        op.trace = Trace::of(&op.header, &op.work, (self.device(), self.id, &self.config));
-        op.header.is_traced = op.trace.is_some();
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
+        for (Place { storage, .. }, _) in accesses {
+            op.holds.push(Arc::clone(storage));
+            if !Arc::ptr_eq(&storage.device, self.device()) {
+                self.device().links.with(&storage.device, |_| ());
+            }
+        }
         if !accesses.is_empty() {
-            op.holds
-                .extend(accesses.iter().map(|(place, _)| place.storage.clone()));
             hazards.lock(accesses);
         }
         let admitted = self.stream.with(|scheduler, key| {

@@ -20,7 +20,7 @@ pub(super) fn submit(
     outcome.queue = batch.queue.take();
     let run = || run(&batch, (device, policy), is_stopped, &mut outcome);
     if let Err(panic) = caught(run) {
-        device.lose(panicked(&panic));
+        device.lose(panicked(panic));
         outcome.ops[..outcome.begun]
             .iter_mut()
             .for_each(|op| op.leak());

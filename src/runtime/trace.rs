@@ -12,7 +12,6 @@ use tracing::{Dispatch, Span};
 use super::device::DeviceCore;
 use super::ops::Work;
 use crate::backend::{NativeQueue, Timestamp};
-use crate::scheduler::Header;
 use crate::threads::foreign;
 use crate::types::config::StreamConfig;
 use crate::types::error::{Error, Result};
@@ -33,15 +32,16 @@ pub(super) struct Trace {
 impl Trace {
     /// A trace of `work`, which is about to be queued, if anyone wants one.
     #[inline]
-    pub(super) fn of(header: &Header, work: &Work, origin: Origin<'_>) -> Option<Box<Self>> {
+    pub(super) fn of(work: &Work, origin: Origin<'_>) -> Option<Box<Self>> {
         if LevelFilter::current() < LevelFilter::DEBUG && !origin.0.journals.any() {
             return None;
         }
-        Self::new(header, work, origin)
+        Self::new(work, origin)
     }
 
     #[cold]
-    fn new(header: &Header, work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
+    fn new(work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
+        let header = work.header();
         let (kind, bytes) = (header.kind?, header.bytes);
         let label = match id {
             0 => Some("allocation".into()),

@@ -59,6 +59,10 @@ impl<P: Payloads> Scheduler<P> {
         if !class.needs_native_queue() {
             return Some(Step::Call(self.take_callbacks(key, thread)));
         }
+        // A completion waiter is about to start, and must not resolve later work ahead of this.
+        if class.blocks() && !out.is_empty() && stream.is_on_device() {
+            return Some(Step::Continue(Role::Submitter));
+        }
         if !self.borrow_queue(key) {
             return None;
         }

@@ -102,34 +102,17 @@ impl<P: Payloads> Scheduler<P> {
         let queues = std::mem::replace(&mut self.native_queues, NativeQueues::new());
         self.actions.push(Action::Free(Box::new(queues)));
 
-        let end = |timeline: &StreamTimeline| {
-            timeline.fail(timeline.retired(), fault.clone());
-            timeline.set_retired(u64::MAX);
-        };
-        for mut join in self.joins.drain() {
-            end(&join.timeline);
-            release(
-                &mut join.watchers,
-                u64::MAX,
-                &mut Vec::new(),
-                &mut self.actions,
-            );
-        }
-        let mut wreckage = Vec::new();
+        let (mut wreckage, mut local) = (Vec::new(), Vec::new());
         for (_, stream) in &mut self.streams {
             let timeline = stream.timeline.clone();
-            end(&timeline);
+            timeline.fail(timeline.retired(), fault.clone());
+            timeline.set_retired(u64::MAX);
             let mut blank = Stream::new(timeline.clone(), stream.options.clone());
             (blank.taken, blank.fenced, blank.settled) = (u64::MAX, u64::MAX, u64::MAX);
             // Any thread may yet come back with this key, so the record stays, and starts no other.
             blank.activity = Activity::SUBMITTING;
             let mut old = std::mem::replace(stream, blank);
-            release(
-                &mut old.watchers,
-                u64::MAX,
-                &mut Vec::new(),
-                &mut self.actions,
-            );
+            release(&mut old.watchers, u64::MAX, &mut local, &mut self.actions);
             old.wait_queue.wake_all(|_| true, &mut self.actions);
             self.actions.extend(old.abort.take().map(Action::Abort));
             let mut retired = Retired::default();
@@ -143,6 +126,8 @@ impl<P: Payloads> Scheduler<P> {
             self.actions.push(Action::Free(Box::new(old)));
             wreckage.push((timeline, retired));
         }
+        // Joins go on, since they may stand for the work of other devices too.
+        self.notify_all(local);
         wreckage
     }
 }

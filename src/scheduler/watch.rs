@@ -86,7 +86,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Notifies each of `addresses`, and all who wait for the joins that this retires or fails.
-    fn notify_all(&mut self, mut addresses: Vec<Address>) {
+    pub(super) fn notify_all(&mut self, mut addresses: Vec<Address>) {
         let mut next = 0;
         while let Some(&address) = addresses.get(next) {
             next += 1;

@@ -14,6 +14,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,7 +31,7 @@ use crate::types::error::{Error, ErrorKind, Result};
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
 
 /// An idle thread that was borrowed goes back after this long. A device that has work more often
-/// never touches the process's pool, and if threads are short another device waits no longer.
+/// never touches the process's pool, unless threads are short.
 const KEEP_BORROWED: Duration = Duration::from_millis(20);
 
 /// Jobs that start more often than this are a flood. A launch on a GPU takes longer.
@@ -63,6 +64,7 @@ impl Job for Closure {
 
 global! {
     static PROCESS_POOL: Arc<WorkerPool<Closure>> = WorkerPool::new(Source::System);
+    static IS_SHORT: CachePadded<AtomicBool> = CachePadded::new(AtomicBool::new(false));
     static IS_STARTED: OrderedMutex<bool> = OrderedMutex::new(Rank::Startup, false);
 }
 
@@ -91,13 +93,31 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) {
     PROCESS_POOL.push(Box::new(work));
 }
 
+/// Like [`spawn`], for a caller that may hold a lock, and so must not run a `tracing` subscriber.
+pub(crate) fn spawn_quietly(work: impl FnOnce() + Send + 'static) {
+    let _ = PROCESS_POOL.try_push(Box::new(work));
+}
+
+/// Whether jobs wait in the process's pool since the system refused it a thread. Borrowed threads
+/// then go back after each job, so that all pools take turns with the threads that there are.
+fn is_short() -> bool {
+    IS_SHORT.load(Ordering::Relaxed)
+}
+
+fn report(recruited: io::Result<()>) {
+    if let Err(error) = recruited {
+        let message = "cannot add a worker thread; queued work waits for a busy one";
+        let _ = foreign(|| tracing::warn!(%error, "{message}"));
+    }
+}
+
 /// Whether this thread is one of ours.
 pub(crate) fn is_worker() -> bool {
     IS_WORKER.get()
 }
 
 /// Where a pool gets its threads.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Source {
     System,
     ProcessPool,
@@ -147,35 +167,43 @@ impl<J: Job> WorkerPool<J> {
     }
 
     pub(crate) fn push(self: &Arc<Self>, job: J) {
+        report(self.try_push(job));
+    }
+
+    /// Queues `job`. An error says that it has to wait for a busy thread.
+    fn try_push(self: &Arc<Self>, job: J) -> io::Result<()> {
         let mut state = self.state.lock();
         if state.jobs.is_empty() {
             self.has_jobs.store(true, Ordering::Relaxed);
         }
         state.jobs.push_back(job);
-        self.keep_a_searcher(state);
+        self.keep_a_searcher(state)
     }
 
-    fn keep_a_searcher(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) {
+    fn keep_a_searcher(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) -> io::Result<()> {
         if state.jobs.is_empty() || state.searching > 0 {
-            return;
+            return Ok(());
         }
         if let Some(sleeper) = state.sleepers.pop() {
             state.searching += 1;
             drop(state);
             sleeper.unpark();
-        } else if !state.is_recruiting
-            && let Err(error) = self.recruit(state)
-        {
-            tracing::warn!(%error, "cannot add a worker thread; queued work waits for a busy one");
+        } else if !state.is_recruiting {
+            self.recruit(state)?;
+        } else if self.source == Source::ProcessPool && is_short() {
+            // Its request is still waiting, and the system may have a thread by now.
+            drop(state);
+            PROCESS_POOL.keep_a_searcher(PROCESS_POOL.state.lock())?;
         }
+        Ok(())
     }
 
-    fn recruit(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) -> std::io::Result<()> {
+    fn recruit(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) -> io::Result<()> {
         state.is_recruiting = true;
         drop(state);
         let pool = self.clone();
         match self.source {
-            Source::ProcessPool => spawn(move || pool.work()),
+            Source::ProcessPool => PROCESS_POOL.try_push(Box::new(move || pool.work()))?,
             Source::System => {
                 let builder = thread::Builder::new().name("stream-executor".into());
                 let spawned = builder.stack_size(STACK_BYTES).spawn(move || {
@@ -183,7 +211,11 @@ impl<J: Job> WorkerPool<J> {
                     spin::cores();
                     pool.work();
                 });
-                spawned.inspect_err(|_| self.state.lock().is_recruiting = false)?;
+                spawned.inspect_err(|_| {
+                    let mut state = self.state.lock();
+                    state.is_recruiting = false;
+                    IS_SHORT.store(!state.jobs.is_empty(), Ordering::Relaxed);
+                })?;
             }
         }
         Ok(())
@@ -222,11 +254,18 @@ impl<J: Job> WorkerPool<J> {
             pace.own = pace.own.wrapping_add(1);
             if state.jobs.is_empty() {
                 self.has_jobs.store(false, Ordering::Relaxed);
+                if self.source == Source::System && is_short() {
+                    IS_SHORT.store(false, Ordering::Relaxed);
+                }
             }
             worker.leave_search(state);
             // The panic hook has reported a panic; the worker lives on.
             let _ = foreign(|| job.run(&mut worker));
             state = worker.search();
+            if self.source == Source::ProcessPool && is_short() {
+                state.searching -= 1;
+                return report(self.keep_a_searcher(state));
+            }
         }
     }
 
@@ -309,7 +348,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
     /// [`stop_searching`](Self::stop_searching), before it does anything that can block.
     pub(crate) fn linger(&mut self, limit: Duration, ready: impl Fn() -> bool) -> bool {
         let pool = self.pool;
-        let done = || ready() || pool.has_jobs.load(Ordering::Relaxed);
+        let done = || ready() || pool.has_jobs.load(Ordering::Relaxed) || is_short();
         if done() {
             return ready();
         }
@@ -328,7 +367,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
 
     /// Whether other jobs are waiting.
     pub(crate) fn is_in_demand(&self) -> bool {
-        self.pool.has_jobs.load(Ordering::Relaxed)
+        self.pool.has_jobs.load(Ordering::Relaxed) || is_short()
     }
 
     /// Says that the worker is about to do work that may block.
@@ -341,7 +380,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
     fn leave_search(&mut self, mut state: OrderedGuard<'_, State<J>>) {
         (self.is_searching, self.has_spun) = (false, false);
         state.searching -= 1;
-        self.pool.keep_a_searcher(state);
+        report(self.pool.keep_a_searcher(state));
     }
 
     /// Spins briefly for a job, and then locks the pool, as a searcher.

@@ -35,6 +35,18 @@ pub struct DeviceConfig {
 }
 
 impl DeviceConfig {
+    /// Takes the settings that `newer` gives, and keeps the others.
+    pub(crate) fn update(&mut self, newer: &Self) {
+        *self = Self {
+            ordinal: newer.ordinal,
+            memory_limit: newer.memory_limit.or(self.memory_limit),
+            lanes: newer.lanes.or(self.lanes),
+            queue_limits: newer.queue_limits.or(self.queue_limits),
+            wait_policy: newer.wait_policy.or(self.wait_policy),
+            kernel_checks: newer.kernel_checks.or(self.kernel_checks),
+        };
+    }
+
     /// The device with this index on its platform.
     pub fn new(ordinal: usize) -> Self {
         Self {

@@ -77,9 +77,22 @@ pub fn register(cleanup: Cleanup) -> Registration {
 
 /// Has the hook call `step` once, after all the work that it waits for has ended. It is for what
 /// would keep that work from ending, such as a stop to all driver calls. `step` must not panic.
+///
+/// Exit handlers that the application registers after this call run before `step`.
 pub fn set_last_step(step: fn()) {
-    lock().last_step = Some(step);
+    extern "C" fn run_last_step() {
+        at_exit();
+        // A forked child inherits the hook, but not the work that the step waits for.
+        if OWNER.get() == Some(&std::process::id()) {
+            let step = lock().last_step.take();
+            step.inspect(|step| step());
+        }
+    }
     claim_hook();
+    if lock().last_step.replace(step).is_none() {
+        // SAFETY: `run_last_step` is a plain function that does not unwind.
+        unsafe { libc::atexit(run_last_step) };
+    }
 }
 
 /// Runs `work`, a call into one of NVIDIA's libraries, so that an exit waits for it.
@@ -229,10 +242,5 @@ extern "C" fn at_exit() {
     }) {
         let waited = CHANGED.wait_timeout(state, left);
         state = waited.unwrap_or_else(PoisonError::into_inner).0;
-    }
-    let last_step = state.last_step.take();
-    drop(state);
-    if let Some(step) = last_step {
-        step();
     }
 }

@@ -735,7 +735,10 @@ impl World {
             before.stream == record.stream && before.work.is_some() && before.answer.is_none()
         };
         let overtakes = record.work.is_some() && self.records[..id].iter().any(is_overtaken);
-        assert!(answer.is_err() || !overtakes, "{id} is resolved out of order");
+        assert!(
+            answer.is_err() || !overtakes,
+            "{id} is resolved out of order"
+        );
         let earlier = self.records[id].answer.replace(answer);
         assert!(earlier.is_none(), "{id} is resolved twice");
     }

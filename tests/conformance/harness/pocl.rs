@@ -19,6 +19,10 @@ use super::target::Target;
 const SVM: &str = "STREAM_EXECUTOR_OPENCL_SVM";
 pub(super) const THREADS: &str = "POCL_MAX_PTHREAD_COUNT";
 
+/// PoCL 3.1 can fail an assertion here, if a kernel is launched with a wider grid than ever before
+/// while narrower launches of it are running.
+pub(super) const ABORTING_FUNCTION: &str = "pocl_release_dlhandle_cache";
+
 type Made = LazyLock<Result<(), String>>;
 
 fn path(name: &str) -> PathBuf {

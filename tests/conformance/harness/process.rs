@@ -55,8 +55,28 @@ impl Environment {
 }
 
 /// Runs this binary with the variable `order` set, and gives what it printed. It must exit with 0
-/// and leave stderr empty.
+/// and leave stderr empty. A child that a known bug of PoCL's has aborted gets two more tries.
 pub(super) fn run(
+    cx: Context,
+    order: (&str, &str),
+    prepare: fn(&mut Environment) -> Outcome,
+    wrapper: &[&str],
+) -> Outcome<String> {
+    for _ in 0..2 {
+        match run_once(cx, order, prepare, wrapper) {
+            Err(failure) if failure.0.contains(pocl::ABORTING_FUNCTION) => {
+                eprintln!(
+                    "PoCL has aborted in {}; trying again",
+                    pocl::ABORTING_FUNCTION
+                );
+            }
+            outcome => return outcome,
+        }
+    }
+    run_once(cx, order, prepare, wrapper)
+}
+
+fn run_once(
     cx: Context,
     order: (&str, &str),
     prepare: fn(&mut Environment) -> Outcome,

@@ -1,14 +1,17 @@
 //! Opening platforms and devices.
 
-use stream_executor::{Device, DeviceConfig, ErrorKind, KernelChecks, Platform, PlatformKind};
+use stream_executor::{
+    Device, DeviceConfig, ErrorKind, KernelChecks, Platform, PlatformKind, QueueLimits,
+};
 
 use crate::harness::{Context, Outcome, Target, cases};
-use crate::support::{assert_error, read};
+use crate::support::{Gate, assert_error, read};
 
 cases![
     device_says_what_it_is,
     every_name_of_a_device_opens_the_same_one.except(&[Target::Mock], Target::FRESH),
     settings_belong_to_the_device,
+    queue_limits_last_as_long_as_a_buffer_of_the_device.except(&[Target::Mock], Target::FRESH),
     only_the_cpu_accepts_kernel_checks,
     each_host_platform_is_fresh_and_isolated.only(&[Target::Host], "it is about Host itself"),
 ];
@@ -44,6 +47,25 @@ async fn every_name_of_a_device_opens_the_same_one(cx: Context) -> Outcome {
             "{name}"
         );
     }
+    Ok(())
+}
+
+async fn queue_limits_last_as_long_as_a_buffer_of_the_device(cx: Context) -> Outcome {
+    let open = async |config| Platform::open(cx.target.kind()).await?.device(config).await;
+    let limits = QueueLimits::default().hard_operations(1);
+    let buffer = open(DeviceConfig::new(0).queue_limits(limits))
+        .await?
+        .alloc::<u8>(0)
+        .await?;
+    // The worker that filled the buffer lets go of the device's scheduler meanwhile.
+    tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    let stream = open(DeviceConfig::new(0)).await?.stream();
+    let _gate = Gate::on(&stream)?;
+    assert_error(
+        stream.fill(&buffer, 0),
+        ErrorKind::QueueFull,
+        &["limit is 1"],
+    );
     Ok(())
 }
 

@@ -17,8 +17,10 @@ cases![
     work_is_in_flight.rounds(8),
     process_exit_is_called_with_work_in_flight.rounds(8),
     callback_is_still_blocked,
-    applications_exit_handler_can_wait_for_the_gpu
-        .only(&Target::CUDA_BACKEND, "only CUDA's calls are stopped at exit"),
+    applications_exit_handler_can_wait_for_the_gpu.only(
+        &Target::CUDA_BACKEND,
+        "only CUDA's calls are stopped at exit"
+    ),
     device_is_still_opening.rounds(8),
     driver_is_still_starting
         .only(&Target::CUDA_BACKEND, "it is about `cuInit`")
