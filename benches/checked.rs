@@ -14,7 +14,7 @@ use support::{ROUNDS, Samples, report};
 const SOURCE: &str = include_str!("kernels/matmul.cu");
 const SIDE: usize = 128;
 const TILE: usize = 16;
-const MOST_SLOWDOWN: f64 = 30.0;
+const MAX_SLOWDOWN: f64 = 30.0;
 
 struct Contender {
     stream: Stream,
@@ -86,8 +86,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     );
     let [memory, races] = [1, 2].map(|nth| speeds[nth].recip());
     println!("\nChecking memory takes {memory:.1} times as long, and with races {races:.1} times.");
-    match memory <= MOST_SLOWDOWN {
+    match memory <= MAX_SLOWDOWN {
         true => Ok(()),
-        false => Err(format!("the limit is {MOST_SLOWDOWN} times").into()),
+        false => Err(format!("the limit is {MAX_SLOWDOWN} times").into()),
     }
 }

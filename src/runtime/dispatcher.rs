@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::fmt::Display;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, fence};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, fence};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -91,13 +91,13 @@ impl StreamRef {
         settle(retired, &self.timeline, self.device(), op_pool);
     }
 
-    /// Starts to fetch what admitting to the stream, or its next step, writes under the lock.
+    /// Starts to fetch the scheduler's lock, and the lines of the stream at these `hints`.
     #[inline]
-    pub(super) fn prefetch(&self) {
+    pub(super) fn prefetch(&self, [record, pending]: &[AtomicUsize; 2]) {
         prefetch::lines(std::ptr::from_ref(&self.dispatcher.scheduler).addr(), 1);
-        for hint in &self.timeline.hints {
-            prefetch::lines(hint.load(Relaxed), 1);
-        }
+        prefetch::lines(record.load(Relaxed), 1);
+        prefetch::lines(pending.load(Relaxed), 1);
+        prefetch::to_read(record.load(Relaxed) + 64, 1);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 
 use super::callback_scope::{self, own_stream_error};
@@ -16,15 +16,18 @@ use super::ops::Work;
 use super::storage::{Hazards, Place};
 use super::trace::Trace;
 use crate::scheduler::{Address, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions};
-use crate::threads::foreign;
+use crate::threads::{foreign, prefetch};
 use crate::types::config::{StreamConfig, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
 use crate::types::shutdown::ShutdownGroup;
 
 /// What the handles of one stream share. Dropping it leaves queued work to run.
+#[repr(C)]
 pub(crate) struct StreamCore {
     stream: StreamRef,
+    /// A copy of the timeline's, so that prefetching need not wait for the timeline.
+    hints: [AtomicUsize; 2],
     pub(crate) group: Arc<ShutdownGroup>,
     pub(crate) config: StreamConfig,
     /// Counts from 1 on each device. 0 is for the library's own work, which no queue limit refuses.
@@ -54,6 +57,7 @@ impl StreamCore {
         let timeline = dispatcher.with(|scheduler| scheduler.add_stream(options))?;
         Ok(Self {
             stream: StreamRef::new(dispatcher, timeline),
+            hints: Default::default(),
             group: group.clone(),
             config,
             id,
@@ -75,7 +79,11 @@ impl StreamCore {
     /// Starts to fetch what admission writes, to overlap that with the checks before it.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        self.stream.prefetch();
+        self.stream.prefetch(&self.hints);
+        let timeline = &self.stream.timeline;
+        prefetch::to_read(Arc::as_ptr(timeline).addr(), 1);
+        prefetch::to_read(std::ptr::from_ref(&timeline.signal).addr(), 1);
+        prefetch::lines(Arc::as_ptr(timeline).addr() - 16, 1);
     }
 
     /// Queues `work`, which makes `accesses`, and whose answer goes to `oneshot`.
@@ -137,7 +145,8 @@ impl StreamCore {
             hazards.maps.clear();
             if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
                 timeline.signal.hint.store(address, Relaxed);
-                for (hint, address) in timeline.hints.iter().zip(scheduler.addresses(key)) {
+                let hints = timeline.hints.iter().chain(&self.hints);
+                for (hint, address) in hints.zip(scheduler.addresses(key).into_iter().cycle()) {
                     // These seldom change, and a store would take their line from the worker.
                     if hint.load(Relaxed) != address {
                         hint.store(address, Relaxed);

@@ -43,6 +43,9 @@ impl<P: Payloads> Scheduler<P> {
             let wanted = std::mem::take(&mut stream.fence_wanted);
             stream.want(wanted);
         }
+        if stream.in_flight.capacity() == 0 {
+            (stream.in_flight, stream.checkpoints) = self.spare_lists.pop().unwrap_or_default();
+        }
         stream.in_flight.extend(outcome.ops);
         stream.abort = None;
         // A sweeper passes over the operations that the submitter has.

@@ -1,5 +1,6 @@
 //! The scheduler's state, and making and finding its streams.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -7,7 +8,7 @@ use slab::Slab;
 use super::native_queues::{NativeQueues, QueueClass};
 use super::operation::Payloads;
 use super::protocol::{Action, Actions, Patrol};
-use super::stream::{Stream, StreamOptions, Watchers};
+use super::stream::{Checkpoint, Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, QueueLimits, WaitPolicy};
@@ -61,6 +62,8 @@ pub(crate) struct Scheduler<P: Payloads> {
     /// `memory` and `queued` are not kept here; they are filled in on read.
     pub(super) counters: Counters,
     pub(super) native_queues: NativeQueues<P::Queue>,
+    /// The `in_flight` and `checkpoints` of streams that have gone idle, for those that get busy.
+    pub(super) spare_lists: Vec<(VecDeque<P::Op>, VecDeque<Checkpoint<P::Fence>>)>,
     pub(super) wait_queue: WaitQueue,
     /// The keys of parked streams. Some may be stale, or reused.
     pub(super) parked: Vec<StreamKey>,
@@ -88,6 +91,7 @@ impl<P: Payloads> Scheduler<P> {
             counters: Counters::default(),
             actions: Actions::new(),
             native_queues: NativeQueues::new(),
+            spare_lists: Vec::new(),
             wait_queue: WaitQueue::default(),
             parked: Vec::new(),
             patrols: Vec::new(),

@@ -8,6 +8,9 @@ use super::stream::{Activity, Stream};
 use super::timeline::StreamKey;
 use crate::types::config::WaitPolicy;
 
+/// As many as a device has shared native queues by default.
+const MAX_SPARE_LISTS: usize = 8;
+
 impl<P: Payloads> Scheduler<P> {
     /// Takes the `report` of a thread that has `role` in the stream, and decides its next step.
     ///
@@ -103,6 +106,15 @@ impl<P: Payloads> Scheduler<P> {
             None if !out.is_empty() => Step::Continue(Role::Submitter),
             None => {
                 stream.activity = Activity::Idle;
+                if self.spare_lists.len() < MAX_SPARE_LISTS
+                    && stream.in_flight.capacity() > 0
+                    && !stream.is_on_device()
+                {
+                    self.spare_lists.push((
+                        std::mem::take(&mut stream.in_flight),
+                        std::mem::take(&mut stream.checkpoints),
+                    ));
+                }
                 self.remove_if_done(key);
                 Step::Leave
             }

@@ -153,7 +153,7 @@ impl Stream {
         prefetch::shared(&kernel.function);
         for arg in args {
             if let Value::Buffer(buffer, _) = &arg.value {
-                prefetch::shared(buffer.place().storage);
+                prefetch::whole(buffer.place().storage);
             }
         }
         self.0.prefetch();

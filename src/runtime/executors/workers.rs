@@ -67,7 +67,7 @@ impl Job for RoleJob {
     fn prefetch(&self, ahead: usize) {
         match ahead {
             1 => prefetch_next(&self.0, Scheduler::<Runtime>::RECORD_BYTES),
-            _ => prefetch::lines(Arc::as_ptr(&self.0.timeline).addr() - 64, 4 * 64),
+            _ => prefetch::whole(&self.0.timeline),
         }
     }
 }
@@ -137,7 +137,7 @@ impl Executor for OnWorker<'_, '_> {
         let limit = if is_urgent { FENCE_DELAY } else { WORKER_SPIN };
         self.may_spin = self.worker.linger(limit, || at.is_signalled());
         if self.may_spin {
-            at.stream.prefetch();
+            at.stream.prefetch(&at.stream.timeline.hints);
             prefetch_next(at.stream, 0);
         }
     }

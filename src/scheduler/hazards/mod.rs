@@ -238,7 +238,11 @@ impl Node {
     /// A few dependencies that stand for the last writers of its bytes.
     fn writers(&mut self, by: &mut Newcomer<'_>) -> &[Dependency] {
         match &mut self.below {
-            Below::Leaf(writer) => writer.as_slice(),
+            Below::Leaf(writer) => {
+                // Otherwise each read of a constant would look at the timeline that wrote it.
+                writer.take_if(|writer| !writer.is_on(by.timeline) && writer.is_spent());
+                writer.as_slice()
+            }
             Below::Fork(fork) => fork.writers.get_or_insert_with(|| {
                 let mut writers = Dependencies::new();
                 for half in &mut fork.halves {
