@@ -138,12 +138,8 @@ impl<P: Payloads> Scheduler<P> {
             }
         }
         join.timeline.set_retired(1);
-        release(
-            &mut self.joins.remove(index).watchers,
-            1,
-            local,
-            &mut self.actions,
-        );
+        let mut watchers = self.joins.remove(index).watchers;
+        release(&mut watchers, 1, local, &mut self.actions);
     }
 }
 

@@ -61,11 +61,8 @@ impl Executor for Borrowed<'_> {
 
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
         let is_stopped = || at.stream.timeline.has_failed();
-        Some(submit_batch(
-            batch,
-            (at.stream.device(), at.policy),
-            is_stopped,
-        ))
+        let on = (at.stream.device(), at.policy);
+        Some(submit_batch(batch, on, is_stopped))
     }
 
     fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool> {

@@ -5,7 +5,6 @@ use smallbox::{SmallBox, space::S8};
 use tokio::runtime::Handle;
 
 use crate::types::error::Result;
-use crate::types::operation::OperationKind;
 
 /// It is called once at most, and drops the user's closure then. A small one needs no allocation.
 pub(crate) type Callback = SmallBox<dyn FnMut() -> Result<()> + Send, S8>;
@@ -16,10 +15,4 @@ pub(crate) struct AsyncCallback {
     pub(crate) runtime: Option<Handle>,
     /// Whether it is a test's hold on the stream, which no record shows.
     pub(crate) is_hold: bool,
-}
-
-impl AsyncCallback {
-    pub(super) fn kind(&self) -> Option<OperationKind> {
-        (!self.is_hold).then_some(OperationKind::Callback)
-    }
 }

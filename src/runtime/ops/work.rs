@@ -51,7 +51,8 @@ impl Work {
             Self::Replay(replay) => (replay.class(), Some(Kind::Replay), 0),
             Self::Native(_) => (Class::Blocking, Some(Kind::Native), 0),
             Self::Callback(_) => (Class::Callback, Some(Kind::Callback), 0),
-            Self::AsyncCallback(callback) => (Class::AsyncCallback, callback.kind(), 0),
+            Self::AsyncCallback(hold) if hold.is_hold => (Class::AsyncCallback, None, 0),
+            Self::AsyncCallback(_) => (Class::AsyncCallback, Some(Kind::Callback), 0),
         };
         Header::new(class, kind, bytes)
     }
