@@ -91,10 +91,12 @@ impl Fence for BuggyFence {
 
     fn wait(&self) -> Result<()> {
         assert!(self.0 != Bug::Wait, "a bug");
-        while self.0 != Bug::Drop {
+        if self.0 == Bug::Drop {
+            return Ok(());
+        }
+        loop {
             std::thread::park();
         }
-        Ok(())
     }
 }
 

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::native_queues::{NativeQueues, QueueClass};
 use super::operation::Payloads;
 use super::protocol::{Action, Actions, Patrol};
-use super::stream::{Checkpoint, Stream, StreamOptions, Watchers};
+use super::stream::{Checkpoints, Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, QueueLimits, WaitPolicy};
@@ -63,7 +63,7 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) counters: Counters,
     pub(super) native_queues: NativeQueues<P::Queue>,
     /// The `in_flight` and `checkpoints` of streams that have gone idle, for those that get busy.
-    pub(super) spare_lists: Vec<(VecDeque<P::Op>, VecDeque<Checkpoint<P::Fence>>)>,
+    pub(super) spare_lists: Vec<(VecDeque<P::Op>, Checkpoints<P>)>,
     pub(super) wait_queue: WaitQueue,
     /// The keys of parked streams. Some may be stale, or reused.
     pub(super) parked: Vec<StreamKey>,

@@ -76,6 +76,8 @@ pub(super) struct Checkpoint<F> {
     pub(super) is_reached: bool,
 }
 
+pub(super) type Checkpoints<P> = VecDeque<Checkpoint<<P as Payloads>::Fence>>;
+
 /// The streams and joins that have stalled until some work retires, by how many operations they
 /// wait for. One of another device comes with its scheduler.
 pub(super) type Watchers = BTreeMap<(u64, Address), Option<Arc<Owner>>>;
@@ -98,7 +100,7 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) wait_queue: WaitQueue,
 
     pub(super) in_flight: VecDeque<P::Op>,
-    pub(super) checkpoints: VecDeque<Checkpoint<P::Fence>>,
+    pub(super) checkpoints: Checkpoints<P>,
     /// How many operations some checkpoint covers or has covered.
     pub(super) fenced: u64,
     /// Someone waits for this many operations, which were no longer pending when that was asked.
