@@ -56,6 +56,18 @@ pub(crate) trait Backend: Any + Send + Sync {
         false
     }
 
+    /// Whether [`NativeQueue::wait`] takes the fences of this platform's other devices too. Does not
+    /// block.
+    fn waits_for_peers(&self) -> bool {
+        false
+    }
+
+    /// Whether a transfer of pageable memory is first copied to or from pinned memory, which every
+    /// device of the platform can use. Does not block.
+    fn stages_transfers(&self) -> bool {
+        false
+    }
+
     /// Fails if the next allocation must be refused, even if the memory pool could serve it from
     /// its cache. Mock injects failures here. Does not block.
     fn check_allocation(&self) -> Result<()> {
@@ -262,8 +274,8 @@ pub(crate) trait NativeQueue: Send {
     /// Queues a reading of the device's clock, behind everything submitted so far.
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>>;
 
-    /// Makes later commands run after `fence`, which is from a queue of the same device.
-    /// Every error is fatal.
+    /// Makes later commands run after `fence`, which is from a queue of the same device, or of a
+    /// peer if the backend [allows that](Backend::waits_for_peers). Every error is fatal.
     fn wait(&mut self, fence: &dyn Fence) -> Result<()> {
         fence.wait()
     }

@@ -12,6 +12,7 @@ use super::links::Links;
 use crate::backend::clock_map::ClockMap;
 use crate::backend::{Backend, Fence, NativeQueue, Program, host};
 use crate::memory::MemoryPool;
+use crate::threads::forecast::Forecasts;
 use crate::threads::{CallQueue, Hint, Venue, foreign, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -39,6 +40,7 @@ pub(crate) struct DeviceCore {
     /// The clock of its spans and records.
     clock: Box<dyn Fn() -> Duration + Send + Sync>,
     pub(super) clock_map: ClockMap,
+    pub(super) forecasts: Forecasts,
     /// How many streams users have made.
     pub(super) streams_made: AtomicU64,
     /// The settings so far, for a dispatcher that takes the place of one that is gone.
@@ -77,6 +79,7 @@ impl DeviceCore {
             journals: Journals::default(),
             clock: Box::new(clock),
             clock_map: ClockMap::default(),
+            forecasts: Forecasts::new(),
             streams_made: AtomicU64::new(0),
             settings: Mutex::default(),
             label: description.label(),
@@ -104,7 +107,7 @@ impl DeviceCore {
 
     /// Whether this device's copies and kernels may use the memory of `other`.
     pub(crate) fn reaches(&self, other: &Self) -> bool {
-        std::ptr::eq(self, other) || self.links.is_enabled(other)
+        std::ptr::eq(self, other) || self.links.is(other, |link| link.is_enabled)
     }
 
     /// Fails with the fault, if the device has had one.
@@ -135,9 +138,42 @@ impl DeviceCore {
         self.lose(error)
     }
 
-    /// Fails the whole device, and gives its first fault.
+    /// Fails the whole device and its failure domain, and gives the device's first fault.
     pub(crate) fn lose(&self, error: Error) -> Error {
         let fault = self.fault_from(&error);
+        if self.is_lost() {
+            return self.lose_alone(fault);
+        }
+        // The others go first, so that whoever sees the fault here finds them lost too.
+        self.lose_domain(&fault);
+        let fault = self.lose_alone(fault);
+        // A device may have joined meanwhile.
+        self.lose_domain(&fault);
+        fault
+    }
+
+    /// Fails the devices that share this one's failure domain, for its `fault`.
+    ///
+    /// Their hardware is sound, and goes on with what it has been given. So the devices to whose
+    /// memory they may still write are lost with them, and first.
+    pub(crate) fn lose_domain(&self, fault: &Error) {
+        let mut doomed = self.links.peers(|link| link.shares_failure);
+        let mut next = 0;
+        while let Some(device) = doomed.get(next) {
+            next += 1;
+            for peer in (device.links).peers(|link| link.shares_failure || link.is_written) {
+                if !std::ptr::eq(&*peer, self) && !doomed.iter().any(|it| Arc::ptr_eq(it, &peer)) {
+                    doomed.push(peer);
+                }
+            }
+        }
+        for device in doomed.iter().rev().filter(|device| !device.is_lost()) {
+            let message = format!("{device} is lost with its failure domain: {fault}");
+            device.lose_alone(Error::new(ErrorKind::DeviceLost, message));
+        }
+    }
+
+    fn lose_alone(&self, fault: Error) -> Error {
         let registered = lock(&self.listener);
         let is_first = match registered.as_ref().and_then(Weak::upgrade) {
             // The lock keeps a new listener from missing the fault.

@@ -112,13 +112,10 @@ impl Dispatcher {
         let profile = Profile {
             max_batch,
             has_free_fences: device.backend.is_synchronous(),
+            waits_for_peers: device.backend.waits_for_peers(),
         };
         let dispatcher = Arc::new_cyclic(|owner: &Weak<Self>| {
-            let home = Home {
-                id: MADE.fetch_add(1, Relaxed),
-                owner: owner.clone(),
-                dispose,
-            };
+            let home = Home::new(MADE.fetch_add(1, Relaxed), owner.clone(), dispose);
             let scheduler = OrderedMutex::new(Rank::Scheduler, Scheduler::new(home, profile));
             Self {
                 scheduler: CachePadded::new(scheduler),
@@ -195,7 +192,7 @@ impl Dispatcher {
     }
 
     fn act(self: &Arc<Self>, action: Action, caused: &mut VecDeque<(Arc<Self>, Action)>) {
-        let mut tell = |other: Arc<Self>, news: &dyn Fn(&mut Scheduler<Runtime>)| {
+        let mut tell = |other: Arc<Self>, news: &mut dyn FnMut(&mut Scheduler<Runtime>)| {
             let mut actions = None;
             other.locked(news, &mut actions);
             caused.extend((actions.into_iter().flatten()).map(|action| (other.clone(), action)));
@@ -210,18 +207,29 @@ impl Dispatcher {
             }
             Action::Want(dependency) => {
                 if let Some(other) = Self::of(&dependency.timeline) {
-                    tell(other, &|other| other.want(&dependency));
+                    tell(other, &mut |other| other.want(&dependency));
                 }
             }
-            Action::Watch(dependency, address) => match Self::of(&dependency.timeline) {
-                Some(other) => tell(other, &|other| {
-                    other.watch(&dependency, (self.clone(), address))
-                }),
-                // It has retired meanwhile.
-                None => tell(self.clone(), &|own| own.notify(address)),
-            },
+            Action::Watch(dependency, address, wants_fence) => {
+                let Some(other) = Self::of(&dependency.timeline) else {
+                    // It has retired meanwhile.
+                    return tell(self.clone(), &mut |own| own.notify(address));
+                };
+                let links = &self.device.links;
+                let wants_fence = wants_fence && links.is(&other.device, |it| it.shares_failure);
+                let mut fence = None;
+                tell(other, &mut |other| {
+                    fence = other.watch(&dependency, (self.clone(), address), wants_fence);
+                });
+                if fence.is_some() {
+                    tell(self.clone(), &mut |own| {
+                        let offer = |fence| own.offer(address, dependency.clone(), fence);
+                        fence.take().into_iter().for_each(offer);
+                    });
+                }
+            }
             Action::Notify(owner, address) => {
-                tell(Self::from_owner(owner), &|other| other.notify(address));
+                tell(Self::from_owner(owner), &mut |other| other.notify(address));
             }
             // A panic in foreign code must not end the step that happens to be here.
             Action::Wake(waker) => drop(foreign(|| waker.wake())),
@@ -250,7 +258,7 @@ impl Dispatcher {
     pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
         let fault = self.device.fault_from(&panicked(panic));
         // Work on their memory may be ordered only through the operations that are given up here.
-        for peer in self.device.links.peers() {
+        for peer in self.device.links.peers(|_| true) {
             peer.lose(fault.clone());
         }
         let (is_first, wreckage) = self.with(|scheduler| {

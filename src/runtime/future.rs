@@ -22,6 +22,10 @@ const POLL_SPIN: Duration = Duration::from_micros(3);
 /// from sleep.
 const EAGER_FOR: Duration = Duration::from_micros(20);
 
+/// How long it does so once it has been told that its answer is near: the longest that a worker
+/// polls after saying so.
+const ALERT_FOR: Duration = Duration::from_micros(230);
+
 /// After this many waits in a row that ended within one `poll`, a future yields first, so that a
 /// loop of quick operations does not keep other tasks from running.
 const MAX_WITHOUT_YIELD: u32 = 16;
@@ -40,6 +44,8 @@ pub(super) enum Waiting {
     /// It begins to spin, if that has been paying off on its thread.
     Unpolled,
     SpinningUntil(Instant),
+    /// It has been woken for an answer that is near, so this spin says nothing about the next.
+    AlertUntil(Instant),
     Asleep,
     /// It sleeps, once it has seen to it that the device's executor runs on its runtime.
     Attending(Arc<Dispatcher>, Option<Attendance>),
@@ -111,6 +117,13 @@ impl<T> OpFuture<T> {
 
     /// Waits for as long as that beats sleeping. `Pending` asks to be polled again at once.
     fn wait_briefly(&mut self) -> Poll<()> {
+        if self.oneshot.take_alert() {
+            let deadline = now() + ALERT_FOR;
+            self.waiting = match self.waiting {
+                Waiting::SpinningUntil(_) => Waiting::SpinningUntil(deadline),
+                _ => Waiting::AlertUntil(deadline),
+            };
+        }
         let deadline = match &mut self.waiting {
             Waiting::Asleep => return Poll::Ready(()),
             Waiting::Attending(dispatcher, attendance) => {
@@ -122,7 +135,7 @@ impl<T> OpFuture<T> {
                 self.waiting = Waiting::Asleep;
                 return Poll::Ready(());
             }
-            Waiting::SpinningUntil(deadline) => *deadline,
+            Waiting::SpinningUntil(deadline) | Waiting::AlertUntil(deadline) => *deadline,
             Waiting::Unpolled => {
                 let mut backoff = BACKOFF.get();
                 let attempt = spin::cores() > 1 && backoff.attempt();
@@ -131,10 +144,11 @@ impl<T> OpFuture<T> {
                     self.waiting = Waiting::Asleep;
                     return Poll::Ready(());
                 }
-                now() + EAGER_FOR
+                let deadline = now() + EAGER_FOR;
+                self.waiting = Waiting::SpinningUntil(deadline);
+                deadline
             }
         };
-        self.waiting = Waiting::SpinningUntil(deadline);
         let streak = WITHOUT_YIELD.replace(0);
         if streak < MAX_WITHOUT_YIELD && spin::until(POLL_SPIN, || self.oneshot.is_resolved()) {
             WITHOUT_YIELD.set(streak + 1);

@@ -13,6 +13,12 @@ pub(crate) struct Link<Device> {
     /// Being weak, it also keeps the address from being given to another device.
     peer: Weak<Device>,
     pub(crate) is_enabled: bool,
+    /// Whether the device has been given work that writes to the peer's memory.
+    pub(crate) is_written: bool,
+    /// Whether the two are lost together.
+    pub(crate) shares_failure: bool,
+    /// Whether a copy between the two has gone through the host.
+    pub(crate) has_detoured: bool,
     /// The lasting answer, once there is one. It is locked for the whole of an attempt.
     pub(crate) verdict: Arc<AsyncMutex<Option<PeerStatus>>>,
 }
@@ -35,6 +41,9 @@ impl<Device> Links<Device> {
             links.push(Link {
                 peer: Arc::downgrade(peer),
                 is_enabled: false,
+                is_written: false,
+                shares_failure: false,
+                has_detoured: false,
                 verdict: Arc::default(),
             });
             links.len() - 1
@@ -42,12 +51,16 @@ impl<Device> Links<Device> {
         action(&mut links[index])
     }
 
-    pub(crate) fn peers(&self) -> Vec<Arc<Device>> {
-        Vec::from_iter(lock(&self.0).iter().filter_map(|link| link.peer.upgrade()))
+    /// The peers whose links are `chosen`.
+    pub(crate) fn peers(&self, chosen: impl Fn(&Link<Device>) -> bool) -> Vec<Arc<Device>> {
+        let links = lock(&self.0);
+        let chosen = links.iter().filter(|link| chosen(link));
+        chosen.filter_map(|link| link.peer.upgrade()).collect()
     }
 
-    pub(crate) fn is_enabled(&self, peer: &Device) -> bool {
-        let is_it = |link: &Link<Device>| link.is_enabled && std::ptr::eq(link.peer.as_ptr(), peer);
+    /// Whether there is a link to `peer` that is `such`.
+    pub(crate) fn is(&self, peer: &Device, such: impl Fn(&Link<Device>) -> bool) -> bool {
+        let is_it = |link: &Link<Device>| std::ptr::eq(link.peer.as_ptr(), peer) && such(link);
         lock(&self.0).iter().any(is_it)
     }
 }

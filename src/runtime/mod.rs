@@ -9,6 +9,7 @@ mod callback_scope;
 mod device;
 mod dispatcher;
 mod executors;
+mod fence;
 mod future;
 mod journal;
 mod links;

@@ -15,6 +15,8 @@ const RESOLVED: u8 = 1;
 const HAS_WAKER: u8 = 2;
 /// The future is gone.
 const ABANDONED: u8 = 4;
+/// The answer is near, and the future has yet to notice.
+const ALERTED: u8 = 8;
 
 /// A oneshot is as large as its value, and an operation in the pool counts against no limit.
 const MAX_POOLED_BYTES: usize = 88;
@@ -65,6 +67,12 @@ impl<T> Oneshot<T> {
         self.state.load(Ordering::Acquire) & RESOLVED != 0
     }
 
+    /// Whether the future has been [alerted](Answer::alert) since it last asked.
+    pub(super) fn take_alert(&self) -> bool {
+        self.state.load(Ordering::Relaxed) & ALERTED != 0
+            && self.state.fetch_and(!ALERTED, Ordering::Relaxed) & ALERTED != 0
+    }
+
     /// Takes the answer, or else leaves `waker` for when it comes.
     pub(super) fn take_or_register(&self, waker: &Waker) -> Poll<Result<T>> {
         if !self.is_resolved() {
@@ -104,6 +112,10 @@ pub(crate) trait Answer: Send + Sync {
     /// Whether the future still exists.
     fn is_awaited(&self) -> bool;
 
+    /// Says that the answer is near. The caller must wake the waker, which the future leaves again
+    /// if it goes back to sleep.
+    fn alert(&self) -> Option<Waker>;
+
     /// Answers the future, unless it has its answer. On success, the value has been [put](Oneshot::put).
     fn answer(&self, outcome: Result<()>);
 
@@ -118,6 +130,11 @@ pub(crate) trait Answer: Send + Sync {
 impl<T: Send> Answer for Oneshot<T> {
     fn is_awaited(&self) -> bool {
         self.state.load(Ordering::Relaxed) & ABANDONED == 0
+    }
+
+    fn alert(&self) -> Option<Waker> {
+        self.state.fetch_or(ALERTED, Ordering::Relaxed);
+        self.take_waker()
     }
 
     fn answer(&self, outcome: Result<()>) {

@@ -1,16 +1,18 @@
 //! An operation, with everything that must stay alive until it retires.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::fence::{Queue, QueuedFence};
 use super::oneshot::Reply;
 use super::ops::Work;
 use super::storage::Storage;
 use super::trace::Trace;
-use crate::backend::{Fence, NativeQueue};
 use crate::scheduler::{Header, Payloads, Schedulable};
 use crate::threads::prefetch;
+use crate::types::error::Error;
 
 /// The types that the runtime has its schedulers carry.
 pub(super) enum Runtime {}
@@ -18,11 +20,15 @@ pub(super) enum Runtime {}
 impl Payloads for Runtime {
     type Op = Op;
     type Reply = Reply;
-    type Queue = Box<dyn NativeQueue>;
-    type Fence = Arc<dyn Fence>;
+    type Queue = Queue;
+    type Fence = QueuedFence;
 
     fn is_awaited(reply: &Reply) -> bool {
         reply.0.is_awaited()
+    }
+
+    fn alert(reply: &Reply) -> Option<Waker> {
+        reply.0.alert()
     }
 }
 
@@ -113,5 +119,16 @@ impl Schedulable for Op {
 
     fn take_reply(&mut self) -> Option<Reply> {
         self.reply.take()
+    }
+
+    fn reply(&self) -> Option<&Reply> {
+        self.reply.as_ref()
+    }
+
+    fn peer_fault(&self) -> Option<Error> {
+        let holds = self.header.uses_peer.then_some(&self.holds)?;
+        holds
+            .iter()
+            .find_map(|storage| storage.device.check().err())
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn settle(
         }
     }
     for (inherits, reply) in retired.observers.drain(..) {
+        timeline.set_observed(retired.observed);
         reply.resolve(timeline.failure_within(inherits).map_or(Ok(()), Err));
     }
 }

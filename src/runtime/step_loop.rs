@@ -1,8 +1,11 @@
 //! The loop that every thread with a role in a stream runs: report, get a step, settle, take the step.
 
+use std::time::Duration;
+
+use super::device::DeviceCore;
 use super::dispatcher::{StreamRef, panicked};
+use super::fence::QueuedFence;
 use super::op::Runtime;
-use crate::backend::Fence;
 use crate::scheduler::{Batch, Calls, Outcome, Report, Retired, Role, Step, Thread};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
@@ -19,9 +22,20 @@ pub(super) trait Executor {
     /// As for [`submit`](Self::submit). A borrowed thread is given no callbacks.
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>>;
 
-    /// Polls `fence` for as long as the thread may, and says whether it is reached.
-    fn poll(&mut self, _: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
-        fence.poll()
+    /// Polls a fence, which covers this many operations, for as long as the thread may, and says
+    /// whether it is reached.
+    fn poll(&mut self, _: &Context<'_>, _count: u64, queued: &QueuedFence) -> Result<bool> {
+        queued.fence.poll()
+    }
+
+    /// Returns once such a fence is reached.
+    fn wait(&mut self, _: &Context<'_>, _count: u64, queued: &QueuedFence) -> Result<()> {
+        queued.fence.wait()
+    }
+
+    /// The device's time. It is read under the scheduler's lock.
+    fn now(&self, device: &DeviceCore) -> Duration {
+        device.now()
     }
 
     /// Spins briefly for a signal, if the thread is one that spins.
@@ -74,7 +88,9 @@ fn take_steps(
         }
     };
     loop {
-        let (step, at) = next_step(stream, (role, executor.thread()), report, &mut retired);
+        let thread = executor.thread();
+        let now = || Some(executor.now(stream.device()));
+        let (step, at) = next_step(stream, (role, thread), (report, now), &mut retired);
         if !matches!(step, Step::Linger { .. } | Step::Leave) || !retired.is_empty() {
             executor.begin_work(matches!(step, Step::Wait(..)));
         }
@@ -83,8 +99,14 @@ fn take_steps(
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
             Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
-            Step::Poll(count, fence) => report = reach(count, &mut || executor.poll(&at, &*fence)),
-            Step::Wait(count, fence) => report = reach(count, &mut || fence.wait().map(|()| true)),
+            Step::Poll(count, fence) => {
+                report = reach(count, &mut || executor.poll(&at, count, &fence))
+            }
+            Step::Wait(count, fence) => {
+                report = reach(count, &mut || {
+                    executor.wait(&at, count, &fence).map(|()| true)
+                })
+            }
             Step::Linger { is_urgent } => executor.linger(&at, is_urgent),
             Step::Fail(replies, cause) => {
                 for reply in replies {
@@ -101,10 +123,13 @@ fn take_steps(
 fn next_step<'a>(
     stream: &'a StreamRef,
     (role, thread): (Role, Option<Thread>),
-    report: Report<Runtime>,
+    (report, now): (Report<Runtime>, impl FnOnce() -> Option<Duration>),
     retired: &mut Retired<Runtime>,
 ) -> (Step<Runtime>, Context<'a>) {
     stream.with(|scheduler, key| {
+        if scheduler.needs_time(key) {
+            scheduler.now = now().unwrap_or(scheduler.now);
+        }
         let step = scheduler.step((key, role, thread), report, retired);
         let at = Context {
             stream,
@@ -118,6 +143,11 @@ fn next_step<'a>(
 /// Makes the last `report` of a submitter, and passes that role to the device's own executor.
 pub(super) fn pass_on(stream: &StreamRef, report: Report<Runtime>) {
     let mut retired = Retired::default();
-    next_step(stream, (Role::Submitter, None), report, &mut retired);
+    next_step(
+        stream,
+        (Role::Submitter, None),
+        (report, || None),
+        &mut retired,
+    );
     stream.settle(&mut retired);
 }

@@ -17,7 +17,7 @@ use super::storage::{Hazards, Place};
 use super::trace::Trace;
 use crate::scheduler::{Address, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions};
 use crate::threads::{foreign, prefetch};
-use crate::types::config::{StreamConfig, WaitPolicy};
+use crate::types::config::{Priority, StreamConfig, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
 use crate::types::shutdown::ShutdownGroup;
@@ -44,7 +44,13 @@ impl StreamCore {
     ) -> Result<Self> {
         let next_id = |_| dispatcher.device.streams_made.fetch_add(1, Relaxed) + 1;
         let id = settings.as_ref().map_or(0, next_id);
-        let (mut config, class) = settings.unwrap_or_default();
+        let own = || {
+            (
+                StreamConfig::new().priority(Priority::High),
+                QueueClass::Allocation,
+            )
+        };
+        let (mut config, class) = settings.unwrap_or_else(own);
         // A cooperative executor decides the order of all work, so it borrows no threads.
         config.inline &= !dispatcher.is_cooperative;
         let options = StreamOptions {
@@ -52,7 +58,6 @@ impl StreamCore {
             priority: config.priority,
             class,
             borrows_threads: config.inline,
-            is_exempt: id == 0,
         };
         let timeline = dispatcher.with(|scheduler| scheduler.add_stream(options))?;
         Ok(Self {
@@ -131,10 +136,12 @@ impl StreamCore {
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
-        for (Place { storage, .. }, _) in accesses {
+        for (Place { storage, .. }, access) in accesses {
             op.holds.push(Arc::clone(storage));
             if !Arc::ptr_eq(&storage.device, self.device()) {
-                self.device().links.with(&storage.device, |_| ());
+                op.header.uses_peer = true;
+                let writes = *access != Access::Read && storage.is_reached_by(self.device());
+                (self.device().links).with(&storage.device, |link| link.is_written |= writes);
             }
         }
         if !accesses.is_empty() {

@@ -2,9 +2,10 @@
 
 use super::device::DeviceCore;
 use super::dispatcher::panicked;
-use super::op::{Body, Runtime};
+use super::fence::Queue;
+use super::op::{Op, Runtime};
 use crate::backend::NativeQueue;
-use crate::scheduler::{Batch, Fencing, Outcome};
+use crate::scheduler::{Batch, Fencing, Outcome, Schedulable};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -34,23 +35,24 @@ fn run(
     is_stopped: impl Fn() -> bool,
     outcome: &mut Outcome<Runtime>,
 ) {
-    let queue = &mut **(outcome.queue).get_or_insert_with(|| device.backend.native_queue());
+    let queue = (outcome.queue).get_or_insert_with(|| Queue::new(device.backend.native_queue()));
     if let Some(priority) = batch.priority {
-        queue.prepare(priority, policy);
+        queue.native.prepare(priority, policy);
     }
     // The errors of fences are fatal, so they reach every stream through the device.
     let fatal = |error| drop(device.lose(error));
     let waited = batch
         .waits
         .iter()
-        .try_for_each(|fence| queue.wait(&**fence));
+        .try_for_each(|other| queue.native.wait(&*other.fence));
     waited.unwrap_or_else(fatal);
     for op in &mut outcome.ops {
         if is_stopped() || outcome.error.is_some() {
             break;
         }
         outcome.begun += 1;
-        outcome.error = submit_one(op, queue, device).err();
+        outcome.error = submit_one(op, &mut *queue.native, device).err();
+        queue.note(op.work.traits());
     }
     // A queue with waits in it is busy, even if no operation follows them.
     if batch.needs_fence || outcome.error.is_some() || outcome.begun == 0 {
@@ -59,12 +61,14 @@ fn run(
             Err(error) => fatal(error),
         }
         if let Some((count, oldest)) = &batch.oldest {
-            outcome.reached = (oldest.poll().map_err(fatal) == Ok(true)).then_some(*count);
+            outcome.reached = (oldest.fence.poll().map_err(fatal) == Ok(true)).then_some(*count);
         }
     }
 }
 
-fn submit_one(op: &mut Body, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+fn submit_one(op: &mut Op, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
+    op.peer_fault().map_or(Ok(()), Err)?;
+    let op = &mut **op;
     // SAFETY: the API has checked the work against this device. The operation holds its memory until
     // a fence behind it is reached, and the scheduler has ordered it against every conflicting access.
     let mut submit = |queue: &mut dyn NativeQueue| unsafe { op.work.submit(queue, device) };

@@ -96,7 +96,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let (Load { operations, bytes }, hard) = (self.load, self.limits.hard);
         let more = header.load().bytes;
-        let message = if stream.options.is_exempt {
+        let message = if stream.options.class == QueueClass::Allocation {
             return Ok(());
         } else if operations >= hard.operations {
             let limit = hard.operations;
@@ -135,7 +135,7 @@ impl<P: Payloads> Scheduler<P> {
         };
         let (stream, count) = (&mut self.streams[key], dependency.count);
         let is_settling = stream.settled < count && count == stream.admitted();
-        if dependency.is_retired() && !is_settling {
+        if dependency.is_retired() && !is_settling || dependency.is_observed() {
             return Err(reply);
         }
         let observers = stream.observers.entry(count).or_default();
@@ -174,8 +174,10 @@ impl<P: Payloads> Scheduler<P> {
             self.wake_tasks(|_| true);
         }
         if let Some(limit) = config.lanes {
-            self.native_queues.shared.limit = limit;
-            self.grant_queues(QueueClass::Shared);
+            for class in [QueueClass::Shared, QueueClass::Urgent] {
+                self.native_queues.lender(class).limit = limit;
+                self.grant_queues(class);
+            }
         }
     }
 

@@ -2,17 +2,13 @@
 
 use futures::future::AbortHandle;
 
-use super::native_queues::{Loan, QueueClass};
+use super::native_queues::{Loan, Turn};
 use super::operation::{Class, Ops, Payloads, Schedulable};
 use super::protocol::{Batch, Calls, Retired, Role, Step, Thread};
 use super::state::Scheduler;
-use super::stream::{Activity, Stream};
-use super::timeline::{Dependency, Node, Standing, StreamKey};
+use super::stream::Activity;
+use super::timeline::{Dependency, Standing, StreamKey};
 use crate::types::error::Error;
-
-/// The most operations in a native queue. A CUDA launch blocks behind about a thousand entries, and
-/// an operation with its fence and its waits may take several.
-const MAX_IN_FLIGHT: usize = 256;
 
 /// The most skipped operations to retire in one step.
 const MAX_SKIPPED: usize = 256;
@@ -23,8 +19,11 @@ const PARTS_OF_LIMIT: usize = 16;
 
 /// What the dependencies of an operation allow.
 enum Clearance<F> {
-    /// It may be submitted behind these fences.
-    Behind(Vec<F>),
+    /// It may be submitted behind these fences. It is [unproven](super::proof) if one of them is.
+    Behind {
+        waits: Vec<F>,
+        is_unproven: bool,
+    },
     Stalled,
     Failed(Error),
 }
@@ -43,8 +42,8 @@ impl<P: Payloads> Scheduler<P> {
         if stream.timeline.has_failed() {
             return self.skip(key, out);
         }
-        let waits = match self.clearance(key, class.is_ordered_by_device()) {
-            Clearance::Behind(waits) => waits,
+        let (waits, is_unproven) = match self.clearance(key, class.is_ordered_by_device()) {
+            Clearance::Behind { waits, is_unproven } => (waits, is_unproven),
             Clearance::Stalled => return None,
             Clearance::Failed(cause) => {
                 self.fail(key, self.streams[key].taken, cause);
@@ -52,8 +51,9 @@ impl<P: Payloads> Scheduler<P> {
             }
         };
         let stream = &self.streams[key];
-        let must_drain = !class.is_ordered_by_device() && !stream.is_drained();
-        if must_drain || stream.in_flight.len() >= MAX_IN_FLIGHT {
+        // Unproven work may retire only in a step of the submitter, which must not block meanwhile.
+        let must_drain = !class.is_ordered_by_device() || class.blocks() && stream.has_unproven();
+        if must_drain && !stream.is_drained() {
             return None;
         }
         if !class.needs_native_queue() {
@@ -63,11 +63,9 @@ impl<P: Payloads> Scheduler<P> {
         if class.blocks() && !out.is_empty() && stream.is_on_device() {
             return Some(Step::Continue(Role::Submitter));
         }
-        if !self.borrow_queue(key) {
-            return None;
-        }
+        let room = Some(self.borrow_queue(key)).filter(|&room| room > 0)?;
         let stream = &mut self.streams[key];
-        let room = self.profile.max_batch - (stream.submitted() - stream.fenced) as usize;
+        let room = room.min(self.profile.max_batch - (stream.submitted() - stream.fenced) as usize);
         let may_follow = |op: &P::Op| {
             let header = op.header();
             let suits = match thread {
@@ -77,13 +75,27 @@ impl<P: Payloads> Scheduler<P> {
             suits && header.dependencies.iter().all(Dependency::is_spent)
         };
         let mut ops = Ops::<P>::new();
-        while let Some(op) = (stream.pending).pop_front_if(|op| ops.is_empty() || may_follow(op)) {
+        while let Some(mut op) =
+            (stream.pending).pop_front_if(|op| ops.is_empty() || may_follow(op))
+        {
+            let header = op.header_mut();
+            if header.uses_peer || is_unproven && ops.is_empty() {
+                stream.unproven = stream.taken + ops.len() as u64 + 1;
+            }
+            // In flight, an operation keeps only the dependencies that it waits for on the device.
+            if !ops.is_empty() {
+                header.dependencies.clear();
+            }
             let is_last =
                 stream.pending.is_empty() || op.header().class.blocks() || op.needs_fence();
             ops.push(op);
             if is_last || ops.len() >= room {
                 break;
             }
+        }
+        if self.profile.waits_for_peers {
+            out.fences
+                .extend(stream.offers.drain(..).map(|offer| offer.1));
         }
         self.note_taken(key, ops.len());
         Some(self.batch(key, thread, (ops, waits)))
@@ -117,11 +129,12 @@ impl<P: Payloads> Scheduler<P> {
         }
         let polls = needs_fence && !stream.activity.has_waiter();
         let oldest = polls.then(|| stream.oldest_fence()).flatten();
-        let Loan::Held { queue, used } = &mut stream.loan else {
+        let Loan::Held { queue, turn } = &mut stream.loan else {
             unreachable!("a stream keeps its native queue until it has drained")
         };
-        let priority = (*used == 0).then_some(stream.options.priority);
-        *used += ops.len();
+        let priority = turn.is_none().then_some(stream.options.priority);
+        let (began, retired) = (self.now, stream.timeline.retired());
+        turn.get_or_insert(Turn { began, retired });
         Step::Submit(Batch {
             ops,
             queue: queue.take(),
@@ -178,16 +191,16 @@ impl<P: Payloads> Scheduler<P> {
     /// stalls the stream on one that is not, unless the operation `may_wait_on_device` for it.
     fn clearance(&mut self, key: StreamKey, may_wait_on_device: bool) -> Clearance<P::Fence> {
         let stream = &mut self.streams[key];
-        let mut waits = Vec::new();
+        let (mut waits, mut is_unproven) = (Vec::new(), false);
         if stream.pending[0].header().dependencies.is_empty() {
-            return Clearance::Behind(waits);
+            return Clearance::Behind { waits, is_unproven };
         }
         let (address, is_skipping) = (stream.timeline.address, stream.timeline.has_failed());
         let mut dependencies = std::mem::take(&mut stream.pending[0].header_mut().dependencies);
         let mut unseen = (0..dependencies.len()).rev();
         let clearance = loop {
             let Some(index) = unseen.next() else {
-                break Clearance::Behind(waits);
+                break Clearance::Behind { waits, is_unproven };
             };
             let dependency = &mut dependencies[index];
             if is_skipping {
@@ -197,33 +210,21 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Failed(cause) => break Clearance::Failed(cause),
                 Standing::Retired => drop(dependencies.swap_remove(index)),
                 // The dependency stays, in case the operation is skipped after all.
-                Standing::Open => match self.fence_for(dependency).filter(|_| may_wait_on_device) {
-                    Some(fence) => waits.push(fence.clone()),
-                    None => {
-                        self.stall(address, dependency);
+                Standing::Open => {
+                    let own = self.fence_for(dependency);
+                    let found = own.or_else(|| self.streams[key].offer_for(dependency));
+                    let Some((fence, is_proven)) = found.filter(|_| may_wait_on_device) else {
+                        let wants_fence = may_wait_on_device && self.profile.waits_for_peers;
+                        self.stall(address, dependency, wants_fence);
                         break Clearance::Stalled;
-                    }
-                },
+                    };
+                    waits.push(fence.clone());
+                    is_unproven |= !is_proven;
+                }
             }
         };
         self.streams[key].pending[0].header_mut().dependencies = dependencies;
         clearance
-    }
-
-    /// The fence that a native queue of this device may wait for, to meet an open `dependency`.
-    ///
-    /// Work that a fence covers can fail only by a fault of its device. Within that device, the
-    /// fault fails the dependent too. Only the fences of shared queues are sure to be reached.
-    fn fence_for(&self, dependency: &Dependency) -> Option<&P::Fence> {
-        let address = dependency.timeline.address;
-        let producer: &Stream<P> = match address.node {
-            Node::Stream(key) if address.home == self.home.id => &self.streams[key],
-            Node::Stream(_) | Node::Join(_) => return None,
-        };
-        let mut checkpoints = producer.checkpoints.iter();
-        let covering = checkpoints.find(|each| each.count >= dependency.count)?;
-        let is_sure = producer.options.class == QueueClass::Shared;
-        covering.fence.as_ref().filter(|_| is_sure)
     }
 
     /// Retires failed operations, unrun, as soon as all that they come after has retired.
@@ -235,7 +236,7 @@ impl<P: Payloads> Scheduler<P> {
         let before = self.streams[key].taken;
         while out.ops.len() < MAX_SKIPPED
             && !self.streams[key].pending.is_empty()
-            && matches!(self.clearance(key, false), Clearance::Behind(_))
+            && matches!(self.clearance(key, false), Clearance::Behind { .. })
         {
             out.ops.extend(self.streams[key].pending.pop_front());
             self.note_taken(key, 1);

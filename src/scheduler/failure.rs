@@ -1,6 +1,7 @@
 //! Failing streams and devices, and answering the futures of what will never run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::native_queues::NativeQueues;
 use super::operation::{Payloads, Schedulable};
@@ -36,6 +37,7 @@ impl<P: Payloads> Scheduler<P> {
             return;
         }
         self.health = Health::Lost(fault.clone());
+        self.home.is_lost.store(true, Relaxed);
         self.wake_tasks(|_| true);
         for key in self.keys_of(|_| true) {
             let from = self.streams[key].timeline.retired();
@@ -96,6 +98,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let fault = self.health.fault().unwrap_or(fault).clone();
         self.health = Health::Wrecked(fault.clone());
+        self.home.is_lost.store(true, Relaxed);
         self.counters.failed += self.load.operations as u64;
         (self.load, self.counters.in_flight) = (Load::default(), 0);
         self.wait_queue.wake_all(|_| true, &mut self.actions);
@@ -120,6 +123,7 @@ impl<P: Payloads> Scheduler<P> {
             give_up(ops, &timeline, &mut retired);
             let observers = std::mem::take(&mut old.observers);
             retired.observers.extend(observers.into_values().flatten());
+            retired.observed = u64::MAX;
             retired.kept.extend(old.kept.drain(..).map(|kept| kept.1));
             // Its native queue may be busy, and freeing that would free what the driver uses.
             std::mem::forget(std::mem::take(&mut old.loan));

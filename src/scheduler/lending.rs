@@ -1,37 +1,80 @@
 //! Lending native queues to streams, and removing a stream that needs nothing more.
+//!
+//! Streams take turns at the native queues by time. Work that has been submitted cannot be taken
+//! back, so while every queue is lent, a stream keeps no more in flight than it has lately got
+//! through in one turn. The last stream to borrow has kept to that from the start, so a queue soon
+//! comes free. While one is spare, nothing is held back and no time is needed.
 
-use super::native_queues::{Loan, QueueClass};
+use std::time::Duration;
+
+use super::native_queues::{Loan, QueueClass, Turn};
 use super::operation::Payloads;
 use super::protocol::Action;
 use super::state::Scheduler;
 use super::stream::Activity;
 use super::timeline::StreamKey;
 
-/// While others wait for a native queue, a stream gives its own up after this many operations. Each
-/// change of streams drains the queue, which is a small cost beside this many launches.
-const QUANTUM: usize = 64;
+/// The most operations in a native queue. A CUDA launch blocks behind about a thousand entries, and
+/// an operation with its fence and its waits may take several.
+const MAX_IN_FLIGHT: u64 = 256;
+
+/// While others wait for a native queue, a stream gives its own up after this long. Each change of
+/// streams drains the queue and may wake a thread, which takes a few hundredths of this.
+const TURN: Duration = Duration::from_millis(4);
+
+/// A turn also ends after this many operations, since those of a Mock may take no time at all.
+const MAX_IN_TURN: u64 = 1024;
+
+/// The window of a stream that has not been measured: a small request, with its fills and transfers.
+const FIRST_WINDOW: u64 = 4;
+
+/// A window grows to this many times the operations that have been measured, at most.
+const GROWTH: u64 = 4;
 
 impl<P: Payloads> Scheduler<P> {
-    /// Whether the stream has a native queue for more work. If not, it is woken when that changes.
-    pub(super) fn borrow_queue(&mut self, key: StreamKey) -> bool {
-        let stream = &self.streams[key];
+    /// Whether [`now`](Self::now) must be set before the stream's next step.
+    pub(crate) fn needs_time(&mut self, key: StreamKey) -> bool {
+        let class = self.streams[key].options.class;
+        self.native_queues.lender(class).spare() <= 1
+    }
+
+    /// How many more operations the stream may give to a native queue, which it then has. With room
+    /// for none, it is woken when that changes.
+    pub(super) fn borrow_queue(&mut self, key: StreamKey) -> usize {
+        let stream = &mut self.streams[key];
         let (class, priority) = (stream.options.class, stream.options.priority);
-        match stream.loan {
-            Loan::None => {}
-            Loan::Requested => return false,
-            Loan::Held { used, .. } => {
-                if used < QUANTUM || !self.native_queues.lender(class).has_requests() {
-                    return true;
-                }
-                if stream.is_on_device() {
-                    return false;
-                }
+        let (lender, retired) = (self.native_queues.lender(class), stream.timeline.retired());
+        if let Loan::Held { turn, .. } = &mut stream.loan
+            && let Some(turn) = turn.as_mut().filter(|_| lender.spare() == 0)
+        {
+            let (elapsed, done) = (self.now.saturating_sub(turn.began), retired - turn.retired);
+            if done > 0 {
+                let in_a_turn = TURN.as_nanos() as u64 * done / (elapsed.as_nanos() as u64).max(1);
+                let most = (GROWTH * done).max(stream.window.into());
+                stream.window = in_a_turn.min(most).clamp(1, MAX_IN_FLIGHT) as u16;
+            }
+            let is_over = done > 0 && elapsed >= TURN || done >= MAX_IN_TURN;
+            if is_over && !lender.has_requests() {
+                let began = self.now;
+                *turn = Turn { began, retired };
+            } else if is_over && stream.is_on_device() {
+                return 0;
+            } else if is_over {
                 self.return_queue(key);
             }
         }
-        let loan = &mut self.streams[key].loan;
-        *loan = self.native_queues.lender(class).request(key, priority);
-        matches!(loan, Loan::Held { .. })
+        let (stream, lender) = (&mut self.streams[key], self.native_queues.lender(class));
+        if let Loan::None = stream.loan {
+            stream.loan = lender.request(key, priority);
+        }
+        let window = match (&stream.loan, stream.window) {
+            (Loan::None | Loan::Requested, _) => 0,
+            (Loan::Held { .. }, _) if lender.spare() > 0 => MAX_IN_FLIGHT,
+            (Loan::Held { .. }, 0) if self.profile.has_free_fences => 1,
+            (Loan::Held { .. }, 0) => FIRST_WINDOW,
+            (Loan::Held { .. }, measured) => measured.into(),
+        };
+        (window as usize).saturating_sub(stream.in_flight.len())
     }
 
     /// Takes the stream's native queue back, if it has one with nothing in flight.
@@ -44,8 +87,8 @@ impl<P: Payloads> Scheduler<P> {
         match (&mut stream.loan, class) {
             (Loan::None | Loan::Requested, _) => {}
             // As on a new loan, the next batch gives the queue the device's latest settings.
-            (Loan::Held { used, .. }, QueueClass::Dedicated) => *used = 0,
-            (loan, QueueClass::Shared | QueueClass::Import) => {
+            (Loan::Held { turn, .. }, QueueClass::Dedicated) => *turn = None,
+            (loan, _) => {
                 self.native_queues.lender(class).take_back(loan);
                 self.grant_queues(class);
             }

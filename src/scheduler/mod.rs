@@ -17,6 +17,7 @@ mod lending;
 mod native_queues;
 mod operation;
 mod parking;
+mod proof;
 mod protocol;
 mod ready;
 mod retire;

@@ -3,12 +3,16 @@
 //! A stream has a native queue to itself from its first ready operation until it has drained, so no
 //! stream is ever queued on the device behind another's work.
 //!
+//! `High` streams and the library's own allocations each borrow from a set of their own, so neither
+//! waits for a native queue behind other work.
+//!
 //! Work from outside the library may wait for anything, such as another machine. It gets native
-//! queues apart from the shared ones, and no other native queue is told to wait for those, so it
-//! holds up only the work that depends on it. A GPU may still put several in one hardware queue.
+//! queues apart from all those, and no other native queue is told to wait for them, so it holds up
+//! only the work that depends on it. A GPU may still put several in one hardware queue.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::Duration;
 
 use super::timeline::StreamKey;
 use crate::types::config::Priority;
@@ -28,10 +32,24 @@ const OVERTAKES: u64 = 1024;
 pub(crate) enum QueueClass {
     #[default]
     Shared,
+    /// From among those for `High` streams, which ask for `Shared`.
+    Urgent,
+    /// From among those on which a device writes new buffers.
+    Allocation,
     /// From among those for the streams that wait for an application's own work.
     Import,
     /// The stream keeps one for life.
     Dedicated,
+}
+
+impl QueueClass {
+    /// Whether its queues hold only the library's work, so that their fences are sure to be reached.
+    pub(super) fn is_self_contained(self) -> bool {
+        match self {
+            Self::Shared | Self::Urgent | Self::Allocation => true,
+            Self::Import | Self::Dedicated => false,
+        }
+    }
 }
 
 /// A stream's hold on a native queue.
@@ -44,13 +62,23 @@ pub(super) enum Loan<Q> {
     Held {
         /// `None` while the submitter has it, and before the first batch if it is yet to be made.
         queue: Option<Q>,
-        /// How many operations it has been given since it was lent.
-        used: usize,
+        /// `None` until the first batch.
+        turn: Option<Turn>,
     },
 }
 
+/// A stretch of one stream's use of a native queue.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub(super) began: Duration,
+    /// How many of the stream's operations had retired by then.
+    pub(super) retired: u64,
+}
+
 pub(super) struct NativeQueues<Q> {
-    pub(super) shared: Lender<Q>,
+    shared: Lender<Q>,
+    urgent: Lender<Q>,
+    allocations: Lender<Q>,
     imports: Lender<Q>,
     /// Its queues outlast their streams, since freeing what one owns would wait for the whole device.
     dedicated: Lender<Q>,
@@ -61,6 +89,8 @@ impl<Q> NativeQueues<Q> {
     pub(super) fn new() -> Self {
         Self {
             shared: Lender::new(DEFAULT_SHARED),
+            urgent: Lender::new(DEFAULT_SHARED),
+            allocations: Lender::new(DEFAULT_SHARED),
             imports: Lender::new(MAX_IMPORTS),
             dedicated: Lender::new(usize::MAX),
             dedicated_streams: Vec::new(),
@@ -70,6 +100,8 @@ impl<Q> NativeQueues<Q> {
     pub(super) fn lender(&mut self, class: QueueClass) -> &mut Lender<Q> {
         match class {
             QueueClass::Shared => &mut self.shared,
+            QueueClass::Urgent => &mut self.urgent,
+            QueueClass::Allocation => &mut self.allocations,
             QueueClass::Import => &mut self.imports,
             QueueClass::Dedicated => &mut self.dedicated,
         }
@@ -102,6 +134,11 @@ impl<Q> Lender<Q> {
         !self.requests.is_empty()
     }
 
+    /// How many more queues it can lend now.
+    pub(super) fn spare(&self) -> usize {
+        self.limit.saturating_sub(self.lent)
+    }
+
     /// Lends a queue to `stream`, or else notes its request.
     pub(super) fn request(&mut self, stream: StreamKey, priority: Priority) -> Loan<Q> {
         if self.lent < self.limit {
@@ -131,7 +168,7 @@ impl<Q> Lender<Q> {
         self.lent += 1;
         Loan::Held {
             queue: self.idle.pop(),
-            used: 0,
+            turn: None,
         }
     }
 

@@ -1,9 +1,12 @@
 //! What the scheduler knows of an operation, and the other values that it carries for the runtime.
 
+use std::task::Waker;
+
 use smallvec::SmallVec;
 
 use super::timeline::Dependencies;
 use crate::types::config::Load;
+use crate::types::error::Error;
 use crate::types::operation::OperationKind;
 
 /// The types that pass through a scheduler. It stores them and hands them back.
@@ -18,6 +21,9 @@ pub(crate) trait Payloads: 'static {
 
     /// Whether the future of `reply` still exists.
     fn is_awaited(reply: &Self::Reply) -> bool;
+
+    /// Tells the future of `reply` that its answer is near, and gives its waker if it sleeps.
+    fn alert(reply: &Self::Reply) -> Option<Waker>;
 }
 
 /// An operation, as the scheduler sees it.
@@ -33,6 +39,12 @@ pub(crate) trait Schedulable: Send {
 
     /// Takes the way to resolve its future, to fail that before the operation can retire.
     fn take_reply(&mut self) -> Option<Self::Reply>;
+
+    /// The way to resolve its future, unless that has been taken.
+    fn reply(&self) -> Option<&Self::Reply>;
+
+    /// The fault of another device whose memory it uses, if one is lost.
+    fn peer_fault(&self) -> Option<Error>;
 
     /// Whether anyone waits for this operation in particular, so that a fence must follow it.
     fn needs_fence(&self) -> bool {
@@ -97,6 +109,8 @@ pub(crate) struct Header {
     pub(crate) class: Class,
     /// Whether a span or a record shows when it ends.
     pub(crate) is_traced: bool,
+    /// Whether it uses the memory of another device.
+    pub(crate) uses_peer: bool,
     /// Whether an event or another stream waits for this very operation.
     pub(super) is_wanted: bool,
     /// Whether it retired only because its device was lost. The driver may still touch its memory.
@@ -111,6 +125,7 @@ impl Header {
             bytes,
             class,
             is_traced: false,
+            uses_peer: false,
             is_wanted: false,
             may_be_running: false,
         }

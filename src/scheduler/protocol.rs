@@ -142,6 +142,8 @@ pub(crate) struct Retired<P: Payloads> {
     pub(crate) first: u64,
     /// Futures of events, to resolve last. Each fails if one of that many operations has.
     pub(crate) observers: Vec<(u64, P::Reply)>,
+    /// The most operations that one of `observers` covers.
+    pub(crate) observed: u64,
     /// Fences that are of no more use, to drop.
     pub(crate) fences: SmallVec<[P::Fence; 1]>,
 }
@@ -153,6 +155,7 @@ impl<P: Payloads> Default for Retired<P> {
             ops: Ops::<P>::new(),
             first: 0,
             observers: Vec::new(),
+            observed: 0,
             fences: SmallVec::new(),
         }
     }
@@ -173,8 +176,10 @@ pub(crate) enum Action {
     Patrol(Patrol),
     /// Pass the dependency to its own scheduler's [`want`](super::Scheduler::want).
     Want(Dependency),
-    /// Pass both to the [`watch`](super::Scheduler::watch) of the dependency's own scheduler.
-    Watch(Dependency, Address),
+    /// Pass these to the [`watch`](super::Scheduler::watch) of the dependency's own scheduler. The
+    /// flag asks for a fence, and must be cleared unless the two devices are lost together. A fence
+    /// that comes back goes to [`offer`](super::Scheduler::offer).
+    Watch(Dependency, Address, bool),
     /// Pass the address to the [`notify`](super::Scheduler::notify) of that scheduler.
     Notify(Arc<Owner>, Address),
     Wake(Waker),

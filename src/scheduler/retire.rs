@@ -86,10 +86,18 @@ impl<P: Payloads> Scheduler<P> {
         let stream = &mut self.streams[key];
         stream.settled = stream.timeline.retired();
         let mut count = stream.settled;
-        while let Some(reached) = stream.checkpoints.pop_front_if(|first| first.is_reached) {
-            count = reached.count;
-            out.fences.extend(reached.fence);
+        while let stream = &self.streams[key]
+            && let Some(first) = stream.checkpoints.front().filter(|first| first.is_reached)
+        {
+            let reached = first.count;
+            if stream.unproven > count && (is_lost || !self.prove(key, count, reached)) {
+                break;
+            }
+            let first = self.streams[key].checkpoints.pop_front();
+            out.fences.extend(first.and_then(|first| first.fence));
+            count = reached;
         }
+        let stream = &mut self.streams[key];
         if is_lost {
             // No further fence will be reached.
             for op in (stream.in_flight).range_mut((count - stream.settled) as usize..) {
@@ -154,6 +162,7 @@ impl<P: Payloads> Scheduler<P> {
             && *entry.key() <= count
             && !(stream.sweep.is_running && *entry.key() > stream.timeline.failed_from())
         {
+            out.observed = out.observed.max(*entry.key());
             out.observers.append(&mut entry.remove());
         }
     }

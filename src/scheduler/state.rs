@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use slab::Slab;
 
@@ -11,7 +12,7 @@ use super::protocol::{Action, Actions, Patrol};
 use super::stream::{Checkpoints, Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
-use crate::types::config::{Load, QueueLimits, WaitPolicy};
+use crate::types::config::{Load, Priority, QueueLimits, WaitPolicy};
 use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -25,6 +26,8 @@ pub(crate) struct Profile {
     pub(crate) max_batch: usize,
     /// Whether work has finished by the time it is submitted, so that a fence costs nothing.
     pub(crate) has_free_fences: bool,
+    /// Whether its native queues can wait for the fences of other devices.
+    pub(crate) waits_for_peers: bool,
 }
 
 pub(super) enum Health {
@@ -79,6 +82,8 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) profile: Profile,
     pub(super) limits: QueueLimits,
     pub(crate) policy: WaitPolicy,
+    /// The time, as of the last step that [needed it](Self::needs_time).
+    pub(crate) now: Duration,
 }
 
 impl<P: Payloads> Scheduler<P> {
@@ -103,12 +108,16 @@ impl<P: Payloads> Scheduler<P> {
             profile,
             limits: QueueLimits::default(),
             policy: WaitPolicy::default(),
+            now: Duration::ZERO,
         }
     }
 
     /// Makes a stream. Only a dedicated one can be refused.
-    pub(crate) fn add_stream(&mut self, options: StreamOptions) -> Result<Arc<StreamTimeline>> {
+    pub(crate) fn add_stream(&mut self, mut options: StreamOptions) -> Result<Arc<StreamTimeline>> {
         let key = self.streams.vacant_key();
+        if (options.class, options.priority) == (QueueClass::Shared, Priority::High) {
+            options.class = QueueClass::Urgent;
+        }
         if options.class == QueueClass::Dedicated {
             // A stream that is dropped and drained is removed a moment after its last future resolves.
             let dedicated = &mut self.native_queues.dedicated_streams;

@@ -8,7 +8,7 @@ use futures::future::AbortHandle;
 use super::native_queues::{Loan, QueueClass};
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions, Role};
-use super::timeline::{Address, Owner, StreamTimeline};
+use super::timeline::{Address, Dependency, Owner, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, Priority};
 use crate::types::shutdown::ShutdownGroup;
@@ -21,8 +21,6 @@ pub(crate) struct StreamOptions {
     pub(crate) class: QueueClass,
     /// Whether the threads that queue its work offer to submit it too.
     pub(crate) borrows_threads: bool,
-    /// Whether the hard limits spare it, as they do the library's own work.
-    pub(crate) is_exempt: bool,
 }
 
 /// Which threads see to a stream's work.
@@ -94,6 +92,9 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) parking: Parking,
     /// False once every handle has been dropped.
     pub(super) has_handles: bool,
+    /// How many operations it may have in flight while native queues are scarce: as many as have
+    /// lately taken one turn. It is 0 until that has been measured.
+    pub(super) window: u16,
 
     pub(super) timeline: Arc<StreamTimeline>,
     pub(super) options: StreamOptions,
@@ -107,6 +108,8 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) fence_wanted: u64,
     /// How many operations are known to have had their futures resolved.
     pub(super) settled: u64,
+    /// The last [unproven](super::proof) operation is among this many.
+    pub(super) unproven: u64,
     pub(super) loan: Loan<P::Queue>,
 
     pub(super) watchers: Watchers,
@@ -117,6 +120,8 @@ pub(super) struct Stream<P: Payloads> {
     /// Ends the async callback that is running.
     pub(super) abort: Option<AbortHandle>,
     pub(super) sweep: Sweep,
+    /// Fences of other devices, each with the dependency that it meets.
+    pub(super) offers: Vec<(Dependency, P::Fence)>,
 }
 
 impl<P: Payloads> Stream<P> {
@@ -128,6 +133,7 @@ impl<P: Payloads> Stream<P> {
             activity: Activity::Idle,
             parking: Parking::Unlisted,
             has_handles: true,
+            window: 0,
             timeline,
             options,
             wait_queue: WaitQueue::default(),
@@ -136,12 +142,14 @@ impl<P: Payloads> Stream<P> {
             fenced: 0,
             fence_wanted: 0,
             settled: 0,
+            unproven: 0,
             loan: Loan::None,
             watchers: Watchers::new(),
             observers: BTreeMap::new(),
             kept: VecDeque::new(),
             abort: None,
             sweep: Sweep::default(),
+            offers: Vec::new(),
         }
     }
 
@@ -168,6 +176,19 @@ impl<P: Payloads> Stream<P> {
     /// Whether some operations in flight have no checkpoint behind them.
     pub(super) fn has_unfenced(&self) -> bool {
         self.fenced < self.submitted()
+    }
+
+    /// Whether it has [unproven](super::proof) work in flight.
+    pub(super) fn has_unproven(&self) -> bool {
+        self.unproven > self.timeline.retired()
+    }
+
+    /// The fence of another device that it has been offered for `dependency`, which proves nothing.
+    pub(super) fn offer_for(&self, dependency: &Dependency) -> Option<(&P::Fence, bool)> {
+        let meets =
+            |met: &Dependency| met.is_on(&dependency.timeline) && met.count >= dependency.count;
+        let (_, fence) = self.offers.iter().find(|(met, _)| meets(met))?;
+        Some((fence, false))
     }
 
     /// Whether someone waits for the last operation in flight.
@@ -205,7 +226,12 @@ impl<P: Payloads> Stream<P> {
 
     /// Gets a submitter to see its work through, if the stream is parked.
     pub(super) fn unpark(&mut self, actions: &mut Actions) {
-        if self.activity == Activity::Idle && self.is_on_device() {
+        // One whose fence has been reached waits for a proof, and will be told.
+        let is_unproven = self
+            .checkpoints
+            .front()
+            .is_some_and(|first| first.is_reached);
+        if self.activity == Activity::Idle && self.is_on_device() && !is_unproven {
             self.wake(actions);
         }
     }

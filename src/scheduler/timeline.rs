@@ -1,8 +1,8 @@
 //! How far a stream has come, in a form that outlives the stream and that any device may read.
 
 use std::any::Any;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
@@ -25,7 +25,21 @@ pub(crate) struct Home {
     pub(crate) owner: Weak<Owner>,
     /// Drops an error somewhere safe. A timeline lets go of errors under locks, and the destructor
     /// of a user's error may do anything.
-    pub(crate) dispose: fn(Error),
+    dispose: fn(Error),
+    /// It is set before any operation retires for the loss of the device.
+    pub(super) is_lost: AtomicBool,
+}
+
+impl Home {
+    pub(crate) fn new(id: u64, owner: Weak<Owner>, dispose: fn(Error)) -> Self {
+        let is_lost = AtomicBool::new(false);
+        Self {
+            id,
+            owner,
+            dispose,
+            is_lost,
+        }
+    }
 }
 
 /// What a timeline belongs to, by its index in the scheduler.
@@ -53,7 +67,7 @@ impl Address {
     };
 }
 
-/// Only the stream's scheduler writes its counts, under its lock. Anyone may read them.
+/// Only the stream's scheduler writes its progress, under its lock. Anyone may read it.
 ///
 /// A failure is published before the retirement of the operation that failed. A reader without the
 /// lock must therefore ask whether an operation has retired first, and whether it has failed second.
@@ -71,6 +85,8 @@ pub(crate) struct StreamTimeline {
     /// Where the stream's record and list were last seen. Only the runtime's prefetches use these.
     pub(crate) hints: [AtomicUsize; 2],
     retired: AtomicU64,
+    /// The future of an event that covers this many operations has been answered.
+    observed: AtomicU64,
     cause: Mutex<Option<Error>>,
     pub(crate) signal: Signal,
 }
@@ -88,6 +104,7 @@ impl StreamTimeline {
     pub(super) fn new(home: Arc<Home>, serial: u64, node: Node) -> Arc<Self> {
         Arc::new(Self {
             retired: AtomicU64::new(0),
+            observed: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
             signal: Signal::default(),
             hints: Default::default(),
@@ -114,6 +131,11 @@ impl StreamTimeline {
 
     pub(super) fn set_retired(&self, count: u64) {
         self.retired.store(count, Release);
+    }
+
+    /// Says that the futures of events that cover `count` operations are about to be answered.
+    pub(crate) fn set_observed(&self, count: u64) {
+        self.observed.fetch_max(count, Release);
     }
 
     pub(super) fn failed_from(&self) -> u64 {
@@ -186,8 +208,21 @@ impl Dependency {
         self.timeline.retired() >= self.count
     }
 
+    /// Whether a future has been answered for these operations, or for more.
+    pub(crate) fn is_observed(&self) -> bool {
+        self.timeline.observed.load(Acquire) >= self.count
+    }
+
     pub(crate) fn failure(&self) -> Option<Error> {
         self.timeline.failure_within(self.inherits)
+    }
+
+    /// As [`failure`](Self::failure), and also if the work was stopped by the loss of its device,
+    /// and so may not have ended where a fence says.
+    pub(super) fn failure_or_fault(&self) -> Option<Error> {
+        let is_lost = self.timeline.home.is_lost.load(Relaxed);
+        let count = if is_lost { self.count } else { 0 };
+        self.timeline.failure_within(count.max(self.inherits))
     }
 
     pub(super) fn standing(&self) -> Standing {
@@ -222,11 +257,7 @@ mod models {
     #[test]
     fn whoever_sees_a_failed_operation_retired_sees_its_cause() {
         loom::model(|| {
-            let home = Home {
-                id: 0,
-                owner: Weak::<()>::new(),
-                dispose: drop,
-            };
+            let home = Home::new(0, Weak::<()>::new(), drop);
             let timeline = StreamTimeline::new(Arc::new(home), 0, Node::Stream(0));
             let [good, failed] = [1, 2].map(|count| Dependency {
                 timeline: timeline.clone(),

@@ -6,11 +6,14 @@
 
 use std::sync::Arc;
 
-use super::operation::Payloads;
+use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions};
 use super::state::{Join, Scheduler};
 use super::stream::Watchers;
 use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, StreamKey};
+
+/// Those who are alerted spin, so they must be few.
+const MAX_ALERTED: usize = 2;
 
 impl<P: Payloads> Scheduler<P> {
     /// Notes that someone waits for `dependency`, so that its operations get a fence.
@@ -27,18 +30,23 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Has the stream or join at `address`, of the scheduler `owner`, notified when `dependency`
     /// retires or fails. The dependency is on this device, and may have done either since the other
-    /// scheduler looked.
+    /// scheduler looked. If the watcher `wants_fence` and there is one to wait for, gives that instead.
     pub(crate) fn watch(
         &mut self,
         dependency: &Dependency,
         (owner, address): (Arc<Owner>, Address),
-    ) {
+        wants_fence: bool,
+    ) -> Option<P::Fence> {
         match dependency.standing() {
-            Standing::Open => self.add_watcher(dependency, Some(owner), address),
+            Standing::Open => match self.fence_for(dependency).filter(|_| wants_fence) {
+                Some((fence, _)) => return Some(fence.clone()),
+                None => self.add_watcher(dependency, Some(owner), address),
+            },
             Standing::Retired | Standing::Failed(_) => {
                 self.actions.push(Action::Notify(owner, address))
             }
         }
+        None
     }
 
     /// Has the stream or join at `address`, of this scheduler, look again at what it waits for.
@@ -46,13 +54,14 @@ impl<P: Payloads> Scheduler<P> {
         self.notify_all(vec![address]);
     }
 
-    /// Stalls the stream or join at `address` until `dependency`, which is open, retires or fails.
-    pub(super) fn stall(&mut self, address: Address, dependency: &Dependency) {
+    /// Stalls the stream or join at `address` until `dependency`, which is open, retires or fails,
+    /// or has a fence if the stream `wants_fence` of another device.
+    pub(super) fn stall(&mut self, address: Address, dependency: &Dependency, wants_fence: bool) {
         if dependency.timeline.address.home == self.home.id {
             self.add_watcher(dependency, None, address);
         } else {
             self.actions
-                .push(Action::Watch(dependency.clone(), address));
+                .push(Action::Watch(dependency.clone(), address, wants_fence));
         }
     }
 
@@ -82,6 +91,21 @@ impl<P: Payloads> Scheduler<P> {
             let mut local = Vec::new();
             release(watchers, count, &mut local, &mut self.actions);
             self.notify_all(local);
+        }
+    }
+
+    /// Wakes those who wait for the first `count` operations of the stream, which are about to end,
+    /// so that they are awake by then.
+    pub(crate) fn alert(&mut self, key: StreamKey, count: u64) {
+        let stream = &self.streams[key];
+        let index = count.checked_sub(stream.timeline.retired() + 1);
+        let last = index.and_then(|index| stream.in_flight.get(index as usize)?.reply());
+        let observers = stream.observers.range(..=count).flat_map(|(_, all)| all);
+        let replies = last.into_iter().chain(observers.map(|(_, reply)| reply));
+        let wakers = replies.take(MAX_ALERTED).filter_map(P::alert);
+        self.actions.extend(wakers.map(Action::Wake));
+        if stream.watchers.len() <= MAX_ALERTED {
+            self.notify_watchers(key, count);
         }
     }
 
@@ -133,7 +157,7 @@ impl<P: Payloads> Scheduler<P> {
                 }
                 Standing::Open => {
                     let (address, open) = (join.timeline.address, last.clone());
-                    return self.stall(address, &open);
+                    return self.stall(address, &open, false);
                 }
             }
         }

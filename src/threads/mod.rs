@@ -1,6 +1,7 @@
 //! The worker threads, on which everything that may block is done.
 
 mod call;
+pub(crate) mod forecast;
 mod foreign;
 mod hint;
 #[cfg(all(test, loom))]

@@ -1,12 +1,13 @@
-//! Peer access among a platform's devices.
+//! Peer access and failure domains among a platform's devices.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use futures::{StreamExt, stream};
 
 use super::Platform;
 use crate::runtime::DeviceCore;
+use crate::threads::lock;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::peers::{PeerAccessMap, PeerReport, PeerStatus};
 
@@ -70,6 +71,71 @@ impl Platform {
             .into_iter()
             .map(|(pair, status)| (pair, status.unwrap_or_else(PeerStatus::Failed)));
         Ok(PeerReport(statuses.collect()))
+    }
+
+    /// Has the devices with these `ordinals` lost together from now on, so that they can wait for
+    /// each other with no host in between.
+    ///
+    /// By default a device is given work only once the host has seen that its producers on other
+    /// devices have ended well. Within one failure domain, a GPU is given it at once, with a wait
+    /// for the producer. If that producer faults, the work runs on rubbish and may write anywhere,
+    /// which is why the fault loses the whole domain. No future of such work gives `Ok`.
+    ///
+    /// A domain cannot be left while its devices are open, and two that share a device become one.
+    /// A device that is lost with its domain may still be running. So a device outside the domain is
+    /// lost too if such a one has ever written to its memory by peer access. Only CUDA gains speed;
+    /// other platforms just lose the devices together.
+    ///
+    /// ```
+    /// use stream_executor::{ErrorKind, Mock};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let mock = Mock::builder().devices(3).build()?;
+    /// let (second, third) = (mock.device(1).await?, mock.device(2).await?);
+    /// mock.platform().share_failure_domain(&[0, 1]).await?;
+    ///
+    /// mock.lose(0)?;
+    /// assert_eq!(second.lost().await.kind(), ErrorKind::DeviceLost);
+    /// assert!(!third.is_lost());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`device`](Self::device), for any of the ordinals. Nothing has changed then.
+    ///
+    /// # Cancel safety
+    /// If the future is dropped, nothing has changed.
+    pub async fn share_failure_domain(&self, ordinals: &[usize]) -> Result<()> {
+        /// Two calls at once must not leave half of a domain unaware of the other half.
+        static MERGING: Mutex<()> = Mutex::new(());
+
+        let open = async |&ordinal: &usize| {
+            let action = format!(
+                "sharing a failure domain with {} device {ordinal}",
+                self.kind()
+            );
+            (self.core(ordinal).await).map_err(|error| error.during(action))
+        };
+        let chosen = futures::future::try_join_all(ordinals.iter().map(open)).await?;
+        let merging = lock(&MERGING);
+        let domain_of = |device: &Arc<DeviceCore>| device.links.peers(|link| link.shares_failure);
+        let mut members = Vec::from_iter(chosen.iter().flat_map(domain_of));
+        members.extend(chosen);
+        members.sort_by_key(Arc::as_ptr);
+        members.dedup_by_key(|device| Arc::as_ptr(device));
+        for device in &members {
+            for peer in members.iter().filter(|peer| !Arc::ptr_eq(peer, device)) {
+                device.links.with(peer, |link| link.shares_failure = true);
+            }
+        }
+        drop(merging);
+        // A fault since the devices were opened has not reached the new members.
+        for device in &members {
+            device
+                .check()
+                .unwrap_or_else(|fault| device.lose_domain(&fault));
+        }
+        Ok(())
     }
 
     /// Runs `action` on each ordered pair of different devices. A device that does not open fails

@@ -10,7 +10,8 @@ use crate::types::error::Result;
 /// The work that a stream had queued when [`record`](crate::Stream::record) was called.
 ///
 /// Await it, or have a stream of any device [`wait`](crate::Stream::wait) for it, any number of
-/// times. It fails if any of that work does.
+/// times. It fails if any of that work does. Once it has resolved, each clone of it, and each earlier
+/// event of its stream, is ready at its first poll.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -40,6 +41,27 @@ impl Event {
             dependency,
             future: None,
         }
+    }
+
+    /// Returns whether the event's work has ended, well or badly. It asks no driver and does not
+    /// wait. Await the event to learn the outcome.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let stream = stream_executor::Device::open("host").await?.stream();
+    /// let (sender, receiver) = tokio::sync::oneshot::channel();
+    /// stream.then_do_async_callback(|| receiver)?;
+    /// let event = stream.record()?;
+    /// assert!(!event.is_done());
+    ///
+    /// sender.send(()).unwrap();
+    /// event.clone().await?;
+    /// assert!(event.is_done());
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias = "PollForStatus", alias = "cuEventQuery")]
+    pub fn is_done(&self) -> bool {
+        self.dependency.is_retired() || self.dependency.is_observed()
     }
 }
 

@@ -1,7 +1,6 @@
 //! A stream's transfers and fills.
 
 use std::convert::identity;
-use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -91,8 +90,10 @@ impl Stream {
 
     /// Queues a copy from `src` to `dst`, which may be on any two devices of any platforms.
     ///
-    /// The copy is direct where [peer access](crate::Platform::enable_peer_access) is enabled, and
-    /// otherwise goes through the host.
+    /// If this stream's device reaches both buffers, as its own or by
+    /// [peer access](crate::Platform::enable_peer_access), the copy is queued on it like a launch. Any
+    /// other copy begins once the stream's earlier work has ended. It is then made by a device that
+    /// reaches both, or else through the host.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -114,10 +115,10 @@ impl Stream {
         let (from, to) = (&src.raw, &dst.raw);
         from.device().check().and(to.device().check())?;
         let (src, dst) = (from.region, to.region);
-        let is_local = [from, to]
+        let is_direct = [from, to]
             .iter()
-            .all(|side| Arc::ptr_eq(side.device(), self.0.device()));
-        let work = if is_local {
+            .all(|side| side.place().storage.is_reached_by(self.0.device()));
+        let work = if is_direct {
             Work::Copy(LocalCopy { src, dst })
         } else {
             Work::PeerCopy(PeerCopy {

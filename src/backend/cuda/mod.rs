@@ -73,6 +73,14 @@ impl Backend for CudaDevice {
         false
     }
 
+    fn waits_for_peers(&self) -> bool {
+        true
+    }
+
+    fn stages_transfers(&self) -> bool {
+        true
+    }
+
     fn lends_host_data(&self) -> bool {
         self.context.has_copied_unstaged.load(Relaxed)
     }

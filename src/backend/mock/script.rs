@@ -99,7 +99,7 @@ impl Script {
         }
     }
 
-    pub(super) fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.now.load(Relaxed)
     }
 

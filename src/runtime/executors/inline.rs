@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::backend::Fence;
 use crate::runtime::dispatcher::StreamRef;
+use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::Runtime;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit as submit_batch;
@@ -65,8 +65,8 @@ impl Executor for Borrowed<'_> {
         Some(submit_batch(batch, on, is_stopped))
     }
 
-    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
-        let start = Instant::now();
+    fn poll(&mut self, at: &Context<'_>, _: u64, queued: &QueuedFence) -> Result<bool> {
+        let (start, fence) = (Instant::now(), &queued.fence);
         let polled = match at.policy != WaitPolicy::Sleep && fence.is_worth_polling() {
             true => fence.poll_for(self.spin_left, || false),
             false => Ok(false),

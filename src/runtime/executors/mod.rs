@@ -3,6 +3,7 @@
 
 pub(super) mod inline;
 mod mock;
+mod waiting;
 mod workers;
 
 pub(crate) use mock::{Latch, Simulation};

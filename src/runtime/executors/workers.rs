@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::backend::Fence;
+use super::waiting::{Polled, Waiter};
 use crate::runtime::call::call;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
+use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
@@ -60,6 +61,8 @@ impl Job for RoleJob {
             worker,
             may_spin: true,
             unwatched: 0,
+            steps_aside: false,
+            waiter: Waiter::default(),
         };
         step_loop::run(&stream, (role, Report::Nothing), &mut executor);
     }
@@ -86,11 +89,14 @@ struct OnWorker<'a, 'pool> {
     may_spin: bool,
     /// How many callbacks in a row nobody has waited for.
     unwatched: usize,
+    /// Whether the stream goes to the back of the pool's queue, to be polled again from there.
+    steps_aside: bool,
+    waiter: Waiter,
 }
 
 impl Executor for OnWorker<'_, '_> {
     fn thread(&mut self) -> Option<Thread> {
-        Some(Thread::Own {
+        (!self.steps_aside).then_some(Thread::Own {
             may_spin: self.may_spin,
             is_in_flood: self.unwatched >= FLOOD,
         })
@@ -127,10 +133,15 @@ impl Executor for OnWorker<'_, '_> {
         Some(outcome)
     }
 
-    fn poll(&mut self, at: &Context<'_>, fence: &dyn Fence) -> Result<bool> {
-        let polled = fence.poll_by(at.policy, || at.is_signalled());
-        self.may_spin = !matches!(polled, Ok(false)) || at.is_signalled();
-        polled
+    fn poll(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<bool> {
+        let polled = (self.waiter).poll(at, (count, queued), || self.worker.is_in_demand());
+        self.may_spin = !matches!(polled, Ok(Polled::InVain));
+        self.steps_aside = matches!(polled, Ok(Polled::Interrupted)) && !at.is_signalled();
+        Ok(polled? == Polled::Reached)
+    }
+
+    fn wait(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<()> {
+        self.waiter.wait(at, (count, queued))
     }
 
     fn linger(&mut self, at: &Context<'_>, is_urgent: bool) {

@@ -1,4 +1,4 @@
-//! A copy within the stream's device.
+//! A copy between places that the stream's device reaches: its own memory, or a peer's.
 
 use crate::backend::{Command, NativeQueue};
 use crate::runtime::device::DeviceCore;

@@ -23,6 +23,11 @@ impl Launch {
         }
     }
 
+    pub(super) fn traits(&self) -> [u64; 2] {
+        let function = Arc::as_ptr(&self.function).addr();
+        [function as u64, self.shape.block_count()]
+    }
+
     /// # Safety
     /// As for [`Work::submit`](super::Work::submit).
     pub(super) unsafe fn submit(

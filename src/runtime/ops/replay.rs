@@ -105,7 +105,6 @@ impl Replay {
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
     ) -> Result<()> {
-        self.plan.check_peers()?;
         if let Some(native) = &self.plan.native {
             // SAFETY: the caller's promise.
             let launched = unsafe { self.launch(&mut lock(native), queue) };
@@ -194,6 +193,11 @@ impl Replay {
             args.set_value(patch.argument, &self.values[patch.bytes.clone()]);
         }
         args
+    }
+
+    /// A number that only the replays of its graph share.
+    pub(super) fn id(&self) -> u64 {
+        Arc::as_ptr(&self.plan).addr() as u64
     }
 
     pub(super) fn class(&self) -> Class {

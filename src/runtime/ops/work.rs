@@ -57,6 +57,19 @@ impl Work {
         Header::new(class, kind, bytes)
     }
 
+    /// Two numbers that work which takes equally long is likely to have in common.
+    pub(in crate::runtime) fn traits(&self) -> [u64; 2] {
+        match self {
+            Self::Launch(launch) => launch.traits(),
+            Self::Replay(replay) => [replay.id(), 0],
+            Self::Upload(Upload { dst, .. }) => [1, dst.len as u64],
+            Self::Download(Download { src, .. }) => [2, src.len as u64],
+            Self::Copy(LocalCopy { dst, .. }) | Self::Fill(Fill { dst, .. }) => [3, dst.len as u64],
+            Self::Marker | Self::StartTimer(_) | Self::StopTimer(_) | Self::Native(_) => [4, 0],
+            Self::PeerCopy(_) | Self::Callback(_) | Self::AsyncCallback(_) => [5, 0],
+        }
+    }
+
     /// Whether it runs a kernel that is `chosen`.
     pub(in crate::runtime) fn runs_kernel(&self, chosen: impl Fn(&KernelInfo) -> bool) -> bool {
         match self {

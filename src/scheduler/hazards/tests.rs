@@ -12,11 +12,7 @@ type Plain = (usize, u64, u64);
 const FIRST_JOIN: usize = 1 << 30;
 
 fn timeline(key: usize) -> Arc<StreamTimeline> {
-    let home = Home {
-        id: 0,
-        owner: Weak::<()>::new(),
-        dispose: drop,
-    };
+    let home = Home::new(0, Weak::<()>::new(), drop);
     StreamTimeline::new(Arc::new(home), key as u64, timeline::Node::Stream(key))
 }
 

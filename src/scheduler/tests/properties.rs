@@ -1,6 +1,7 @@
 //! Random programs, under random schedules, against a model that runs them one step at a time.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -36,7 +37,10 @@ enum Call {
 #[derive(Clone, Debug)]
 struct Program {
     is_synchronous: [bool; 2],
+    is_one_domain: bool,
     native_queues: usize,
+    /// How long each operation takes.
+    millis: u64,
     streams: Vec<StreamPlan>,
     /// Each call is followed by some moves of the threads and the devices.
     calls: Vec<(Index, Call, Vec<Index>)>,
@@ -59,11 +63,13 @@ fn work() -> impl Strategy<Value = Work> {
     ];
     let access = select(&[Access::Read, Access::Overwrite, Access::ReadWrite]);
     let fails = proptest::bool::weighted(0.02);
-    let parts = (class, vec((range(), access), 0..3), any::<bool>(), fails);
-    parts.prop_map(|(class, mut accesses, is_awaited, fails)| {
+    let flags = (any::<bool>(), fails, proptest::bool::weighted(0.1));
+    let parts = (class, vec((range(), access), 0..3), flags);
+    parts.prop_map(|(class, mut accesses, (is_awaited, fails, uses_peer))| {
         accesses.retain(|_| !matches!(class, Callback | AsyncCallback));
         Work {
             class,
+            uses_peer: uses_peer && !accesses.is_empty(),
             accesses,
             is_awaited,
             fails,
@@ -97,10 +103,13 @@ fn program(max_moves: usize) -> impl Strategy<Value = Program> {
         (any::<Index>(), call, vec(any::<Index>(), 0..max_moves)),
         0..80,
     );
-    let parts = (any::<[bool; 2]>(), 1..4usize, vec(stream, 1..24), calls);
-    parts.prop_map(|(is_synchronous, native_queues, streams, calls)| Program {
-        is_synchronous,
-        native_queues,
+    let machine = (any::<[bool; 2]>(), any::<bool>(), 1..4usize, 0..4u64);
+    (machine, vec(stream, 1..24), calls).prop_map(|(machine, streams, calls)| Program {
+        // The devices of one domain are of one platform.
+        is_synchronous: machine.0.map(|is_so| is_so && !machine.1),
+        is_one_domain: machine.1,
+        native_queues: machine.2,
+        millis: machine.3,
         streams,
         calls,
     })
@@ -113,10 +122,14 @@ struct Run {
     interrupted: Vec<usize>,
     /// The operations and observers that wait for an event of a stream that was interrupted by then.
     doomed: Vec<Id>,
+    /// Whether a fault has struck a domain. Any work may fail, but the schedulers may learn of it late.
+    faulted: bool,
 }
 
 fn execute(program: &Program) -> (World, Run) {
     let (mut world, mut run) = (World::new(&program.is_synchronous), Run::default());
+    world.is_one_domain = program.is_one_domain;
+    world.duration = Duration::from_millis(program.millis);
     for device in 0..2 {
         let config = DeviceConfig::new(device).lanes(program.native_queues);
         world.with(device, |scheduler| scheduler.configure(&config));
@@ -153,6 +166,10 @@ fn execute(program: &Program) -> (World, Run) {
                 world.cancel(stream);
                 run.interrupted.push(stream);
             }
+            Call::Lose if program.is_one_domain => {
+                world.fault(device);
+                run.faulted = true;
+            }
             Call::Lose => {
                 world.lose(device);
                 let streams = 0..program.streams.len();
@@ -178,7 +195,11 @@ fn check_against_model(world: &World, run: &Run) {
         let is_behind_failure =
             run.doomed.contains(&id) || record.after.iter().any(|&op| has_failed(op));
         let Some(work) = &record.work else {
-            assert_eq!(answer.is_err(), is_behind_failure, "observer {id}");
+            let may_fail = run.faulted && answer == Err(ErrorKind::DeviceLost);
+            assert!(
+                answer.is_err() == is_behind_failure || may_fail,
+                "observer {id}"
+            );
             continue;
         };
         let sources = Vec::from_iter(work.reads().map(|byte| writers[byte]));
@@ -194,7 +215,11 @@ fn check_against_model(world: &World, run: &Run) {
             Ok(()) => assert!(!must_fail && record.seen == sources, "{id} is wrong"),
             Err(kind) => {
                 let is_interruption = matches!(kind, ErrorKind::Cancelled | ErrorKind::DeviceLost);
-                let may_fail = is_interruption && run.interrupted.contains(&record.stream);
+                let peer = &world.devices[1 - world.streams[record.stream].0];
+                let may_fail = is_interruption
+                    && (run.interrupted.contains(&record.stream)
+                        || run.faulted
+                        || work.uses_peer && peer.is_lost);
                 assert!(must_fail || may_fail, "{id} fails for no reason");
             }
         }

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Wake, Waker};
+use std::time::Duration;
 
-use super::world::{BYTES, Id, Work, World};
+use super::world::{BYTES, Device, Id, Work, World};
 use crate::scheduler::{Class, Limit, Patrol, QueueClass, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority, QueueLimits};
 use crate::types::error::{Error, ErrorKind};
-use crate::types::region::Access::{Overwrite, Read};
+use crate::types::region::Access::{Overwrite, Read, ReadWrite};
 use crate::types::shutdown::ShutdownGroup;
 
 const OK: Option<Result<(), ErrorKind>> = Some(Ok(()));
@@ -48,6 +49,18 @@ impl World {
         let id = self.add(stream, Work::of(Class::Callback));
         self.held.push(id);
         id
+    }
+
+    fn stream_of(&mut self, class: QueueClass, priority: Priority) -> usize {
+        let options = StreamOptions::default();
+        self.stream(
+            0,
+            StreamOptions {
+                class,
+                priority,
+                ..options
+            },
+        )
     }
 
     fn configure(&mut self, config: DeviceConfig) {
@@ -246,36 +259,137 @@ fn wreck_resolves_all_and_lets_other_devices_go_on() {
 }
 
 #[test]
-fn native_queue_goes_to_the_highest_priority_first() {
+fn native_queue_goes_to_normal_work_before_low() {
     let mut world = world(&[0]);
     world.configure(DeviceConfig::new(0).lanes(1));
     let first = world.command(0);
     world.run_host();
-    let [low, normal, high] = [Priority::Low, Priority::Normal, Priority::High].map(|priority| {
-        let options = StreamOptions::default();
-        let stream = world.stream(
-            0,
-            StreamOptions {
-                priority,
-                ..options
-            },
-        );
+    let [low, normal] = [Priority::Low, Priority::Normal].map(|priority| {
+        let stream = world.stream_of(QueueClass::Shared, priority);
         world.command(stream)
     });
     world.run_host();
     world.run();
-    assert_eq!(world.started, [first, high, normal, low]);
+    assert_eq!(world.started, [first, normal, low]);
     assert_eq!(world.queues.len(), 1);
 }
 
 #[test]
-fn long_stream_gives_its_native_queue_up_to_one_that_waits() {
-    let mut world = world(&[0, 0]);
+fn high_work_and_allocations_wait_for_no_lower_work() {
+    let mut world = world(&[0]);
     world.configure(DeviceConfig::new(0).lanes(1));
-    (0..200).for_each(|_| _ = world.command(0));
-    let short = world.command(1);
+    let high = world.stream_of(QueueClass::Shared, Priority::High);
+    for stream in [0, high] {
+        let id = world.command(stream);
+        world.held.push(id);
+        world.run();
+    }
+    let allocation = world.stream_of(QueueClass::Allocation, Priority::High);
+    let fill = world.command(allocation);
     world.run();
-    assert_eq!(world.started.iter().position(|&id| id == short), Some(64));
+    assert_eq!(world.started, [fill]);
+    world.held.pop();
+    world.run();
+    assert_eq!([0, 1].map(|id| world.answer(id)), [None, OK]);
+}
+
+#[test]
+fn streams_take_turns_at_a_native_queue_by_time() {
+    // An operation's µs, and how many of them make a turn once that has been measured.
+    for (micros, turn) in [
+        (20_000, 1..=1),
+        (1000, 4..=8),
+        (100, 40..=80),
+        (0, 1024..=1280),
+    ] {
+        let mut world = world(&[0, 0]);
+        world.configure(DeviceConfig::new(0).lanes(1));
+        world.duration = Duration::from_micros(micros);
+        let work = Work::of(Class::Command);
+        let work = Work {
+            is_awaited: false,
+            ..work
+        };
+        let count = 3 * turn.end() + 8;
+        for stream in [0, 1] {
+            (0..count).for_each(|_| _ = world.add(stream, work.clone()));
+        }
+        world.run();
+        let turns = world.started.chunk_by(|a, b| a / count == b / count);
+        let turns = Vec::from_iter(turns.map(<[Id]>::len));
+        assert!(turns[0] <= (*turn.end()).max(4), "{micros}: {turns:?}");
+        assert!(
+            turns[2..4].iter().all(|len| turn.contains(len)),
+            "{micros}: {turns:?}"
+        );
+    }
+}
+
+#[test]
+fn nothing_is_held_back_while_a_native_queue_is_spare() {
+    let mut world = world(&[0]);
+    world.duration = Duration::from_secs(1);
+    (0..200).for_each(|_| _ = world.command(0));
+    world.run_host();
+    assert_eq!(world.devices[0].scheduler.counters().in_flight(), 200);
+}
+
+/// Ten stages that alternate between the devices, each of which reads what the last wrote.
+fn pipeline(is_one_domain: bool) -> (World, Vec<Id>) {
+    let mut world = world(&[0, 1]);
+    world.is_one_domain = is_one_domain;
+    let stages = (0..10).map(|stage| world.add(stage % 2, Work::command(0..1, ReadWrite)));
+    let stages = stages.collect();
+    world.run_host();
+    (world, stages)
+}
+
+#[test]
+fn devices_wait_for_each_other_on_the_device_only_within_a_failure_domain() {
+    for (is_one_domain, submitted) in [(false, 1), (true, 10)] {
+        let (mut world, stages) = pipeline(is_one_domain);
+        let in_flight = |device: &Device| device.scheduler.counters().in_flight();
+        assert_eq!(world.devices.iter().map(in_flight).sum::<u64>(), submitted);
+        world.run();
+        assert!(stages.iter().all(|&id| world.answer(id) == OK));
+    }
+}
+
+#[test]
+fn work_that_a_fault_has_released_is_not_answered_until_the_fault_is_known() {
+    let (mut world, stages) = pipeline(true);
+    let behind = world.stream(1, StreamOptions::default());
+    let behind = world.add(behind, Work::command(0..1, Overwrite));
+    world.run_host();
+    world.fault(0);
+    world.run_unwatched();
+    assert!(world.started.contains(&stages[9]) && world.started.contains(&behind));
+    assert!(world.records.iter().all(|record| record.answer.is_none()));
+    world.run();
+    assert!(world.records.iter().all(|record| record.answer == LOST));
+}
+
+#[test]
+fn loss_of_a_peer_fails_work_on_its_memory_and_what_waited_for_that_on_the_device() {
+    let mut world = world(&[0, 0, 0]);
+    let copy = Work::command(0..1, Overwrite);
+    let copy = world.add(
+        0,
+        Work {
+            uses_peer: true,
+            ..copy
+        },
+    );
+    let read = world.add(1, Work::command(0..1, Read));
+    let beside = world.command(2);
+    world.run_host();
+    assert_eq!(world.devices[0].scheduler.counters().in_flight(), 3);
+    world.lose(1);
+    world.run();
+    assert_eq!(
+        [copy, read, beside].map(|id| world.answer(id)),
+        [LOST, LOST, OK]
+    );
 }
 
 #[test]
@@ -337,10 +451,10 @@ fn kept_value_outlasts_the_work_before_it_and_no_more() {
 }
 
 #[test]
-fn hard_limit_refuses_all_but_exempt_streams_until_work_retires() {
+fn hard_limit_refuses_all_but_allocations_until_work_retires() {
     let mut world = world(&[0]);
     let options = StreamOptions {
-        is_exempt: true,
+        class: QueueClass::Allocation,
         ..StreamOptions::default()
     };
     let exempt = world.stream(0, options);

@@ -6,7 +6,9 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::Waker;
+use std::time::Duration;
 
 use crate::scheduler::{
     Action, Batch, Calls, Claim, Class, Dependency, Fencing, HazardMap, Header, Home, Outcome,
@@ -34,6 +36,10 @@ impl Payloads for Pretend {
     fn is_awaited(_: &Id) -> bool {
         true
     }
+
+    fn alert(_: &Id) -> Option<Waker> {
+        None
+    }
 }
 
 pub(super) struct Op {
@@ -41,6 +47,8 @@ pub(super) struct Op {
     id: Id,
     reply: Option<Id>,
     is_awaited: bool,
+    /// The fault of the other device, if it uses that one's memory.
+    peer: Option<Arc<OnceLock<Error>>>,
 }
 
 impl Schedulable for Op {
@@ -61,6 +69,14 @@ impl Schedulable for Op {
     fn take_reply(&mut self) -> Option<Id> {
         self.reply.take()
     }
+
+    fn reply(&self) -> Option<&Id> {
+        self.reply.as_ref()
+    }
+
+    fn peer_fault(&self) -> Option<Error> {
+        self.peer.as_ref()?.get().cloned()
+    }
 }
 
 /// What a test asks a stream to do.
@@ -70,6 +86,7 @@ pub(super) struct Work {
     pub(super) accesses: Vec<(Range<usize>, Access)>,
     pub(super) is_awaited: bool,
     pub(super) fails: bool,
+    pub(super) uses_peer: bool,
 }
 
 impl Work {
@@ -79,6 +96,7 @@ impl Work {
             accesses: Vec::new(),
             is_awaited: true,
             fails: false,
+            uses_peer: false,
         }
     }
 
@@ -145,7 +163,9 @@ pub(super) struct Device {
     /// Its index, which is all that the other schedulers get of it.
     owner: Arc<usize>,
     is_synchronous: bool,
+    /// Whether it has stopped. Its scheduler may not know yet.
     pub(super) is_lost: bool,
+    known_fault: Arc<OnceLock<Error>>,
 }
 
 enum Entry {
@@ -182,6 +202,7 @@ pub(super) enum Move {
     Thread(usize),
     Action(usize),
     Queue(usize),
+    Tell(usize),
 }
 
 const OWN: Thread = Thread::Own {
@@ -202,6 +223,13 @@ pub(super) struct World {
     pub(super) fences: usize,
     /// A thread that comes to one of these operations blocks.
     pub(super) held: Vec<Id>,
+    /// Whether its two devices wait for each other, and are lost together.
+    pub(super) is_one_domain: bool,
+    /// How long each operation takes. Time passes for nothing else.
+    pub(super) duration: Duration,
+    now: Duration,
+    /// The devices that have yet to be told that they are lost.
+    untold: Vec<usize>,
     runners: Vec<Runner>,
     actions: VecDeque<(usize, Action)>,
     hazards: HazardMap,
@@ -214,20 +242,18 @@ impl World {
         let device = |(index, &is_synchronous): (usize, &bool)| {
             let owner = Arc::new(index);
             let weak: Weak<usize> = Arc::downgrade(&owner);
-            let home = Home {
-                id: index as u64,
-                owner: weak,
-                dispose: drop,
-            };
+            let home = Home::new(index as u64, weak, drop);
             let profile = Profile {
                 max_batch: 4,
                 has_free_fences: is_synchronous,
+                waits_for_peers: !is_synchronous,
             };
             Device {
                 scheduler: Scheduler::new(home, profile),
                 owner,
                 is_synchronous,
                 is_lost: false,
+                known_fault: Arc::default(),
             }
         };
         Self {
@@ -272,12 +298,15 @@ impl World {
         after: Option<&Event>,
     ) -> Result<Id, ErrorKind> {
         let id = self.records.len();
+        let peer = || self.devices[1 - self.streams[stream].0].known_fault.clone();
         let mut op = Op {
+            peer: work.uses_peer.then(peer),
             header: Header::new(work.class, None, 0),
             id,
             reply: Some(id),
             is_awaited: work.is_awaited,
         };
+        op.header.uses_peer = work.uses_peer;
         (op.header.dependencies).extend(after.map(|event| event.dependency.clone()));
         let claim = |(range, access)| Claim {
             map: 0,
@@ -360,9 +389,17 @@ impl World {
         self.on(stream, |scheduler, key| scheduler.cancel(key, cause));
     }
 
-    /// Stops a device for good, in the midst of whatever it runs.
+    /// Stops a device, which releases the other's waits for it. Its domain learns of that later.
+    pub(super) fn fault(&mut self, device: usize) {
+        self.devices[device].is_lost = true;
+        self.untold.push(device);
+        self.untold.extend(self.is_one_domain.then_some(1 - device));
+    }
+
+    /// Stops a device for good, in the midst of whatever it runs, and tells its scheduler.
     pub(super) fn lose(&mut self, device: usize) {
         self.devices[device].is_lost = true;
+        let _ = self.devices[device].known_fault.set(fault());
         self.with(device, |scheduler| scheduler.lose(&fault()));
     }
 
@@ -390,17 +427,21 @@ impl World {
                 !ops.iter().any(is_held)
             }
             Next::Report(_) | Next::Take(..) => true,
-            Next::Block(fence, _) => self.is_reached(*fence) || self.devices[runner.device].is_lost,
+            Next::Block(fence, _) => self.is_reached(*fence) || self.is_told(runner.device),
         };
         let can_advance = |queue: &Queue| match queue.entries.get(queue.done) {
-            Some(Entry::Wait(fence)) if !self.is_reached(*fence) => false,
+            Some(Entry::Wait(fence)) if !self.is_released(*fence) => false,
             next => next.is_some() && !self.devices[queue.device].is_lost,
         };
         let actions = (0..self.actions.len()).map(Move::Action);
         let threads = (0..self.runners.len()).filter(|&index| can_run(&self.runners[index]));
         let queues = (0..self.queues.len()).filter(|&index| can_advance(&self.queues[index]));
         let moves = actions.chain(threads.map(Move::Thread));
-        moves.chain(queues.map(Move::Queue)).collect()
+        let tellings = (0..self.untold.len()).map(Move::Tell);
+        moves
+            .chain(queues.map(Move::Queue))
+            .chain(tellings)
+            .collect()
     }
 
     /// Makes the first of the moves that are `allowed`, until there is none.
@@ -419,14 +460,15 @@ impl World {
         self.run_while(|world, each| match each {
             Move::Thread(_) => true,
             Move::Action(index) => !matches!(world.actions[index].1, Action::Patrol(_)),
-            Move::Queue(_) => false,
+            Move::Queue(_) | Move::Tell(_) => false,
         });
     }
 
-    /// Lets everything happen, apart from the watchdogs' patrols.
+    /// Lets everything happen, apart from the watchdogs' patrols and the news of faults.
     pub(super) fn run_unwatched(&mut self) {
         self.run_while(|world, each| match each {
             Move::Thread(_) | Move::Queue(_) => true,
+            Move::Tell(_) => false,
             Move::Action(index) => !matches!(world.actions[index].1, Action::Patrol(_)),
         });
     }
@@ -452,6 +494,10 @@ impl World {
                 let runner = self.runners.remove(index);
                 let goes_on = self.advance(runner);
                 self.runners.extend(goes_on);
+            }
+            Move::Tell(index) => {
+                let device = self.untold.remove(index);
+                self.lose(device);
             }
             Move::Queue(index) => {
                 let queue = &self.queues[index];
@@ -497,11 +543,15 @@ impl World {
             Action::Want(dependency) => self.with(home(&dependency), |other| {
                 other.want(&dependency);
             }),
-            Action::Watch(dependency, address) => {
-                let owner = self.devices[device].owner.clone();
-                self.with(home(&dependency), |other| {
-                    other.watch(&dependency, (owner, address));
+            Action::Watch(dependency, address, wants_fence) => {
+                let watcher = (self.devices[device].owner.clone() as _, address);
+                let wants_fence = wants_fence && self.is_one_domain;
+                let fence = self.with(home(&dependency), |other| {
+                    other.watch(&dependency, watcher, wants_fence)
                 });
+                if let Some(fence) = fence {
+                    self.with(device, |own| own.offer(address, dependency, fence));
+                }
             }
             Action::Notify(owner, address) => {
                 let other = *owner.downcast::<usize>().unwrap();
@@ -521,8 +571,11 @@ impl World {
             Next::Block(_, report) => Next::Report(report),
             Next::Report(report) => {
                 let at = (runner.timeline.key(), runner.role, runner.thread);
-                let mut retired = Retired::default();
+                let (mut retired, now) = (Retired::default(), self.now);
                 let step = self.with(runner.device, |scheduler| {
+                    if scheduler.needs_time(at.0) {
+                        scheduler.now = now;
+                    }
                     scheduler.step(at, report, &mut retired)
                 });
                 Next::Take(step, Box::new(retired))
@@ -618,7 +671,7 @@ impl World {
         let oldest = batch.oldest.filter(|oldest| self.is_reached(oldest.1));
         let report = Report::Ran(Outcome {
             queue: Some(queue),
-            fencing: match needs_fence && !self.devices[device].is_lost {
+            fencing: match needs_fence && !self.is_told(device) {
                 false => Fencing::Unfenced,
                 true if is_synchronous => Fencing::Finished,
                 true => Fencing::Fenced(fence),
@@ -668,6 +721,15 @@ impl World {
         self.queues[queue].done >= entries
     }
 
+    /// Whether a queue that waits for `fence` may go on.
+    fn is_released(&self, fence: (usize, usize)) -> bool {
+        self.is_reached(fence) || self.devices[self.queues[fence.0].device].is_lost
+    }
+
+    fn is_told(&self, device: usize) -> bool {
+        self.devices[device].scheduler.is_lost()
+    }
+
     fn start(&mut self, id: Id) {
         let own = &self.records[id];
         assert!(
@@ -704,6 +766,7 @@ impl World {
             self.memory[byte] = Some(id);
         }
         self.records[id].stage = Stage::Ended;
+        self.now += self.duration;
     }
 
     fn settle(&mut self, timeline: &StreamTimeline, retired: Retired<Pretend>) {

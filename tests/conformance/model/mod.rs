@@ -1,6 +1,7 @@
 //! The device model: several devices, their links, their memory, their kernels and their names.
 
 mod choosing;
+mod domains;
 mod examples;
 mod memory;
 mod metadata;
@@ -64,6 +65,7 @@ pub(crate) fn cases() -> Vec<Case> {
         metadata::cases(),
         peers::cases(),
         several::cases(),
+        domains::cases(),
         pool::cases(),
         sweep::cases(),
         examples::cases(),

@@ -267,6 +267,7 @@ async fn urgent_stream_gets_the_next_native_queue(cx: Context) -> Outcome {
         // resolves.
         gate.open().await?;
     }
+    launches.pop().expect("the last is `High`").await?;
     turnstile.wait();
     try_join_all(launches).await?;
     assert_eq!(*order.lock().unwrap(), [2, 1, 0]);

@@ -18,6 +18,7 @@ mod missing;
 mod ordering;
 mod ownership;
 mod poison;
+mod priorities;
 mod shutdown;
 mod threads;
 
@@ -37,6 +38,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         callbacks::cases(),
         inline::cases(),
         limits::cases(),
+        priorities::cases(),
         growth::cases(),
         threads::cases(),
         shutdown::cases(),

@@ -1,14 +1,19 @@
 //! Work is queued by the call and runs in call order, polled or not.
 
+use std::task::Poll;
+
 use futures::future::try_join_all;
-use stream_executor::DeviceConfig;
+use stream_executor::{DeviceConfig, ErrorKind};
 use tokio::sync::oneshot;
 
 use crate::harness::{Context, Outcome, cases};
 use crate::kernels::{Steps, Trouble, stepped};
-use crate::support::{Gate, Journal, assert_pending, other_device, poll_once, read, settle};
+use crate::support::{
+    Gate, Journal, assert_error, assert_pending, other_device, poll_once, read, settle,
+};
 
 cases![
+    event_that_has_resolved_is_ready_in_every_clone,
     every_kind_of_operation_runs_in_call_order,
     thousands_of_launches_run_in_call_order,
     work_runs_though_no_future_is_polled,
@@ -324,5 +329,32 @@ async fn gated_streams_do_not_use_up_the_native_queues(cx: Context) -> Outcome {
     device.stream().fill(&data.slice(12..)?, 2)?.await?;
     drop(gates);
     assert_eq!(read(&device, &data).await?, [2; 13]);
+    Ok(())
+}
+
+async fn event_that_has_resolved_is_ready_in_every_clone(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (stream, data) = (device.stream(), device.alloc::<u32>(4).await?);
+    for value in 0..1000 {
+        stream.fill(&data, value)?;
+        let event = stream.record()?;
+        event.clone().await?;
+        assert!(event.is_done());
+        assert!(poll_once(&mut event.clone()).is_ready(), "round {value}");
+        assert!(poll_once(&mut stream.synchronize()).is_ready());
+    }
+
+    // This event fails at once, but its work cannot retire before the other stream's has.
+    let other = device.stream();
+    let _gate = Gate::on(&other)?;
+    other.fill(&data, 1)?;
+    stream.fill(&data, 2)?;
+    let event = stream.record()?;
+    assert!(!event.is_done());
+    stream.cancel();
+    assert_error(event.clone().await, ErrorKind::Cancelled, &[]);
+    assert!(event.is_done());
+    let clone = poll_once(&mut event.clone());
+    assert!(matches!(clone, Poll::Ready(Err(_))), "{clone:?}");
     Ok(())
 }

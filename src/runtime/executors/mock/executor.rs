@@ -1,6 +1,7 @@
 //! Taking a Mock's steps, one operation at a time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::callbacks;
 use super::simulation::{Job, Simulation};
@@ -63,6 +64,10 @@ impl Executor for InVirtualTime {
             may_spin: false,
             is_in_flood: false,
         })
+    }
+
+    fn now(&self, _: &DeviceCore) -> Duration {
+        Duration::from_nanos(self.0.script.now())
     }
 
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {

@@ -1,0 +1,61 @@
+//! Waiting on the device, and what must be known before work that has done so may retire.
+//!
+//! Within one device, a fence that is reached proves all the work before it: a fault would have
+//! failed the fence. It proves less of work that used another device's memory, or waited for
+//! another device's fence, because a fault there releases it to run on rubbish. Such work, and any
+//! that waits for it on the device, is *unproven*. It retires only once what it waited for has
+//! retired, and it fails if that did, or if the device whose memory it used is lost by then.
+
+use super::operation::{Payloads, Schedulable};
+use super::protocol::Action;
+use super::state::Scheduler;
+use super::timeline::{Address, Dependency, Node, StreamKey};
+
+impl<P: Payloads> Scheduler<P> {
+    /// The fence of this device that a native queue may wait for, to meet an open `dependency`, and
+    /// whether reaching it proves the work before it.
+    pub(super) fn fence_for(&self, dependency: &Dependency) -> Option<(&P::Fence, bool)> {
+        let address = dependency.timeline.address;
+        let producer = match address.node {
+            Node::Stream(key) if address.home == self.home.id => &self.streams[key],
+            Node::Stream(_) | Node::Join(_) => return None,
+        };
+        let mut checkpoints = producer.checkpoints.iter();
+        let covering = checkpoints.find(|each| each.count >= dependency.count)?;
+        let is_sure = producer.options.class.is_self_contained();
+        let fence = covering.fence.as_ref().filter(|_| is_sure)?;
+        Some((fence, !producer.has_unproven()))
+    }
+
+    /// Gives the stream at `address` the `fence` of another device that meets its `dependency`. The
+    /// two devices are lost together.
+    pub(crate) fn offer(&mut self, address: Address, dependency: Dependency, fence: P::Fence) {
+        match self.find(address) {
+            Some(key) => {
+                self.streams[key].offers.push((dependency, fence));
+                self.streams[key].wake(&mut self.actions);
+            }
+            None => self.actions.push(Action::Free(Box::new(fence))),
+        }
+    }
+
+    /// Whether the stream's operations from number `from` up to `count`, whose fence has been
+    /// reached, may retire. If not, the stream is woken when that may have changed.
+    pub(super) fn prove(&mut self, key: StreamKey, from: u64, count: u64) -> bool {
+        let stream = &self.streams[key];
+        let (address, retired) = (stream.timeline.address, stream.timeline.retired());
+        for number in from..count.min(stream.unproven) {
+            let op = &self.streams[key].in_flight[(number - retired) as usize];
+            let dependencies = &op.header().dependencies;
+            if let Some(open) = dependencies.iter().find(|each| !each.is_retired()) {
+                self.stall(address, &open.clone(), false);
+                return false;
+            }
+            let failure = dependencies.iter().find_map(Dependency::failure_or_fault);
+            if let Some(cause) = failure.or_else(|| op.peer_fault()) {
+                self.fail(key, number, cause);
+            }
+        }
+        true
+    }
+}
