@@ -134,6 +134,7 @@ pub mod manual {
     page!(installation, "installation.md");
     page!(ordering, "ordering.md");
     page!(multi_gpu, "multi-gpu.md");
+    page!(memory, "memory.md");
     page!(graphs, "graphs.md");
     page!(kernels, "kernels.md");
     // The programs on this page need cudarc.

@@ -125,8 +125,15 @@ pub(crate) trait Heap: Send + Sync {
     /// `block` came from this heap's `allocate(bytes)`, and nothing uses it any more.
     unsafe fn free(&self, block: Block, bytes: usize);
 
-    /// Returns how many freed bytes the memory pool should keep for reuse. Does not block.
+    /// Returns how many freed bytes the memory pool keeps for reuse, by default. Does not block.
     fn cache_limit(&self) -> usize;
+
+    /// Returns how many bytes to leave unused between two buffers that share a block, which is a
+    /// multiple of the alignment, or `None` if buffers cannot share one. If they can, a block plus
+    /// an aligned offset must serve as a block in every command. Does not block.
+    fn gap(&self) -> Option<usize> {
+        Some(0)
+    }
 }
 
 /// A loaded module.

@@ -94,6 +94,9 @@ impl DeviceCore {
             let memory = self.backend.description().memory_bytes;
             self.pool.set_limit(limit.min(memory));
         }
+        for pool in [&self.pool, &self.pinned_pool, &self.host_pool] {
+            pool.configure_cache(config);
+        }
         self.backend.configure(config);
         lock(&self.settings).update(config);
     }

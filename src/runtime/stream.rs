@@ -32,6 +32,8 @@ pub(crate) struct StreamCore {
     pub(crate) config: StreamConfig,
     /// Counts from 1 on each device. 0 is for the library's own work, which no queue limit refuses.
     pub(crate) id: u64,
+    /// Wakes the stream's allocations that wait for memory, when it is cancelled or gets more work.
+    pub(crate) changed: tokio::sync::Notify,
 }
 
 impl StreamCore {
@@ -61,6 +63,7 @@ impl StreamCore {
             group: group.clone(),
             config,
             id,
+            changed: Default::default(),
         })
     }
 
@@ -70,6 +73,10 @@ impl StreamCore {
 
     pub(crate) fn device(&self) -> &Arc<DeviceCore> {
         &self.stream.dispatcher.device
+    }
+
+    pub(crate) fn timeline(&self) -> &crate::scheduler::StreamTimeline {
+        &self.stream.timeline
     }
 
     pub(crate) fn address(&self) -> Address {

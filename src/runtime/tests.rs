@@ -115,7 +115,7 @@ fn stream(backend: impl Backend, config: StreamConfig) -> StreamCore {
 }
 
 fn allocate(stream: &StreamCore) -> Arc<Storage> {
-    let lease = block_on(stream.device().pool.allocate(1, false)).unwrap();
+    let lease = stream.device().pool.allocate_now(1).unwrap();
     Storage::new(stream.device().clone(), Some(lease))
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::{Error, ErrorKind, Result};
 use super::kind::PlatformKind;
@@ -28,6 +29,8 @@ use super::kind::PlatformKind;
 pub struct DeviceConfig {
     pub(crate) ordinal: usize,
     pub(crate) memory_limit: Option<usize>,
+    pub(crate) cache_limit: Option<usize>,
+    pub(crate) cache_timeout: Option<Duration>,
     pub(crate) lanes: Option<usize>,
     pub(crate) queue_limits: Option<QueueLimits>,
     pub(crate) wait_policy: Option<WaitPolicy>,
@@ -40,6 +43,8 @@ impl DeviceConfig {
         *self = Self {
             ordinal: newer.ordinal,
             memory_limit: newer.memory_limit.or(self.memory_limit),
+            cache_limit: newer.cache_limit.or(self.cache_limit),
+            cache_timeout: newer.cache_timeout.or(self.cache_timeout),
             lanes: newer.lanes.or(self.lanes),
             queue_limits: newer.queue_limits.or(self.queue_limits),
             wait_policy: newer.wait_policy.or(self.wait_policy),
@@ -58,6 +63,46 @@ impl DeviceConfig {
     /// The most bytes that buffers may take. The default is all of the device's memory.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// The most [cached](crate::MemoryStats::cached) bytes that each of the device's three pools
+    /// keeps. Beyond that, what was used longest ago goes back to the system.
+    /// [The manual](crate::manual::memory) has the defaults.
+    ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).cache_limit(4096)).await?;
+    /// drop((device.alloc::<u8>(4096).await?, device.alloc::<u8>(1024).await?));
+    /// assert_eq!(device.memory_stats().cached(), 1024);
+    /// # Ok(()) }
+    /// ```
+    pub fn cache_limit(mut self, bytes: usize) -> Self {
+        self.cache_limit = Some(bytes);
+        self
+    }
+
+    /// How long cached memory may go unused. It goes back to the system after between one and two
+    /// times this. The default is 5 s, and `Duration::MAX` keeps it. Mock ignores the setting, and
+    /// keeps its cache.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use stream_executor::{DeviceConfig, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let config = DeviceConfig::new(0).cache_timeout(Duration::from_millis(10));
+    /// let device = Platform::host(1)?.device(config).await?;
+    /// drop(device.alloc::<u8>(4096).await?);
+    /// while device.memory_stats().reserved() > 0 {
+    ///     tokio::time::sleep(Duration::from_millis(10)).await;
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn cache_timeout(mut self, timeout: Duration) -> Self {
+        self.cache_timeout = Some(timeout);
         self
     }
 
@@ -216,6 +261,7 @@ pub struct StreamConfig {
     pub(crate) priority: Priority,
     pub(crate) label: Option<Arc<str>>,
     pub(crate) inline: bool,
+    pub(crate) waits_for_memory: bool,
 }
 
 impl StreamConfig {
@@ -250,6 +296,33 @@ impl StreamConfig {
     /// kernel itself runs within `launch`. Mock ignores the setting.
     pub fn inline(mut self, inline: bool) -> Self {
         self.inline = inline;
+        self
+    }
+
+    /// Makes the stream's [allocations](crate::Stream::alloc) wait for other buffers to be freed
+    /// when memory is short, instead of failing. A device serves such allocations first come, first
+    /// served.
+    ///
+    /// An allocation still fails at once if it is over the whole limit, if no buffer is left to
+    /// wait for, or if it is made in a callback. A wait ends with an error when the stream fails or
+    /// is cancelled, the device is lost or the platform is shut down.
+    ///
+    /// Tasks that hold one buffer while they wait for another can wait for each other for ever.
+    /// Allocate once and slice the buffer, or use a timeout.
+    ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, Platform, StreamConfig};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).memory_limit(1024)).await?;
+    /// let stream = device.stream_with(StreamConfig::new().wait_for_memory(true));
+    /// let all = device.alloc::<u8>(1024).await?;
+    /// let (next, ()) = tokio::join!(stream.alloc::<u8>(1024), async { drop(all) });
+    /// assert_eq!(next?.len(), 1024);
+    /// # Ok(()) }
+    /// ```
+    pub fn wait_for_memory(mut self, wait: bool) -> Self {
+        self.waits_for_memory = wait;
         self
     }
 }

@@ -122,7 +122,7 @@ impl Device {
                 device.backend.description().memory_bytes,
                 device.pool.stats(),
             );
-            let at_most = total.saturating_sub(ours.in_use() + ours.cached());
+            let at_most = total.saturating_sub(ours.reserved());
             Ok(device
                 .backend
                 .free_memory()?

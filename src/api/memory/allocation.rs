@@ -1,5 +1,6 @@
 //! A device's allocations.
 
+use std::future::pending;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -11,17 +12,18 @@ use super::host_buffer::HostBuffer;
 use crate::api::device::Device;
 use crate::api::stream::Stream;
 use crate::api::stream::host_data::Lent;
-use crate::memory::MemoryPool;
-use crate::runtime::{self, Storage, StreamCore};
-use crate::types::error::Result;
+use crate::memory::{MemoryPool, Shortage};
+use crate::runtime::{self, DeviceCore, Storage, StreamCore};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
 
 impl Device {
     /// Allocates a buffer of `len` elements that read as zeros.
     ///
-    /// Memory is pooled: allocating a size that has been freed before makes no call to the driver's
-    /// allocator.
+    /// Memory is [pooled](crate::manual::memory): a request that fits in a freed block makes no
+    /// call to the driver's allocator. The future waits until the zeros are written, which
+    /// [`Stream::alloc`] does not.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -136,29 +138,9 @@ impl Device {
         len: usize,
     ) -> Result<(Arc<Storage>, Region)> {
         self.check_open("allocation")?;
-        let failed = |error| self.core.failed("allocation", error);
-        let len = byte_len::<T>(len).map_err(failed)?;
-        let lease = match len {
-            0 => None,
-            _ => {
-                self.core.backend.check_allocation().map_err(failed)?;
-                // The work that a callback would wait for may be behind that callback.
-                let lease = pin!(pool.allocate(len, !runtime::in_callback()));
-                match select(lease, pin!(self.lost())).await {
-                    Either::Left((lease, _)) => Some(lease.map_err(failed)?),
-                    Either::Right((fault, _)) => return Err(fault),
-                }
-            }
-        };
-        let block = lease.as_ref().map_or(0, |lease| lease.block());
-        Ok((
-            Storage::new(self.core.clone(), lease),
-            Region {
-                block,
-                offset: 0,
-                len,
-            },
-        ))
+        let refuse = |error| self.core.failed("allocation", error);
+        let shortage = Shortage::WaitForLeaving;
+        lease::<T, _>((&self.core, pool), len, shortage, refuse, pending).await
     }
 
     async fn alloc_unwritten<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
@@ -170,4 +152,54 @@ impl Device {
     fn internal_stream(&self) -> Result<Stream> {
         StreamCore::new(&self.dispatcher, &self.group, None).map(Stream::new)
     }
+}
+
+/// Leases `len` elements with stale contents from `pool`, which is one of the device's.
+///
+/// A wait for memory ends early if the device is lost, or with the error that the future of
+/// `interruption` gives. `refuse` names the call in an error that does not lose the device.
+pub(super) async fn lease<T, F: Future<Output = Error>>(
+    (device, pool): (&Arc<DeviceCore>, &Arc<MemoryPool>),
+    len: usize,
+    shortage: Shortage,
+    refuse: impl Fn(Error) -> Error,
+    interruption: impl FnOnce() -> F,
+) -> Result<(Arc<Storage>, Region)> {
+    let failed = |error: Error| match error.kind() {
+        ErrorKind::DeviceLost => device.lose(error),
+        _ => refuse(error),
+    };
+    let bytes = byte_len::<T>(len).map_err(failed)?;
+    if bytes == 0 {
+        return Ok((Storage::new(device.clone(), None), Region::NULL));
+    }
+    device.backend.check_allocation().map_err(failed)?;
+    // The work that a callback would wait for may be behind that callback.
+    let shortage = match runtime::in_callback() {
+        true => Shortage::Fail,
+        false => shortage,
+    };
+    let lease = match pool.try_allocate(bytes, shortage) {
+        Some(lease) => lease,
+        None => {
+            let waiting = async {
+                let interrupted = async {
+                    match shortage {
+                        Shortage::Fail => pending().await,
+                        Shortage::WaitForLeaving | Shortage::Queue => interruption().await,
+                    }
+                };
+                let (lost, interrupted) = (pin!(device.lost()), pin!(interrupted));
+                let allocating = pin!(pool.allocate(bytes, shortage));
+                match select(allocating, select(lost, interrupted)).await {
+                    Either::Left((lease, _)) => lease.map_err(failed),
+                    Either::Right((ended, _)) => Err(ended.factor_first().0),
+                }
+            };
+            // The box keeps the future small for the requests that the cache serves.
+            Box::pin(waiting).await?
+        }
+    };
+    let region = lease.region();
+    Ok((Storage::new(device.clone(), Some(lease)), region))
 }

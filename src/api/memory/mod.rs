@@ -4,4 +4,5 @@ mod allocation;
 pub(crate) mod allocator;
 pub(crate) mod buffer;
 pub(crate) mod host_buffer;
+mod in_stream;
 pub(crate) mod pinned;

@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use crate::backend::{Command, leak_if_lost};
-use crate::memory::Lease;
+use crate::memory::{Lease, Shortage};
 use crate::runtime::DeviceCore;
 use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -36,7 +36,7 @@ impl DeviceCore {
             return Ok(verdict.insert(PeerStatus::Unsupported).clone());
         }
         let lease = async |device: &Self| {
-            let lease = device.pool.allocate(PATTERN_BYTES, false).await;
+            let lease = device.pool.allocate(PATTERN_BYTES, Shortage::Fail).await;
             lease.map_err(|error| device.failed("peer check", error))
         };
         let leases = [lease(&self).await?, lease(&peer).await?];
@@ -58,11 +58,7 @@ impl DeviceCore {
             changed.map_err(|error| self.failed(format_args!("access to {peer}"), error))
         };
         set_access(true)?;
-        let [near, far] = leases.each_ref().map(|lease| Region {
-            block: lease.block(),
-            offset: 0,
-            len: PATTERN_BYTES,
-        });
+        let [near, far] = leases.each_ref().map(Lease::region);
         let (near, far) = ((self, near), (peer, far));
         // SAFETY: each region is leased from its device for this alone, and access is enabled.
         let carried = unsafe {

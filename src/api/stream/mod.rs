@@ -232,6 +232,7 @@ impl Stream {
         let queued = self
             .0
             .enqueue_unanswered(Work::Marker, Some(event.dependency.clone()));
+        self.note_queued();
         queued.map_err(|refusal| self.explain("wait", refusal))
     }
 
@@ -316,6 +317,7 @@ impl Stream {
     /// ```
     pub fn cancel(&self) {
         self.0.cancel();
+        self.wake_allocations();
     }
 
     /// Keeps `value`, such as a permit or a lease, until all that is queued now has ended or been
@@ -349,6 +351,7 @@ impl Stream {
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<Completion<T>> {
         let queued = self.0.enqueue(work, accesses, oneshot);
+        self.note_queued();
         queued
             .map(Completion)
             .map_err(|refusal| self.explain(action, refusal))

@@ -32,7 +32,7 @@ impl Heap for DeviceHeap {
             .and_then(|()| unsafe { cu!(cuMemFree_v2(block)) });
     }
 
-    /// A free waits for the whole GPU, so it is left until memory runs short or the user asks.
+    /// A free waits for the whole GPU, so a busy pool keeps all that it has.
     fn cache_limit(&self) -> usize {
         usize::MAX
     }

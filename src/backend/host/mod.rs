@@ -140,4 +140,10 @@ impl Heap for SystemHeap {
     fn cache_limit(&self) -> usize {
         512 << 20
     }
+
+    /// A checked kernel may touch all its arguments, so it could otherwise run from one into the
+    /// next unnoticed.
+    fn gap(&self) -> Option<usize> {
+        Some(BLOCK_ALIGN)
+    }
 }

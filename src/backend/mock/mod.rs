@@ -131,9 +131,12 @@ impl Heap for MockHeap {
         unsafe { SystemHeap.free(block, bytes) }
     }
 
-    /// There is no limit, because a cache over its limit shrinks in the background, at a time that
-    /// no seed decides. The size of the device's memory still bounds the cache.
+    /// As on CUDA, only the size of the device's memory bounds the cache.
     fn cache_limit(&self) -> usize {
         usize::MAX
+    }
+
+    fn gap(&self) -> Option<usize> {
+        SystemHeap.gap()
     }
 }

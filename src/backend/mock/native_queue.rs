@@ -81,7 +81,10 @@ impl MockQueue {
     /// Returns the ordinal of another device that owns one of `regions`, if there is one.
     fn peer(&self, regions: [Region; 2]) -> Option<usize> {
         let owners = lock(&self.script.owners);
-        let owner = |region: Region| owners.get(&region.block).copied();
+        let owner = |region: Region| {
+            let (_, &ordinal) = owners.range(..=region.block).next_back()?;
+            Some(ordinal)
+        };
         regions
             .into_iter()
             .filter_map(owner)

@@ -123,4 +123,10 @@ impl Heap for DeviceHeap {
     fn cache_limit(&self) -> usize {
         512 << 20
     }
+
+    /// A driver may track, move and order a buffer object or a coarse-grained SVM allocation as a
+    /// whole, so unrelated buffers in one could wait for or overwrite each other.
+    fn gap(&self) -> Option<usize> {
+        None
+    }
 }
