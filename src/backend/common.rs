@@ -10,7 +10,7 @@ use crate::types::region::Region;
 const FILL_SEED: usize = 64 << 10;
 
 /// Waits for `fence` within a command. It polls for as long as `policy` allows, and then sleeps.
-pub(super) fn finish(fence: &dyn Fence, policy: WaitPolicy) -> Result<()> {
+pub(crate) fn finish(fence: &dyn Fence, policy: WaitPolicy) -> Result<()> {
     match fence.poll_by(policy, || false)? {
         true => Ok(()),
         false => fence.wait(),

@@ -9,7 +9,7 @@
 //! "every error is fatal", an error of any kind loses the device.
 
 pub(crate) mod clock_map;
-mod common;
+pub(crate) mod common;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 pub(crate) mod cuda;
 pub(crate) mod graph;

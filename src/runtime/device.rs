@@ -10,8 +10,9 @@ use tokio::sync::Notify;
 use super::journal::Journals;
 use super::links::Links;
 use crate::backend::clock_map::ClockMap;
+use crate::backend::common::finish;
 use crate::backend::{Backend, Fence, NativeQueue, Program, host};
-use crate::memory::MemoryPool;
+use crate::memory::{Lease, MemoryPool};
 use crate::threads::forecast::Forecasts;
 use crate::threads::{CallQueue, Hint, Venue, foreign, lock};
 use crate::types::config::DeviceConfig;
@@ -31,6 +32,8 @@ pub(crate) struct DeviceCore {
     pub(crate) pool: Arc<MemoryPool>,
     pub(crate) pinned_pool: Arc<MemoryPool>,
     pub(crate) host_pool: Arc<MemoryPool>,
+    /// The pinned memory that small transfers and copies between devices pass through.
+    pub(crate) staging_pool: Arc<MemoryPool>,
     pub(crate) bank_config: Hint<BankConfig>,
     pub(crate) links: Links<Self>,
     pub(crate) venue: Venue,
@@ -70,6 +73,7 @@ impl DeviceCore {
         let pinned_heap = (backend.pinned_heap()).unwrap_or_else(|| Arc::new(host::SystemHeap));
         Arc::new(Self {
             pool: MemoryPool::new(backend.heap(), description.memory_bytes, venue),
+            staging_pool: MemoryPool::new(pinned_heap.clone(), host_bytes, venue),
             pinned_pool: MemoryPool::new(pinned_heap, host_bytes, venue),
             host_pool: MemoryPool::new(Arc::new(host::SystemHeap), host_bytes, venue),
             bank_config: Hint::default(),
@@ -97,7 +101,12 @@ impl DeviceCore {
             let memory = self.backend.description().memory_bytes;
             self.pool.set_limit(limit.min(memory));
         }
-        for pool in [&self.pool, &self.pinned_pool, &self.host_pool] {
+        for pool in [
+            &self.pool,
+            &self.pinned_pool,
+            &self.host_pool,
+            &self.staging_pool,
+        ] {
             pool.configure_cache(config);
         }
         self.backend.configure(config);
@@ -218,9 +227,10 @@ impl DeviceCore {
         self.check()
     }
 
-    /// Sleeps until a new fence is reached, and checks that the device is not lost.
+    /// Waits until a new fence is reached, and checks that the device is not lost.
     pub(crate) fn wait_for(&self, fence: Result<Option<Arc<dyn Fence>>>) -> Result<()> {
-        let waited = fence.and_then(|fence| fence.map_or(Ok(()), |fence| fence.wait()));
+        let policy = lock(&self.settings).wait_policy.unwrap_or_default();
+        let waited = fence.and_then(|fence| fence.map_or(Ok(()), |fence| finish(&*fence, policy)));
         waited.map_err(|error| self.lose(error)).and(self.check())
     }
 
@@ -245,8 +255,20 @@ impl DeviceCore {
             // Even with nothing cached now, another caller's trim may just have made room.
             self.pool.trim(0);
             self.pinned_pool.trim(0);
+            self.staging_pool.trim(0);
             call()
         })
+    }
+
+    /// Leases `bytes` of pinned memory to stage a transfer in, if the backend stages transfers and
+    /// that much can be pinned. Blocks.
+    pub(super) fn staging(&self, bytes: usize) -> Result<Option<Lease>> {
+        let leased =
+            (self.backend.stages_transfers()).then(|| self.staging_pool.allocate_now(bytes));
+        match leased.transpose() {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => Err(self.lose(error)),
+            leased => Ok(leased.ok().flatten()),
+        }
     }
 
     /// Runs a backend call on a worker, unless the device is lost.

@@ -41,8 +41,9 @@ impl<P: Payloads> Scheduler<P> {
         out: &mut Retired<P>,
     ) -> Option<Step<P>> {
         let thread = Thread::Borrowed { awaits };
-        // The thread may hold a lock that the destructor of a kept value takes.
-        if !self.streams[key].kept.is_empty() {
+        // The thread may hold a lock that the destructor of a user's value takes. A stream that waits
+        // for a proof has no thread, and yet may have such values in flight.
+        if !self.streams[key].kept.is_empty() || self.streams[key].has_unproven() {
             return None;
         }
         self.retire_finished(key, out);

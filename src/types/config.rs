@@ -110,7 +110,7 @@ impl DeviceConfig {
     ///
     /// A native queue is a CUDA stream, an OpenCL command queue, or the equivalent on Host. A
     /// stream borrows one while it has work on the device, so this is how many streams run at once.
-    /// Any more take turns.
+    /// Any more take turns. [`High`](Priority::High) streams share as many again among themselves.
     ///
     /// The default is 8, the number of hardware queues that CUDA uses by default.
     pub fn lanes(mut self, lanes: usize) -> Self {
@@ -217,6 +217,9 @@ pub enum KernelChecks {
 pub enum WaitPolicy {
     /// Spin briefly while spins have been succeeding, then sleep. A worker spins for up to 50 µs. A
     /// future spins on the thread that polls it, for up to 3 µs a poll and 20 µs in all.
+    ///
+    /// If the same work has lately taken a steady time of up to 4 ms, both sleep through most of it,
+    /// and spin again at its end.
     #[default]
     Adaptive,
     /// Poll the driver for as long as work is in flight. That costs a core, and saves the wake-up
@@ -229,8 +232,9 @@ pub enum WaitPolicy {
 
 /// How urgent a stream's work is. It is a hint, and changes no result.
 ///
-/// When all native queues are busy, a more urgent stream gets one sooner. On CUDA, `High` also has
-/// the GPU schedule the stream's blocks first; the GPU has no level below `Normal`.
+/// A `High` stream never waits for a native queue behind lower work, and on CUDA the GPU schedules
+/// its blocks first. When all native queues are busy, a `Normal` stream gets one sooner than a `Low`
+/// one. [The manual](crate::manual::ordering#priorities) has the details.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[doc(alias = "StreamPriority")]
@@ -288,7 +292,7 @@ impl StreamConfig {
     ///
     /// If nothing is queued on the stream and no worker is busy with it, these are submitted to the
     /// driver within the call: a launch of a compiled kernel, a fill with a pattern of 1, 2 or 4
-    /// bytes, a copy within the device, a timer, and a replay on CUDA. The first poll of a future
+    /// bytes, a direct copy, a timer, and a replay on CUDA. The first poll of a future
     /// then polls the device for up to 50 µs before it leaves the rest to a worker. The thread's
     /// CUDA context is left as it was.
     ///

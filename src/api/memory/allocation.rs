@@ -124,6 +124,7 @@ impl Device {
             &self.core.pool,
             &self.core.pinned_pool,
             &self.core.host_pool,
+            &self.core.staging_pool,
         ] {
             pool.empty_cache().await?;
         }

@@ -102,10 +102,8 @@ where
 {
     /// The host's side of a transfer on `device`.
     pub(super) fn on(self, device: &DeviceCore) -> HostSide {
-        HostSide {
-            pinned: Pinned::find(self.lent.bytes, device),
-            data: Some(Box::new(self)),
-        }
+        let pinned = Pinned::find(self.lent.bytes, device);
+        HostSide::new(Box::new(self), pinned, device)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::mem::MaybeUninit;
 
-use super::host_data::HostSide;
+use super::host_data::{HostBytes, HostSide};
 use crate::backend::{Command, NativeQueue};
 use crate::runtime::device::DeviceCore;
 use crate::types::error::Result;
+use crate::types::operation::OperationKind;
 use crate::types::region::Region;
 
 pub(crate) struct Download {
@@ -21,22 +22,20 @@ impl Download {
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
     ) -> Result<()> {
-        let (src, is_pinned) = (self.src, self.dst.pinned.is_some());
-        self.dst.transfer("download", device, |bytes| {
-            let command = match is_pinned {
-                true => Command::PinnedDownload {
-                    src,
-                    dst: bytes.cast(),
-                },
-                false => {
-                    // SAFETY: the operation owns these bytes, which are writable, and nothing else
-                    // can reach them.
-                    let dst = unsafe { &mut *(bytes as *mut [MaybeUninit<u8>]) };
-                    Command::Download { src, dst }
-                }
-            };
-            // SAFETY: the caller's promise.
-            unsafe { queue.submit(command) }
-        })
+        let src = self.src;
+        self.dst
+            .transfer((OperationKind::Download, device), |host| {
+                let command = match host {
+                    HostBytes::Pinned(dst) => Command::PinnedDownload { src, dst },
+                    HostBytes::Pageable(bytes) => {
+                        // SAFETY: the operation owns these bytes, which are writable, and nothing else
+                        // can reach them.
+                        let dst = unsafe { &mut *(bytes as *mut [MaybeUninit<u8>]) };
+                        Command::Download { src, dst }
+                    }
+                };
+                // SAFETY: the caller's promise.
+                unsafe { queue.submit(command) }
+            })
     }
 }

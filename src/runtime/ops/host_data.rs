@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
 use crate::scheduler::Class;
 use crate::types::error::Result;
+use crate::types::operation::OperationKind;
 
 /// Host memory that a transfer owns, and hands back when it has succeeded.
 pub(crate) trait HostData: Send {
@@ -20,33 +22,81 @@ pub(crate) trait HostData: Send {
 }
 
 pub(crate) struct HostSide {
-    /// The allocation that the bytes are in, if they are pinned. The device then uses them directly.
-    pub(crate) pinned: Option<Arc<Storage>>,
+    route: Route,
     /// `None` once it has been delivered or leaked.
-    pub(crate) data: Option<Box<dyn HostData>>,
+    data: Option<Box<dyn HostData>>,
+}
+
+/// How the bytes get between the host's memory and the device.
+enum Route {
+    /// They are in this allocation of pinned memory, and the device uses them directly.
+    Pinned(Arc<Storage>),
+    /// They pass through pinned memory that the transfer has to itself, once it has been submitted.
+    /// No thread then has to wait for the device, so the transfer can share a batch and a fence.
+    Staged(Option<Lease>),
+    /// The native queue moves them, and the submitter waits until it has.
+    Pageable,
+}
+
+/// Copying this much takes about 10 µs, which the other operations of a batch can bear. It also
+/// bounds the staging of a full native queue at 32 MiB.
+const MAX_STAGED: usize = 128 << 10;
+
+/// Where a transfer's command is to find the host's bytes.
+pub(super) enum HostBytes {
+    Pinned(*mut u8),
+    Pageable(*mut [u8]),
 }
 
 impl HostSide {
-    /// Other memory is staged by the thread that submits the transfer.
+    /// The host's side of a transfer on `device`. `pinned` is the allocation that holds all of `data`.
+    pub(crate) fn new(
+        data: Box<dyn HostData>,
+        pinned: Option<Arc<Storage>>,
+        device: &DeviceCore,
+    ) -> Self {
+        let is_staged = data.bytes().len() <= MAX_STAGED && device.backend.stages_transfers();
+        let route = match pinned {
+            Some(storage) => Route::Pinned(storage),
+            None if is_staged => Route::Staged(None),
+            None => Route::Pageable,
+        };
+        let data = Some(data);
+        Self { route, data }
+    }
+
     pub(super) fn class(&self) -> Class {
-        match self.pinned {
-            Some(_) => Class::OwningCommand,
-            None => Class::Blocking,
+        match self.route {
+            Route::Pinned(_) | Route::Staged(_) => Class::OwningCommand,
+            Route::Pageable => Class::Blocking,
         }
     }
 
     /// Has `submit` give the bytes to a native queue of `device`, unless there are none.
     pub(super) fn transfer(
         &mut self,
-        action: &str,
-        device: &DeviceCore,
-        mut submit: impl FnMut(*mut [u8]) -> Result<()>,
+        (kind, device): (OperationKind, &DeviceCore),
+        mut submit: impl FnMut(HostBytes) -> Result<()>,
     ) -> Result<()> {
         let bytes = self.data.as_ref().map(|data| data.bytes());
         let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) else {
             return Ok(());
         };
-        let submitted = device.attempt(action, || submit(bytes));
+        let pinned = match &mut self.route {
+            Route::Pinned(_) => Some(bytes.cast()),
+            Route::Staged(lease) => {
+                *lease = device.staging(bytes.len())?;
+                let staging = lease.as_ref().map(start_of);
+                if let (Some(staging), OperationKind::Upload) = (staging, kind) {
+                    // SAFETY: the operation owns both, and they are equally long.
+                    unsafe { staging.copy_from_nonoverlapping(bytes.cast(), bytes.len()) };
+                }
+                staging
+            }
+            Route::Pageable => None,
+        };
+        let host = || pinned.map_or(HostBytes::Pageable(bytes), HostBytes::Pinned);
+        let submitted = device.attempt(kind, || submit(host()));
         if submitted.is_err() && device.is_lost() && device.backend.lends_host_data() {
             std::mem::forget(self.data.take());
         }
@@ -54,16 +104,30 @@ impl HostSide {
     }
 
     /// # Safety
-    /// As for [`HostData::deliver`].
-    pub(super) unsafe fn deliver(&mut self) {
-        self.pinned = None;
-        if let Some(data) = self.data.take() {
-            // SAFETY: the caller's promise.
-            unsafe { data.deliver() }
+    /// The transfer, which is of this `kind`, has succeeded.
+    pub(super) unsafe fn deliver(&mut self, kind: OperationKind) {
+        let route = std::mem::replace(&mut self.route, Route::Pageable);
+        let Some(data) = self.data.take() else { return };
+        if let (Route::Staged(Some(lease)), OperationKind::Download) = (&route, kind) {
+            let bytes = data.bytes();
+            // SAFETY: as for an upload; and the device has filled the staging.
+            unsafe { start_of(lease).copy_to_nonoverlapping(bytes.cast(), bytes.len()) };
         }
+        drop(route);
+        // SAFETY: a destination has now been written in full.
+        unsafe { data.deliver() }
     }
 
     pub(super) fn abandon(&self) {
-        self.pinned.iter().for_each(|storage| storage.abandon());
+        match &self.route {
+            Route::Pinned(storage) => storage.abandon(),
+            Route::Staged(lease) => lease.iter().for_each(Lease::abandon),
+            Route::Pageable => {}
+        }
     }
+}
+
+/// The first byte of a lease of host memory.
+pub(super) fn start_of(lease: &Lease) -> *mut u8 {
+    lease.region().address() as *mut u8
 }

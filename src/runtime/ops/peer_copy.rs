@@ -1,22 +1,24 @@
-//! A copy that involves a device other than the stream's own.
+//! A copy that the stream's own device cannot make, because it does not reach one of the buffers.
 //!
-//! The submitter sees such a copy through to its end, so that a fault on either side is known before
-//! anything builds on the result. It goes directly where peer access is enabled, and else through
-//! the host.
+//! Another device makes it if one reaches both, and else it goes through the host. The submitter
+//! sees it through to its end, so that a fault on either side is known before anything builds on
+//! the result.
 
 use std::mem::MaybeUninit;
 use std::slice;
 use std::sync::Arc;
 
-use crate::backend::{Command, NativeQueue, leak_if_lost};
+use super::host_data::start_of;
+use crate::backend::{Command, Fence, NativeQueue, leak_if_lost};
+use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
-use crate::threads::lock;
+use crate::threads::{foreign, lock};
 use crate::types::error::Result;
 use crate::types::region::Region;
 
-/// The piece in which bytes pass through the host. An upload returns once it is staged, so one
-/// piece is going to its destination while the next is coming from the source.
+/// The piece in which bytes pass through the host. One is going to its destination while the next is
+/// coming from the source.
 const PIECE: usize = 2 << 20;
 
 type Side<'a> = (&'a Storage, Region);
@@ -61,30 +63,56 @@ impl PeerCopy {
 /// The regions are their devices', of one length that is not 0, and stay alive and free of
 /// conflicting accesses for the whole call.
 unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
+    let mut bounce = None;
     // SAFETY: the caller's promise, which lasts until both sides have been drained below.
-    let sent = unsafe { send(&mut home, src, dst) };
-    let drained = [&src.0.device, &dst.0.device]
-        .map(|device| device.wait_for(on_queue(&mut home, device, |queue| queue.fence())));
+    let sent = unsafe { send(&mut home, (src, dst), &mut bounce) };
+    let drained =
+        [&src.0.device, &dst.0.device].map(|device| device.wait_for(fence(&mut home, device)));
     let copied = drained.into_iter().fold(sent, Result::and);
-    copied.and(src.0.device.check())
+    let copied = copied.and(src.0.device.check());
+    copied.inspect_err(|error| leak_if_lost(error, bounce))
+}
+
+/// Host memory for two pieces.
+enum Bounce {
+    /// Devices that stage their transfers use it directly, and so make no copy of their own.
+    Pinned(Lease),
+    Pageable(Vec<u8>),
+}
+
+impl Bounce {
+    fn new(bytes: usize, [from, to]: [&DeviceCore; 2]) -> Result<Self> {
+        let stager = if from.backend.stages_transfers() {
+            from
+        } else {
+            to
+        };
+        let pageable = || Self::Pageable(Vec::with_capacity(bytes));
+        Ok(stager.staging(bytes)?.map_or_else(pageable, Self::Pinned))
+    }
+
+    fn start(&mut self) -> *mut u8 {
+        match self {
+            Self::Pinned(lease) => start_of(lease),
+            Self::Pageable(vector) => vector.as_mut_ptr(),
+        }
+    }
+
+    fn is_pinned_for(&self, device: &DeviceCore) -> bool {
+        matches!(self, Self::Pinned(_)) && device.backend.stages_transfers()
+    }
 }
 
 /// # Safety
-/// As for [`copy`], until the queues of both sides have been drained.
+/// As for [`copy`], until the queues of both sides have been drained. `bounce` must last as long.
 unsafe fn send(
     home: &mut Home<'_>,
-    (source, src): Side<'_>,
-    (target, dst): Side<'_>,
+    ((source, src), (target, dst)): (Side<'_>, Side<'_>),
+    bounce: &mut Option<Bounce>,
 ) -> Result<()> {
     let (from, to) = (&*source.device, &*target.device);
     from.check().and(to.check())?;
-    // Either side can copy directly if it reaches the other; the stream's own queue is the better.
-    let sides = if std::ptr::eq(home.0, to) {
-        [(to, source), (from, target)]
-    } else {
-        [(from, target), (to, source)]
-    };
-    let direct = sides
+    let direct = [(from, target), (to, source)]
         .into_iter()
         .find(|(one, other)| other.is_reached_by(one))
         .map(|(one, _)| one);
@@ -106,23 +134,74 @@ unsafe fn send(
             unsafe { slice::from_raw_parts_mut(dst.address() as *mut MaybeUninit<u8>, dst.len) };
         return submit(from, Command::Download { src, dst });
     }
-    let mut bounce = Box::new_uninit_slice(PIECE.min(src.len));
-    let passed = (0..src.len).step_by(PIECE).try_for_each(|start| {
+    suggest_peer_access(from, &target.device);
+    let bounce = bounce.insert(Bounce::new(src.len.min(2 * PIECE), [from, to])?);
+    // SAFETY: the caller's promise.
+    unsafe { relay(home, (from, src), (to, dst), bounce) }
+}
+
+/// Passes the bytes through the two halves of `bounce` in turn.
+///
+/// # Safety
+/// As for [`send`]. `bounce` has room for two pieces, or for all the bytes.
+unsafe fn relay(
+    home: &mut Home<'_>,
+    (from, src): (&DeviceCore, Region),
+    (to, dst): (&DeviceCore, Region),
+    bounce: &mut Bounce,
+) -> Result<()> {
+    // The fence behind the last upload from each half.
+    let mut uploads = [None, None];
+    for (index, start) in (0..src.len).step_by(PIECE).enumerate() {
         let (src, dst) = (src.part(start, PIECE), dst.part(start, PIECE));
-        let piece = &mut bounce[..src.len];
-        // SAFETY: as for `submit` above.
-        on_queue(home, from, |queue| unsafe {
-            queue.submit(Command::Download { src, dst: piece })
-        })?;
-        // SAFETY: likewise; and the download has filled the piece.
-        on_queue(home, to, |queue| unsafe {
-            queue.submit(Command::Upload {
-                src: piece.assume_init_ref(),
-                dst,
-            })
-        })
+        to.wait_for(Ok(uploads[index % 2].take()))?;
+        // SAFETY: the half is within `bounce`. No device uses it now, and the download has filled it
+        // before the upload is given it.
+        unsafe {
+            let half = bounce.start().add(index % 2 * PIECE);
+            let download = match bounce.is_pinned_for(from) {
+                true => Command::PinnedDownload { src, dst: half },
+                false => {
+                    let dst = slice::from_raw_parts_mut(half.cast(), src.len);
+                    Command::Download { src, dst }
+                }
+            };
+            on_queue(home, from, |queue| queue.submit(download))?;
+            from.wait_for(fence(home, from))?;
+            let upload = match bounce.is_pinned_for(to) {
+                true => Command::PinnedUpload { src: half, dst },
+                false => {
+                    let src = slice::from_raw_parts(half, dst.len);
+                    Command::Upload { src, dst }
+                }
+            };
+            on_queue(home, to, |queue| queue.submit(upload))?;
+        }
+        uploads[index % 2] = fence(home, to).map_err(|error| to.lose(error))?;
+    }
+    Ok(())
+}
+
+/// Says, once for each pair, that a copy goes through the host and that no link has been tried.
+fn suggest_peer_access(from: &DeviceCore, to: &Arc<DeviceCore>) {
+    let is_untried = from.links.with(to, |link| {
+        let is_first = !std::mem::replace(&mut link.has_detoured, true);
+        is_first
+            && link
+                .verdict
+                .try_lock()
+                .is_ok_and(|verdict| verdict.is_none())
     });
-    passed.inspect_err(|error| leak_if_lost(error, bounce))
+    let is_alike = from.backend.description().kind == to.backend.description().kind;
+    if is_untried && is_alike {
+        let message =
+            "a copy goes through the host; try `Platform::enable_peer_access`, which is faster";
+        let _ = foreign(|| tracing::info!(%from, %to, "{message}"));
+    }
+}
+
+fn fence(home: &mut Home<'_>, device: &DeviceCore) -> Result<Option<Arc<dyn Fence>>> {
+    on_queue(home, device, |queue| queue.fence())
 }
 
 /// Runs `action` on the stream's queue if `device` is its own, and else on the device's guest queue.

@@ -1,9 +1,10 @@
 //! A copy from the host to the device.
 
-use super::host_data::HostSide;
+use super::host_data::{HostBytes, HostSide};
 use crate::backend::{Command, NativeQueue};
 use crate::runtime::device::DeviceCore;
 use crate::types::error::Result;
+use crate::types::operation::OperationKind;
 use crate::types::region::Region;
 
 pub(crate) struct Upload {
@@ -19,14 +20,11 @@ impl Upload {
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
     ) -> Result<()> {
-        let (dst, is_pinned) = (self.dst, self.src.pinned.is_some());
-        self.src.transfer("upload", device, |bytes| {
-            let command = match is_pinned {
-                true => Command::PinnedUpload {
-                    src: bytes.cast(),
-                    dst,
-                },
-                false => {
+        let dst = self.dst;
+        self.src.transfer((OperationKind::Upload, device), |host| {
+            let command = match host {
+                HostBytes::Pinned(src) => Command::PinnedUpload { src, dst },
+                HostBytes::Pageable(bytes) => {
                     // SAFETY: the operation owns these bytes, and nothing else can reach them.
                     let src = unsafe { &*bytes };
                     Command::Upload { src, dst }

@@ -125,10 +125,10 @@ impl Work {
     /// It has run to its end, and has succeeded.
     pub(in crate::runtime) unsafe fn deliver(&mut self, device: &DeviceCore) -> Result<()> {
         match self {
-            // SAFETY: a download that has succeeded has filled its destination.
-            Self::Upload(Upload { src: host, .. }) | Self::Download(Download { dst: host, .. }) => unsafe {
-                host.deliver();
-            },
+            // SAFETY: the caller's promise.
+            Self::Upload(upload) => unsafe { upload.src.deliver(Kind::Upload) },
+            // SAFETY: likewise.
+            Self::Download(download) => unsafe { download.dst.deliver(Kind::Download) },
             Self::StopTimer(stop) => stop.deliver(device)?,
             Self::Launch(_) | Self::Replay(_) | Self::Copy(_) | Self::PeerCopy(_) => {}
             Self::Marker | Self::Fill(_) | Self::StartTimer(_) => {}
