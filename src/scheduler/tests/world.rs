@@ -392,8 +392,8 @@ impl World {
     /// Stops a device, which releases the other's waits for it. Its domain learns of that later.
     pub(super) fn fault(&mut self, device: usize) {
         self.devices[device].is_lost = true;
-        self.untold.push(device);
         self.untold.extend(self.is_one_domain.then_some(1 - device));
+        self.untold.push(device);
     }
 
     /// Stops a device for good, in the midst of whatever it runs, and tells its scheduler.
