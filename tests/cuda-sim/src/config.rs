@@ -78,7 +78,7 @@ pub struct Fault {
 }
 
 /// The simulator's settings. A seed picks them all, and each method then pins one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Config {
     /// Also picks the garbage in new memory and the interleaving of streams.
@@ -111,6 +111,8 @@ pub struct Config {
     pub failing_calls: Vec<FailingCall>,
     /// Work that faults.
     pub fault: Option<Fault>,
+    /// If it is set, the timing model replaces the strict driver, with each cost multiplied by this.
+    pub timing: Option<f64>,
 }
 
 impl Default for Config {
@@ -132,6 +134,7 @@ impl Default for Config {
             draining: false,
             failing_calls: Vec::new(),
             fault: None,
+            timing: None,
         }
     }
 }
@@ -215,6 +218,12 @@ impl Config {
     /// Sets whether frees, loads and unloads drain the device.
     pub fn draining(self, draining: bool) -> Self {
         Self { draining, ..self }
+    }
+
+    /// Switches the timing model on, with each cost multiplied by `factor`.
+    pub fn timing(self, factor: f64) -> Self {
+        let timing = Some(factor);
+        Self { timing, ..self }
     }
 
     /// Makes the `nth` call of `name` (from 1) return `code`.

@@ -24,7 +24,7 @@ const LINKS: [(&str, Link); 3] = [
 type Setter = fn(Config, &str) -> Option<Config>;
 
 /// The seed comes first, because it picks the defaults of the others.
-const SETTERS: [(&str, Setter); 15] = [
+const SETTERS: [(&str, Setter); 16] = [
     ("CUDA_SIM_SEED", |_, v| Some(Config::new(number(v)?))),
     ("CUDA_SIM_DEVICES", |c, v| {
         Some(c.devices(number(v).filter(|n| *n <= MAX_DEVICES)?))
@@ -67,6 +67,9 @@ const SETTERS: [(&str, Setter); 15] = [
         let (nth, code) = v.split_once(':')?;
         Some(c.fault_at(number(nth)?, number(code)?))
     }),
+    ("CUDA_SIM_TIMING", |c, v| {
+        Some(c.timing(number(v).filter(|factor| (0.0..=1e6).contains(factor))?))
+    }),
 ];
 
 impl Config {
@@ -101,6 +104,7 @@ impl Config {
             self.fault
                 .map(|f| format!("{}:{}", f.nth, f.code))
                 .unwrap_or_default(),
+            self.timing.map(|f| f.to_string()).unwrap_or_default(),
         ];
         SETTERS.iter().map(|(name, _)| *name).zip(values).collect()
     }
@@ -174,6 +178,7 @@ mod tests {
                 .link(1, 0, Link::DropsWrites)
                 .memory(123)
                 .pinned_memory(456)
+                .timing(0.5)
                 .fail_call("cuMemAlloc_v2", 2, 2)
                 .fail_any_call(9, 999)
                 .fault_by_seed(4);

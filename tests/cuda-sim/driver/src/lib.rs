@@ -9,6 +9,7 @@
 //! - `api`, `nvrtc` and `hooks` are the exported symbols; `call` is what each of them goes through.
 //! - `state` holds the resources, `schedule` decides when queued `work` runs; a `graph` is a list of it.
 //! - `clock`, `history`, `memory` and `access` judge whether each access is ordered.
+//! - `timing` is a model of the driver's costs. If it is on, `timed!` hands a call to it instead.
 
 mod access;
 mod api;
@@ -25,5 +26,6 @@ mod pinned;
 mod ptx;
 mod schedule;
 mod state;
+mod timing;
 mod violation;
 mod work;

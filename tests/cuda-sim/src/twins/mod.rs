@@ -5,6 +5,7 @@ use crate::twin::Twin;
 mod conformance;
 mod filter;
 mod layer;
+mod peers;
 mod probes;
 mod saxpy;
 mod variables;
@@ -13,6 +14,7 @@ const GROUPS: &[&[Twin]] = &[
     conformance::TWINS,
     filter::TWINS,
     layer::TWINS,
+    peers::TWINS,
     probes::TWINS,
     saxpy::TWINS,
     variables::TWINS,

@@ -5,6 +5,7 @@ use cuda_sim::code::Code;
 use crate::call::call;
 use crate::ffi::Out;
 use crate::state::{Handle, State};
+use crate::timing::timed;
 use crate::violation::require;
 
 /// `CU_STREAM_LEGACY`. The null stream means the same.
@@ -35,6 +36,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSynchronize() -> Code {
+    timed!(synchronize_context());
     call(c"cuCtxSynchronize", |sim| {
         let device = sim.healthy_current()?;
         sim.unsafe_during_capture()?;
@@ -48,6 +50,7 @@ extern "C" fn cuCtxSynchronize() -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Code {
+    timed!(capture_status(status));
     call(c"cuStreamIsCapturing", |sim| {
         let index = sim.stream(stream)?;
         // None, active or invalidated.

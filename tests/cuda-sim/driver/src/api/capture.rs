@@ -6,6 +6,7 @@ use crate::call::{Outcome, ThreadState, call};
 use crate::ffi::Out;
 use crate::graph::Graph;
 use crate::state::{Capture, Handle, State};
+use crate::timing::timed;
 use crate::violation::require;
 
 const GLOBAL: u32 = 0;
@@ -62,6 +63,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuThreadExchangeStreamCaptureMode(mode: Out<u32>) -> Code {
+    timed!(exchange_capture_mode(mode));
     call(c"cuThreadExchangeStreamCaptureMode", |_| {
         let wanted = mode.get(0);
         require!(wanted <= RELAXED, "{wanted} is not a capture mode");

@@ -11,6 +11,7 @@ use crate::call::{ThreadState, call};
 use crate::clock::Clock;
 use crate::ffi::Out;
 use crate::state::{Grant, Handle, State};
+use crate::timing::timed;
 use crate::violation::require;
 
 const FOUR_BYTE_BANKS: u32 = 1;
@@ -99,6 +100,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(context: Handle) -> Code {
+    timed!(set_context(context));
     call(c"cuCtxSetCurrent", |sim| {
         if context != 0 {
             sim.context(context);
@@ -110,6 +112,7 @@ extern "C" fn cuCtxSetCurrent(context: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(context: Out<Handle>) -> Code {
+    timed!(get_context(context));
     call(c"cuCtxGetCurrent", |_| {
         context.set(ThreadState::get().context);
         Ok(())

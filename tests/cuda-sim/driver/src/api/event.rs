@@ -7,6 +7,7 @@ use cuda_sim::code::{self, Code};
 use crate::call::{Outcome, call, call_since};
 use crate::ffi::Out;
 use crate::state::{Event, Handle, Record, State};
+use crate::timing::timed;
 use crate::violation::{require, violation};
 use crate::work::Work;
 
@@ -52,6 +53,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventCreate(out: Out<Handle>, flags: u32) -> Code {
+    timed!(create_event(out, flags & BLOCKING_SYNC != 0));
     call(c"cuEventCreate", |sim| {
         require!(
             flags <= BLOCKING_SYNC | DISABLE_TIMING,
@@ -76,6 +78,7 @@ extern "C" fn cuEventCreate(out: Out<Handle>, flags: u32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
+    timed!(destroy_event(event));
     call(c"cuEventDestroy", |sim| {
         let device = sim.event(event).device;
         sim.owned_by_current("event", device)?;
@@ -90,6 +93,7 @@ extern "C" fn cuEventDestroy_v2(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
+    timed!(record(event, stream));
     call(c"cuEventRecord", |sim| {
         let index = sim.stream_with_room(stream)?;
         let device = sim.event(event).device;
@@ -109,6 +113,7 @@ extern "C" fn cuEventRecord(event: Handle, stream: Handle) -> Code {
 /// The one call on an event that `cuda.h` allows with no current context.
 #[unsafe(no_mangle)]
 extern "C" fn cuEventQuery(event: Handle) -> Code {
+    timed!(query_event(event));
     call(c"cuEventQuery", |sim| {
         let record = sim.recorded(event)?;
         sim.unsafe_during_capture()?;
@@ -119,6 +124,7 @@ extern "C" fn cuEventQuery(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventSynchronize(event: Handle) -> Code {
+    timed!(synchronize_event(event));
     call(c"cuEventSynchronize", |sim| {
         sim.current();
         let record = sim.recorded(event)?;
@@ -136,6 +142,7 @@ extern "C" fn cuEventSynchronize(event: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> Code {
+    timed!(elapsed(milliseconds, start, end));
     call(c"cuEventElapsedTime", |sim| {
         sim.elapsed(milliseconds, start, end)
     })
@@ -143,6 +150,7 @@ extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Han
 
 #[unsafe(no_mangle)]
 extern "C" fn cuEventElapsedTime_v2(milliseconds: Out<f32>, start: Handle, end: Handle) -> Code {
+    timed!(elapsed(milliseconds, start, end));
     call_since(12080, c"cuEventElapsedTime", |sim| {
         sim.elapsed(milliseconds, start, end)
     })

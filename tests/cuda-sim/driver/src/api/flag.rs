@@ -6,6 +6,7 @@ use crate::call::{Sim, call};
 use crate::ffi::Out;
 use crate::memory::Kind;
 use crate::state::{Handle, State};
+use crate::timing::timed;
 use crate::violation::require;
 use crate::work::{Origin, Work};
 
@@ -29,6 +30,7 @@ impl State {
 /// Under unified addressing, the device has the host's address.
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<u64>, host: u64, flags: u32) -> Code {
+    timed!(device_pointer(out, host));
     call(c"cuMemHostGetDevicePointer", |sim| {
         require!(flags == 0, "the flags are {flags}, not 0");
         sim.healthy_current()?;
@@ -42,6 +44,7 @@ extern "C" fn cuMemHostGetDevicePointer_v2(out: Out<u64>, host: u64, flags: u32)
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamWriteValue32_v2(stream: Handle, to: u64, value: u32, flags: u32) -> Code {
+    timed!(write_flag(stream, to, value));
     call(c"cuStreamWriteValue32", |sim| {
         require!(flags == WITH_BARRIER, "flags {flags} are not simulated");
         require!(to.is_multiple_of(4), "the flag at {to:#x} is misaligned");

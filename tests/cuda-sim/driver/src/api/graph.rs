@@ -10,6 +10,7 @@ use crate::call::{Outcome, Sim, call};
 use crate::ffi::{In, Out};
 use crate::graph::{Graph, Node, Task, call_on, place_of};
 use crate::state::{Handle, State};
+use crate::timing::{self, timed};
 use crate::violation::require;
 
 const DEVICE_MEMORY: u32 = 2;
@@ -66,6 +67,28 @@ struct CopyEnd {
     reserved: usize,
     pitch: usize,
     _height: usize,
+}
+
+impl KernelParams {
+    pub(super) fn timed(self) -> timing::Node {
+        timing::Node::Kernel {
+            function: self.function,
+            params: self.params,
+            extra: self.extra,
+        }
+    }
+}
+
+impl MemsetParams {
+    fn timed(self) -> timing::Node {
+        timing::Node::Transfer(self.width * self.height * self.element_size as usize)
+    }
+}
+
+impl MemcpyParams {
+    fn timed(self) -> timing::Node {
+        timing::Node::Transfer(self.width * self.height * self.depth)
+    }
 }
 
 impl CopyEnd {
@@ -141,6 +164,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphCreate(out: Out<Handle>, flags: u32) -> Code {
+    timed!(create_graph(out));
     call(c"cuGraphCreate", |sim| {
         require!(flags == 0, "the flags are {flags}, not 0");
         let (device, nodes) = (sim.healthy_current()?, Some(Vec::new()));
@@ -153,6 +177,7 @@ extern "C" fn cuGraphCreate(out: Out<Handle>, flags: u32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphDestroy(graph: Handle) -> Code {
+    timed!(destroy_graph(graph));
     call_on(graph, c"cuGraphDestroy", |sim| {
         sim.graph(graph)?;
         sim.graphs.remove(&graph);
@@ -168,6 +193,7 @@ extern "C" fn cuGraphAddKernelNode_v2(
     count: usize,
     params: In<KernelParams>,
 ) -> Code {
+    timed!(add_node(out, graph, params.get(0).timed()));
     call_on(graph, c"cuGraphAddKernelNode", |sim| {
         let task = sim.read_kernel_node(params)?;
         sim.add_node((out, graph), dependencies.to_vec(count), task)
@@ -183,6 +209,7 @@ extern "C" fn cuGraphAddMemcpyNode(
     params: In<MemcpyParams>,
     context: Handle,
 ) -> Code {
+    timed!(add_node(out, graph, params.get(0).timed()));
     call_on(graph, c"cuGraphAddMemcpyNode", |sim| {
         let given = params.get(0);
         let (len, rows) = (given.width, given.height.saturating_mul(given.depth));
@@ -204,6 +231,7 @@ extern "C" fn cuGraphAddMemsetNode(
     params: In<MemsetParams>,
     context: Handle,
 ) -> Code {
+    timed!(add_node(out, graph, params.get(0).timed()));
     call_on(graph, c"cuGraphAddMemsetNode", |sim| {
         let given = params.get(0);
         let (size, value) = (given.element_size as usize, given.value.to_le_bytes());

@@ -14,6 +14,7 @@ use crate::clock::Clock;
 use crate::ffi::{In, Out};
 use crate::graph::{Exec, Node, Task, call_on, place_of};
 use crate::state::{Handle, Record, State};
+use crate::timing::timed;
 use crate::violation::require;
 use crate::work::Work;
 
@@ -93,6 +94,7 @@ impl Sim {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphInstantiateWithFlags(out: Out<Handle>, graph: Handle, flags: u64) -> Code {
+    timed!(instantiate(out, graph));
     call_on(graph, c"cuGraphInstantiateWithFlags", |sim| {
         require!(flags == 0, "the flags {flags} are not simulated");
         let exec = Exec {
@@ -116,6 +118,7 @@ extern "C" fn cuGraphExecKernelNodeSetParams_v2(
     node: Handle,
     params: In<KernelParams>,
 ) -> Code {
+    timed!(set_node(exec, node, params.get(0).timed()));
     call_on(exec, c"cuGraphExecKernelNodeSetParams", |sim| {
         let task = sim.read_kernel_node(params)?;
         // A node is destroyed with its graph.
@@ -134,6 +137,7 @@ extern "C" fn cuGraphExecKernelNodeSetParams_v2(
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphLaunch(exec: Handle, stream: Handle) -> Code {
+    timed!(launch_graph(exec, stream));
     call_on(exec, c"cuGraphLaunch", |sim| {
         let index = sim.stream_with_room(stream)?;
         sim.break_capture_of(index)?;
@@ -143,6 +147,7 @@ extern "C" fn cuGraphLaunch(exec: Handle, stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGraphExecDestroy(exec: Handle) -> Code {
+    timed!(destroy_graph(exec));
     call_on(exec, c"cuGraphExecDestroy", |sim| {
         sim.exec(exec)?;
         let gone = sim.execs.remove(&exec).expect("it was just found");

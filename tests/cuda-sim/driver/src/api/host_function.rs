@@ -4,6 +4,7 @@ use cuda_sim::code::Code;
 
 use crate::call::{ThreadState, call};
 use crate::state::Handle;
+use crate::timing::timed;
 use crate::violation::require;
 
 /// Any call may block, and this one does until the function has returned. That holds back the
@@ -16,6 +17,7 @@ extern "C" fn cuLaunchHostFunc(
     function: Option<extern "C" fn(usize)>,
     data: usize,
 ) -> Code {
+    timed!(launch_host_function(stream, function, data));
     let mut due = None;
     let status = call(c"cuLaunchHostFunc", |sim| {
         require!(function.is_some(), "the function is null");

@@ -9,6 +9,7 @@ use crate::ffi::In;
 use crate::kernel::twin_of;
 use crate::ptx::Entry;
 use crate::state::{Function, Handle, State};
+use crate::timing::timed;
 use crate::violation::{require, violation};
 use crate::work::{Kernel, Work};
 
@@ -52,16 +53,8 @@ fn check_sizes(function: &Function, dims: Dims) {
     );
 }
 
-/// Copies the arguments, so that the caller may reuse its own once the call returns.
-fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8>> {
-    if extra.is_null() {
-        let read = |(index, (_, size))| params.get(index).to_vec(size);
-        return entry.layout().enumerate().map(read).collect();
-    }
-    require!(
-        params.is_null(),
-        "the arguments are given both as a list and as a buffer"
-    );
+/// The buffer of arguments that an `extra` list names, and its size.
+pub(crate) fn packed_args(extra: In<In<u8>>) -> (Option<In<u8>>, Option<usize>) {
     let (mut buffer, mut size) = (None, None);
     for key in (0..).step_by(2) {
         match extra.get(key).address() {
@@ -76,6 +69,20 @@ fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8
             other => violation!("{other:#x} is not a launch option"),
         }
     }
+    (buffer, size)
+}
+
+/// Copies the arguments, so that the caller may reuse its own once the call returns.
+fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8>> {
+    if extra.is_null() {
+        let read = |(index, (_, size))| params.get(index).to_vec(size);
+        return entry.layout().enumerate().map(read).collect();
+    }
+    require!(
+        params.is_null(),
+        "the arguments are given both as a list and as a buffer"
+    );
+    let (buffer, size) = packed_args(extra);
     let needed = entry.param_bytes();
     let Some(buffer) = buffer.filter(|_| size == Some(needed)) else {
         violation!(
@@ -127,6 +134,7 @@ extern "C" fn cuLaunchKernel(
     params: In<In<u8>>,
     extra: In<In<u8>>,
 ) -> Code {
+    timed!(launch(handle, stream, params, extra));
     call(c"cuLaunchKernel", |sim| {
         sim.flush_printed();
         sim.load_function(handle)?;

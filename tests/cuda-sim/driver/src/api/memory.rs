@@ -7,6 +7,7 @@ use crate::clock::Clock;
 use crate::ffi::Out;
 use crate::memory::Kind;
 use crate::state::State;
+use crate::timing::timed;
 use crate::violation::{require, violation};
 use crate::work::Work;
 
@@ -70,11 +71,13 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(out: Out<u64>, len: usize) -> Code {
+    timed!(allocate_on_device(out, len));
     call(c"cuMemAlloc", |sim| sim.allocate(Kind::Device, out, len))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostAlloc(out: Out<u64>, len: usize, flags: u32) -> Code {
+    timed!(allocate_pinned(out, len));
     call(c"cuMemHostAlloc", |sim| {
         require!(
             flags <= HOST_FLAGS,
@@ -86,6 +89,7 @@ extern "C" fn cuMemHostAlloc(out: Out<u64>, len: usize, flags: u32) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Code {
+    timed!(free(address));
     call(c"cuMemFree", |sim| {
         let device = sim.owner(Kind::Device, address);
         sim.owned_by_current("memory", device)?;
@@ -98,6 +102,7 @@ extern "C" fn cuMemFree_v2(address: u64) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: u64) -> Code {
+    timed!(free(address));
     call(c"cuMemFreeHost", |sim| {
         sim.owner(Kind::Pinned, address);
         let device = sim.healthy_current()?;
@@ -110,6 +115,7 @@ extern "C" fn cuMemFreeHost(address: u64) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) -> Code {
+    timed!(memory_info(free, total));
     call(c"cuMemGetInfo", |sim| {
         let device = sim.healthy_current()?;
         free.set((sim.config.memory - sim.memory.device_bytes[device]) as usize);

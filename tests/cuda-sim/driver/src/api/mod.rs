@@ -15,7 +15,7 @@ mod function;
 mod graph;
 mod graph_exec;
 mod host_function;
-mod launch;
+pub(crate) mod launch;
 mod memory;
 mod module;
 mod pools;

@@ -16,6 +16,7 @@ use crate::ffi::{In, Out};
 use crate::memory::Kind;
 use crate::ptx::{self, Ptx};
 use crate::state::{Function, Handle, Module, State};
+use crate::timing;
 use crate::violation::require;
 
 /// What each thread of a kernel uses, unless the load sets a lower limit.
@@ -187,6 +188,7 @@ impl State {
                 entry,
             };
             let handle = self.new_handle();
+            timing::note_function(handle, &function.entry.name);
             self.functions.insert(handle, function);
             functions.push(handle);
         }

@@ -9,6 +9,7 @@ use crate::call::call;
 use crate::ffi::Out;
 use crate::memory::Kind;
 use crate::state::{Handle, Record, State};
+use crate::timing::timed;
 use crate::violation::require;
 use crate::work::{Origin, Work};
 
@@ -41,6 +42,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAllocAsync(out: Out<u64>, len: usize, stream: Handle) -> Code {
+    timed!(allocate_in_order(out, len));
     call(c"cuMemAllocAsync", |sim| {
         let index = sim.stream_with_room(stream)?;
         sim.require_pools(index);
@@ -71,6 +73,7 @@ extern "C" fn cuMemAllocAsync(out: Out<u64>, len: usize, stream: Handle) -> Code
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeAsync(address: u64, stream: Handle) -> Code {
+    timed!(free_in_order(address));
     call(c"cuMemFreeAsync", |sim| {
         let index = sim.stream_with_room(stream)?;
         sim.require_pools(index);

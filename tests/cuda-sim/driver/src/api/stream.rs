@@ -9,6 +9,7 @@ use crate::call::{Outcome, Sim, call};
 use crate::clock::Clock;
 use crate::ffi::Out;
 use crate::state::{Handle, State, Stream};
+use crate::timing::timed;
 use crate::violation::require;
 use crate::work::Work;
 
@@ -66,12 +67,14 @@ impl Sim {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreate(out: Out<Handle>, flags: u32) -> Code {
+    timed!(create_stream(out));
     call(c"cuStreamCreate", |sim| sim.create_stream(out, flags))
 }
 
 /// The priority is a hint, which a correct program cannot rely on.
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamCreateWithPriority(out: Out<Handle>, flags: u32, _priority: i32) -> Code {
+    timed!(create_stream(out));
     call(c"cuStreamCreateWithPriority", |sim| {
         sim.create_stream(out, flags)
     })
@@ -79,6 +82,7 @@ extern "C" fn cuStreamCreateWithPriority(out: Out<Handle>, flags: u32, _priority
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
+    timed!(destroy_stream(stream));
     call(c"cuStreamDestroy", |sim| {
         let index = sim.stream(stream)?;
         sim.streams[index].handle = None;
@@ -89,6 +93,7 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Code {
+    timed!(wait_for_event(stream, event));
     call(c"cuStreamWaitEvent", |sim| {
         require!(flags == 0, "the flags are {flags}, not 0");
         sim.stream(stream)?;
@@ -104,6 +109,7 @@ extern "C" fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) -> Co
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamQuery(stream: Handle) -> Code {
+    timed!(query_stream(stream));
     call(c"cuStreamQuery", |sim| {
         let index = sim.stream(stream)?;
         sim.break_capture_of(index)?;
@@ -115,6 +121,7 @@ extern "C" fn cuStreamQuery(stream: Handle) -> Code {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamSynchronize(stream: Handle) -> Code {
+    timed!(synchronize_stream(stream));
     call(c"cuStreamSynchronize", |sim| {
         let index = sim.stream(stream)?;
         sim.break_capture_of(index)?;

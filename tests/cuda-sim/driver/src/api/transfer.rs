@@ -9,6 +9,7 @@ use crate::call::{Outcome, Sim, call};
 use crate::ffi::{In, Out};
 use crate::memory::Kind;
 use crate::state::{Handle, State};
+use crate::timing::timed;
 use crate::violation::require;
 use crate::work::{Fill, Origin, Work};
 
@@ -109,6 +110,7 @@ impl State {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: In<u8>, len: usize, stream: Handle) -> Code {
+    timed!(upload(to, from.address(), len, stream));
     call(c"cuMemcpyHtoDAsync", |sim| {
         let Some(origin) = sim.begin(stream, "an upload", len)? else {
             return Ok(());
@@ -140,6 +142,7 @@ extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: In<u8>, len: usize, stream: Ha
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyDtoHAsync_v2(to: Out<u8>, from: u64, len: usize, stream: Handle) -> Code {
+    timed!(download(to.address(), from, len, stream));
     call(c"cuMemcpyDtoHAsync", |sim| {
         let Some(origin) = sim.begin(stream, "a download", len)? else {
             return Ok(());
@@ -174,6 +177,7 @@ extern "C" fn cuMemcpyDtoHAsync_v2(to: Out<u8>, from: u64, len: usize, stream: H
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: Handle) -> Code {
+    timed!(copy(to, from, len, stream));
     call(c"cuMemcpyDtoDAsync", |sim| {
         let Some(origin) = sim.begin(stream, "a copy", len)? else {
             return Ok(());
@@ -195,6 +199,7 @@ extern "C" fn cuMemcpyPeerAsync(
     len: usize,
     stream: Handle,
 ) -> Code {
+    timed!(copy(to, from, len, stream));
     call(c"cuMemcpyPeerAsync", |sim| {
         let ends = [
             (to, sim.context(to_context)),
@@ -220,6 +225,7 @@ macro_rules! fills {
     ($($element:ty: $linear:ident $linear_name:literal, $pitched:ident $pitched_name:literal;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $linear(to: u64, value: $element, count: usize, stream: Handle) -> Code {
+            timed!(fill(count * size_of::<$element>(), stream));
             call($linear_name, |sim| sim.fill_2d(to, 0, &value.to_le_bytes(), count, 1, stream))
         }
 
@@ -232,6 +238,7 @@ macro_rules! fills {
             rows: usize,
             stream: Handle,
         ) -> Code {
+            timed!(fill(width * rows * size_of::<$element>(), stream));
             call($pitched_name, |sim| {
                 sim.fill_2d(to, pitch, &value.to_le_bytes(), width, rows, stream)
             })
