@@ -3,15 +3,20 @@
 use stream_executor::Device;
 
 use crate::Result;
-use crate::job::{Data, Job, Memory};
+use crate::driver::Driver;
+use crate::job::{Data, Job, Memory, scramble};
 use crate::ours::{Kernels, Ours};
 use crate::peer::{Peer, Waiter};
 use crate::raw::Raw;
+use crate::request::Server;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Way {
     Raw,
+    /// In `spawn_blocking`, with a synchronise that spins.
     SpawnBlocking,
+    /// In `spawn_blocking`, asleep on a blocking event. It makes only whole requests.
+    Asleep,
     #[cfg(feature = "cuda-async")]
     CudaAsync,
     Ours {
@@ -26,12 +31,18 @@ impl Way {
         match self {
             Self::Raw => "raw cudarc, blocking",
             Self::SpawnBlocking => "cudarc in spawn_blocking",
+            Self::Asleep => "cudarc in spawn_blocking, asleep",
             #[cfg(feature = "cuda-async")]
             Self::CudaAsync => "cuda-async",
             Self::Ours { inline: false } => "stream-executor",
             Self::Ours { inline: true } => "stream-executor, inline",
             Self::Graph(_) => "stream-executor, as a graph",
         }
+    }
+
+    /// Whether it is plain cudarc, as every baseline is.
+    pub(crate) fn is_raw(self) -> bool {
+        matches!(self, Self::Raw | Self::SpawnBlocking | Self::Asleep)
     }
 }
 
@@ -40,6 +51,7 @@ pub(crate) struct Gpu {
     device: Device,
     kernels: Kernels,
     raw: Raw,
+    driver: Driver,
     #[cfg(feature = "cuda-async")]
     cuda_async: std::result::Result<std::sync::Arc<cuda_core::Context>, String>,
 }
@@ -51,7 +63,8 @@ impl Gpu {
         Ok(Self {
             kernels: Kernels::load(&device).await?,
             device,
-            raw: Raw::open()?,
+            raw: Raw::open(0)?,
+            driver: Driver::loaded(),
             #[cfg(feature = "cuda-async")]
             cuda_async: cuda_core::Context::new(0)
                 .map_err(|error| format!("it needs a driver of CUDA 13.0 or later: {error}")),
@@ -62,6 +75,27 @@ impl Gpu {
         &self.device
     }
 
+    pub(crate) fn driver(&self) -> Driver {
+        self.driver
+    }
+
+    /// Fails unless each element of `output` is what `expected` makes of that of `input`. On the timing
+    /// model there is nothing to check.
+    pub(crate) fn check(
+        &self,
+        input: &[u32],
+        output: &[u32],
+        expected: impl Fn(u32) -> u32,
+    ) -> Result {
+        if !self.driver.runs_kernels() {
+            return Ok(());
+        }
+        match (0..input.len()).find(|&index| output[index] != expected(input[index])) {
+            None => Ok(()),
+            Some(index) => Err(format!("element {index} of a result is wrong").into()),
+        }
+    }
+
     pub(crate) fn why_no_cuda_async(&self) -> Option<&str> {
         #[cfg(feature = "cuda-async")]
         return self.cuda_async.as_ref().err().map(String::as_str);
@@ -69,31 +103,62 @@ impl Gpu {
         Some("this was built without `--features cuda-async`")
     }
 
-    /// Every contender, with the baseline first.
+    /// Every contender that runs jobs, with the baseline first.
     pub(crate) fn ways(&self) -> Vec<Way> {
-        let mut ways = vec![Way::Raw, Way::SpawnBlocking];
+        [vec![Way::Raw, Way::SpawnBlocking], self.async_ways()].concat()
+    }
+
+    /// The contenders that block no thread of the caller's.
+    pub(crate) fn async_ways(&self) -> Vec<Way> {
+        let mut ways = Vec::new();
         #[cfg(feature = "cuda-async")]
         ways.extend(self.cuda_async.is_ok().then_some(Way::CudaAsync));
         ways.extend([false, true].map(|inline| Way::Ours { inline }));
         ways
     }
 
+    pub(crate) fn server(&self, way: Way) -> Result<Server> {
+        Ok(match way {
+            Way::Raw => Server::Raw(self.raw),
+            Way::Asleep => Server::Asleep(self.raw),
+            #[cfg(feature = "cuda-async")]
+            Way::CudaAsync => Server::CudaAsync(self.raw, self.cuda_async.clone()?),
+            Way::Ours { inline } => Server::Ours {
+                device: self.device.clone(),
+                kernels: self.kernels.clone(),
+                inline,
+            },
+            Way::SpawnBlocking | Way::Graph(_) => unreachable!("it makes no requests"),
+        })
+    }
+
+    pub(crate) async fn clients<H: Memory>(
+        &self,
+        ways: &[Way],
+        memory: impl AsyncFn() -> Result<H>,
+    ) -> Result<Vec<Client<H>>> {
+        let mut clients = Vec::new();
+        for &way in ways {
+            clients.push(self.client(way, &memory).await?);
+        }
+        Ok(clients)
+    }
+
     /// A client whose device buffer holds its input, which `memory` gives and this fills.
-    pub(crate) async fn client<H: Memory>(
+    async fn client<H: Memory>(
         &self,
         way: Way,
         memory: impl AsyncFn() -> Result<H>,
     ) -> Result<Client<H>> {
         let (mut input, output) = (memory().await?, memory().await?);
-        for (element, index) in input.as_mut().iter_mut().zip(1u32..) {
-            *element = index.wrapping_mul(2_654_435_761);
-        }
+        scramble(input.as_mut());
         let len = input.as_ref().len();
         let peer = |waiter| Peer::new(self.raw, waiter, len);
         let ours = |inline| Ours::new((&self.device, &self.kernels), inline, len);
         let engine = match way {
             Way::Raw => Engine::Peer(peer(Waiter::Blocking)?),
             Way::SpawnBlocking => Engine::Peer(peer(Waiter::SpawnBlocking)?),
+            Way::Asleep => unreachable!("it runs no jobs"),
             #[cfg(feature = "cuda-async")]
             Way::CudaAsync => {
                 Engine::Peer(peer(Waiter::Blocking)?.with_cuda_async(&self.cuda_async.clone()?))
@@ -106,6 +171,11 @@ impl Gpu {
         client.run(Job::Upload).await?;
         Ok(client)
     }
+}
+
+/// Gives a client pageable memory.
+pub(crate) fn vec(len: usize) -> impl AsyncFn() -> Result<Vec<u32>> {
+    async move || Ok(vec![0; len])
 }
 
 #[allow(
@@ -135,15 +205,5 @@ impl<H: Memory> Client<H> {
 
     pub(crate) fn data(&mut self) -> &mut Data<H> {
         self.data.as_mut().expect("no job has failed")
-    }
-
-    /// Fails unless each element of the output is what `expected` makes of that of the input.
-    pub(crate) fn check(&mut self, expected: impl Fn(u32) -> u32) -> Result {
-        let Data { input, output } = self.data();
-        let mut pairs = input.as_ref().iter().zip(output.as_ref());
-        match pairs.position(|(&input, &output)| output != expected(input)) {
-            None => Ok(()),
-            Some(index) => Err(format!("element {index} of a result is wrong").into()),
-        }
     }
 }

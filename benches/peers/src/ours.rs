@@ -1,25 +1,40 @@
 //! The jobs through stream-executor.
 
-use stream_executor::{Buffer, Device, Graph, Kernel, ModuleSpec, Result, Stream, StreamConfig};
+use stream_executor::{
+    Buffer, Completion, Device, Graph, Kernel, ModuleSpec, Result, Stream, StreamConfig,
+};
 
-use crate::job::{BLOCK, Data, Job, KERNELS, Memory, PAUSE};
+use crate::job::{BLOCK, Data, Job, KERNELS, Memory, Step};
 
 #[derive(Clone)]
 pub(crate) struct Kernels {
     nothing: Kernel,
     advance: Kernel,
-    pause: Kernel,
+    advance_slowly: Kernel,
 }
 
 impl Kernels {
     pub(crate) async fn load(device: &Device) -> Result<Self> {
         let module = device.load(ModuleSpec::ptx(KERNELS)).await?;
-        let pause = device.load(ModuleSpec::ptx(PAUSE)).await?;
         Ok(Self {
             nothing: module.kernel("nothing").await?,
             advance: module.kernel("advance").await?,
-            pause: pause.kernel("probe_pause").await?,
+            advance_slowly: module.kernel("advance_slowly").await?,
         })
+    }
+
+    /// # Safety
+    /// Both buffers have `step.len` elements at least.
+    pub(crate) unsafe fn step(
+        &self,
+        stream: &Stream,
+        step: Step,
+        from: &Buffer<u32>,
+        to: &Buffer<u32>,
+    ) -> Result<Completion<()>> {
+        let args = (step.micros, step.len, step.salt, from.as_read(), to);
+        // SAFETY: the kernel reads `step.len` elements of `from`, and writes as many of `to`.
+        unsafe { stream.launch(&self.advance_slowly, (step.grid(), BLOCK), args) }
     }
 }
 
@@ -70,33 +85,23 @@ impl Ours {
             buffer,
             graph,
         } = self;
-        let advance = |len: u32, salt: u32| {
-            let dims = (len.div_ceil(BLOCK), BLOCK);
-            // SAFETY: the kernel touches the first `len` elements: one, or all that the buffer has.
-            unsafe { stream.launch(&kernels.advance, dims, (len, salt, buffer)) }
-        };
         match (job, graph) {
             // SAFETY: the kernel touches no memory.
             (Job::Empty, _) => unsafe { stream.launch(&kernels.nothing, (1, 1), ())? }.await?,
             (Job::Chain(_), Some(graph)) => stream.replay(graph)?.await?,
             (Job::Chain(launches), None) => {
                 for salt in 0..launches {
-                    advance(1, salt)?;
+                    // SAFETY: the kernel touches the first element.
+                    unsafe { stream.launch(&kernels.advance, (1, BLOCK), (1u32, salt, buffer))? };
                 }
                 stream.synchronize().await?;
             }
-            (Job::Pause(milliseconds), _) => {
-                // SAFETY: the kernel touches no memory.
-                unsafe { stream.launch(&kernels.pause, (1, 1), (milliseconds, 0u32))? }.await?;
+            (Job::Pause(micros), _) => {
+                // SAFETY: the step touches no element.
+                unsafe { kernels.step(stream, Step::pause(micros), buffer, buffer)? }.await?;
             }
             (Job::Upload, _) => data.input = stream.upload(buffer, data.input)?.await?,
             (Job::Download, _) => data.output = stream.download_into(buffer, data.output)?.await?,
-            (Job::Request(salt), _) => {
-                let input = stream.upload(buffer, data.input)?;
-                advance(buffer.len() as u32, salt)?;
-                data.output = stream.download_into(buffer, data.output)?.await?;
-                data.input = input.await?;
-            }
         }
         Ok(data)
     }

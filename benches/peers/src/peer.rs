@@ -18,6 +18,20 @@ pub(crate) enum Waiter {
     CudaAsync(cuda_async::scheduling_policies::SingleStream),
 }
 
+/// Lends a stream to `cuda-async`.
+///
+/// # Safety
+/// The stream is of that context, and outlives the policy.
+#[cfg(feature = "cuda-async")]
+pub(crate) unsafe fn policy_for(
+    stream: Handle<CUstream>,
+    context: &std::sync::Arc<cuda_core::Context>,
+) -> cuda_async::scheduling_policies::SingleStream {
+    // SAFETY: the caller's promise.
+    let stream = unsafe { cuda_core::Stream::borrow_raw(stream.0.cast(), context) };
+    cuda_async::scheduling_policies::SingleStream::from_stream(stream)
+}
+
 /// A native stream and a buffer. It is made and dropped where the context is current.
 pub(crate) struct Peer {
     raw: Raw,
@@ -43,11 +57,8 @@ impl Peer {
     /// Has `cuda-async` wait for the stream.
     #[cfg(feature = "cuda-async")]
     pub(crate) fn with_cuda_async(mut self, context: &std::sync::Arc<cuda_core::Context>) -> Self {
-        use cuda_async::scheduling_policies::SingleStream;
-
         // SAFETY: the stream is of that context, and `drop` lets go of this before it destroys it.
-        let stream = unsafe { cuda_core::Stream::borrow_raw(self.stream.0.cast(), context) };
-        self.waiter = Waiter::CudaAsync(SingleStream::from_stream(stream));
+        self.waiter = Waiter::CudaAsync(unsafe { policy_for(self.stream, context) });
         self
     }
 
