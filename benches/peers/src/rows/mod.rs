@@ -30,7 +30,7 @@ impl Scale {
         runs: 4,
         transfer_rounds: ROUNDS,
         transfer_mib: 256,
-        requests: 25,
+        requests: 10,
     };
     /// The timing model gives a transfer the same time in every round.
     pub(crate) const MODEL: Self = Self {
