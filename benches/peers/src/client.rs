@@ -125,7 +125,7 @@ impl Gpu {
             Way::CudaAsync => Server::CudaAsync(self.raw, self.cuda_async.clone()?),
             Way::Ours { inline } => Server::Ours {
                 device: self.device.clone(),
-                kernels: self.kernels.clone(),
+                kernels: Box::new(self.kernels.clone()),
                 inline,
             },
             Way::SpawnBlocking | Way::Graph(_) => unreachable!("it makes no requests"),

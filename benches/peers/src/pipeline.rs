@@ -30,7 +30,7 @@ fn stages<T>(gpus: &[T; 2]) -> impl Iterator<Item = (Step, &T, &T)> {
 
 pub(crate) enum Pipeline {
     Raw([RawSide; 2]),
-    Ours([OurSide; 2]),
+    Ours(Box<[OurSide; 2]>),
 }
 
 impl Pipeline {
@@ -44,7 +44,8 @@ impl Pipeline {
                 result::memcpy_htod_async(first.input, data, first.stream)?;
                 stream::synchronize(first.stream)?;
             },
-            Self::Ours([first, _]) => {
+            Self::Ours(gpus) => {
+                let [first, _] = &**gpus;
                 first.stream.upload(&first.input, data.to_vec())?.await?;
             }
         }
@@ -64,7 +65,7 @@ impl Pipeline {
                 }
                 Ok(data)
             }
-            Self::Ours([first, _]) => Ok(first.stream.download(&first.input)?.await?),
+            Self::Ours(gpus) => Ok(gpus[0].stream.download(&gpus[0].input)?.await?),
         }
     }
 

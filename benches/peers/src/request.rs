@@ -22,7 +22,7 @@ pub(crate) enum Server {
     CudaAsync(Raw, std::sync::Arc<cuda_core::Context>),
     Ours {
         device: Device,
-        kernels: Kernels,
+        kernels: Box<Kernels>,
         inline: bool,
     },
 }

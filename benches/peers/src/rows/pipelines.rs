@@ -43,7 +43,8 @@ pub(super) async fn pipeline(gpu: &Gpu, scale: Scale, shared: bool) -> Result<Ve
     let mut pipelines = vec![Pipeline::Raw([RawSide::new(0)?, RawSide::new(1)?])];
     for inline in [false, true] {
         let side = async |device| OurSide::new(device, inline).await;
-        pipelines.push(Pipeline::Ours([side(first).await?, side(second).await?]));
+        let sides = [side(first).await?, side(second).await?];
+        pipelines.push(Pipeline::Ours(Box::new(sides)));
         ways.push(Way::Ours { inline });
     }
     let (mut table, input) = (Table::new(&ways), small_input());
