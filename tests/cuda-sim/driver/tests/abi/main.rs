@@ -21,4 +21,5 @@ mod modules;
 mod ordering;
 mod peers;
 mod scheduling;
+mod timing;
 mod transfers;
