@@ -3,7 +3,7 @@
 
 use stream_executor::cudarc::driver::result::{self, DriverError, event, stream};
 use stream_executor::cudarc::driver::sys::{self, CUdeviceptr, CUevent_flags, CUstream};
-use stream_executor::{Buffer, Device, Stream, StreamConfig};
+use stream_executor::{Device, StreamConfig};
 
 use crate::Result;
 use crate::job::Step;
@@ -71,19 +71,15 @@ impl Server {
                 inline,
             } => {
                 let stream = device.stream_with(StreamConfig::new().inline(inline));
-                let (from, to) = buffers(&stream, input).await?;
+                let from = stream.alloc_from(input).await?;
+                // SAFETY: the kernel writes every element before anything reads it.
+                let to = unsafe { stream.alloc_uninit(from.len()) }.await?;
                 // SAFETY: both buffers have `step.len` elements.
                 unsafe { kernels.step(&stream, step, &from, &to)? };
                 Ok(stream.download(&to)?.await?)
             }
         }
     }
-}
-
-/// Our two new buffers: one that holds `input`, and one as long for the kernel to write.
-async fn buffers(stream: &Stream, input: Vec<u32>) -> Result<(Buffer<u32>, Buffer<u32>)> {
-    let (device, len) = (stream.device(), input.len());
-    Ok((device.alloc_from(input).await?, device.alloc(len).await?))
 }
 
 /// A request in plain driver calls. A failure ends the program, so only `finish` frees anything.

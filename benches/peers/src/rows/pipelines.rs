@@ -9,11 +9,6 @@ use crate::job::{SMALL_KIB, advanced, small_input};
 use crate::meter::{Figures, Table};
 use crate::pipeline::{OurSide, Pipeline, RawSide, STAGE_MICROS, STAGES};
 
-/// Puts the first two GPUs in one failure domain for good, and says whether the library could.
-async fn share_failure_domain(_platform: &Platform) -> Result<bool> {
-    Ok(false)
-}
-
 pub(super) async fn pipeline(gpu: &Gpu, scale: Scale, shared: bool) -> Result<Vec<Figures>> {
     let title = format!(
         "{STAGES} stages of {STAGE_MICROS} µs that alternate between two GPUs, with a peer copy of \
@@ -24,19 +19,16 @@ pub(super) async fn pipeline(gpu: &Gpu, scale: Scale, shared: bool) -> Result<Ve
             "isolated"
         }
     );
-    let skip = |reason| {
-        println!("\n{title}\nskipped: {reason}");
-        Ok(Vec::new())
-    };
     let platform = Platform::open(PlatformKind::Cuda).await?;
     if platform.device_count() < 2 {
-        return skip("this machine has one GPU");
+        println!("\n{title}\nskipped: this machine has one GPU");
+        return Ok(Vec::new());
     }
     let (first, second) = (gpu.device(), &platform.device(1).await?);
     // Raw calls use the same primary contexts, so this serves them too.
     let links = platform.enable_peer_access().await?;
-    if shared && !share_failure_domain(&platform).await? {
-        return skip("the library cannot share a failure domain");
+    if shared {
+        platform.share_failure_domain(&[0, 1]).await?;
     }
 
     let mut ways = vec![Way::Raw];
