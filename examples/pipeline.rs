@@ -95,10 +95,10 @@ async fn blur(
 ) -> stream_executor::Result<(Tile, Buffer<u8>)> {
     let size = tile.size_with(SOBEL_REACH);
     let input = on
-        .device()
+        .stream()
         .alloc_from(tile.cut(picture, BLUR_REACH + SOBEL_REACH))
         .await?;
-    let blurred = on.device().alloc(size.0 * size.1).await?;
+    let blurred = on.stream().alloc(size.0 * size.1).await?;
     let kernel = on.module().kernel("blur").await?;
     // SAFETY: `input` is larger than `blurred` by the reach of the blur.
     unsafe { launch(on.stream(), &kernel, size, &input, &blurred) }?.await?;
@@ -107,8 +107,8 @@ async fn blur(
 
 async fn sobel(on: PoolLease, tile: Tile, blurred: Buffer<u8>) -> stream_executor::Result<Vec<u8>> {
     let size = tile.size_with(0);
-    let input = on.device().alloc(blurred.len()).await?;
-    let output = on.device().alloc(size.0 * size.1).await?;
+    let input = on.stream().alloc(blurred.len()).await?;
+    let output = on.stream().alloc(size.0 * size.1).await?;
     let kernel = on.module().kernel("sobel").await?;
     // The library picks the route: the peer link if there is one, and else the host.
     on.stream().copy_to(&blurred, &input)?;

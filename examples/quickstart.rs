@@ -17,10 +17,10 @@ async fn main() -> stream_executor::Result<()> {
         .await?
         .kernel("saxpy")
         .await?;
-    let x = device.alloc_from(vec![1.0f32; n]).await?;
-    let y = device.alloc_from(vec![2.0f32; n]).await?;
-
     let stream = device.stream();
+    let x = stream.alloc_from(vec![1.0f32; n]).await?;
+    let y = stream.alloc_from(vec![2.0f32; n]).await?;
+
     let timer = stream.start_timer()?;
     // SAFETY: the kernel touches the first `n` elements of each buffer.
     unsafe { stream.launch(&saxpy, LaunchDims::for_len(n), (n as i32, 3.0f32, &x, &y))? };

@@ -16,8 +16,8 @@ __global__ void scale(int n, float factor, float* x) {
 async fn double(device: &Device, source: &str, values: Vec<f32>) -> Result<Vec<f32>> {
     let module = device.load(ModuleSpec::cuda(source)).await?;
     let (scale, n) = (module.kernel("scale").await?, values.len());
-    let x = device.alloc_from(values).await?;
     let stream = device.stream();
+    let x = stream.alloc_from(values).await?;
     // SAFETY: the kernel touches the first `n` elements, or else Mock stops it.
     unsafe { stream.launch(&scale, LaunchDims::for_len(n), (n as i32, 2.0f32, &x))? };
     stream.download(&x)?.await

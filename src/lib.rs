@@ -14,9 +14,9 @@
 //! # #[tokio::main] async fn main() -> stream_executor::Result<()> {
 //! let device = Device::open("auto").await?;
 //! let twice = device.load(ModuleSpec::cuda(DOUBLE)).await?.kernel("twice").await?;
-//! let x = device.alloc_from([1.0f32, 2.0, 3.0]).await?;
 //!
 //! let stream = device.stream();
+//! let x = stream.alloc_from([1.0f32, 2.0, 3.0]).await?;
 //! // SAFETY: the kernel touches the first 3 elements of `x`.
 //! unsafe { stream.launch(&twice, LaunchDims::for_len(3), (3, &x))? };
 //! assert_eq!(stream.download(&x)?.await?, [2.0, 4.0, 6.0]);

@@ -108,11 +108,11 @@ async fn check_layer(device: &Device, blas: &Blas) -> Result<()> {
     let weights = numbers(OUTPUTS * INPUTS, 13, -6.0);
     let (inputs, biases) = (numbers(INPUTS * BATCH, 11, 0.0), numbers(OUTPUTS, 5, -2.0));
     let w = device.alloc_from(weights.clone()).await?;
-    let x = device.alloc_from(inputs.clone()).await?;
     let bias = device.alloc_from(biases.clone()).await?;
-    let y = device.alloc::<f32>(OUTPUTS * BATCH).await?;
 
     let stream = device.stream();
+    let x = stream.alloc_from(inputs.clone()).await?;
+    let y = stream.alloc::<f32>(OUTPUTS * BATCH).await?;
     // SAFETY: the kernel touches every element of `x`, and no more.
     unsafe {
         stream.launch(

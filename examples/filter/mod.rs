@@ -76,11 +76,11 @@ impl Filter {
     ) -> Result<(Tile, Vec<u8>, [Duration; 4])> {
         let pixels = tile.cut(picture, BLUR_REACH + SOBEL_REACH);
         let (blurred_size, size) = (tile.size_with(SOBEL_REACH), tile.size_with(0));
-        let input = self.device.alloc(pixels.len()).await?;
-        let blurred = self.device.alloc(blurred_size.0 * blurred_size.1).await?;
-        let output = self.device.alloc(size.0 * size.1).await?;
-
         let stream = self.device.stream();
+        let input = stream.alloc(pixels.len()).await?;
+        let blurred = stream.alloc(blurred_size.0 * blurred_size.1).await?;
+        let output = stream.alloc(size.0 * size.1).await?;
+
         let (_, upload) = timed(&stream, || stream.upload(&input, pixels))?;
         // SAFETY: `input` is larger than `blurred` by the reach of the blur.
         let (_, blur) = timed(&stream, || unsafe {

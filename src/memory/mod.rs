@@ -9,6 +9,8 @@
 mod ledger;
 mod pool;
 mod segments;
+#[cfg(test)]
+mod tests;
 mod timer;
 mod waiting;
 

@@ -55,7 +55,7 @@ async fn filter_tiles(on: &PoolLease, weights: &Buffer<i32>, tiles: Tiles) -> Re
     let blur = on.module().kernel("weighted_blur").await?;
     let sobel = on.module().kernel("sobel").await?;
     let largest = tiles.first().map_or(0, |(_, pixels)| pixels.len());
-    let alloc = || on.device().alloc::<u8>(largest);
+    let alloc = || on.stream().alloc::<u8>(largest);
     let (input, blurred, output) = tokio::try_join!(alloc(), alloc(), alloc())?;
 
     let queue = on.stream();

@@ -7,6 +7,9 @@ use super::case::Outcome;
 use super::process::Environment;
 use super::programs;
 
+/// With `0`, the library gives each buffer a driver allocation of exactly its size.
+pub(crate) const SPLIT_SWITCH: &str = "STREAM_EXECUTOR_SUBALLOCATE";
+
 /// The simulator of this process, in a body that runs only on it.
 pub(crate) fn control() -> Control {
     Control::attach().expect("the process runs on the simulated driver")
@@ -42,6 +45,11 @@ pub(crate) fn select(environment: &mut Environment, seed: u64) -> Outcome {
     let driver = drivers[((seed ^ seed >> 2) & 1) as usize];
     for (name, value) in Config::new(seed).driver(driver).to_env() {
         environment.set(name, value);
+    }
+    // The driver sees an overrun only at the end of its own allocation. Half the seeds keep
+    // buffers apart. Neighbouring seeds mostly differ in that, and it meets each driver and each runtime.
+    if (seed ^ seed >> 3) & 1 == 0 {
+        environment.set(SPLIT_SWITCH, "0");
     }
     Ok(())
 }

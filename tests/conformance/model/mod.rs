@@ -1,5 +1,6 @@
 //! The device model: several devices, their links, their memory, their kernels and their names.
 
+mod caching;
 mod choosing;
 mod examples;
 mod memory;
@@ -8,6 +9,7 @@ mod names;
 mod peers;
 mod pool;
 mod several;
+mod stream_allocation;
 mod sweep;
 
 use futures::future::try_join_all;
@@ -61,6 +63,8 @@ pub(crate) fn cases() -> Vec<Case> {
         names::cases(),
         choosing::cases(),
         memory::cases(),
+        caching::cases(),
+        stream_allocation::cases(),
         metadata::cases(),
         peers::cases(),
         several::cases(),
