@@ -24,6 +24,7 @@ async fn main() -> Result<()> {
     let many = |live, sizes, largest| many_live(1, live, 5000, sizes, largest);
     let loads = [
         ("1,000 live, even up to 64 KiB", many(1000, EVEN, 64 << 10)),
+        ("64 live, even up to 2 MiB", many(64, EVEN, 2 * MIB)),
         ("256 live, even up to 4 MiB", many(256, EVEN, 4 * MIB)),
         ("64 live, even up to 24 MiB", many(64, EVEN, 24 * MIB)),
         ("64 live, even up to 128 MiB", many(64, EVEN, 128 * MIB)),

@@ -1,6 +1,7 @@
 //! The accounts of a pool, and its decisions: when to grow, by how much, and what to evict.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 
 use super::segments::{Extent, Layout, Segments, Taken};
 use crate::types::error::{Error, ErrorKind};
@@ -126,8 +127,14 @@ impl Ledger {
         // A buffer that grows would leave a trail of segments that it has outgrown. Only smaller
         // segments give way to a new one, so a load that repeats soon stops calling the heap.
         let peak = self.peak.max(self.in_use);
+        let budget = match self.segments.layout {
+            // A segment that is not split cannot stand in for smaller ones, so a load that has
+            // stopped growing needs some of each size.
+            Layout::Whole | Layout::Exact if self.in_use <= self.peak => peak.saturating_mul(4),
+            _ => peak.saturating_add(peak / 2),
+        };
         let mut from = 0;
-        while self.segments.bytes() + preferred > peak.saturating_add(peak / 2)
+        while self.segments.bytes() + preferred > budget
             && let Some(time) = self.evict(from.., |size| size < smallest)
         {
             from = time;
@@ -206,7 +213,7 @@ impl Ledger {
 
     fn evict(
         &mut self,
-        since: impl std::ops::RangeBounds<u64>,
+        since: impl RangeBounds<u64>,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Option<u64> {
         let (extent, time) = self.segments.evict(since, is_wanted)?;

@@ -4,23 +4,25 @@
 //! Spans are linked only within their segment, so no merge crosses two allocations of the heap.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 
 use slab::Slab;
 
 use crate::types::region::{BLOCK_ALIGN, Block};
 
 /// The largest request of each size class but the last. One live span keeps its whole segment from
-/// the heap, so a segment serves only the class that it was made for.
-const CLASS_LIMITS: [usize; 3] = [1 << 20, 32 << 20, 1 << 30];
+/// the heap, so a segment serves only the class that it was made for. More classes held more
+/// memory in `benches/memory`, since none can use the free bytes of another.
+const CLASS_LIMITS: [usize; 3] = [1 << 20, 256 << 20, 4 << 30];
 
 const CLASSES: usize = CLASS_LIMITS.len() + 1;
 
 /// The most bytes of a segment that is made for several requests, by class.
-const MAX_SHARED: [usize; CLASSES] = [8 << 20, 128 << 20, 512 << 20, 0];
+const MAX_SHARED: [usize; CLASSES] = [8 << 20, 256 << 20, 0, 0];
 
 /// A segment for several requests has up to this fraction of what its class holds. A growing pool
 /// then calls the heap a logarithmic number of times, and overshoots by little.
-const GROWTH_DIVISOR: usize = 8;
+const GROWTH_DIVISOR: usize = 16;
 
 /// How requests are laid out in segments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,7 +234,7 @@ impl Segments {
     /// `since` and whose size `is_wanted` accepts. Returns it with that time.
     pub(super) fn evict(
         &mut self,
-        since: impl std::ops::RangeBounds<u64>,
+        since: impl RangeBounds<u64>,
         is_wanted: impl Fn(usize) -> bool,
     ) -> Option<(Extent, u64)> {
         let mut idle = self.idle.range(since);

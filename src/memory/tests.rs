@@ -176,8 +176,11 @@ impl Model {
         let size = |segment: &Segment| segment.bytes.len();
         assert_eq!(stats.in_use, self.in_use());
         assert_eq!((stats.count, stats.peak), (self.live.len(), self.peak));
-        assert_eq!(stats.reserved, self.segments.iter().map(size).sum());
-        assert_eq!(stats.cached, self.idle().map(size).sum());
+        assert_eq!(
+            stats.reserved,
+            self.segments.iter().map(size).sum::<usize>()
+        );
+        assert_eq!(stats.cached, self.idle().map(size).sum::<usize>());
         assert!(stats.cached <= ledger.cache_limit);
         let runs = self.segments.iter().flat_map(|each| self.free_in(each));
         let largest = runs.max().unwrap_or(0);

@@ -133,7 +133,7 @@ impl Stream {
         }
     }
 
-    /// Has the allocations that wait for memory watch the work that has just been queued too.
+    /// Has the allocations that wait for memory also watch for a failure of newly queued work.
     #[inline]
     pub(crate) fn note_queued(&self) {
         if self.0.config.waits_for_memory {

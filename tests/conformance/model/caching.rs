@@ -183,7 +183,7 @@ async fn check_holdings(device: &Device, load: Load, bound: f64) -> Outcome {
 
 async fn many_live_buffers_hold_little_more_than_their_peak(cx: Context) -> Outcome {
     let device = cx.configured(lasting()).await?;
-    check_holdings(&device, many_live(1, 64, 2000, EVEN, 2 * MIB), 1.5).await?;
+    check_holdings(&device, many_live(1, 128, 2000, EVEN, 2 * MIB), 1.5).await?;
     check_holdings(&device, many_live(1, 256, 2000, SKEWED, 8 * MIB), 1.5).await
 }
 
