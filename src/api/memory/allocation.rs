@@ -1,8 +1,9 @@
 //! A device's allocations.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use futures::future::{Either, select};
 
@@ -174,32 +175,42 @@ pub(super) async fn lease<T, F: Future<Output = Error>>(
         return Ok((Storage::new(device.clone(), None), Region::NULL));
     }
     device.backend.check_allocation().map_err(failed)?;
-    // The work that a callback would wait for may be behind that callback.
-    let shortage = match runtime::in_callback() {
-        true => Shortage::Fail,
-        false => shortage,
-    };
     let lease = match pool.try_allocate(bytes, shortage) {
         Some(lease) => lease,
         None => {
-            let waiting = async {
-                let interrupted = async {
-                    match shortage {
-                        Shortage::Fail => pending().await,
-                        Shortage::WaitForLeaving | Shortage::Queue => interruption().await,
+            let allocating = async {
+                let waiting = async {
+                    let (waiting, interrupted) = (pool.allocate(bytes, shortage), interruption());
+                    match select(pin!(waiting), pin!(interrupted)).await {
+                        Either::Left((lease, _)) => lease.map_err(failed),
+                        Either::Right((error, _)) => Err(error),
                     }
                 };
-                let (lost, interrupted) = (pin!(device.lost()), pin!(interrupted));
-                let allocating = pin!(pool.allocate(bytes, shortage));
-                match select(allocating, select(lost, interrupted)).await {
-                    Either::Left((lease, _)) => lease.map_err(failed),
-                    Either::Right((ended, _)) => Err(ended.factor_first().0),
+                // The work that a callback would wait for may be behind that callback.
+                if let Either::Right((lease, _)) = select(poll_fn(in_callback), pin!(waiting)).await
+                {
+                    return lease;
+                }
+                pool.allocate(bytes, Shortage::Fail).await.map_err(failed)
+            };
+            let unless_lost = async {
+                match select(pin!(allocating), pin!(device.lost())).await {
+                    Either::Left((lease, _)) => lease,
+                    Either::Right((fault, _)) => Err(fault),
                 }
             };
             // The box keeps the future small for the requests that the cache serves.
-            Box::pin(waiting).await?
+            Box::pin(unless_lost).await?
         }
     };
     let region = lease.region();
     Ok((Storage::new(device.clone(), Some(lease)), region))
+}
+
+/// Is ready whenever a callback polls it, even if the future was first polled elsewhere.
+fn in_callback(_: &mut Context<'_>) -> Poll<()> {
+    match runtime::in_callback() {
+        true => Poll::Ready(()),
+        false => Poll::Pending,
+    }
 }

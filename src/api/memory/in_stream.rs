@@ -127,7 +127,7 @@ impl Stream {
             }
             match select(select(changed, closed), self.synchronize()).await {
                 Either::Left(_) => {}
-                Either::Right((Ok(()), woken)) => drop(woken.await),
+                Either::Right((Ok(()), woken)) => _ = woken.await,
                 Either::Right((Err(error), _)) => return error,
             }
         }

@@ -259,6 +259,10 @@ async fn callback_does_not_wait(cx: Context) -> Outcome {
     let own = stream.clone();
     let inside = stream.then_do_async_callback(move || async move { own.alloc::<u8>(1).await })?;
     assert_error(inside.await?, ErrorKind::OutOfMemory, &[]);
+
+    let begun_outside = waiting(&stream, 1);
+    let inside = device.stream().then_do_async_callback(|| begun_outside)?;
+    assert_error(inside.await?, ErrorKind::OutOfMemory, &[]);
     Ok(())
 }
 
