@@ -127,13 +127,13 @@ impl Stream {
             }
             match select(select(changed, closed), self.synchronize()).await {
                 Either::Left(_) => {}
-                Either::Right((Ok(()), woken)) => drop(woken.await),
+                Either::Right((Ok(()), woken)) => _ = woken.await,
                 Either::Right((Err(error), _)) => return error,
             }
         }
     }
 
-    /// Has the allocations that wait for memory watch the work that has just been queued too.
+    /// Has the allocations that wait for memory also watch for a failure of newly queued work.
     #[inline]
     pub(crate) fn note_queued(&self) {
         if self.0.config.waits_for_memory {
