@@ -22,10 +22,6 @@ const POLL_SPIN: Duration = Duration::from_micros(3);
 /// from sleep.
 const EAGER_FOR: Duration = Duration::from_micros(20);
 
-/// How long it does so once it has been told that its answer is near: the longest that a worker
-/// polls after saying so.
-const ALERT_FOR: Duration = Duration::from_micros(230);
-
 /// After this many waits in a row that ended within one `poll`, a future yields first, so that a
 /// loop of quick operations does not keep other tasks from running.
 const MAX_WITHOUT_YIELD: u32 = 16;
@@ -118,7 +114,7 @@ impl<T> OpFuture<T> {
     /// Waits for as long as that beats sleeping. `Pending` asks to be polled again at once.
     fn wait_briefly(&mut self) -> Poll<()> {
         if self.oneshot.take_alert() {
-            let deadline = now() + ALERT_FOR;
+            let deadline = now() + spin::ALERT_SPIN;
             self.waiting = match self.waiting {
                 Waiting::SpinningUntil(_) => Waiting::SpinningUntil(deadline),
                 _ => Waiting::AlertUntil(deadline),

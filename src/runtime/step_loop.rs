@@ -6,7 +6,7 @@ use super::device::DeviceCore;
 use super::dispatcher::{StreamRef, panicked};
 use super::fence::QueuedFence;
 use super::op::Runtime;
-use crate::scheduler::{Batch, Calls, Outcome, Report, Retired, Role, Step, Thread};
+use crate::scheduler::{Batch, Calls, Outcome, Prospect, Report, Retired, Role, Step, Thread};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -39,7 +39,7 @@ pub(super) trait Executor {
     }
 
     /// Spins briefly for a signal, if the thread is one that spins.
-    fn linger(&mut self, _: &Context<'_>, _is_urgent: bool) {}
+    fn linger(&mut self, _: &Context<'_>, _: Prospect) {}
 
     /// Says that the thread is about to do something that may block. If it `sleeps` on a fence,
     /// its last spin says nothing about the next.
@@ -91,7 +91,7 @@ fn take_steps(
         let thread = executor.thread();
         let now = || Some(executor.now(stream.device()));
         let (step, at) = next_step(stream, (role, thread), (report, now), &mut retired);
-        if !matches!(step, Step::Linger { .. } | Step::Leave) || !retired.is_empty() {
+        if !matches!(step, Step::Linger(_) | Step::Leave) || !retired.is_empty() {
             executor.begin_work(matches!(step, Step::Wait(..)));
         }
         stream.settle(&mut retired);
@@ -107,7 +107,7 @@ fn take_steps(
                     executor.wait(&at, count, &fence).map(|()| true)
                 })
             }
-            Step::Linger { is_urgent } => executor.linger(&at, is_urgent),
+            Step::Linger(prospect) => executor.linger(&at, prospect),
             Step::Fail(replies, cause) => {
                 for reply in replies {
                     reply.resolve(Err(cause.clone()));

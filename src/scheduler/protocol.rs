@@ -50,15 +50,24 @@ pub(crate) enum Step<P: Payloads> {
     Poll(u64, P::Fence),
     /// Sleep until the fence, which covers this many operations, is reached.
     Wait(u64, P::Fence),
-    /// Spin briefly for a signal, since more work is likely and would save a wake-up or a fence.
-    /// It is urgent if someone waits for a fence that nobody polls meanwhile.
-    Linger { is_urgent: bool },
+    /// Spin briefly for a signal, which is likely and would save a wake-up or a fence.
+    Linger(Prospect),
     /// Fail these futures.
     Fail(Vec<P::Reply>, Error),
     /// Step again, in this role.
     Continue(Role),
     /// The thread has no role any more.
     Leave,
+}
+
+/// What a submitter lingers for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Prospect {
+    Work,
+    /// More work to share a fence, while someone waits for an earlier one that nobody polls.
+    WorkBeforeFence,
+    /// The end of another stream's work, of which it has been [alerted](super::Scheduler::alert).
+    Producer,
 }
 
 /// Operations for a native queue. With none, it asks only for a fence.

@@ -2,7 +2,7 @@
 
 use super::failure::give_up;
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Patrol, Report, Retired, Role, Step, Thread};
+use super::protocol::{Patrol, Prospect, Report, Retired, Role, Step, Thread};
 use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
 use super::timeline::StreamKey;
@@ -89,8 +89,10 @@ impl<P: Payloads> Scheduler<P> {
             if !expects_more {
                 return self.fence(key, thread);
             }
-            let is_urgent = is_fenced_work_awaited(stream);
-            return Step::Linger { is_urgent };
+            return Step::Linger(match is_fenced_work_awaited(stream) {
+                true => Prospect::WorkBeforeFence,
+                false => Prospect::Work,
+            });
         }
         if stream.activity.has_waiter() {
             stream.activity = Activity::Waiting;
@@ -102,7 +104,8 @@ impl<P: Payloads> Scheduler<P> {
                 stream.activity = Activity::Waiting;
                 Step::Continue(Role::CompletionWaiter)
             }
-            None if expects_more => Step::Linger { is_urgent: false },
+            None if expects_more => Step::Linger(Prospect::Work),
+            None if may_spin && stream.is_about_to_start() => Step::Linger(Prospect::Producer),
             None if !out.is_empty() => Step::Continue(Role::Submitter),
             None => {
                 stream.activity = Activity::Idle;

@@ -191,6 +191,12 @@ impl<P: Payloads> Stream<P> {
         Some((fence, false))
     }
 
+    /// Whether its next operation has stalled only on work that is about to end.
+    pub(super) fn is_about_to_start(&self) -> bool {
+        let dependencies = self.pending.front().map(|op| &op.header().dependencies);
+        dependencies.is_some_and(|all| !all.is_empty() && all.iter().all(Dependency::is_imminent))
+    }
+
     /// Whether someone waits for the last operation in flight.
     pub(super) fn is_last_awaited(&self) -> bool {
         self.in_flight.back().is_some_and(Schedulable::needs_fence)

@@ -87,6 +87,8 @@ pub(crate) struct StreamTimeline {
     retired: AtomicU64,
     /// The future of an event that covers this many operations has been answered.
     observed: AtomicU64,
+    /// This many operations are expected to retire within a wake-up's time.
+    pub(super) imminent: AtomicU64,
     cause: Mutex<Option<Error>>,
     pub(crate) signal: Signal,
 }
@@ -105,6 +107,7 @@ impl StreamTimeline {
         Arc::new(Self {
             retired: AtomicU64::new(0),
             observed: AtomicU64::new(0),
+            imminent: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
             signal: Signal::default(),
             hints: Default::default(),
@@ -206,6 +209,10 @@ pub(super) enum Standing {
 impl Dependency {
     pub(crate) fn is_retired(&self) -> bool {
         self.timeline.retired() >= self.count
+    }
+
+    pub(super) fn is_imminent(&self) -> bool {
+        self.timeline.imminent.load(Relaxed) >= self.count
     }
 
     /// Whether a future has been answered for these operations, or for more.

@@ -5,6 +5,7 @@
 //! no thread ever holds the locks of two schedulers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions};
@@ -104,7 +105,8 @@ impl<P: Payloads> Scheduler<P> {
         let replies = last.into_iter().chain(observers.map(|(_, reply)| reply));
         let wakers = replies.take(MAX_ALERTED).filter_map(P::alert);
         self.actions.extend(wakers.map(Action::Wake));
-        if stream.watchers.len() <= MAX_ALERTED {
+        if (1..=MAX_ALERTED).contains(&stream.watchers.len()) {
+            stream.timeline.imminent.store(count, Relaxed);
             self.notify_watchers(key, count);
         }
     }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::foreign::foreign;
-use super::spin::{self, Backoff, Permit, WORKER_SPIN};
+use super::spin::{self, Backoff, LINGER, Permit};
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::thread::{self, Thread};
 use super::sync::{OrderedGuard, OrderedMutex, Rank, global, now};
@@ -356,9 +356,9 @@ impl<'pool, J: Job> Worker<'pool, J> {
             pool.state.lock().searching += 1;
         }
         if !std::mem::replace(&mut self.has_spun, true)
-            && let Some(_permit) = Permit::take()
+            && let Some(permit) = Permit::take_while_idle()
             && self.backoff.attempt()
-            && spin::until(limit, done)
+            && spin::until(limit, || done() || permit.is_revoked())
         {
             self.backoff.paid_off();
         }
@@ -385,7 +385,7 @@ impl<'pool, J: Job> Worker<'pool, J> {
 
     /// Spins briefly for a job, and then locks the pool, as a searcher.
     fn search(&mut self) -> OrderedGuard<'pool, State<J>> {
-        self.linger(WORKER_SPIN, || false);
+        self.linger(LINGER, || false);
         let mut state = self.pool.state.lock();
         state.searching += usize::from(!std::mem::replace(&mut self.is_searching, true));
         state

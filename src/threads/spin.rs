@@ -2,15 +2,23 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 
 use super::sync::IS_MODEL;
 
-/// How long a worker spins before it sleeps: about what a sleep and a cold wake-up cost.
+/// How long a worker polls a device before it sleeps: about what a sleep and a cold wake-up cost.
 pub(crate) const WORKER_SPIN: Duration = Duration::from_micros(50);
+
+/// How long an idle worker spins for more work. That may come from a task that it has just woken, so
+/// this covers a cold wake-up with room to spare. Otherwise the two could go on sleeping in turn.
+pub(crate) const LINGER: Duration = Duration::from_micros(120);
+
+/// How long a thread spins once it has been told that its answer is near: the longest that the
+/// worker which told it goes on polling.
+pub(crate) const ALERT_SPIN: Duration = Duration::from_micros(230);
 
 /// The cores that this process may use. Reads the cgroup files, so [`start`](super::start) has a
 /// worker ask first.
@@ -45,12 +53,19 @@ pub(crate) fn until(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
 ///
 /// Each permit has a cache line of its own, and a thread asks first for the one that it had last. So
 /// workers that spin side by side write nothing that they share.
-pub(crate) struct Permit(&'static AtomicBool);
+///
+/// A worker that polls a device takes the permit of one that only hopes for work, if it must.
+pub(crate) struct Permit(&'static AtomicU8, u8);
 
 const MAX_PERMITS: usize = 8;
 
-static IS_TAKEN: [CachePadded<AtomicBool>; MAX_PERMITS] =
-    [const { CachePadded::new(AtomicBool::new(false)) }; MAX_PERMITS];
+/// The states of a permit. Each may be taken for a higher one.
+const FREE: u8 = 0;
+const IDLE: u8 = 1;
+const BUSY: u8 = 2;
+
+static STATES: [CachePadded<AtomicU8>; MAX_PERMITS] =
+    [const { CachePadded::new(AtomicU8::new(FREE)) }; MAX_PERMITS];
 
 thread_local! {
     static LAST_PERMIT: Cell<usize> = const { Cell::new(0) };
@@ -58,19 +73,32 @@ thread_local! {
 
 impl Permit {
     pub(crate) fn take() -> Option<Self> {
+        Self::change(FREE, BUSY).or_else(|| Self::change(IDLE, BUSY))
+    }
+
+    /// Takes a permit that may be [revoked](Self::is_revoked).
+    pub(crate) fn take_while_idle() -> Option<Self> {
+        Self::change(FREE, IDLE)
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.0.load(Relaxed) != self.1
+    }
+
+    fn change(from: u8, to: u8) -> Option<Self> {
         let (count, last) = ((cores() / 2).min(MAX_PERMITS), LAST_PERMIT.get());
         let index = (last..count).chain(0..last).find(|&index| {
-            let is_taken = &IS_TAKEN[index];
-            !is_taken.load(Relaxed) && !is_taken.swap(true, Relaxed)
+            let state = &STATES[index];
+            state.load(Relaxed) == from && state.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
         })?;
         LAST_PERMIT.set(index);
-        Some(Self(&IS_TAKEN[index]))
+        Some(Self(&STATES[index], to))
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.store(false, Relaxed);
+        let _ = self.0.compare_exchange(self.1, FREE, Relaxed, Relaxed);
     }
 }
 

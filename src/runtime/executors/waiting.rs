@@ -14,8 +14,8 @@ use crate::types::error::Result;
 /// thread serve all the native queues of a device whose work is short.
 const SHARED_POLLING: Duration = Duration::from_micros(300);
 
-/// A future spins through shorter work by itself.
-const MIN_ALERTED: Duration = Duration::from_micros(12);
+/// With less than this left, an alert would only delay the answer.
+const MIN_ALERTED: Duration = Duration::from_micros(2);
 
 /// A fence, and how many operations it covers.
 type Awaited<'a> = (u64, &'a QueuedFence);

@@ -13,9 +13,9 @@ use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::scheduler::{
-    Batch, Calls, Fencing, Outcome, Report, Role, Schedulable, Scheduler, Thread,
+    Batch, Calls, Fencing, Outcome, Prospect, Report, Role, Schedulable, Scheduler, Thread,
 };
-use crate::threads::spin::{self, Permit, WORKER_SPIN};
+use crate::threads::spin::{self, ALERT_SPIN, LINGER, Permit};
 use crate::threads::{Job, Worker, WorkerPool, prefetch};
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -144,9 +144,17 @@ impl Executor for OnWorker<'_, '_> {
         self.waiter.wait(at, (count, queued))
     }
 
-    fn linger(&mut self, at: &Context<'_>, is_urgent: bool) {
-        let limit = if is_urgent { FENCE_DELAY } else { WORKER_SPIN };
-        self.may_spin = self.worker.linger(limit, || at.is_signalled());
+    fn linger(&mut self, at: &Context<'_>, prospect: Prospect) {
+        let is_signalled = || at.is_signalled();
+        self.may_spin = match prospect {
+            Prospect::Work => self.worker.linger(LINGER, is_signalled),
+            Prospect::WorkBeforeFence => self.worker.linger(FENCE_DELAY, is_signalled),
+            // The worker that has alerted this one has a permit for both.
+            Prospect::Producer => {
+                spin::until(ALERT_SPIN, || is_signalled() || self.worker.is_in_demand());
+                is_signalled()
+            }
+        };
         if self.may_spin {
             at.stream.prefetch(&at.stream.timeline.hints);
             prefetch_next(at.stream, 0);

@@ -626,7 +626,7 @@ impl World {
                 spun(true, false);
                 return Some(Next::Block(fence, Report::Reached(count)));
             }
-            Step::Linger { .. } => {
+            Step::Linger(_) => {
                 assert!(!is_borrowed);
                 spun(false, false);
                 Report::Nothing
