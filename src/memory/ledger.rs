@@ -107,7 +107,15 @@ impl Ledger {
 
     /// Starts a lease in a free span, if there is one and the limit allows it.
     pub(super) fn take(&mut self, bytes: usize) -> Option<Taken> {
-        let taken = self.has_room(bytes).then(|| self.segments.take(bytes))??;
+        let busy = self.segments.bytes() - self.cached();
+        let is_short = bytes > self.limit.saturating_sub(busy);
+        self.take_from(bytes, is_short)
+    }
+
+    /// As [`take`](Self::take). If memory `is_short`, a span of another size class will do.
+    pub(super) fn take_from(&mut self, bytes: usize, is_short: bool) -> Option<Taken> {
+        let own = self.has_room(bytes).then(|| self.segments.take(bytes))?;
+        let taken = own.or_else(|| is_short.then(|| self.segments.take_stranded(bytes))?)?;
         self.count_in(bytes);
         self.peak = self.peak.max(self.in_use);
         self.evict_excess();
@@ -152,7 +160,13 @@ impl Ledger {
         self.segments.add(extent, bytes)
     }
 
-    fn count_in(&mut self, bytes: usize) {
+    /// Has a segment that no request has taken go back to the heap.
+    pub(super) fn discard(&mut self, extent: Extent) {
+        self.evicted.push(extent);
+        self.evicted_bytes += extent.bytes;
+    }
+
+    pub(super) fn count_in(&mut self, bytes: usize) {
         self.in_use += bytes;
         self.count += 1;
     }
@@ -217,8 +231,7 @@ impl Ledger {
         is_wanted: impl Fn(usize) -> bool,
     ) -> Option<u64> {
         let (extent, time) = self.segments.evict(since, is_wanted)?;
-        self.evicted.push(extent);
-        self.evicted_bytes += extent.bytes;
+        self.discard(extent);
         Some(time)
     }
 

@@ -17,9 +17,9 @@ use super::ledger::{Growth, Ledger};
 use super::segments::{Extent, Layout, Taken};
 use super::timer::{self, Alarm};
 use crate::backend::Heap;
-use crate::threads::{self, Venue, foreign, lock};
+use crate::threads::{self, Venue, caught, foreign, lock};
 use crate::types::config::DeviceConfig;
-use crate::types::error::{ErrorKind, Result};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
 
@@ -135,10 +135,12 @@ impl MemoryPool {
     /// Blocks in the heap, unless a free span serves it.
     pub(crate) fn allocate_now(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
         // While the heap was being asked, the request counted against the limit of others.
-        (self.obtain(bytes)).inspect_err(|_| self.offer_room(lock(&self.state)))
+        (self.obtain(bytes, true)).inspect_err(|_| self.offer_room(lock(&self.state)))
     }
 
-    fn obtain(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
+    /// While the heap is asked, the request counts against the limit only if it `holds_room`. One
+    /// that is tried again and again must not, or it would have others refused.
+    fn obtain(self: &Arc<Self>, bytes: usize, holds_room: bool) -> Result<Lease> {
         let mut state = match self.take(lock(&self.state), bytes) {
             Ok(lease) => return Ok(lease),
             Err(state) if !state.ledger.has_room(bytes) => {
@@ -147,22 +149,36 @@ impl MemoryPool {
             Err(state) => state,
         };
         let growth = state.ledger.begin_growth(bytes);
+        if !holds_room {
+            state.ledger.count_out(bytes);
+        }
         self.tidy(state);
-        let unwinding = scopeguard::guard((), |()| lock(&self.state).ledger.count_out(bytes));
-        let grown = self.new_segment(growth);
-        scopeguard::ScopeGuard::into_inner(unwinding);
+        let grown = caught(|| self.new_segment(growth)).unwrap_or_else(|panic| {
+            let message = format!("internal error: {panic}");
+            Err(Error::new(ErrorKind::Unavailable, message))
+        });
 
         let mut state = lock(&self.state);
-        let error = match grown {
-            Ok(extent) => return Ok(self.lease(state.ledger.end_growth(extent, bytes), bytes)),
-            Err(error) => error,
-        };
-        state.ledger.count_out(bytes);
-        if error.kind() != ErrorKind::OutOfMemory {
-            return Err(error);
+        let ledger = &mut state.ledger;
+        if holds_room {
+            ledger.count_out(bytes);
         }
-        // A span may have come free meanwhile.
-        (self.take(state, bytes)).map_err(|state| state.ledger.explain(bytes, error))
+        let leased = match grown {
+            Ok(extent) if holds_room || ledger.has_room(bytes) => {
+                ledger.count_in(bytes);
+                Ok(ledger.end_growth(extent, bytes))
+            }
+            Ok(extent) => {
+                ledger.discard(extent);
+                Err(ledger.over_limit(bytes))
+            }
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                (ledger.take_from(bytes, true)).ok_or_else(|| ledger.explain(bytes, error))
+            }
+            Err(error) => Err(error),
+        };
+        self.tidy(state);
+        leased.map(|span| self.lease(span, bytes))
     }
 
     /// Asks the heap for the preferred size, then for the smallest, and then for that once more
@@ -299,7 +315,7 @@ impl MemoryPool {
             queue.has_news = false;
             drop(state);
 
-            let answer = self.obtain(bytes);
+            let answer = self.obtain(bytes, false);
             let mut state = lock(&self.state);
             let is_short = (answer.as_ref()).is_err_and(|it| it.kind() == ErrorKind::OutOfMemory);
             // With news, even the last lease may have ended since the refusal.

@@ -11,7 +11,7 @@ use slab::Slab;
 use crate::types::region::{BLOCK_ALIGN, Block};
 
 /// The largest request of each size class but the last. One live span keeps its whole segment from
-/// the heap, so a segment serves only the class that it was made for. More classes held more
+/// the heap, so a segment serves another class only when memory is short. More classes held more
 /// memory in `benches/memory`, since none can use the free bytes of another.
 const CLASS_LIMITS: [usize; 3] = [1 << 20, 256 << 20, 4 << 30];
 
@@ -181,6 +181,23 @@ impl Segments {
         let fitting = (class, len, 0, 0)..=(class, longest, usize::MAX, usize::MAX);
         let (_, span) = self.free.extract_if(fitting, |_, _| true).next()?;
         self.end_idleness(self.spans[span].segment);
+        Some(self.cut(span, len))
+    }
+
+    /// Takes the free span that fits `bytes` best in a segment of any class that is not idle, and so
+    /// cannot go back to the heap anyway.
+    pub(super) fn take_stranded(&mut self, bytes: usize) -> Option<Taken> {
+        let len = self.span_len(bytes);
+        let is_stranded = |(key, _): &(&FreeKey, &usize)| self.segments[key.2].idle_since.is_none();
+        let best_in = |class| {
+            self.free
+                .range((class, len, 0, 0)..(class + 1, 0, 0, 0))
+                .find(is_stranded)
+        };
+        let (&key, &span) = (0..CLASSES)
+            .filter_map(best_in)
+            .min_by_key(|(key, _)| key.1)?;
+        self.free.remove(&key);
         Some(self.cut(span, len))
     }
 

@@ -117,6 +117,11 @@ impl Model {
     fn allocate(&mut self, ledger: &mut Ledger, bytes: usize, is_tight: bool) {
         let has_room = self.in_use() + bytes <= ledger.limit;
         assert_eq!(ledger.has_room(bytes), has_room);
+        let busy = self
+            .segments
+            .iter()
+            .filter(|each| !self.taken_in(each).is_empty());
+        let is_short = busy.map(|each| each.bytes.len()).sum::<usize>() + bytes > ledger.limit;
         let taken = match ledger.take(bytes) {
             Some(taken) => taken,
             None if !has_room => return,
@@ -142,7 +147,7 @@ impl Model {
         assert!(has_room && (taken.block as usize).is_multiple_of(BLOCK_ALIGN));
         let (layout, home) = (self.layout, self.segment_of(taken));
         match layout {
-            Layout::Split { .. } => assert_eq!(home.is_small, is_small(bytes)),
+            Layout::Split { .. } => assert!(home.is_small == is_small(bytes) || is_short),
             Layout::Whole => assert_eq!(home.bytes.start, taken.block as usize),
             Layout::Exact => assert_eq!(home.bytes.len(), bytes),
         }

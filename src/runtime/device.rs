@@ -101,14 +101,14 @@ impl DeviceCore {
             let memory = self.backend.description().memory_bytes;
             self.pool.set_limit(limit.min(memory));
         }
-        for pool in [
-            &self.pool,
-            &self.pinned_pool,
-            &self.host_pool,
-            &self.staging_pool,
-        ] {
+        for pool in [&self.pool, &self.pinned_pool, &self.host_pool] {
             pool.configure_cache(config);
         }
+        // With no cache, each small transfer would pin memory and free it.
+        self.staging_pool.configure_cache(&DeviceConfig {
+            cache_limit: None,
+            ..config.clone()
+        });
         self.backend.configure(config);
         lock(&self.settings).update(config);
     }

@@ -32,6 +32,8 @@ const MAX_INLINE_WITHOUT_YIELD: u32 = 128;
 local! {
     /// How spinning has fared on this thread. It affects speed only.
     static BACKOFF: Cell<Backoff> = const { Cell::new(Backoff::new()) };
+    /// The same for spinning after an alert.
+    static ALERT_BACKOFF: Cell<Backoff> = const { Cell::new(Backoff::new()) };
     static WITHOUT_YIELD: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -39,9 +41,12 @@ local! {
 pub(super) enum Waiting {
     /// It begins to spin, if that has been paying off on its thread.
     Unpolled,
-    SpinningUntil(Instant),
-    /// It has been woken for an answer that is near, so this spin says nothing about the next.
-    AlertUntil(Instant),
+    Spinning {
+        until: Instant,
+        /// Whether it has spun from its first poll on, and whether it has been alerted.
+        is_eager: bool,
+        is_alerted: bool,
+    },
     Asleep,
     /// It sleeps, once it has seen to it that the device's executor runs on its runtime.
     Attending(Arc<Dispatcher>, Option<Attendance>),
@@ -105,19 +110,28 @@ impl<T> OpFuture<T> {
             }
         }
         let answer = self.oneshot.take_or_register(cx.waker());
-        if answer.is_ready() && matches!(self.waiting, Waiting::SpinningUntil(_)) {
-            BACKOFF.set(Backoff::new());
+        if let (
+            Poll::Ready(_),
+            Waiting::Spinning {
+                is_eager,
+                is_alerted,
+                ..
+            },
+        ) = (&answer, &self.waiting)
+        {
+            is_eager.then(|| BACKOFF.set(Backoff::new()));
+            is_alerted.then(|| ALERT_BACKOFF.set(Backoff::new()));
         }
         answer
     }
 
     /// Waits for as long as that beats sleeping. `Pending` asks to be polled again at once.
     fn wait_briefly(&mut self) -> Poll<()> {
-        if self.oneshot.take_alert() {
-            let deadline = now() + spin::ALERT_SPIN;
-            self.waiting = match self.waiting {
-                Waiting::SpinningUntil(_) => Waiting::SpinningUntil(deadline),
-                _ => Waiting::AlertUntil(deadline),
+        if self.oneshot.take_alert() && ALERT_BACKOFF.with(Backoff::attempt_in) {
+            self.waiting = Waiting::Spinning {
+                until: now() + spin::ALERT_SPIN,
+                is_eager: matches!(self.waiting, Waiting::Spinning { is_eager: true, .. }),
+                is_alerted: true,
             };
         }
         let deadline = match &mut self.waiting {
@@ -131,18 +145,19 @@ impl<T> OpFuture<T> {
                 self.waiting = Waiting::Asleep;
                 return Poll::Ready(());
             }
-            Waiting::SpinningUntil(deadline) | Waiting::AlertUntil(deadline) => *deadline,
+            Waiting::Spinning { until, .. } => *until,
             Waiting::Unpolled => {
-                let mut backoff = BACKOFF.get();
-                let attempt = spin::cores() > 1 && backoff.attempt();
-                BACKOFF.set(backoff);
-                if !attempt {
+                if spin::cores() == 1 || !BACKOFF.with(Backoff::attempt_in) {
                     self.waiting = Waiting::Asleep;
                     return Poll::Ready(());
                 }
-                let deadline = now() + EAGER_FOR;
-                self.waiting = Waiting::SpinningUntil(deadline);
-                deadline
+                let until = now() + EAGER_FOR;
+                self.waiting = Waiting::Spinning {
+                    until,
+                    is_eager: true,
+                    is_alerted: false,
+                };
+                until
             }
         };
         let streak = WITHOUT_YIELD.replace(0);

@@ -74,7 +74,7 @@ impl Body {
     }
 
     /// Leaks its memory and its modules, because a faulted driver might still touch them.
-    pub(super) fn abandon(&self) {
+    pub(super) fn abandon(&mut self) {
         self.holds.iter().for_each(|storage| storage.abandon());
         self.work.abandon();
     }

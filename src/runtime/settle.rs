@@ -23,7 +23,7 @@ pub(super) fn settle(
         let _ = foreign(|| drop(value));
     }
     // Operations share memory, so all are abandoned before any is released.
-    let running = retired.ops.iter().filter(|op| op.header.may_be_running);
+    let running = retired.ops.iter_mut().filter(|op| op.header.may_be_running);
     running.for_each(|op| op.abandon());
     for (count, mut op) in (retired.first + 1..).zip(retired.ops.drain(..)) {
         let outcome = release(&mut op, timeline.failure_within(count), device);

@@ -214,8 +214,7 @@ impl<P: Payloads> Scheduler<P> {
                     let own = self.fence_for(dependency);
                     let found = own.or_else(|| self.streams[key].offer_for(dependency));
                     let Some((fence, is_proven)) = found.filter(|_| may_wait_on_device) else {
-                        let wants_fence = may_wait_on_device && self.profile.waits_for_peers;
-                        self.stall(address, dependency, wants_fence);
+                        self.stall(address, dependency, may_wait_on_device);
                         break Clearance::Stalled;
                     };
                     waits.push(fence.clone());

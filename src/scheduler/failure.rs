@@ -9,7 +9,7 @@ use super::protocol::{Action, Retired, Role, Step};
 use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
 use super::timeline::{StreamKey, StreamTimeline};
-use super::watch::release;
+use super::watch::{ALL, release};
 use crate::types::config::Load;
 use crate::types::error::Error;
 
@@ -23,7 +23,7 @@ impl<P: Payloads> Scheduler<P> {
         stream.sweep.next = 0;
         stream.timeline.fail(from, cause);
         self.wake_tasks_of(key);
-        self.notify_watchers(key, u64::MAX);
+        self.notify_watchers(key, u64::MAX, ALL);
     }
 
     /// Skips what the submitter has not taken, and aborts a running async callback.
@@ -115,7 +115,12 @@ impl<P: Payloads> Scheduler<P> {
             // Any thread may yet come back with this key, so the record stays, and starts no other.
             blank.activity = Activity::SUBMITTING;
             let mut old = std::mem::replace(stream, blank);
-            release(&mut old.watchers, u64::MAX, &mut local, &mut self.actions);
+            release(
+                &mut old.watchers,
+                (u64::MAX, ALL),
+                &mut local,
+                &mut self.actions,
+            );
             old.wait_queue.wake_all(|_| true, &mut self.actions);
             self.actions.extend(old.abort.take().map(Action::Abort));
             let mut retired = Retired::default();

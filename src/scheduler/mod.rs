@@ -35,7 +35,8 @@ pub(crate) use hazards::{Claim, HazardMap};
 pub(crate) use native_queues::QueueClass;
 pub(crate) use operation::{Class, Header, Ops, Payloads, Schedulable};
 pub(crate) use protocol::{
-    Action, Actions, Batch, Calls, Fencing, Outcome, Patrol, Prospect, Report, Retired, Role, Step, Thread,
+    Action, Actions, Batch, Calls, Fencing, Outcome, Patrol, Prospect, Report, Retired, Role, Step,
+    Thread,
 };
 pub(crate) use ready::Limit;
 pub(crate) use state::{Profile, Scheduler};

@@ -48,7 +48,8 @@ impl<P: Payloads> Scheduler<P> {
             let op = &self.streams[key].in_flight[(number - retired) as usize];
             let dependencies = &op.header().dependencies;
             if let Some(open) = dependencies.iter().find(|each| !each.is_retired()) {
-                self.stall(address, &open.clone(), false);
+                // A failure is no news here: only the retirement lets this go on.
+                self.stall(address, &open.order_only(), false);
                 return false;
             }
             let failure = dependencies.iter().find_map(Dependency::failure_or_fault);

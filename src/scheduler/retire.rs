@@ -7,6 +7,7 @@ use super::protocol::{Action, Fencing, Outcome, Report, Retired};
 use super::state::Scheduler;
 use super::stream::Checkpoint;
 use super::timeline::StreamKey;
+use super::watch::ALL;
 use crate::types::operation::OperationKind;
 
 /// A list that a flood has grown beyond this gives its memory back once it is empty.
@@ -74,9 +75,8 @@ impl<P: Payloads> Scheduler<P> {
         } else if let Some(cause) = (unbegun > 0).then(|| stream.timeline.failure()).flatten() {
             self.fail(key, count, cause);
         }
-        // Streams of this device can now wait for the fence there.
         if has_fence {
-            self.notify_watchers(key, count);
+            self.notify_watchers(key, count, |watcher| watcher.wants_fence);
         }
     }
 
@@ -150,7 +150,7 @@ impl<P: Payloads> Scheduler<P> {
             self.actions.push(Action::Free(Box::new(list)));
         }
         self.release_kept(key, count, out);
-        self.notify_watchers(key, count);
+        self.notify_watchers(key, count, ALL);
         self.offer_room(key);
     }
 

@@ -77,8 +77,15 @@ pub(super) struct Checkpoint<F> {
 pub(super) type Checkpoints<P> = VecDeque<Checkpoint<<P as Payloads>::Fence>>;
 
 /// The streams and joins that have stalled until some work retires, by how many operations they
-/// wait for. One of another device comes with its scheduler.
-pub(super) type Watchers = BTreeMap<(u64, Address), Option<Arc<Owner>>>;
+/// wait for.
+pub(super) type Watchers = BTreeMap<(u64, Address), Watcher>;
+
+pub(super) struct Watcher {
+    /// Its scheduler, if that is another device's.
+    pub(super) owner: Option<Arc<Owner>>,
+    /// Whether it could go on as soon as that work has a fence.
+    pub(super) wants_fence: bool,
+}
 
 /// Operations move from `pending`, through the submitter, to `in_flight`:
 /// `settled <= retired <= fenced <= submitted() <= taken <= admitted()`.

@@ -58,9 +58,9 @@ pub(crate) struct Address {
     pub(super) node: Node,
 }
 
-#[cfg(all(test, loom))]
 impl Address {
-    pub(crate) const NOWHERE: Self = Self {
+    /// It sorts after every address that is in use.
+    pub(crate) const LAST: Self = Self {
         home: u64::MAX,
         serial: 0,
         node: Node::Stream(0),

@@ -10,8 +10,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions};
 use super::state::{Join, Scheduler};
-use super::stream::Watchers;
+use super::stream::{Watcher, Watchers};
 use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, StreamKey};
+
+type Choice = fn(&Watcher) -> bool;
+
+pub(super) const ALL: Choice = |_| true;
 
 /// Those who are alerted spin, so they must be few.
 const MAX_ALERTED: usize = 2;
@@ -41,7 +45,10 @@ impl<P: Payloads> Scheduler<P> {
         match dependency.standing() {
             Standing::Open => match self.fence_for(dependency).filter(|_| wants_fence) {
                 Some((fence, _)) => return Some(fence.clone()),
-                None => self.add_watcher(dependency, Some(owner), address),
+                None => {
+                    let owner = Some(owner);
+                    self.add_watcher(dependency, address, Watcher { owner, wants_fence });
+                }
             },
             Standing::Retired | Standing::Failed(_) => {
                 self.actions.push(Action::Notify(owner, address))
@@ -56,22 +63,19 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Stalls the stream or join at `address` until `dependency`, which is open, retires or fails,
-    /// or has a fence if the stream `wants_fence` of another device.
+    /// or has a fence if the stream `wants_fence`.
     pub(super) fn stall(&mut self, address: Address, dependency: &Dependency, wants_fence: bool) {
         if dependency.timeline.address.home == self.home.id {
-            self.add_watcher(dependency, None, address);
+            let owner = None;
+            self.add_watcher(dependency, address, Watcher { owner, wants_fence });
         } else {
+            let wants_fence = wants_fence && self.profile.waits_for_peers;
             self.actions
                 .push(Action::Watch(dependency.clone(), address, wants_fence));
         }
     }
 
-    fn add_watcher(
-        &mut self,
-        dependency: &Dependency,
-        owner: Option<Arc<Owner>>,
-        address: Address,
-    ) {
+    fn add_watcher(&mut self, dependency: &Dependency, address: Address, watcher: Watcher) {
         let watchers = match dependency.timeline.address.node {
             Node::Join(index) => &mut self.joins[index].watchers,
             Node::Stream(key) => {
@@ -82,15 +86,15 @@ impl<P: Payloads> Scheduler<P> {
                 &mut producer.watchers
             }
         };
-        watchers.insert((dependency.count, address), owner);
+        watchers.insert((dependency.count, address), watcher);
     }
 
-    /// Notifies those who wait for `count` operations of the stream or fewer.
-    pub(super) fn notify_watchers(&mut self, key: StreamKey, count: u64) {
+    /// Notifies those who wait for `count` operations of the stream or fewer, and are `chosen`.
+    pub(super) fn notify_watchers(&mut self, key: StreamKey, count: u64, chosen: Choice) {
         let watchers = &mut self.streams[key].watchers;
         if !watchers.is_empty() {
             let mut local = Vec::new();
-            release(watchers, count, &mut local, &mut self.actions);
+            release(watchers, (count, chosen), &mut local, &mut self.actions);
             self.notify_all(local);
         }
     }
@@ -99,15 +103,15 @@ impl<P: Payloads> Scheduler<P> {
     /// so that they are awake by then.
     pub(crate) fn alert(&mut self, key: StreamKey, count: u64) {
         let stream = &self.streams[key];
-        let index = count.checked_sub(stream.timeline.retired() + 1);
+        let index = count.checked_sub(stream.timeline.retired().saturating_add(1));
         let last = index.and_then(|index| stream.in_flight.get(index as usize)?.reply());
         let observers = stream.observers.range(..=count).flat_map(|(_, all)| all);
         let replies = last.into_iter().chain(observers.map(|(_, reply)| reply));
         let wakers = replies.take(MAX_ALERTED).filter_map(P::alert);
         self.actions.extend(wakers.map(Action::Wake));
-        if (1..=MAX_ALERTED).contains(&stream.watchers.len()) {
+        if stream.watchers.len() <= MAX_ALERTED {
             stream.timeline.imminent.store(count, Relaxed);
-            self.notify_watchers(key, count);
+            self.notify_watchers(key, count, ALL);
         }
     }
 
@@ -155,7 +159,7 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Failed(cause) => {
                     last.inherits = 0;
                     join.timeline.fail(0, cause);
-                    release(&mut join.watchers, 1, local, &mut self.actions);
+                    release(&mut join.watchers, (1, ALL), local, &mut self.actions);
                 }
                 Standing::Open => {
                     let (address, open) = (join.timeline.address, last.clone());
@@ -165,23 +169,20 @@ impl<P: Payloads> Scheduler<P> {
         }
         join.timeline.set_retired(1);
         let mut watchers = self.joins.remove(index).watchers;
-        release(&mut watchers, 1, local, &mut self.actions);
+        release(&mut watchers, (1, ALL), local, &mut self.actions);
     }
 }
 
-/// Takes out the watchers of `count` operations or fewer. Those of this device go to `local`.
+/// Takes out the `chosen` watchers of `count` operations or fewer. Those of this device go to `local`.
 pub(super) fn release(
     watchers: &mut Watchers,
-    count: u64,
+    (count, chosen): (u64, Choice),
     local: &mut Vec<Address>,
     actions: &mut Actions,
 ) {
-    while let Some(first) = watchers
-        .first_entry()
-        .filter(|first| first.key().0 <= count)
-    {
-        let ((_, address), owner) = first.remove_entry();
-        match owner {
+    let covered = ..=(count, Address::LAST);
+    for ((_, address), watcher) in watchers.extract_if(covered, |_, watcher| chosen(watcher)) {
+        match watcher.owner {
             None => local.push(address),
             Some(owner) => actions.push(Action::Notify(owner, address)),
         }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::foreign::foreign;
-use super::spin::{self, Backoff, LINGER, Permit};
+use super::spin::{self, ALERT_SPIN, Backoff, LINGER, Permit};
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::thread::{self, Thread};
 use super::sync::{OrderedGuard, OrderedMutex, Rank, global, now};
@@ -228,6 +228,7 @@ impl<J: Job> WorkerPool<J> {
             is_searching: true,
             has_spun: false,
             backoff: Backoff::new(),
+            alert_backoff: Backoff::new(),
         };
         let mut state = self.state.lock();
         (state.is_recruiting, state.searching) = (false, state.searching + 1);
@@ -338,6 +339,7 @@ pub(crate) struct Worker<'pool, J> {
     /// Whether a spin has ended in vain since the last work.
     has_spun: bool,
     backoff: Backoff,
+    alert_backoff: Backoff,
 }
 
 impl<'pool, J: Job> Worker<'pool, J> {
@@ -361,6 +363,17 @@ impl<'pool, J: Job> Worker<'pool, J> {
             && spin::until(limit, || done() || permit.is_revoked())
         {
             self.backoff.paid_off();
+        }
+        ready()
+    }
+
+    /// Spins until `ready` holds, which another worker has said is near, and says whether it does.
+    /// That worker has a permit for both. Gives up as soon as another job is queued.
+    pub(crate) fn expect(&mut self, ready: impl Fn() -> bool) -> bool {
+        if self.alert_backoff.attempt()
+            && spin::until(ALERT_SPIN, || ready() || self.is_in_demand())
+        {
+            self.alert_backoff.paid_off();
         }
         ready()
     }

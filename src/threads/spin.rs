@@ -14,7 +14,7 @@ pub(crate) const WORKER_SPIN: Duration = Duration::from_micros(50);
 
 /// How long an idle worker spins for more work. That may come from a task that it has just woken, so
 /// this covers a cold wake-up with room to spare. Otherwise the two could go on sleeping in turn.
-pub(crate) const LINGER: Duration = Duration::from_micros(120);
+pub(crate) const LINGER: Duration = Duration::from_micros(80);
 
 /// How long a thread spins once it has been told that its answer is near: the longest that the
 /// worker which told it goes on polling.
@@ -89,7 +89,8 @@ impl Permit {
         let (count, last) = ((cores() / 2).min(MAX_PERMITS), LAST_PERMIT.get());
         let index = (last..count).chain(0..last).find(|&index| {
             let state = &STATES[index];
-            state.load(Relaxed) == from && state.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
+            state.load(Relaxed) == from
+                && state.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
         })?;
         LAST_PERMIT.set(index);
         Some(Self(&STATES[index], to))
@@ -130,6 +131,14 @@ impl Backoff {
         self.skip = self.penalty / 2;
         self.penalty = (self.penalty * 2).clamp(1, 2 * Self::MAX_SKIPPED);
         true
+    }
+
+    /// As [`attempt`](Self::attempt), on a thread's own.
+    pub(crate) fn attempt_in(cell: &Cell<Self>) -> bool {
+        let mut backoff = cell.get();
+        let is_due = backoff.attempt();
+        cell.set(backoff);
+        is_due
     }
 
     pub(crate) fn paid_off(&mut self) {

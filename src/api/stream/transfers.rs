@@ -68,7 +68,7 @@ impl Stream {
     /// Queues a copy of `src` into `data`, and hands `data` back when it is done.
     ///
     /// `data` is dropped if the download fails. A pinned [`HostBuffer`](crate::HostBuffer) is written
-    /// by the GPU itself, with no staging copy.
+    /// by the GPU itself, with no staging copy. Only this future says that `data` has been written.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {

@@ -15,7 +15,7 @@ use crate::runtime::submit::submit;
 use crate::scheduler::{
     Batch, Calls, Fencing, Outcome, Prospect, Report, Role, Schedulable, Scheduler, Thread,
 };
-use crate::threads::spin::{self, ALERT_SPIN, LINGER, Permit};
+use crate::threads::spin::{self, LINGER, Permit};
 use crate::threads::{Job, Worker, WorkerPool, prefetch};
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -149,11 +149,7 @@ impl Executor for OnWorker<'_, '_> {
         self.may_spin = match prospect {
             Prospect::Work => self.worker.linger(LINGER, is_signalled),
             Prospect::WorkBeforeFence => self.worker.linger(FENCE_DELAY, is_signalled),
-            // The worker that has alerted this one has a permit for both.
-            Prospect::Producer => {
-                spin::until(ALERT_SPIN, || is_signalled() || self.worker.is_in_demand());
-                is_signalled()
-            }
+            Prospect::Producer => self.worker.expect(is_signalled),
         };
         if self.may_spin {
             at.stream.prefetch(&at.stream.timeline.hints);

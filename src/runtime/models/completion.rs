@@ -22,7 +22,7 @@ fn answered(outcome: Result<u32>, may_spin: bool) -> (OpFuture<u32>, loom::threa
         true => Waiting::Unpolled,
         false => Waiting::Asleep,
     };
-    let future = OpFuture::new(oneshot.clone(), (Address::NOWHERE, 1), waiting);
+    let future = OpFuture::new(oneshot.clone(), (Address::LAST, 1), waiting);
     let answer = move || Reply(oneshot.clone()).resolve(outcome.map(|value| oneshot.put(value)));
     (future, model::spawn(answer))
 }
@@ -62,7 +62,7 @@ fn dropped_future_lets_go_of_its_task_and_of_the_value() {
             let (task, value) = (Arc::new(Alarm::default()), Arc::new(()));
             let oneshot = Oneshot::empty();
             oneshot.put(value.clone());
-            let mut future = OpFuture::new(oneshot.clone(), (Address::NOWHERE, 1), Waiting::Asleep);
+            let mut future = OpFuture::new(oneshot.clone(), (Address::LAST, 1), Waiting::Asleep);
             let worker = model::spawn(move || {
                 if is_answered {
                     Reply(oneshot.clone()).resolve(Ok(()));

@@ -118,9 +118,13 @@ impl HostSide {
         unsafe { data.deliver() }
     }
 
-    pub(super) fn abandon(&self) {
+    pub(super) fn abandon(&mut self) {
         match &self.route {
-            Route::Pinned(storage) => storage.abandon(),
+            Route::Pinned(storage) => {
+                storage.abandon();
+                // It may only borrow the memory, which dropping it would hand back to the user.
+                std::mem::forget(self.data.take());
+            }
             Route::Staged(lease) => lease.iter().for_each(Lease::abandon),
             Route::Pageable => {}
         }

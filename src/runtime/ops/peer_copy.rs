@@ -4,12 +4,12 @@
 //! sees it through to its end, so that a fault on either side is known before anything builds on
 //! the result.
 
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::slice;
 use std::sync::Arc;
 
 use super::host_data::start_of;
-use crate::backend::{Command, Fence, NativeQueue, leak_if_lost};
+use crate::backend::{Command, Fence, NativeQueue};
 use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
@@ -63,14 +63,17 @@ impl PeerCopy {
 /// The regions are their devices', of one length that is not 0, and stay alive and free of
 /// conflicting accesses for the whole call.
 unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
-    let mut bounce = None;
+    // It is leaked unless both sides are known to be done with it.
+    let mut bounce = ManuallyDrop::new(None);
     // SAFETY: the caller's promise, which lasts until both sides have been drained below.
     let sent = unsafe { send(&mut home, (src, dst), &mut bounce) };
     let drained =
         [&src.0.device, &dst.0.device].map(|device| device.wait_for(fence(&mut home, device)));
+    if drained.iter().all(Result::is_ok) {
+        *bounce = None;
+    }
     let copied = drained.into_iter().fold(sent, Result::and);
-    let copied = copied.and(src.0.device.check());
-    copied.inspect_err(|error| leak_if_lost(error, bounce))
+    copied.and(src.0.device.check())
 }
 
 /// Host memory for two pieces.

@@ -138,7 +138,7 @@ impl Work {
     }
 
     /// Leaks whatever it owns that a faulted driver might still touch.
-    pub(in crate::runtime) fn abandon(&self) {
+    pub(in crate::runtime) fn abandon(&mut self) {
         match self {
             Self::Launch(launch) => std::mem::forget(launch.function.clone()),
             Self::Upload(upload) => upload.src.abandon(),

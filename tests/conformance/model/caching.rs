@@ -51,6 +51,10 @@ cases![
     nearly_full_gpu_serves_a_small_request
         .only(&[Target::Sim], DRIVER)
         .prepare(tiny_gpu),
+    small_buffers_use_a_large_segment_when_nothing_else_is_left
+        .only(SPLITTING, OWN_HEAP)
+        .prepare(small_gpu)
+        .rounds(2),
     free_that_waits_for_the_gpu_holds_up_no_allocation
         .only(&[Target::Sim], DRIVER)
         .prepare(draining),
@@ -83,7 +87,7 @@ pub(super) fn tiny_gpu(environment: &mut Environment) -> Outcome {
     splitting(environment)
 }
 
-fn draining(environment: &mut Environment) -> Outcome {
+pub(super) fn draining(environment: &mut Environment) -> Outcome {
     environment.set("CUDA_SIM_DRAINING", "true");
     splitting(environment)
 }
@@ -396,5 +400,24 @@ async fn checked_kernel_cannot_run_into_its_other_argument(cx: Context) -> Outco
         ErrorKind::DeviceLost,
         &["offset 256 of argument 1"],
     );
+    Ok(())
+}
+
+/// In every other round the simulated driver is what has run out, and else it is the limit.
+async fn small_buffers_use_a_large_segment_when_nothing_else_is_left(cx: Context) -> Outcome {
+    let is_driver_short = cx.target == Target::Sim && cx.round % 2 == 1;
+    let limit = if is_driver_short { 256 } else { 16 } * MIB;
+    let device = cx.configured(lasting().memory_limit(limit)).await?;
+    drop(unwritten(&device, 16 * MIB).await?);
+    let mut live = vec![unwritten(&device, 2 * MIB).await?];
+    if is_driver_short {
+        for nth in 1..=100 {
+            sim::control().fail_call("cuMemAlloc", nth, cuda_sim::code::OUT_OF_MEMORY);
+        }
+    }
+    for _ in 0..13 {
+        live.push(unwritten(&device, MIB).await?);
+    }
+    assert_eq!(device.memory_stats().reserved(), 16 * MIB);
     Ok(())
 }

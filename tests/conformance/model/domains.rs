@@ -1,12 +1,17 @@
 //! Pipelines across devices: direct copies, and devices that are lost together.
 
+use std::sync::Arc;
+
 use cuda_sim::code;
-use stream_executor::{Buffer, Completion, Device, ErrorKind, Stream};
+use stream_executor::{Buffer, Completion, Device, ErrorKind, HostBuffer, Stream};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Several, several, uneven_links};
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, Trouble, stepped};
-use crate::support::{Gate, assert_error, assert_pending, eventually, failure_of, pattern, read};
+use crate::support::{
+    Gate, assert_error, assert_pending, eventually, failure_of, pattern, read, settle,
+};
 
 const ON_REQUEST: &str = "only the simulated driver fails on request, or counts calls";
 
@@ -18,6 +23,9 @@ cases![
     domains_that_share_a_device_become_one
         .only(&[Target::Host, Target::Mock], "it needs three devices"),
     device_that_the_domain_has_written_to_is_lost_with_it
+        .only(&[Target::Sim], ON_REQUEST)
+        .prepare(uneven_links),
+    pinned_memory_that_a_lost_member_may_still_write_is_not_handed_back
         .only(&[Target::Sim], ON_REQUEST)
         .prepare(uneven_links),
     domain_of_an_unknown_or_lost_device_is_refused
@@ -131,6 +139,37 @@ async fn device_that_the_domain_has_written_to_is_lost_with_it(cx: Context) -> O
     assert_error(devices[1].free_memory().await, ErrorKind::DeviceLost, &[]);
     let overwrite = failure_of(devices[2].stream().fill(&dst, 1)).await;
     assert_error(overwrite, ErrorKind::DeviceLost, &["cuda:2", "cuda:1"]);
+    Ok(())
+}
+
+async fn pinned_memory_that_a_lost_member_may_still_write_is_not_handed_back(
+    cx: Context,
+) -> Outcome {
+    struct Borrowed(OwnedMutexGuard<HostBuffer<u32>>);
+    impl AsMut<[u32]> for Borrowed {
+        fn as_mut(&mut self) -> &mut [u32] {
+            &mut self.0
+        }
+    }
+
+    let (platform, devices) = several(cx).await?;
+    platform.share_failure_domain(&[0, 1]).await?;
+    let (trouble, stream) = (Trouble::load(cx, &devices[0]).await?, devices[0].stream());
+    let data = devices[0].alloc::<u32>(4).await?;
+    let pinned = Arc::new(Mutex::new(devices[0].alloc_pinned::<u32>(4).await?));
+    let (items, gate) = (sim::control().items(), Gate::on(&stream)?);
+    // The completion waiter wakes at the end of the first kernel, and then gives the rest up.
+    let _first = trouble.slow_copy(&stream, 500, &data.slice(..0)?, &data)?;
+    trouble.slow_copy(&stream, 20_000, &data.slice(..0)?, &data)?;
+    let download = stream.download_into(&data, Borrowed(pinned.clone().lock_owned().await))?;
+    gate.open();
+    eventually("all are submitted", || sim::control().items() == items + 3).await;
+    sim::control().fault_now(1, code::ILLEGAL_ADDRESS);
+    assert_error(devices[1].free_memory().await, ErrorKind::DeviceLost, &[]);
+    assert_error(download.await, ErrorKind::DeviceLost, &[]);
+    eventually("it retires", || devices[0].counters().in_flight() == 0).await;
+    settle().await;
+    assert!(pinned.try_lock().is_err());
     Ok(())
 }
 

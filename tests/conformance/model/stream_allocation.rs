@@ -5,8 +5,9 @@ use std::task::Poll;
 
 use stream_executor::{Buffer, Device, ErrorKind, QueueLimits, Result, Stream, StreamConfig};
 
-use super::caching::{lasting, tiny_gpu, unwritten};
+use super::caching::{draining, lasting, tiny_gpu, unwritten};
 use crate::harness::{Context, Outcome, Target, cases, sim};
+use crate::kernels::Trouble;
 use crate::support::{Gate, assert_error, assert_pending, eventually, poll_once, read, settle};
 
 const LIMIT: usize = 4096;
@@ -30,6 +31,9 @@ cases![
     request_waits_when_the_driver_refuses
         .only(&[Target::Sim], "it fills the simulated driver")
         .prepare(tiny_gpu),
+    request_that_the_driver_refuses_takes_no_room_from_others
+        .only(&[Target::Sim], "it steers the simulated driver")
+        .prepare(draining),
     crowd_of_waiting_requests_all_get_their_turn,
 ];
 
@@ -301,5 +305,28 @@ async fn crowd_of_waiting_requests_all_get_their_turn(cx: Context) -> Outcome {
     }
     eventually("all is freed", || device.memory_stats().count() == 0).await;
     assert!(device.memory_stats().peak() <= LIMIT);
+    Ok(())
+}
+
+/// The retry of the waiting request empties the cache, and that free waits for the kernel.
+async fn request_that_the_driver_refuses_takes_no_room_from_others(cx: Context) -> Outcome {
+    let device = cx.configured(lasting().memory_limit(4 * LIMIT)).await?;
+    let (trouble, none) = (Trouble::load(cx, &device).await?, device.alloc(0).await?);
+    let (_kept, freed) = (
+        unwritten(&device, LIMIT).await?,
+        unwritten(&device, LIMIT / 2).await?,
+    );
+    let (control, stream) = (sim::control(), waiting_stream(&device));
+    let mut request = waiting(&stream, 3 * LIMIT);
+    let (items, frees) = (control.items(), control.calls("cuMemFree"));
+    let mut kernel = trouble.slow_copy(&device.stream(), 20_000, &none, &none)?;
+    eventually("the kernel runs", || control.items() > items).await;
+    control.fail_call("cuMemAlloc", 1, cuda_sim::code::OUT_OF_MEMORY);
+    drop(freed);
+    eventually("the retry frees", || control.calls("cuMemFree") > frees).await;
+
+    assert_eq!(device.memory_stats().in_use(), LIMIT);
+    assert_pending(&mut request);
+    assert_pending(&mut kernel);
     Ok(())
 }

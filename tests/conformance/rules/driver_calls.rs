@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stream_executor::{Buffer, Device, Result, Stream, StreamConfig};
+use stream_executor::{Buffer, Device, DeviceConfig, Result, Stream, StreamConfig};
 
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, stepped};
@@ -12,6 +12,8 @@ const SIM: &[Target] = &[Target::Sim];
 const REASON: &str = "only the simulated driver counts its calls";
 
 cases![
+    small_transfers_pin_no_memory_of_their_own_whatever_the_cache_limit
+        .only(&[Target::Sim], "it counts driver calls"),
     launches_behind_a_gate_take_about_one_call_each.only(SIM, REASON),
     launches_as_they_come_take_one_call_each_besides_fences.only(SIM, REASON),
     steady_work_creates_nothing.only(SIM, REASON),
@@ -148,5 +150,19 @@ async fn large_transfer_makes_do_with_little_pinned_memory(cx: Context) -> Outco
     assert_eq!(control.live().pinned_bytes, 4 << 20);
     assert_same(&stream.download(&data)?.await?, &host);
     assert_eq!(control.live().pinned_bytes, 20 << 20);
+    Ok(())
+}
+
+async fn small_transfers_pin_no_memory_of_their_own_whatever_the_cache_limit(
+    cx: Context,
+) -> Outcome {
+    let device = cx.configured(DeviceConfig::new(0).cache_limit(0)).await?;
+    let (stream, data) = (device.stream(), device.alloc_from([0u32; 64]).await?);
+    let before = sim::control().calls("cuMemHostAlloc");
+    for value in 0..20 {
+        stream.upload(&data, [value; 64])?.await?;
+        assert_eq!(stream.download(&data)?.await?, [value; 64]);
+    }
+    assert_eq!(sim::control().calls("cuMemHostAlloc"), before);
     Ok(())
 }
