@@ -158,10 +158,6 @@ impl<P: Payloads> Scheduler<P> {
 
 /// Whether anyone waits for work that has a fence.
 fn is_fenced_work_awaited<P: Payloads>(stream: &Stream<P>) -> bool {
-    let last_under = |count: u64| {
-        let index = count.checked_sub(stream.timeline.retired() + 1)?;
-        stream.in_flight.get(index as usize)
-    };
-    let mut lasts = (stream.checkpoints.iter()).filter_map(|each| last_under(each.count));
+    let mut lasts = (stream.checkpoints.iter()).filter_map(|each| stream.last_under(each));
     lasts.any(Schedulable::needs_fence) || stream.has_followers()
 }

@@ -204,6 +204,12 @@ impl<P: Payloads> Stream<P> {
         dependencies.is_some_and(|all| !all.is_empty() && all.iter().all(Dependency::is_imminent))
     }
 
+    /// The last operation that `checkpoint` covers, if that is still in flight.
+    pub(super) fn last_under(&self, checkpoint: &Checkpoint<P::Fence>) -> Option<&P::Op> {
+        let index = checkpoint.count.checked_sub(self.timeline.retired() + 1)?;
+        self.in_flight.get(index as usize)
+    }
+
     /// Whether someone waits for the last operation in flight.
     pub(super) fn is_last_awaited(&self) -> bool {
         self.in_flight.back().is_some_and(Schedulable::needs_fence)

@@ -18,7 +18,10 @@ type Choice = fn(&Watcher) -> bool;
 pub(super) const ALL: Choice = |_| true;
 
 /// Those who are alerted spin, so they must be few.
-const MAX_ALERTED: usize = 2;
+const MAX_ALERTED: usize = 4;
+
+/// An alert looks this many fences ahead.
+const MAX_FORESEEN: usize = 4;
 
 impl<P: Payloads> Scheduler<P> {
     /// Notes that someone waits for `dependency`, so that its operations get a fence.
@@ -100,14 +103,25 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Wakes those who wait for the first `count` operations of the stream, which are about to end,
-    /// so that they are awake by then.
-    pub(crate) fn alert(&mut self, key: StreamKey, count: u64) {
+    /// so that they are awake by then. The same goes for work behind them that `is_brief`.
+    pub(crate) fn alert(
+        &mut self,
+        key: StreamKey,
+        count: u64,
+        is_brief: impl Fn(&P::Fence) -> bool,
+    ) {
         let stream = &self.streams[key];
-        let index = count.checked_sub(stream.timeline.retired().saturating_add(1));
-        let last = index.and_then(|index| stream.in_flight.get(index as usize)?.reply());
+        let near = stream.checkpoints.iter().take(MAX_FORESEEN);
+        let near =
+            near.take_while(|it| it.count <= count || it.fence.as_ref().is_some_and(&is_brief));
+        let count = near.clone().last().map_or(count, |last| last.count);
+        let lasts = near.filter_map(|each| stream.last_under(each)?.reply());
         let observers = stream.observers.range(..=count).flat_map(|(_, all)| all);
-        let replies = last.into_iter().chain(observers.map(|(_, reply)| reply));
-        let wakers = replies.take(MAX_ALERTED).filter_map(P::alert);
+        let replies = lasts.chain(observers.map(|(_, reply)| reply));
+        let wakers = replies
+            .filter(|it| P::is_awaited(it))
+            .take(MAX_ALERTED)
+            .filter_map(P::alert);
         self.actions.extend(wakers.map(Action::Wake));
         if stream.watchers.len() <= MAX_ALERTED {
             stream.timeline.imminent.store(count, Relaxed);

@@ -17,6 +17,9 @@ const SHARED_POLLING: Duration = Duration::from_micros(300);
 /// With less than this left, an alert would only delay the answer.
 const MIN_ALERTED: Duration = Duration::from_micros(2);
 
+/// Work that takes less than a wake-up cannot be foreseen by itself, and shares the alert before it.
+const BRIEF: Duration = Duration::from_micros(30);
+
 /// A fence, and how many operations it covers.
 type Awaited<'a> = (u64, &'a QueuedFence);
 
@@ -127,5 +130,9 @@ impl Waiter {
 }
 
 fn alert(at: &Context<'_>, count: u64) {
-    at.stream.with(|scheduler, key| scheduler.alert(key, count));
+    let is_brief = |later: &QueuedFence| {
+        let advice = (at.stream.device().forecasts).advise(later.work, Duration::ZERO);
+        matches!(advice, Advice::Poll(left) if left < BRIEF)
+    };
+    (at.stream).with(|scheduler, key| scheduler.alert(key, count, is_brief));
 }
