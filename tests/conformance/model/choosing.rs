@@ -1,15 +1,12 @@
 //! Which GPU a name opens, and what it tells of itself.
 
-use std::sync::{Arc, Mutex};
-
 use cuda_sim::code;
 use stream_executor::{Device, DeviceFactory, ErrorKind, PlatformKind, Registry};
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::layer::{self, Layer, SubscriberExt};
+use tracing::Level;
 
 use super::{simulate, uneven_links};
 use crate::harness::{Context, Environment, Need, Outcome, Target, cases, sim};
-use crate::support::{assert_error, other_device};
+use crate::support::{Log, assert_error, other_device};
 
 const SIM: &[Target] = &[Target::Sim];
 const STEERED: &str = "it needs a known number of GPUs, which fail on demand";
@@ -38,31 +35,6 @@ cases![
     free_memory_falls_with_an_allocation,
 ];
 
-/// Keeps the text of each warning.
-#[derive(Clone, Default)]
-struct Warnings(Arc<Mutex<Vec<String>>>);
-
-impl Warnings {
-    fn collect() -> Outcome<Self> {
-        let warnings = Self::default();
-        let subscriber = tracing_subscriber::registry().with(warnings.clone());
-        tracing::subscriber::set_global_default(subscriber)?;
-        Ok(warnings)
-    }
-
-    fn take(&self) -> Vec<String> {
-        std::mem::take(&mut self.0.lock().unwrap())
-    }
-}
-
-impl<S: Subscriber> Layer<S> for Warnings {
-    fn on_event(&self, event: &Event<'_>, _: layer::Context<'_, S>) {
-        if *event.metadata().level() == Level::WARN {
-            self.0.lock().unwrap().push(format!("{event:?}"));
-        }
-    }
-}
-
 /// Has the next `count` GPUs that are opened refuse.
 fn take_gpus(count: u64) {
     for nth in 1..=count {
@@ -71,7 +43,7 @@ fn take_gpus(count: u64) {
 }
 
 async fn name_without_an_ordinal_passes_over_a_gpu_that_is_taken(_: Context) -> Outcome {
-    let warnings = Warnings::collect()?;
+    let warnings = Log::collect(Level::WARN)?;
     for name in ["auto", "gpu", "cuda"] {
         take_gpus(1);
         assert_eq!(Device::open(name).await?.to_string(), "cuda:1");
@@ -95,7 +67,7 @@ async fn name_without_an_ordinal_passes_over_a_gpu_that_is_taken(_: Context) -> 
 }
 
 async fn auto_warns_when_every_gpu_is_taken(_: Context) -> Outcome {
-    let warnings = Warnings::collect()?;
+    let warnings = Log::collect(Level::WARN)?;
     take_gpus(3);
     assert_eq!(Device::open("auto").await?.kind(), PlatformKind::Host);
     let warned = warnings.take().concat();
@@ -110,7 +82,7 @@ async fn auto_warns_when_every_gpu_is_taken(_: Context) -> Outcome {
 }
 
 async fn auto_warns_of_a_driver_that_fails(_: Context) -> Outcome {
-    let warnings = Warnings::collect()?;
+    let warnings = Log::collect(Level::WARN)?;
     sim::control().fail_call("cuInit", 1, code::SYSTEM_DRIVER_MISMATCH);
     assert_eq!(Device::open("auto").await?.kind(), PlatformKind::Host);
     let warned = warnings.take();
@@ -119,7 +91,7 @@ async fn auto_warns_of_a_driver_that_fails(_: Context) -> Outcome {
 }
 
 async fn auto_does_not_warn_where_there_is_no_driver(_: Context) -> Outcome {
-    let warnings = Warnings::collect()?;
+    let warnings = Log::collect(Level::WARN)?;
     assert_eq!(Device::open("auto").await?.kind(), PlatformKind::Host);
     assert_eq!(warnings.take(), [""; 0]);
     Ok(())

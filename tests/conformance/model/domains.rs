@@ -5,12 +5,14 @@ use std::sync::Arc;
 use cuda_sim::code;
 use stream_executor::{Buffer, Completion, Device, ErrorKind, HostBuffer, Stream};
 use tokio::sync::{Mutex, OwnedMutexGuard};
+use tracing::Level;
 
 use super::{Several, several, uneven_links};
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, Trouble, stepped};
 use crate::support::{
-    Gate, assert_error, assert_pending, eventually, failure_of, pattern, read, settle,
+    Gate, Log, assert_error, assert_pending, assert_same, eventually, failure_of, pattern, read,
+    settle,
 };
 
 const ON_REQUEST: &str = "only the simulated driver fails on request, or counts calls";
@@ -37,6 +39,15 @@ cases![
         .only(&[Target::Sim], ON_REQUEST)
         .prepare(uneven_links)
         .rounds(12),
+    copy_through_the_host_suggests_peer_access_once
+        .only(
+            &[Target::Sim, Target::Mock],
+            "no other is sure to need the host"
+        )
+        .prepare(uneven_links),
+    copy_through_the_host_passes_through_one_pinned_buffer
+        .only(&[Target::Sim], ON_REQUEST)
+        .prepare(uneven_links),
     direct_copy_does_not_drain_its_stream
         .only(&[Target::Sim], ON_REQUEST)
         .prepare(uneven_links),
@@ -249,5 +260,43 @@ async fn direct_copy_does_not_drain_its_stream(cx: Context) -> Outcome {
     let has_all = || sim::control().items() == before + 4;
     eventually("the driver has all four", has_all).await;
     assert_pending(&mut first);
+    Ok(())
+}
+
+async fn copy_through_the_host_suggests_peer_access_once(cx: Context) -> Outcome {
+    let (platform, devices) = several(cx).await?;
+    let mut buffers = Vec::new();
+    for device in &devices {
+        buffers.push(device.alloc::<u32>(4).await?);
+    }
+    let (log, stream) = (Log::collect(Level::INFO)?, devices[1].stream());
+    for _ in 0..3 {
+        stream.copy_to(&buffers[0], &buffers[1])?.await?;
+    }
+    let said = log.take();
+    assert!(
+        matches!(&said[..], [once] if once.contains("enable_peer_access")),
+        "{said:?}"
+    );
+
+    // Devices 1 and 2 have no link, so there is nothing to suggest once that is known.
+    platform.enable_peer_access().await?;
+    stream.copy_to(&buffers[1], &buffers[2])?.await?;
+    assert_eq!(log.take(), [""; 0]);
+    Ok(())
+}
+
+/// The staging of a native queue would be pinned too if either side copied through it.
+async fn copy_through_the_host_passes_through_one_pinned_buffer(cx: Context) -> Outcome {
+    let (_platform, devices) = several(cx).await?;
+    let len = (7 << 20) / size_of::<u32>();
+    let mut pinned = devices[0].alloc_pinned::<u32>(len).await?;
+    pinned.copy_from_slice(&pattern(len, 3));
+    let (src, dst) = (devices[0].alloc(len).await?, devices[1].alloc(len).await?);
+    let _pinned = devices[0].stream().upload(&src, pinned)?.await?;
+    let before = sim::control().calls("cuMemHostAlloc");
+    devices[0].stream().copy_to(&src, &dst)?.await?;
+    assert_eq!(sim::control().calls("cuMemHostAlloc"), before + 1);
+    assert_same(&read(&devices[1], &dst).await?, &pattern(len, 3));
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod asserts;
 mod gate;
+mod log;
 pub(crate) mod pictures;
 pub(crate) mod usage;
 mod witness;
@@ -10,6 +11,7 @@ pub(crate) use asserts::{
     assert_error, assert_pending, assert_same, eventually, failure_of, poll_once, settle,
 };
 pub(crate) use gate::Gate;
+pub(crate) use log::Log;
 pub(crate) use witness::{Journal, Witness};
 
 use stream_executor::{Buffer, Device, Platform, Result};
