@@ -1,7 +1,7 @@
 //! A device as its operations see it: its backend, its memory and its fault.
 
 use std::fmt;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -50,6 +50,8 @@ pub(crate) struct DeviceCore {
     pub(super) settings: Mutex<DeviceConfig>,
     label: String,
     fault: OnceLock<Error>,
+    /// Whether it is lost through no fault of its hardware, which goes on with what it was given.
+    pub(super) runs_on: AtomicBool,
     faulted: Notify,
     listener: Mutex<Option<Weak<dyn FaultListener>>>,
     /// For this device's side of the copies that other devices' streams run.
@@ -88,6 +90,7 @@ impl DeviceCore {
             settings: Mutex::default(),
             label: description.label(),
             fault: OnceLock::new(),
+            runs_on: AtomicBool::new(false),
             faulted: Notify::new(),
             listener: Mutex::default(),
             guest_queue: Mutex::new(backend.native_queue()),
@@ -181,6 +184,7 @@ impl DeviceCore {
         }
         for device in doomed.iter().rev().filter(|device| !device.is_lost()) {
             let message = format!("{device} is lost with its failure domain: {fault}");
+            device.runs_on.store(true, Relaxed);
             device.lose_alone(Error::new(ErrorKind::DeviceLost, message));
         }
     }

@@ -257,8 +257,10 @@ impl Dispatcher {
     /// Loses the device after a panic of our own, and resolves every future of its work.
     pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
         let fault = self.device.fault_from(&panicked(panic));
+        self.device.runs_on.store(true, Relaxed);
         // Work on their memory may be ordered only through the operations that are given up here.
         for peer in self.device.links.peers(|_| true) {
+            peer.runs_on.store(true, Relaxed);
             peer.lose(fault.clone());
         }
         let (is_first, wreckage) = self.with(|scheduler| {

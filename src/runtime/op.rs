@@ -74,14 +74,14 @@ impl Body {
     }
 
     /// Leaks its memory and its modules, because a faulted driver might still touch them.
-    pub(super) fn abandon(&mut self) {
+    pub(super) fn abandon(&mut self, is_running: bool) {
         self.holds.iter().for_each(|storage| storage.abandon());
-        self.work.abandon();
+        self.work.abandon(is_running);
     }
 
     /// Leaks all that it holds, because a panic has left it unknown what the driver was given.
     pub(super) fn leak(&mut self) {
-        self.abandon();
+        self.abandon(true);
         std::mem::forget(std::mem::replace(&mut self.work, Work::Marker));
     }
 

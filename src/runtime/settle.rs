@@ -1,5 +1,7 @@
 //! Settling what has retired: letting go of what it holds, and resolving its futures.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::device::DeviceCore;
 use super::op::{Op, Runtime};
 use super::op_pool::OpPool;
@@ -24,7 +26,7 @@ pub(super) fn settle(
     }
     // Operations share memory, so all are abandoned before any is released.
     let running = retired.ops.iter_mut().filter(|op| op.header.may_be_running);
-    running.for_each(|op| op.abandon());
+    running.for_each(|op| op.abandon(device.runs_on.load(Relaxed)));
     for (count, mut op) in (retired.first + 1..).zip(retired.ops.drain(..)) {
         let outcome = release(&mut op, timeline.failure_within(count), device);
         if let Some(trace) = op.trace.take() {

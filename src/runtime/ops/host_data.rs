@@ -118,12 +118,12 @@ impl HostSide {
         unsafe { data.deliver() }
     }
 
-    pub(super) fn abandon(&mut self) {
+    pub(super) fn abandon(&mut self, is_running: bool) {
         match &self.route {
             Route::Pinned(storage) => {
                 storage.abandon();
                 // It may only borrow the memory, which dropping it would hand back to the user.
-                std::mem::forget(self.data.take());
+                std::mem::forget(self.data.take_if(|_| is_running));
             }
             Route::Staged(lease) => lease.iter().for_each(Lease::abandon),
             Route::Pageable => {}

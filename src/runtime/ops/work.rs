@@ -137,12 +137,13 @@ impl Work {
         Ok(())
     }
 
-    /// Leaks whatever it owns that a faulted driver might still touch.
-    pub(in crate::runtime) fn abandon(&mut self) {
+    /// Leaks whatever it owns that a faulted driver might still touch. If the device `is_running`
+    /// still, that includes a user's value that lends it pinned memory.
+    pub(in crate::runtime) fn abandon(&mut self, is_running: bool) {
         match self {
             Self::Launch(launch) => std::mem::forget(launch.function.clone()),
-            Self::Upload(upload) => upload.src.abandon(),
-            Self::Download(download) => download.dst.abandon(),
+            Self::Upload(upload) => upload.src.abandon(is_running),
+            Self::Download(download) => download.dst.abandon(is_running),
             Self::PeerCopy(copy) => copy.abandon(),
             Self::Replay(replay) => replay.abandon(),
             Self::Native(native) => native.abandon(),

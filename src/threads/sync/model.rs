@@ -30,6 +30,10 @@ pub(crate) use local;
 pub(crate) struct Local<T: 'static>(pub(crate) &'static loom::thread::LocalKey<Cell<T>>);
 
 impl<T: Copy> Local<T> {
+    pub(crate) fn get(&self) -> T {
+        self.0.with(Cell::get)
+    }
+
     pub(crate) fn with<R>(&self, action: impl FnOnce(&Cell<T>) -> R) -> R {
         self.0.with(action)
     }
