@@ -69,8 +69,9 @@ fn reader_on_another_device_runs_exactly_if_the_loss_has_spared_the_writer() {
     for pace in PACES {
         check(pace, 1, |rig| {
             let (writer, reader) = (rig.stream(0), rig.stream(1));
-            let written = rig.queue(&writer, b'w', &[(0, Overwrite)]);
-            let read = rig.queue(&reader, b'r', &[(0, Read)]);
+            // The buffer is the reader's, since work on the memory of a lost device fails anyway.
+            let written = rig.queue(&writer, b'w', &[(1, Overwrite)]);
+            let read = rig.queue(&reader, b'r', &[(1, Read)]);
             rig.lose(0);
             match (read.wait(), written.wait()) {
                 (Ok(()), Ok(())) => assert_eq!(rig.journal(), "wr"),
