@@ -8,6 +8,7 @@ use crate::runtime::op::Runtime;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit as submit_batch;
 use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
+use crate::threads::forecast::Advice;
 use crate::threads::spin::WORKER_SPIN;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -67,7 +68,10 @@ impl Executor for Borrowed<'_> {
 
     fn poll(&mut self, at: &Context<'_>, _: u64, queued: &QueuedFence) -> Result<bool> {
         let (start, fence) = (Instant::now(), &queued.fence);
-        let polled = match at.policy != WaitPolicy::Sleep && fence.is_worth_polling() {
+        let forecasts = &at.stream.device().forecasts;
+        let advice = forecasts.advise(queued.work, start - queued.queued_at);
+        let is_long = matches!(advice, Advice::Nap(_) | Advice::Sleep);
+        let polled = match at.policy != WaitPolicy::Sleep && fence.is_worth_polling() && !is_long {
             true => fence.poll_for(self.spin_left, || false),
             false => Ok(false),
         };
