@@ -215,7 +215,7 @@ pub enum KernelChecks {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WaitPolicy {
-    /// Spin briefly while spins have been succeeding, then sleep. A worker spins for up to 50 µs. A
+    /// Spin briefly while spins have been succeeding, then sleep. A worker spins for up to 80 µs. A
     /// future spins on the thread that polls it, for up to 3 µs a poll and 20 µs in all.
     ///
     /// If the same work has lately taken a steady time of up to 4 ms, both sleep through most of it,
