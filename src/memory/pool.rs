@@ -134,8 +134,7 @@ impl MemoryPool {
     /// Leases `bytes`, which is not 0, with unspecified contents. It never waits for other leases.
     /// Blocks in the heap, unless a free span serves it.
     pub(crate) fn allocate_now(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
-        // While the heap was being asked, the request counted against the limit of others.
-        (self.obtain(bytes, true)).inspect_err(|_| self.offer_room(lock(&self.state)))
+        self.obtain(bytes, true)
     }
 
     /// While the heap is asked, the request counts against the limit only if it `holds_room`. One
@@ -177,7 +176,11 @@ impl MemoryPool {
             }
             Err(error) => Err(error),
         };
-        self.tidy(state);
+        // The room that a refused request has held must be offered in the same instant as it ends.
+        match holds_room && leased.is_err() {
+            true => self.offer_room(state),
+            false => self.tidy(state),
+        }
         leased.map(|span| self.lease(span, bytes))
     }
 

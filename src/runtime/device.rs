@@ -209,6 +209,12 @@ impl DeviceCore {
         self.fault.get().cloned().unwrap_or(fault)
     }
 
+    /// The error with which to lose the device after a panic of our own, which stops no hardware.
+    pub(super) fn panicked(&self, message: impl fmt::Display) -> Error {
+        self.runs_on.store(true, Relaxed);
+        Error::new(ErrorKind::DeviceLost, format!("internal error: {message}"))
+    }
+
     /// The call that notices a fault is rarely the one that caused it, so it is not named.
     pub(super) fn fault_from(&self, error: &Error) -> Error {
         Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"))

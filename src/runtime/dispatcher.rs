@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, fence};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -256,8 +255,7 @@ impl Dispatcher {
 
     /// Loses the device after a panic of our own, and resolves every future of its work.
     pub(super) fn wreck(self: &Arc<Self>, panic: &str) {
-        let fault = self.device.fault_from(&panicked(panic));
-        self.device.runs_on.store(true, Relaxed);
+        let fault = self.device.fault_from(&self.device.panicked(panic));
         // Work on their memory may be ordered only through the operations that are given up here.
         for peer in self.device.links.peers(|_| true) {
             peer.runs_on.store(true, Relaxed);
@@ -307,11 +305,6 @@ impl FaultListener for Dispatcher {
         }
         is_first
     }
-}
-
-/// The error for a panic of our own, which loses a device.
-pub(super) fn panicked(message: impl Display) -> Error {
-    Error::new(ErrorKind::DeviceLost, format!("internal error: {message}"))
 }
 
 /// Has a worker drop `error`, if it may hold a value of the user's.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::device::DeviceCore;
-use super::dispatcher::{StreamRef, panicked};
+use super::dispatcher::StreamRef;
 use super::fence::QueuedFence;
 use super::op::Runtime;
 use crate::scheduler::{Batch, Calls, Outcome, Prospect, Report, Retired, Role, Step, Thread};
@@ -81,7 +81,9 @@ fn take_steps(
     let mut retired = Retired::default();
     // Gives the report on a fence, which `ask` may find reached. Its errors and panics are fatal.
     let reach = |count, ask: &mut dyn FnMut() -> Result<bool>| {
-        let asked = caught(ask).map_err(panicked).flatten();
+        let asked = caught(ask)
+            .map_err(|panic| stream.device().panicked(panic))
+            .flatten();
         match asked.map_err(|error| stream.device().lose(error)) {
             Ok(true) => Report::Reached(count),
             Ok(false) | Err(_) => Report::Nothing,

@@ -1,7 +1,6 @@
 //! Giving a batch to its native queue.
 
 use super::device::DeviceCore;
-use super::dispatcher::panicked;
 use super::fence::Queue;
 use super::op::{Op, Runtime};
 use crate::backend::NativeQueue;
@@ -21,7 +20,7 @@ pub(super) fn submit(
     outcome.queue = batch.queue.take();
     let run = || run(&batch, (device, policy), is_stopped, &mut outcome);
     if let Err(panic) = caught(run) {
-        device.lose(panicked(panic));
+        device.lose(device.panicked(panic));
         outcome.ops[..outcome.begun]
             .iter_mut()
             .for_each(|op| op.leak());
