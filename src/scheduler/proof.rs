@@ -9,24 +9,9 @@
 use super::operation::{Payloads, Schedulable};
 use super::protocol::Action;
 use super::state::Scheduler;
-use super::timeline::{Address, Dependency, Node, StreamKey};
+use super::timeline::{Address, Dependency, StreamKey};
 
 impl<P: Payloads> Scheduler<P> {
-    /// The fence of this device that a native queue may wait for, to meet an open `dependency`, and
-    /// whether reaching it proves the work before it.
-    pub(super) fn fence_for(&self, dependency: &Dependency) -> Option<(&P::Fence, bool)> {
-        let address = dependency.timeline.address;
-        let producer = match address.node {
-            Node::Stream(key) if address.home == self.home.id => &self.streams[key],
-            Node::Stream(_) | Node::Join(_) => return None,
-        };
-        let mut checkpoints = producer.checkpoints.iter();
-        let covering = checkpoints.find(|each| each.count >= dependency.count)?;
-        let is_sure = producer.options.class.is_self_contained();
-        let fence = covering.fence.as_ref().filter(|_| is_sure)?;
-        Some((fence, !producer.has_unproven()))
-    }
-
     /// Gives the stream at `address` the `fence` of another device that meets its `dependency`. The
     /// two devices are lost together.
     pub(crate) fn offer(&mut self, address: Address, dependency: Dependency, fence: P::Fence) {

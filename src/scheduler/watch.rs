@@ -60,6 +60,21 @@ impl<P: Payloads> Scheduler<P> {
         None
     }
 
+    /// The fence of this device that a native queue may wait for, to meet an open `dependency`, and
+    /// whether reaching it [proves](super::proof) the work before it.
+    pub(super) fn fence_for(&self, dependency: &Dependency) -> Option<(&P::Fence, bool)> {
+        let address = dependency.timeline.address;
+        let producer = match address.node {
+            Node::Stream(key) if address.home == self.home.id => &self.streams[key],
+            Node::Stream(_) | Node::Join(_) => return None,
+        };
+        let mut checkpoints = producer.checkpoints.iter();
+        let covering = checkpoints.find(|each| each.count >= dependency.count)?;
+        let is_sure = producer.options.class.is_self_contained();
+        let fence = covering.fence.as_ref().filter(|_| is_sure)?;
+        Some((fence, !producer.has_unproven()))
+    }
+
     /// Has the stream or join at `address`, of this scheduler, look again at what it waits for.
     pub(crate) fn notify(&mut self, address: Address) {
         self.notify_all(vec![address]);
