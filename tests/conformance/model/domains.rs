@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tracing::Level;
 
 use super::{Several, several, uneven_links};
-use crate::harness::{Context, Outcome, Target, cases, sim};
+use crate::harness::{Context, Environment, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, Trouble, stepped};
 use crate::support::{
     Gate, Log, assert_error, assert_pending, assert_same, eventually, failure_of, pattern, read,
@@ -29,12 +29,12 @@ cases![
         .prepare(uneven_links),
     pinned_memory_that_a_lost_member_may_still_write_is_not_handed_back
         .only(&[Target::Sim], ON_REQUEST)
-        .prepare(uneven_links),
+        .prepare(deep_queues),
     domain_of_an_unknown_or_lost_device_is_refused
         .only(&[Target::Host, Target::Mock], "it needs three devices"),
     only_a_domain_is_given_work_before_its_producers_end
         .only(&[Target::Sim], ON_REQUEST)
-        .prepare(uneven_links),
+        .prepare(deep_queues),
     fault_at_any_stage_of_a_pipeline_is_never_a_false_ok
         .only(&[Target::Sim], ON_REQUEST)
         .prepare(uneven_links)
@@ -50,10 +50,16 @@ cases![
         .prepare(uneven_links),
     direct_copy_does_not_drain_its_stream
         .only(&[Target::Sim], ON_REQUEST)
-        .prepare(uneven_links),
+        .prepare(deep_queues),
 ];
 
 const LEN: usize = 300;
+
+/// Some seeds make the driver's queues so short that it takes nothing behind a long kernel.
+fn deep_queues(environment: &mut Environment) -> Outcome {
+    environment.set("CUDA_SIM_QUEUE_DEPTH", "1024");
+    uneven_links(environment)
+}
 
 /// A stream and a buffer on each of two devices.
 struct Pipeline(Vec<(Stream, Steps, Buffer<u32>)>);
