@@ -88,6 +88,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Applies the settings in `config` that belong to this platform. Does not block.
     fn configure(&self, _config: &DeviceConfig) {}
 
+    /// Says that the device has been abandoned, so that kernels which can be stopped should stop.
+    /// Does not block.
+    fn stop(&self) {}
+
     /// Runs `work`, which may use the device, on an application's thread, and then restores that
     /// thread's driver state. If the state cannot be saved, `work` is not run.
     fn borrow_thread(&self, work: &mut dyn FnMut()) {

@@ -6,7 +6,8 @@ use super::region::{Access, Region};
 
 /// In `ArgPack::sizes`, these values stand for buffers. No real size is so large: parameters total
 /// under 32 KiB.
-const READ_BUFFER: u16 = u16::MAX - 1;
+const READ_BUFFER: u16 = u16::MAX - 2;
+const OVERWRITTEN_BUFFER: u16 = u16::MAX - 1;
 const WRITTEN_BUFFER: u16 = u16::MAX;
 
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,8 @@ pub(crate) struct UsedBuffer {
     pub(crate) number: usize,
     pub(crate) region: Region,
     pub(crate) is_written: bool,
+    /// Whether it was given `as_write`, which promises that the launch writes every byte.
+    pub(crate) is_overwritten: bool,
     /// Whether the buffer is not itself the argument, but was declared with `Arg::reads` or
     /// `Arg::writes`.
     pub(crate) is_declared: bool,
@@ -36,6 +39,7 @@ pub(crate) struct PackedArg<'a> {
     pub(crate) buffer: Option<Region>,
     /// Whether the argument is a buffer that the launch counts as writing.
     pub(crate) is_written: bool,
+    is_overwritten: bool,
 }
 
 impl ArgPack {
@@ -52,17 +56,17 @@ impl ArgPack {
         for word in [region.address(), region.offset as u64, region.len as u64] {
             self.words.push(word);
         }
-        self.sizes.push(if access == Access::Read {
-            READ_BUFFER
-        } else {
-            WRITTEN_BUFFER
+        self.sizes.push(match access {
+            Access::Read => READ_BUFFER,
+            Access::Overwrite => OVERWRITTEN_BUFFER,
+            Access::Scratch | Access::ReadWrite | Access::Exclusive => WRITTEN_BUFFER,
         });
     }
 
     /// Replaces argument `index`, which is a value as long as `bytes`.
     pub(crate) fn set_value(&mut self, index: usize, bytes: &[u8]) {
         let words = |&size: &u16| match size {
-            READ_BUFFER | WRITTEN_BUFFER => 3,
+            READ_BUFFER.. => 3,
             _ => usize::from(size).div_ceil(8),
         };
         let start = self.sizes[..index].iter().map(words).sum();
@@ -76,6 +80,7 @@ impl ArgPack {
             number: self.sizes.len() + 1,
             region,
             is_written: access != Access::Read,
+            is_overwritten: false,
             is_declared: true,
         });
     }
@@ -87,6 +92,7 @@ impl ArgPack {
                 number,
                 region: arg.buffer?,
                 is_written: arg.is_written,
+                is_overwritten: arg.is_overwritten,
                 is_declared: false,
             })
         });
@@ -97,8 +103,8 @@ impl ArgPack {
         let mut rest = &self.words[..];
         self.sizes.iter().map(move |&size| {
             let (words, buffer);
-            let is_written = size == WRITTEN_BUFFER;
-            if is_written || size == READ_BUFFER {
+            let (is_written, is_overwritten) = (size > READ_BUFFER, size == OVERWRITTEN_BUFFER);
+            if size >= READ_BUFFER {
                 (words, rest) = rest.split_at(3);
                 let (offset, len) = (words[1] as usize, words[2] as usize);
                 buffer = Some(Region {
@@ -110,6 +116,7 @@ impl ArgPack {
                     bytes: bytemuck::bytes_of(&words[0]),
                     buffer,
                     is_written,
+                    is_overwritten,
                 };
             }
             (words, rest) = rest.split_at(usize::from(size).div_ceil(8));
@@ -117,6 +124,7 @@ impl ArgPack {
                 bytes: &bytemuck::cast_slice(words)[..size.into()],
                 buffer: None,
                 is_written,
+                is_overwritten,
             }
         })
     }

@@ -54,7 +54,19 @@ pub(crate) enum Access {
     Read,
     /// Every byte is written and none is read first, so the old contents do not matter.
     Overwrite,
+    /// The old contents do not matter, and yet some bytes may be left as they are.
+    Scratch,
     ReadWrite,
     /// Ordered like a write, but nothing is read or written, so no failure passes through it.
     Exclusive,
+}
+
+impl Access {
+    /// Whether it goes ahead on poisoned bytes, and leaves them free of poison.
+    pub(crate) fn ignores_contents(self) -> bool {
+        match self {
+            Self::Overwrite | Self::Scratch => true,
+            Self::Read | Self::ReadWrite | Self::Exclusive => false,
+        }
+    }
 }

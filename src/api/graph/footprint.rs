@@ -30,7 +30,7 @@ impl Footprint {
     pub(super) fn add(&mut self, accesses: &[(Place<'_>, Access)]) {
         // Overwrites go last, or one would hide a read by the same command.
         let mut accesses = accesses.to_vec();
-        accesses.sort_by_key(|(_, access)| *access == Access::Overwrite);
+        accesses.sort_by_key(|(_, access)| access.ignores_contents());
         for (place, access) in accesses {
             let runs = self.runs_of(place);
             runs.add(place.region.range(), access);
@@ -133,8 +133,8 @@ fn in_sequence(earlier: Access, later: Access) -> Access {
         (_, Access::Read) => earlier,
         // Only a byte that holds no data is claimed for order alone.
         (_, Access::Exclusive) => later,
-        (Access::Overwrite, _) => Access::Overwrite,
-        (_, Access::Overwrite | Access::ReadWrite) => Access::ReadWrite,
+        (Access::Overwrite | Access::Scratch, _) => earlier,
+        (_, Access::Overwrite | Access::Scratch | Access::ReadWrite) => Access::ReadWrite,
     }
 }
 
@@ -145,11 +145,12 @@ mod tests {
     #[test]
     fn runs_agree_with_each_bytes_own_history_and_are_as_few_as_can_be() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let kinds = [Access::Read, Access::Overwrite, Access::ReadWrite];
+        use Access::{Overwrite, Read, ReadWrite, Scratch};
+        let kinds = [Read, Overwrite, Scratch, ReadWrite];
         for _ in 0..2000 {
             let (mut runs, mut histories) = (Runs::default(), vec![Vec::new(); 24]);
             for _ in 0..rng.usize(..8) {
-                let (start, access) = (rng.usize(..16), kinds[rng.usize(..3)]);
+                let (start, access) = (rng.usize(..16), kinds[rng.usize(..4)]);
                 let range = start..start + rng.usize(..8);
                 runs.add(range.clone(), access);
                 range.for_each(|byte| histories[byte].push(access));

@@ -226,6 +226,38 @@ impl<T: Element> Buffer<T> {
         Arg::buffer(self.clone(), Some(Access::Overwrite))
     }
 
+    /// The buffer as an argument that the kernel uses as working space: it may write any part of
+    /// it, and its results do not depend on what was there.
+    ///
+    /// Such a launch runs even if the buffer is [poisoned](crate::Stream#failure), so one request's
+    /// timeout does not fail the next that reuses the buffer. Afterwards the whole buffer may be
+    /// read. An element that the kernel did not write has an unspecified value.
+    ///
+    /// ```
+    /// use stream_executor::{LaunchShape, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let spec = ModuleSpec::rust("first", |_: LaunchShape, work: &mut [u32]| work[0] = 7);
+    /// let first = device.load(spec).await?.kernel("first").await?;
+    /// let work = device.alloc::<u32>(64).await?;
+    ///
+    /// let timed_out = device.stream();
+    /// timed_out.then_do_async_callback(std::future::pending::<()>)?;
+    /// timed_out.fill(&work, 1)?;
+    /// timed_out.cancel();
+    /// assert!(device.stream().download(&work)?.await.is_err());
+    ///
+    /// let next = device.stream();
+    /// // SAFETY: the kernel is safe Rust.
+    /// unsafe { next.launch(&first, (1, 1), (work.as_scratch(),))? };
+    /// assert_eq!(next.download(&work)?.await?[0], 7);
+    /// # Ok(()) }
+    /// ```
+    pub fn as_scratch(&self) -> Arg {
+        Arg::buffer(self.clone(), Some(Access::Scratch))
+    }
+
     /// Returns the device address of the first element, for a struct that holds pointers. Declare
     /// the buffer with [`Arg::reads`] or [`Arg::writes`] in each launch that uses the address.
     ///

@@ -95,7 +95,7 @@ impl HazardMap {
         // Overwrites go last, or one would hide poison from a read by the same operation.
         for overwrites in [false, true] {
             for Claim { map, range, access } in claims {
-                if (*access == Access::Overwrite) == overwrites {
+                if access.ignores_contents() == overwrites {
                     maps[*map].access(range.clone(), *access, by);
                 }
             }
