@@ -1,5 +1,6 @@
 //! The types of operands, and the modifiers that follow an opcode.
 
+use bytemuck::{CheckedBitPattern, NoUninit};
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result};
@@ -8,7 +9,8 @@ macro_rules! types {
     ($($variant:ident $name:literal $bits:literal,)*) => {
         /// The type of an operand. It decides the width of its register, what an immediate
         /// becomes, and how a result is extended into a wider register.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+        #[repr(u8)]
         pub(crate) enum Type {
             $($variant,)*
             /// The carry flag, which is a predicate that the text of an instruction does not name.

@@ -11,68 +11,67 @@
 //! - It refuses an instruction that has a modifier or a selector left, or the wrong number of
 //!   operands, and puts the instruction's name and line before the message of every error.
 
-use smallvec::SmallVec;
+mod bits;
+mod compare;
+mod convert;
+mod double;
+mod environment;
+mod float;
+mod format;
+mod integer;
+mod logic;
+mod operation;
+mod video;
+mod width;
 
-use crate::error::Result;
-use crate::form::{Modifiers, Type};
-use crate::lanes::{LaneFn, MAX_OPERANDS};
+pub(crate) use double::add_f64;
+pub(crate) use environment::DefaultFloatMode;
+pub(crate) use format::{Format, Rounding};
+pub(crate) use operation::{Operand, Operation, Syntax};
 
-/// An instruction as it is written.
-#[derive(Debug)]
-pub(crate) struct Syntax<'a> {
-    /// The `add` of `add.rn.f32`.
-    pub(crate) opcode: &'a str,
-    pub(crate) modifiers: Modifiers<'a>,
-    /// 2 if the first operand is written `p|q`, and otherwise 1.
-    pub(crate) destinations: usize,
-    /// The destinations and then the sources. A vector `{a, b}` counts as its elements.
-    pub(crate) operands: SmallVec<[Operand<'a>; MAX_OPERANDS]>,
-}
-
-/// What the text says of an operand, beside which register it is.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Operand<'a> {
-    /// Its value, if it is an integer immediate. It can still be read as a register.
-    pub(crate) immediate: Option<u64>,
-    /// The `b3210` of `a.b3210`. Whoever honours it takes it.
-    pub(crate) selector: Option<&'a str>,
-    /// Whether it is a register written `-a`. Whoever honours that clears it.
-    pub(crate) is_negated: bool,
-}
-
-/// A decoded instruction.
-#[derive(Clone, Debug)]
-pub(crate) struct Operation {
-    pub(crate) function: LaneFn,
-    /// The types of the operands that `function` writes. They are its first operands.
-    /// [`Type::Carry`] may stand anywhere here or in `sources`, and matches no written operand.
-    pub(crate) destinations: SmallVec<[Type; 2]>,
-    /// The types of the operands that `function` reads. They follow the destinations.
-    pub(crate) sources: SmallVec<[Type; 6]>,
-    /// What [`Lanes::mode`](crate::lanes::Lanes::mode) returns to `function`.
-    pub(crate) mode: u64,
-}
-
-impl Operation {
-    pub(crate) fn new(function: LaneFn, destinations: &[Type], sources: &[Type]) -> Self {
-        Self {
-            function,
-            destinations: destinations.into(),
-            sources: sources.into(),
-            mode: 0,
-        }
-    }
-}
+use crate::error::{Error, Result};
+use crate::form::Type;
 
 /// Returns `None` for an opcode that is not one of this module's, and an error for a form of one
 /// that is not supported.
 pub(crate) fn decode(syntax: &mut Syntax<'_>) -> Result<Option<Operation>> {
-    Ok(match syntax.opcode {
-        "add" if syntax.modifiers.take("s32") => Some(Operation::new(
-            LaneFn::binary(u32::wrapping_add),
-            &[Type::S32],
-            &[Type::S32; 2],
-        )),
-        _ => None,
-    })
+    let operation = match syntax.opcode {
+        "add" | "sub" | "mul" | "mad" | "fma" | "div" | "rem" | "abs" | "neg" | "min" | "max"
+        | "addc" | "subc" | "madc" | "mul24" | "mad24" | "sad" | "copysign" | "rcp" | "sqrt"
+        | "rsqrt" | "sin" | "cos" | "lg2" | "ex2" | "tanh" => match syntax.modifiers.take_type()? {
+            ty @ (Type::F32 | Type::F16 | Type::F16x2 | Type::Bf16 | Type::Bf16x2) => {
+                float::decode(syntax, ty)
+            }
+            Type::F64 => double::decode(syntax),
+            ty => integer::decode(syntax, ty),
+        },
+        "dp4a" | "dp2a" => integer::decode_dot_product(syntax),
+        "and" | "or" | "xor" | "not" => logic::decode_bitwise(syntax),
+        "cnot" => logic::decode_cnot(syntax),
+        "lop3" => logic::decode_lop3(syntax),
+        "shl" | "shr" => logic::decode_shift(syntax),
+        "shf" => logic::decode_funnel_shift(syntax),
+        "popc" | "clz" | "brev" | "bfind" | "fns" | "bfe" | "bfi" | "szext" | "bmsk" => {
+            bits::decode(syntax)
+        }
+        "prmt" => bits::decode_prmt(syntax),
+        "setp" | "set" => compare::decode(syntax),
+        "testp" => compare::decode_testp(syntax),
+        "selp" => compare::decode_selp(syntax),
+        "slct" => compare::decode_slct(syntax),
+        "cvt" => convert::decode(syntax),
+        _ => match video::decode(syntax)? {
+            Some(operation) => Ok(operation),
+            None => return Ok(None),
+        },
+    }?;
+    let written = operation
+        .destinations
+        .iter()
+        .filter(|&&ty| ty != Type::Carry);
+    match (written.count(), syntax.destinations) {
+        (1, 2) => Err(Error::malformed("it has one destination, not two")),
+        (2, 1) => Err(Error::malformed("it needs two destinations, written `p|q`")),
+        _ => Ok(Some(operation)),
+    }
 }
