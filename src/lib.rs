@@ -35,7 +35,7 @@
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
 //! | See what happens | [`Timeline`], [`Counters`], and `tracing` spans |
-//! | Test with no GPU | [`Mock`], [`KernelChecks`] |
+//! | Test with no GPU | [`Mock`], [`KernelChecks`], [`CpuEngine`] |
 //! | Call cuBLAS or NCCL, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
 //!
 //! No call blocks the caller's thread, except on a [`Mock`] or an [inline](StreamConfig::inline)
@@ -99,6 +99,7 @@ pub use types::config::{
     DeviceConfig, KernelChecks, Priority, QueueLimits, StreamConfig, WaitPolicy,
 };
 pub use types::counters::Counters;
+pub use types::cpu_engine::CpuEngine;
 pub use types::description::DeviceDescription;
 pub use types::dims::{Extent, LaunchDims, LaunchShape};
 pub use types::error::{Error, ErrorKind, Result};
@@ -137,6 +138,7 @@ pub mod manual {
     page!(memory, "memory.md");
     page!(graphs, "graphs.md");
     page!(kernels, "kernels.md");
+    page!(ptx, "ptx.md");
     // The programs on this page need cudarc.
     #[cfg(any(feature = "cuda", not(doctest)))]
     page!(interop, "interop.md");

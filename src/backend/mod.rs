@@ -180,6 +180,12 @@ pub(crate) trait Function: Any + Send + Sync {
     /// Returns the kernel's names, signature and limits. Does not block.
     fn info(&self) -> &KernelInfo;
 
+    /// Returns the positions of the parameters that the signature leaves untyped, and that the
+    /// kernel is proved only to read through. Does not block.
+    fn read_only(&self) -> &[usize] {
+        &[]
+    }
+
     /// Refuses a launch that fits the kernel's signature and limits, but that the platform cannot
     /// run. Does not block.
     fn check(&self, _shape: LaunchShape, _args: &ArgPack) -> Result<()> {

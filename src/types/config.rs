@@ -4,6 +4,7 @@ use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cpu_engine::CpuEngine;
 use super::error::{Error, ErrorKind, Result};
 use super::kind::PlatformKind;
 
@@ -35,6 +36,7 @@ pub struct DeviceConfig {
     pub(crate) queue_limits: Option<QueueLimits>,
     pub(crate) wait_policy: Option<WaitPolicy>,
     pub(crate) kernel_checks: Option<KernelChecks>,
+    pub(crate) cpu_engine: Option<CpuEngine>,
 }
 
 impl DeviceConfig {
@@ -49,6 +51,7 @@ impl DeviceConfig {
             queue_limits: newer.queue_limits.or(self.queue_limits),
             wait_policy: newer.wait_policy.or(self.wait_policy),
             kernel_checks: newer.kernel_checks.or(self.kernel_checks),
+            cpu_engine: newer.cpu_engine.or(self.cpu_engine),
         };
     }
 
@@ -139,10 +142,21 @@ impl DeviceConfig {
         self
     }
 
+    /// Chooses how Host and Mock run the CUDA C that is loaded afterwards. Other platforms ignore
+    /// the setting. [`CpuEngine`] has an example.
+    pub fn cpu_engine(mut self, engine: CpuEngine) -> Self {
+        self.cpu_engine = Some(engine);
+        self
+    }
+
     pub(crate) fn check(&self, kind: PlatformKind) -> Result<()> {
+        let is_cpu = matches!(kind, PlatformKind::Host | PlatformKind::Mock);
+        if is_cpu {
+            CpuEngine::or_default(self.cpu_engine)?;
+        }
         if let Some(checks) = self.kernel_checks
             && checks != KernelChecks::Off
-            && !matches!(kind, PlatformKind::Host | PlatformKind::Mock)
+            && !is_cpu
         {
             let message =
                 format!("kernel_checks is {checks:?}, but only Host and Mock can check kernels");

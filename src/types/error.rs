@@ -130,6 +130,12 @@ impl Error {
         }
     }
 
+    /// Whether a load has failed through no fault of the module's, so that another form may load.
+    /// For example, a compiler is missing or switched off, or the GPU is too old for the form.
+    pub(crate) fn is_platform_limitation(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported)
+    }
+
     /// Puts the `earlier` error, if another way was tried first, in front of the message.
     #[cold]
     pub(crate) fn after(self, earlier: Option<Self>, link: &str) -> Self {

@@ -3,6 +3,7 @@
 pub(crate) mod args;
 pub(crate) mod config;
 pub(crate) mod counters;
+pub(crate) mod cpu_engine;
 pub(crate) mod description;
 pub(crate) mod dims;
 pub(crate) mod error;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stream_executor::ErrorKind::{Compile, InvalidArgument, Unsupported};
-use stream_executor::{LaunchShape, Mock, MockStep, ModuleSpec, Result};
+use stream_executor::{CpuEngine, DeviceConfig, LaunchShape, Mock, MockStep, ModuleSpec, Result};
 
 use crate::{assert_error, run};
 
@@ -15,11 +15,12 @@ const TENSOR_CORES: &str = r#"
     __global__ void plain(unsigned* x) { x[0] = 1; }"#;
 
 #[tokio::test]
-async fn ptx_alone_is_an_error_that_names_the_ways_out() -> Result<()> {
+async fn a_cubin_alone_is_an_error_that_names_the_ways_out() -> Result<()> {
     let mock = Mock::builder().build()?;
-    mock.skip_kernel("another");
-    let loaded = mock.device(0).await?.load(ModuleSpec::ptx(PTX)).await;
-    assert_error(loaded, Unsupported, &["PTX", "stand_in", "skip_kernel"]);
+    // SAFETY: Mock never reads a cubin.
+    let cubin = unsafe { ModuleSpec::cubin(b"\x7fELF".to_vec()) };
+    let loaded = mock.device(0).await?.load(cubin).await;
+    assert_error(loaded, Unsupported, &["cubin", "stand_in", "skip_kernel"]);
     Ok(())
 }
 
@@ -67,7 +68,8 @@ async fn a_skipped_kernel_has_its_arguments_checked_and_takes_its_time() -> Resu
 #[tokio::test]
 async fn a_stand_in_excuses_only_itself_in_source_that_does_not_compile() -> Result<()> {
     let mock = Mock::builder().build()?;
-    let device = mock.device(0).await?;
+    let config = DeviceConfig::new(0).cpu_engine(CpuEngine::Native);
+    let device = mock.platform().device(config).await?;
     let load = || device.load(ModuleSpec::cuda(TENSOR_CORES));
     assert!(load().await.is_err());
     let nine = |_: LaunchShape, x: &mut [u32]| x[0] = 9;

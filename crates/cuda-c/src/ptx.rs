@@ -41,16 +41,29 @@ pub fn globals(ptx: &str) -> Vec<(String, String)> {
             in_variable = false;
         } else if in_variable && code.is_word(index) && code.before(index) != "." {
             in_variable = false;
-            // The compiler's own strings and tables, and the statics of functions, are not the user's.
-            let name = mangling::variable_name(text);
-            let is_reserved =
-                name.starts_with("__") || name.starts_with("std::") || name.starts_with("cuda::");
-            if !text.contains('$') && !text.starts_with("_ZZ") && !is_reserved {
-                globals.push((name, text.to_owned()));
-            }
+            globals.extend(users_name(text).map(|name| (name, text.to_owned())));
         }
     }
     globals
+}
+
+/// The C++ name of a variable, unless it is one of the compiler's own strings and tables, or a
+/// function's static.
+pub fn users_name(symbol: &str) -> Option<String> {
+    if symbol.contains('$') || symbol.starts_with("_ZZ") {
+        return None;
+    }
+    let name = mangling::variable_name(symbol);
+    let is_reserved = ["__", "std::", "cuda::"].map(|start| name.starts_with(start));
+    (!is_reserved.contains(&true)).then_some(name)
+}
+
+/// The architecture that the module is for, such as 90 for `.target sm_90a`.
+pub fn target(ptx: &str) -> Option<u32> {
+    // Only `.version` and its number come before it.
+    let mut start = lexer::tokens(ptx).take(16);
+    let name = start.find_map(|token| token.text.strip_prefix("sm_"))?;
+    name.trim_end_matches(['a', 'f']).parse().ok()
 }
 
 fn entries(ptx: &str) -> Vec<Entry<'_>> {
@@ -178,6 +191,12 @@ mod tests {
         assert_eq!(found[2].params, Some(Vec::new()));
         let blocks = Vec::from_iter(found.iter().map(|kernel| kernel.required_block));
         assert_eq!(blocks, [None, None, Some([32, 4, 1])]);
+    }
+
+    #[test]
+    fn target_is_not_taken_from_a_comment() {
+        let text = "\u{feff}// sm_70\r\n.version 8.0\r\n.target sm_90a, debug";
+        assert_eq!((target(text), target(MODULE)), (Some(90), None));
     }
 
     #[test]

@@ -125,4 +125,12 @@ impl KernelInfo {
             required_block: None,
         }
     }
+
+    /// The positions of the parameters that may be pointers of an unknown type, and pass `test`.
+    pub fn untyped_where(&self, mut test: impl FnMut(usize) -> bool) -> Vec<usize> {
+        let size = ParamKind::POINTER_BYTES;
+        let params = self.params.iter().flatten().enumerate();
+        let untyped = params.filter(|(_, param)| param.kind == ParamKind::Untyped { size });
+        untyped.map(|(at, _)| at).filter(|&at| test(at)).collect()
+    }
 }

@@ -12,3 +12,12 @@ pub fn flush() {
     // SAFETY: the C library sets the variable before `main`, and locks the stream for the call.
     unsafe { libc::fflush(stdout) };
 }
+
+/// Writes `text` behind what C has buffered, and flushes. As with `printf`, a failure is ignored.
+pub fn write(text: &[u8]) {
+    if !text.is_empty() {
+        // SAFETY: as in `flush`, and `text` has this many bytes.
+        unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stdout) };
+        flush();
+    }
+}

@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 use super::arg::{Arg, Value};
 use super::kernel::Kernel;
 use crate::api::memory::buffer::RawBuffer;
-use crate::backend::Function;
 use crate::runtime::{DeviceCore, Place};
 use crate::types::args::ArgPack;
 use crate::types::dims::{LaunchDims, LaunchShape};
@@ -44,7 +43,7 @@ pub(crate) fn check_launch<'a>(
         )));
     }
     let shape = dims.check(&kernel.limits)?;
-    bind(&*kernel.function, device, args, (pack, accesses))?;
+    bind(kernel, device, args, (pack, accesses))?;
     if let Some(shape) = shape {
         kernel.function.check(shape, pack)?;
     }
@@ -56,11 +55,12 @@ pub(crate) fn check_launch<'a>(
 
 /// Messages count arguments from 1.
 fn bind<'a>(
-    function: &dyn Function,
+    kernel: &Kernel,
     device: &Arc<DeviceCore>,
     args: &'a [Arg],
     (pack, accesses): (&mut ArgPack, &mut Accesses<'a>),
 ) -> Result<()> {
+    let function = &*kernel.function;
     let params = function.info().params.as_deref();
     if let Some(params) = params.filter(|params| params.len() != args.len()) {
         let types: Vec<_> = params.iter().map(|param| param.spelling.as_str()).collect();
@@ -102,7 +102,8 @@ fn bind<'a>(
             Value::Bytes(bytes) => pack.push_value(bytes),
             Value::Null => pack.push_buffer(Region::NULL, Access::Read),
             Value::Buffer(buffer, stated) => {
-                let access = access(*stated, param.is_some_and(is_constant));
+                let is_read = param.is_some_and(is_constant) || kernel.read_only.contains(&index);
+                let access = access(*stated, is_read);
                 pack.push_buffer(buffer.region, access);
                 uses(buffer, access)?;
             }

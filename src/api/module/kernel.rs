@@ -7,8 +7,9 @@ use crate::backend::Function;
 use crate::runtime::{DeviceCore, Storage};
 use crate::threads::Hint;
 use crate::types::dims::{LaunchDims, LaunchLimits};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::hints::CacheConfig;
+use crate::types::signature::{Param, ParamKind};
 
 /// A kernel of a loaded [`Module`](crate::Module), for the streams of that module's device.
 ///
@@ -32,6 +33,8 @@ pub struct Kernel {
     pub(crate) limits: LaunchLimits,
     /// The memory of its module's variables, if that may have any.
     pub(crate) variables: Option<Arc<Storage>>,
+    /// The positions of the parameters that count as `const T*`, whatever the signature says.
+    pub(crate) read_only: Arc<[usize]>,
     cache_config: Arc<Hint<CacheConfig>>,
 }
 
@@ -50,6 +53,7 @@ impl Kernel {
             .saturating_sub(info.static_shared_bytes.unwrap_or(0));
         limits.required_block = info.required_block;
         Self {
+            read_only: function.read_only().into(),
             function,
             device,
             limits,
@@ -82,6 +86,78 @@ impl Kernel {
     pub fn param_types(&self) -> Option<Vec<&str>> {
         let params = self.function.info().params.as_ref()?;
         Some(params.iter().map(|param| param.spelling.as_str()).collect())
+    }
+
+    /// Returns a handle whose launches count the buffers at these `positions`, from 0, as only
+    /// read. It is like giving each of them with [`as_read`](crate::Buffer::as_read) every time, and
+    /// a launch makes the same promise: that the kernel does not write them.
+    ///
+    /// Launches that share such a buffer may overlap, and one that is cancelled does not poison it.
+    /// This is for kernels that have no signature, unless [their PTX
+    /// proves](crate::manual::ptx#what-a-kernel-reads-and-writes) what they only read.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let source = "__global__ void copy(int* from, int* to) { *to = *from; }";
+    /// let module = device.load(stream_executor::ModuleSpec::cuda(source)).await?;
+    /// let copy = module.kernel("copy").await?.with_read_only(&[0])?;
+    /// let (weights, out) = (device.alloc_from([7]).await?, device.alloc::<i32>(1).await?);
+    ///
+    /// let stream = device.stream();
+    /// stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// // SAFETY: the one thread reads the element of `weights`, and writes that of `out`.
+    /// unsafe { stream.launch(&copy, (1, 1), (&weights, &out))? };
+    /// stream.cancel();
+    /// assert_eq!(device.stream().download(&weights)?.await?, [7]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the kernel is known to have no
+    /// pointer at one of the positions, or is a Rust kernel that takes a `&mut` slice there.
+    pub fn with_read_only(&self, positions: &[usize]) -> Result<Self> {
+        if let Some(problem) = positions.iter().find_map(|&at| self.why_not_read_only(at)) {
+            let action = format!("stating what `{}` only reads", self.name());
+            return Err(self.device.failed(action, Error::invalid(problem)));
+        }
+        Ok(Self {
+            read_only: [&self.read_only, positions].concat().into(),
+            ..self.clone()
+        })
+    }
+
+    fn why_not_read_only(&self, position: usize) -> Option<String> {
+        let params = self.function.info().params.as_ref()?;
+        let Some(param) = params.get(position) else {
+            let count = params.len();
+            return Some(format!(
+                "positions count from 0, and {position} is past the kernel's {count} parameters"
+            ));
+        };
+        let closure = self.function.as_rust().map(|closure| &closure.info);
+        let own = closure.and_then(|info| info.params.as_ref()?.get(position));
+        let is_mutable = |own: &&Param| {
+            matches!(
+                own.kind,
+                ParamKind::Pointer {
+                    constant: false,
+                    ..
+                }
+            )
+        };
+        let may_be_pointer = match param.kind {
+            ParamKind::Pointer { .. } | ParamKind::Unknown => true,
+            ParamKind::Untyped { size } => size == ParamKind::POINTER_BYTES,
+            ParamKind::Scalar(_) | ParamKind::Aggregate { .. } | ParamKind::Opaque => false,
+        };
+        let culprit = own
+            .filter(is_mutable)
+            .or((!may_be_pointer).then_some(param))?;
+        Some(format!(
+            "at position {position}, counted from 0, the kernel takes {}",
+            culprit.spelling
+        ))
     }
 
     /// The registers that each thread uses. Only CUDA knows.

@@ -17,7 +17,7 @@ use crate::types::form::{Form, OpenClSource};
 /// | CUDA | cubin, fatbin, CUDA C, PTX |
 /// | OpenCL | an OpenCL binary, OpenCL C |
 /// | OpenCL+Altera | an OpenCL binary |
-/// | Host | for each name, a Rust kernel, then CUDA C |
+/// | Host, Mock | for each name, a Rust kernel; then CUDA C, PTX, the PTX in a fatbin |
 ///
 /// A form is passed over if the GPU, the driver or a missing compiler rules it out. CUDA C that does
 /// not compile is always an error.
@@ -72,7 +72,7 @@ pub struct ModuleSpec {
 
 impl ModuleSpec {
     /// CUDA C source. NVRTC compiles it for a GPU, and the system's C++ compiler (`CXX`, else `c++`)
-    /// for the CPU.
+    /// for the CPU, where [`CpuEngine`](crate::CpuEngine) can choose NVRTC too.
     pub fn cuda(source: impl AsRef<str>) -> Self {
         Self::of(Form::Cuda(CudaSource::inline(source.as_ref())))
     }
@@ -85,7 +85,8 @@ impl ModuleSpec {
         Self::of(Form::Cuda(CudaSource::file(path.into())))
     }
 
-    /// PTX, which the CUDA driver compiles with no toolkit.
+    /// PTX, which the CUDA driver compiles with no toolkit. On the CPU, [the PTX
+    /// engine](crate::manual::ptx) runs it.
     #[doc(alias = "AddCudaPtxInMemory")]
     pub fn ptx(text: impl AsRef<str>) -> Self {
         Self::of(Form::Ptx(text.as_ref().into()))
@@ -104,6 +105,7 @@ impl ModuleSpec {
     }
 
     /// Code for several GPU architectures. What is said of a [`cubin`](Self::cubin) holds here too.
+    /// The CPU runs the PTX within it, if it has any.
     ///
     /// # Safety
     /// `image` is a whole, well-formed fatbin. The driver trusts the sizes and offsets within it.
@@ -217,7 +219,7 @@ impl ModuleSpec {
     /// Compiles for a GPU architecture, such as `sm_90a`, instead of the device's own.
     ///
     /// `wgmma` and `setmaxnreg` need `sm_90a`. A GPU that cannot run the architecture passes on to the
-    /// spec's next form. The CPU prefers a source that names none, and otherwise ignores the name.
+    /// spec's next form. The CPU prefers a source that names none. Its C++ compiler ignores the name.
     ///
     /// ```
     /// # use stream_executor::{Device, ModuleSpec};

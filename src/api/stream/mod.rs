@@ -100,6 +100,7 @@ impl Stream {
     ///
     /// A buffer counts as read if its parameter is `const T*`, and otherwise as read and written.
     /// [`as_read`](crate::Buffer::as_read) and [`as_write`](crate::Buffer::as_write) override that.
+    /// For PTX, see [what a kernel reads and writes](crate::manual::ptx#what-a-kernel-reads-and-writes).
     /// A buffer may be another device's once [peer access](crate::Platform::enable_peer_access) is
     /// enabled.
     ///

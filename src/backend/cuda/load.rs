@@ -50,28 +50,19 @@ pub(super) fn best(
                     return CudaModule::new(loaded, image.contents, device.limits.shared_bytes);
                 }
                 Err(error)
-                    if is_platform_limitation(&error) || error.kind() == ErrorKind::Compile =>
+                    if error.is_platform_limitation() || error.kind() == ErrorKind::Compile =>
                 {
                     error
                 }
                 Err(error) => return Err(error),
             },
-            Err(error) if is_platform_limitation(&error) => error,
+            Err(error) if error.is_platform_limitation() => error,
             Err(error) => return Err(error),
         };
         tracing::debug!(?form, %error, "passing over a form of the module");
         passed_over = Some(error.after(passed_over, "and of the next form"));
     }
     Err(passed_over.unwrap_or_else(|| Form::none_runs(forms, "CUDA C, PTX, a cubin or a fatbin")))
-}
-
-/// Whether `error` is not the module's fault, so that another form may load. For example, a
-/// compiler is missing or switched off, or the GPU is too old for the form.
-fn is_platform_limitation(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::Unavailable | ErrorKind::Unsupported
-    )
 }
 
 /// The bytes to give to the driver, and what is known about them before the load.
@@ -135,14 +126,16 @@ impl<'a> Image<'a> {
                     ..listed(made.image, made.kernels, made.globals)
                 })
             }
-            Form::Ptx(text) => {
-                let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
+            Form::Ptx(whole) => {
+                let text = whole.trim_start_matches('\u{feff}').trim_end_matches('\0');
                 if !text.trim_start().starts_with(['/', '.', '#']) || text.contains('\0') {
                     let message = "the text is not PTX, which begins with `.version` or a comment and has no NUL";
                     return Err(Error::new(ErrorKind::Compile, message));
                 }
                 let bytes = [text.as_bytes(), &[0]].concat();
-                Ok(listed(bytes, ptx::kernels(text), ptx::globals(text)))
+                let mut image = listed(bytes, ptx::kernels(text), ptx::globals(text));
+                image.contents.ptx = Some(whole.clone());
+                Ok(image)
             }
             Form::OpenCl(_) | Form::OpenClBinary(_) | Form::Rust(_) => {
                 unreachable!("only ranked forms are prepared")

@@ -1,9 +1,10 @@
 //! Loaded modules and their kernels.
 
+use std::cell::LazyCell;
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cuda_c::mangling;
 use cudarc::driver::sys::CUfunction_attribute::{
@@ -53,11 +54,15 @@ pub(super) struct Contents {
     pub(super) required_blocks: Vec<(String, [u32; 3])>,
     /// Whether a kernel may call `printf`.
     pub(super) prints: bool,
+    /// The text of a module that was given as PTX.
+    pub(super) ptx: Option<Arc<str>>,
 }
 
 pub(super) struct CudaModule {
     loaded: DropOnWorker<Loaded>,
     contents: Contents,
+    /// The PTX as the PTX engine reads it, once a kernel has needed that.
+    parsed: OnceLock<Option<ptx::Module>>,
     /// The device's limit on a block's shared memory.
     max_shared_bytes: u32,
 }
@@ -77,8 +82,24 @@ impl CudaModule {
         Ok(Self {
             loaded: DropOnWorker::new(loaded),
             contents,
+            parsed: OnceLock::new(),
             max_shared_bytes,
         })
+    }
+
+    /// Returns the untyped parameters that a kernel's PTX proves it only to read through. The PTX
+    /// in a fatbin proves nothing, since the GPU may run a cubin that was compiled otherwise.
+    fn read_only(&self, info: &KernelInfo) -> Vec<usize> {
+        let parse = || ptx::Module::open(self.contents.ptx.as_ref()?).ok();
+        let decode = || {
+            self.parsed
+                .get_or_init(parse)
+                .as_ref()?
+                .kernel(&info.symbol)
+                .ok()
+        };
+        let kernel = LazyCell::new(decode);
+        info.untyped_where(|index| kernel.as_ref().is_some_and(|k| k.only_reads(index)))
     }
 }
 
@@ -192,6 +213,7 @@ impl Program for CudaModule {
         info.static_shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
         info.max_threads = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         Ok(Arc::new(CudaFunction {
+            read_only: self.read_only(&info),
             module: self,
             raw: Shared(raw),
             info,
@@ -205,6 +227,7 @@ pub(super) struct CudaFunction {
     module: Arc<CudaModule>,
     pub(super) raw: Shared<CUfunction>,
     info: KernelInfo,
+    read_only: Vec<usize>,
     registers: Option<u32>,
     has_opted_in: AtomicBool,
 }
@@ -212,6 +235,10 @@ pub(super) struct CudaFunction {
 impl Function for CudaFunction {
     fn info(&self) -> &KernelInfo {
         &self.info
+    }
+
+    fn read_only(&self) -> &[usize] {
+        &self.read_only
     }
 
     fn registers(&self) -> Option<u32> {

@@ -1,18 +1,24 @@
 //! The CPU as a device. Each command runs on the thread that submits it.
 
+mod code;
+mod interpreted;
 mod native_queue;
 mod program;
+mod settings;
 pub(crate) mod system;
 mod twin;
 
 use std::alloc::Layout;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub(super) use self::interpreted::Origin;
 pub(super) use self::program::{HostFunction, HostProgram};
+use self::settings::Settings;
 use super::{Backend, Heap, NativeQueue, Program};
 use crate::threads::spin::cores;
 use crate::threads::{Interest, lock};
-use crate::types::config::{DeviceConfig, KernelChecks};
+use crate::types::config::DeviceConfig;
 use crate::types::description::DeviceDescription;
 use crate::types::dims::LaunchLimits;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -28,8 +34,10 @@ pub(crate) fn diagnose() -> Finding {
 
 pub(crate) struct HostDevice {
     description: DeviceDescription,
-    /// The checks for the modules that are loaded from now on.
-    checks: Mutex<KernelChecks>,
+    /// For the modules that are loaded from now on.
+    settings: Mutex<Settings>,
+    /// Set once the device is abandoned, to end the kernels that are running.
+    stop: Arc<AtomicBool>,
 }
 
 impl HostDevice {
@@ -52,7 +60,8 @@ impl HostDevice {
         };
         Self {
             description,
-            checks: Mutex::default(),
+            settings: Mutex::default(),
+            stop: Arc::default(),
         }
     }
 
@@ -64,8 +73,8 @@ impl HostDevice {
     }
 
     pub(super) fn program(&self, forms: &[Form], interest: &Interest) -> Result<HostProgram> {
-        let checks = *lock(&self.checks);
-        HostProgram::load(forms, checks, self.description.compute_units, interest)
+        let settings = *lock(&self.settings);
+        HostProgram::load(forms, settings, self.description.compute_units, interest)
     }
 }
 
@@ -87,9 +96,11 @@ impl Backend for HostDevice {
     }
 
     fn configure(&self, config: &DeviceConfig) {
-        if let Some(checks) = config.kernel_checks {
-            *lock(&self.checks) = checks;
-        }
+        lock(&self.settings).update(config);
+    }
+
+    fn stop(&self) {
+        self.stop.store(true, Relaxed);
     }
 
     fn free_memory(&self) -> Result<Option<usize>> {
@@ -101,7 +112,9 @@ impl Backend for HostDevice {
     }
 
     fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(native_queue::HostQueue)
+        Box::new(native_queue::HostQueue {
+            stop: self.stop.clone(),
+        })
     }
 
     fn can_access(&self, _: &dyn Backend) -> Result<bool> {

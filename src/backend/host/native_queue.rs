@@ -2,6 +2,7 @@
 
 use std::ptr::copy_nonoverlapping;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use super::program::HostFunction;
@@ -12,7 +13,10 @@ use crate::types::region::Region;
 /// A fill copies from its own start in pieces of about this size, which stay in the cache.
 const FILL_PIECE: usize = 16 << 10;
 
-pub(super) struct HostQueue;
+pub(super) struct HostQueue {
+    /// The device's flag that ends running kernels.
+    pub(super) stop: Arc<AtomicBool>,
+}
 
 fn pointer(region: Region) -> *mut u8 {
     region.address() as *mut u8
@@ -28,7 +32,7 @@ impl NativeQueue for HostQueue {
                     function,
                     shape,
                     args,
-                } => own::<HostFunction>(function).run(shape, args)?,
+                } => own::<HostFunction>(function).run(shape, args, &self.stop)?,
                 Command::Upload { src, dst } => {
                     copy_nonoverlapping(src.as_ptr(), pointer(dst), dst.len)
                 }

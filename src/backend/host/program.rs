@@ -1,18 +1,21 @@
-//! Kernels on the CPU: Rust closures, and CUDA C with its blocks spread over the cores.
+//! Kernels on the CPU: Rust closures, and compiled or interpreted kernels with their blocks spread
+//! over the cores.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cuda_c::host::{self, CheckLevel, FirstFault, LaunchParams, Library, Stacks};
-use cuda_c::{gpu_options, outline, ptx};
+use cuda_c::host::{self, FirstFault, LaunchParams, Stacks};
+use cuda_c::{outline, ptx};
 
+use super::code::{Code, SharedLibrary};
+use super::interpreted::{Interpreted, Origin};
+use super::settings::Settings;
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
-use crate::threads::{self, DropOnWorker, Interest, foreign};
+use crate::threads::{self, Interest, foreign};
 use crate::types::args::ArgPack;
-use crate::types::config::KernelChecks;
 use crate::types::dims::{LaunchLimits, LaunchShape};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
@@ -30,12 +33,10 @@ const _: () = assert!(
         && LaunchLimits::SM_90.shared_bytes <= host::MAX_SHARED_BYTES
 );
 
-type SharedLibrary = Arc<DropOnWorker<Library>>;
-
 pub(in crate::backend) struct HostProgram {
     closures: Vec<Arc<RustForm>>,
-    /// The compiled source, if there is source. An error says why there is no compiler.
-    library: Option<Result<SharedLibrary>>,
+    /// The module's source or PTX, if it has either. An error says why that cannot run here.
+    code: Option<Result<Code>>,
     /// The kernels that the module's non-Rust forms declare, whether or not they can run here.
     declared: Vec<KernelInfo>,
     /// The most cores that one launch takes.
@@ -45,56 +46,45 @@ pub(in crate::backend) struct HostProgram {
 impl HostProgram {
     pub(super) fn load(
         forms: &[Form],
-        checks: KernelChecks,
+        settings: Settings,
         cores: usize,
         interest: &Interest,
     ) -> Result<Self> {
-        let (mut closures, mut sources) = (Vec::new(), Vec::new());
-        for form in forms {
-            match form {
-                Form::Rust(closure) => closures.push(closure.clone()),
-                Form::Cuda(source) => {
-                    // Only one source is compiled here, but a GPU may take any of them.
-                    gpu_options::check(&source.gpu).map_err(Error::from_compiler)?;
-                    sources.push(source);
-                }
-                Form::Cubin(_)
-                | Form::Fatbin(_)
-                | Form::Ptx(_)
-                | Form::OpenCl(_)
-                | Form::OpenClBinary(_) => {}
-            }
-        }
-        // Source for one architecture is likely to hold instructions that only a GPU has.
-        let source = sources
-            .into_iter()
-            .min_by_key(|source| source.gpu.architecture.is_some());
-        let checks = match checks {
-            KernelChecks::Off => CheckLevel::Off,
-            KernelChecks::Memory => CheckLevel::Memory,
-            KernelChecks::MemoryAndRaces => CheckLevel::MemoryAndRaces,
-        };
-        let build = |source| match host::build(source, checks, &|| interest.is_alive()) {
-            Ok(library) => Ok(Arc::new(DropOnWorker::new(library))),
-            Err(error) => Err(Error::from_compiler(error)),
-        };
-        let library: Option<Result<SharedLibrary>> = source.map(build);
-        let declared = match &library {
+        let closures = Vec::from_iter(forms.iter().filter_map(|form| match form {
+            Form::Rust(closure) => Some(closure.clone()),
+            _ => None,
+        }));
+        let code = Code::load(forms, settings, interest)?;
+        let declared = match &code {
             None if closures.is_empty() => {
-                return Err(Form::none_runs(forms, "CUDA C or Rust kernels"));
+                return Err(Form::none_runs(forms, "CUDA C, PTX or Rust kernels"));
             }
-            Some(Err(error)) if closures.is_empty() || error.kind() != ErrorKind::Unavailable => {
-                return Err(error.clone());
-            }
-            Some(Ok(library)) => library.kernels().to_vec(),
-            None | Some(Err(_)) => Self::declared_in(forms),
+            Some(Err(error)) if closures.is_empty() => return Err(error.clone()),
+            Some(Ok(code)) if code.origin() != Origin::Fatbin => code.kernels().to_vec(),
+            // A Rust kernel beside a fatbin is launched by its own signature.
+            _ => Self::declared_in(forms),
         };
         Ok(Self {
             closures,
-            library,
+            code,
             declared,
             cores,
         })
+    }
+
+    fn code(&self) -> Option<&Code> {
+        self.code.as_ref()?.as_ref().ok()
+    }
+
+    /// Returns the form of the module that runs here, apart from its Rust kernels.
+    pub(in crate::backend) fn origin(&self) -> Option<Origin> {
+        self.code().map(Code::origin)
+    }
+
+    /// Returns the kernels of that form, even those that need an instruction which the PTX engine
+    /// lacks.
+    pub(in crate::backend) fn listed(&self) -> &[KernelInfo] {
+        self.code().map_or(&[], Code::kernels)
     }
 
     /// The kernels that can be read from `forms` with no compiler. PTX comes first, since it is exact.
@@ -118,21 +108,18 @@ impl HostProgram {
             .iter()
             .map(|closure| &closure.info)
             .chain(&self.declared)
+            .chain(self.listed())
     }
 }
 
 impl Program for HostProgram {
     fn has_variables(&self) -> bool {
-        matches!(&self.library, Some(Ok(library)) if library.has_globals())
+        self.code().is_some_and(Code::has_variables)
     }
 
     fn variable(&self, name: &str) -> Result<Option<(u64, usize)>> {
-        let found = self
-            .library
-            .clone()
-            .transpose()?
-            .and_then(|library| library.global(name));
-        Ok(found.map(|(address, size)| (address as u64, size)))
+        let code = self.code.clone().transpose()?;
+        Ok(code.and_then(|code| code.variable(name)))
     }
 
     fn function(self: Arc<Self>, name: &str) -> Result<Arc<dyn Function>> {
@@ -145,30 +132,27 @@ impl Program for HostProgram {
             let index = find_kernel(&self.declared, name).ok().flatten();
             return HostFunction::rust(closure, index.map(|index| &self.declared[index]));
         }
-        let library = self.library.clone().transpose()?;
-        let compiled = library
-            .as_ref()
-            .map_or(&[][..], |library| library.kernels());
-        match find_kernel(compiled, name)?.zip(library.clone()) {
-            Some((index, library)) => {
-                let was_short = AtomicBool::new(false);
-                Ok(Arc::new(HostFunction::Compiled(Compiled {
-                    library,
-                    index,
-                    cores: self.cores,
-                    was_short,
-                })))
-            }
-            None => Err(no_such_kernel(
-                self.closures.iter().map(|c| &c.info).chain(compiled),
-            )),
-        }
+        let code = self.code.clone().transpose()?;
+        let Some((index, code)) = find_kernel(self.listed(), name)?.zip(code) else {
+            let closures = self.closures.iter().map(|closure| &closure.info);
+            return Err(no_such_kernel(closures.chain(self.listed())));
+        };
+        Ok(Arc::new(match code {
+            Code::Native(library) => HostFunction::Compiled(Compiled {
+                library,
+                index,
+                cores: self.cores,
+                was_short: AtomicBool::new(false),
+            }),
+            Code::Ptx(module) => HostFunction::Interpreted(module.kernel(index, self.cores)?),
+        }))
     }
 }
 
 pub(in crate::backend) enum HostFunction {
     Rust(Arc<RustForm>, KernelInfo),
     Compiled(Compiled),
+    Interpreted(Interpreted),
 }
 
 impl Function for HostFunction {
@@ -176,13 +160,21 @@ impl Function for HostFunction {
         match self {
             Self::Rust(_, info) => info,
             Self::Compiled(kernel) => &kernel.library.kernels()[kernel.index],
+            Self::Interpreted(kernel) => &kernel.info,
+        }
+    }
+
+    fn read_only(&self) -> &[usize] {
+        match self {
+            Self::Interpreted(kernel) => &kernel.read_only,
+            Self::Rust(..) | Self::Compiled(_) => &[],
         }
     }
 
     fn as_rust(&self) -> Option<&RustForm> {
         match self {
             Self::Rust(closure, _) => Some(closure),
-            Self::Compiled(_) => None,
+            Self::Compiled(_) | Self::Interpreted(_) => None,
         }
     }
 }
@@ -198,16 +190,25 @@ impl HostFunction {
         Ok(Arc::new(Self::Rust(closure.clone(), info)))
     }
 
+    /// Runs the kernel to its end, or until it notices that `stop` is set.
+    ///
     /// # Safety
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
-    pub(super) unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
+    pub(super) unsafe fn run(
+        &self,
+        shape: LaunchShape,
+        args: &ArgPack,
+        stop: &AtomicBool,
+    ) -> Result<()> {
         let outcome = match self {
             // SAFETY: the launch was checked against the closure's slices, and the scheduler
             // keeps other operations off them.
             Self::Rust(closure, _) => foreign(|| unsafe { closure.body.run(shape, args) })
                 .map_err(|panic| format!("it panicked: {panic}")),
             // SAFETY: the caller's promise.
-            Self::Compiled(kernel) => unsafe { kernel.run(shape, args) },
+            Self::Compiled(kernel) => unsafe { kernel.run(shape, args, stop) },
+            // SAFETY: the caller's promise.
+            Self::Interpreted(kernel) => unsafe { kernel.run(shape, args, stop) },
         };
         outcome.map_err(|fault| {
             Error::new(
@@ -229,7 +230,12 @@ pub(in crate::backend) struct Compiled {
 impl Compiled {
     /// # Safety
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
-    unsafe fn run(&self, shape: LaunchShape, args: &ArgPack) -> Result<(), String> {
+    unsafe fn run(
+        &self,
+        shape: LaunchShape,
+        args: &ArgPack,
+        stop: &AtomicBool,
+    ) -> Result<(), String> {
         let fault = FirstFault::new();
         let buffers = args.buffers().map(|buffer| host::Buffer {
             number: buffer.number,
@@ -259,14 +265,9 @@ impl Compiled {
         let total = shape.block_count();
         let threads = shape.block.iter().product::<u32>() as usize;
         let cores = total.min(self.cores.min(Stacks::max_helpers(threads)) as u64);
-        if cores == 1 {
-            run_blocks(0..total, &mut Stacks::reserve(threads));
-            return fault.into_result();
-        }
-
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
         let next = AtomicU64::new(0);
-        let is_due = |first: u64| first < total && !fault.precedes(first);
+        let is_due = |first: u64| first < total && !fault.precedes(first) && !stop.load(Relaxed);
         // Runs pieces until none is left, or `goes_on` says no.
         let run_pieces = |mut stacks: Stacks, goes_on: &dyn Fn() -> bool| loop {
             let first = next.fetch_add(piece, Relaxed);
@@ -278,6 +279,15 @@ impl Compiled {
                 return;
             }
         };
+        let outcome = |fault: FirstFault| match stop.load(Relaxed) {
+            true => Err("it was stopped".to_owned()),
+            false => fault.into_result(),
+        };
+        if cores == 1 {
+            run_pieces(Stacks::reserve(threads), &|| true);
+            return outcome(fault);
+        }
+
         let start = Instant::now();
         let is_short = || start.elapsed() < SHORT_LAUNCH;
         if self.was_short.load(Relaxed) {
@@ -296,6 +306,6 @@ impl Compiled {
             run_pieces(Stacks::reserve(threads), &|| true);
         }
         self.was_short.store(is_short(), Relaxed);
-        fault.into_result()
+        outcome(fault)
     }
 }

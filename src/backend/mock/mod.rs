@@ -84,6 +84,10 @@ impl Backend for MockDevice {
         self.host.configure(config);
     }
 
+    fn stop(&self) {
+        self.host.stop();
+    }
+
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
         self.script.step(MockStep::Load)?;
         let program = program::MockProgram::load(&self.host, forms, self.script.clone(), interest)?;

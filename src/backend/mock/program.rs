@@ -6,7 +6,7 @@ use cuda_c::mangling::same_name;
 use cuda_c::source::Text;
 
 use super::script::Script;
-use crate::backend::host::{HostDevice, HostFunction, HostProgram};
+use crate::backend::host::{HostDevice, HostFunction, HostProgram, Origin};
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::threads::Interest;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -35,21 +35,12 @@ impl MockProgram {
         let mut replaced = script.stand_ins();
         replaced.retain(|(name, _)| forms.iter().any(|form| may_have(form, name)));
         replaced.reverse();
-        let runnable = host
-            .program(forms, interest)
-            .map_err(|error| match error.kind() {
-                ErrorKind::Unsupported => Error::new(
-                    ErrorKind::Unsupported,
-                    format!(
-                        "{error}; before the load, call `Mock::stand_in` or `Mock::skip_kernel`"
-                    ),
-                ),
-                _ => error,
-            });
+        let runnable = host.program(forms, interest).map_err(with_ways_out);
         let has_ptx = forms.iter().any(|form| matches!(form, Form::Ptx(_)));
-        let declared = match has_ptx || runnable.is_err() {
-            true => HostProgram::declared_in(forms),
-            false => Vec::new(),
+        let declared = match &runnable {
+            Ok(host) if host.origin() == Some(Origin::Ptx) => host.listed().to_vec(),
+            Ok(_) if !has_ptx => Vec::new(),
+            _ => HostProgram::declared_in(forms),
         };
         script.note_kernels(
             runnable
@@ -76,9 +67,26 @@ impl MockProgram {
 
     /// Describes the kernel as the module declares it. Fails if the module is known not to have it.
     fn describe(&self, name: &str, found: &Result<Arc<dyn Function>>) -> Result<KernelInfo> {
-        let error = match found {
-            Ok(function) => return Ok(function.info().clone()),
-            Err(error) => error,
+        let host = self.runnable.as_deref().ok();
+        let listed = host.map_or(&[][..], HostProgram::listed);
+        // A stand-in for a kernel of a fatbin is launched by its own signature.
+        let of_code = |info: &KernelInfo| match host.and_then(HostProgram::origin) {
+            Some(Origin::Fatbin) => KernelInfo {
+                symbol: info.symbol.clone(),
+                ..KernelInfo::named(info.name.clone())
+            },
+            _ => info.clone(),
+        };
+        let error = match (found, find_kernel(listed, name)) {
+            (Ok(function), _) if function.as_rust().is_some() => {
+                return Ok(function.info().clone());
+            }
+            (Ok(function), _) => return Ok(of_code(function.info())),
+            // The kernel needs an instruction that the PTX engine lacks.
+            (Err(error), Ok(Some(at))) if error.kind() != ErrorKind::InvalidArgument => {
+                return Ok(of_code(&listed[at]));
+            }
+            (Err(error), _) => error,
         };
         let declared = |name| {
             find_kernel(&self.declared, name).map(|at| at.map(|at| self.declared[at].clone()))
@@ -100,6 +108,17 @@ impl MockProgram {
             },
             Ok(None) | Err(_) => named,
         })
+    }
+}
+
+/// Adds to the error of something that Host cannot run how a test can do without it.
+fn with_ways_out(error: Error) -> Error {
+    const WAYS_OUT: &str = "before the load, call `Mock::stand_in` or `Mock::skip_kernel`";
+    match error.kind() {
+        ErrorKind::Unsupported if !error.to_string().ends_with(WAYS_OUT) => {
+            Error::new(ErrorKind::Unsupported, format!("{error}; {WAYS_OUT}"))
+        }
+        _ => error,
     }
 }
 
@@ -134,7 +153,7 @@ impl Program for MockProgram {
         match replacement {
             Some((_, Some(stand_in))) => HostFunction::rust(stand_in, Some(&info)),
             Some((_, None)) => Ok(Arc::new(Skipped(info))),
-            None => found,
+            None => found.map_err(with_ways_out),
         }
     }
 

@@ -40,7 +40,9 @@ pub(crate) struct Case {
     pub(super) exclusions: Vec<(Target, &'static str)>,
     pub(super) needs: Vec<(Target, Need)>,
     pub(super) prepare: fn(&mut Environment) -> Outcome,
+    pub(super) variables: Vec<(&'static str, &'static str)>,
     pub(super) rounds: Option<usize>,
+    pub(super) once_on: Vec<Target>,
     pub(super) long_on: Vec<Target>,
 }
 
@@ -53,7 +55,9 @@ impl Case {
             exclusions: Vec::new(),
             needs: Vec::new(),
             prepare: |_| Ok(()),
+            variables: Vec::new(),
             rounds: None,
+            once_on: Vec::new(),
             long_on: Vec::new(),
         }
     }
@@ -97,6 +101,23 @@ impl Case {
     /// Changes the environment of each process before it starts.
     pub(crate) fn prepare(mut self, prepare: fn(&mut Environment) -> Outcome) -> Self {
         self.prepare = prepare;
+        self
+    }
+
+    /// Sets an environment variable in each process, before [`Self::prepare`] has its turn.
+    pub(crate) fn env(mut self, name: &'static str, value: &'static str) -> Self {
+        self.variables.push((name, value));
+        self
+    }
+
+    /// Has Host and Mock run CUDA C on one engine, which is `native` or `ptx`.
+    pub(crate) fn on_engine(self, engine: &'static str) -> Self {
+        self.env("STREAM_EXECUTOR_CPU_ENGINE", engine)
+    }
+
+    /// Leaves out a full run's second seed on `targets`.
+    pub(crate) fn once_on(mut self, targets: &[Target]) -> Self {
+        self.once_on.extend(targets);
         self
     }
 

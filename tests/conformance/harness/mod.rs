@@ -103,10 +103,10 @@ fn run_parent(cases: Vec<Case>) -> Outcome<ExitCode> {
     let mut arguments = Arguments::from_args();
     check_requirements(&env::var(REQUIRE).unwrap_or_default())?;
     let is_full = number_from(FULL)?.is_some_and(|value| value != 0);
-    let default_seeds = if is_full { 2 } else { 1 };
     let seeds = Seeds {
         first: number_from(FIRST_SEED)?,
-        count: number_from(SEED_COUNT)?.unwrap_or(default_seeds).max(1) as usize,
+        count: number_from(SEED_COUNT)?,
+        is_full,
     };
     let is_live = arguments.nocapture;
     time_limit()?;
@@ -212,7 +212,16 @@ fn reason_to_skip(case: &Case, target: Target, is_full: bool) -> Option<String> 
 #[derive(Clone, Copy)]
 struct Seeds {
     first: Option<u64>,
-    count: usize,
+    count: Option<u64>,
+    is_full: bool,
+}
+
+impl Seeds {
+    /// How many processes `case` gets on `target`.
+    fn rounds(self, case: &Case, target: Target) -> usize {
+        let by_default = 1 + u64::from(self.is_full && !case.once_on.contains(&target));
+        (self.count.unwrap_or(by_default) as usize).max(case.rounds.unwrap_or(1))
+    }
 }
 
 /// Runs `case` in a child behind the words of `wrapper`, and gives what they printed.
@@ -224,7 +233,7 @@ fn run_round(cx: Context, case: &Case, wrapper: &[&str]) -> Outcome<String> {
         cx.seed,
         case.name
     );
-    let printed = process::run(cx, (CHILD, &order), case.prepare, wrapper)?;
+    let printed = process::run(cx, (CHILD, &order), case, wrapper)?;
     if !wrapper.is_empty() && !printed.contains(BODY_PASSED) {
         let problem = format!("the wrapper succeeded, but the body did not end\n{printed}");
         return Err(case::Failure(problem));
@@ -261,7 +270,7 @@ fn run_case(case: &Case, target: Target, seeds: Seeds, is_live: bool) -> Result<
         hash + u64::from(Target::CPU.contains(&target))
     };
     let first = seeds.first.unwrap_or_else(by_name);
-    for round in 0..seeds.count.max(case.rounds.unwrap_or(0)) {
+    for round in 0..seeds.rounds(case, target) {
         let seed = first.wrapping_add(round as u64);
         let cx = Context {
             target,

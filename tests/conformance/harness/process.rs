@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, io, thread};
 
-use super::case::{Failure, Outcome};
+use super::case::{Case, Failure, Outcome};
 use super::context::Context;
 use super::target::Target;
 use super::{icd, number_from, pocl, programs, sim};
@@ -59,11 +59,11 @@ impl Environment {
 pub(super) fn run(
     cx: Context,
     order: (&str, &str),
-    prepare: fn(&mut Environment) -> Outcome,
+    case: &Case,
     wrapper: &[&str],
 ) -> Outcome<String> {
     for _ in 0..2 {
-        match run_once(cx, order, prepare, wrapper) {
+        match run_once(cx, order, case, wrapper) {
             Err(failure) if failure.0.contains(pocl::ABORTING_FUNCTION) => {
                 eprintln!(
                     "PoCL has aborted in {}; trying again",
@@ -73,15 +73,10 @@ pub(super) fn run(
             outcome => return outcome,
         }
     }
-    run_once(cx, order, prepare, wrapper)
+    run_once(cx, order, case, wrapper)
 }
 
-fn run_once(
-    cx: Context,
-    order: (&str, &str),
-    prepare: fn(&mut Environment) -> Outcome,
-    wrapper: &[&str],
-) -> Outcome<String> {
+fn run_once(cx: Context, order: (&str, &str), case: &Case, wrapper: &[&str]) -> Outcome<String> {
     let folder = tempfile::tempdir()?;
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut environment = Environment {
@@ -94,6 +89,7 @@ fn run_once(
     fs::create_dir(&environment.scratch)?;
     environment.set(order.0, order.1);
     environment.remove("STREAM_EXECUTOR_DEVICE");
+    environment.remove("STREAM_EXECUTOR_CPU_ENGINE");
     environment.remove(pocl::THREADS);
     environment.set(SCRATCH, environment.scratch.clone());
     // The simulated NVRTC's images must never reach a GPU, nor hide a missing recording.
@@ -115,7 +111,10 @@ fn run_once(
             None => pocl::select(&mut environment, cx.seed)?,
         },
     }
-    prepare(&mut environment)?;
+    for (name, value) in &case.variables {
+        environment.set(name, value);
+    }
+    (case.prepare)(&mut environment)?;
 
     // Files, unlike pipes, cannot fill up and stall the child.
     let [stdout, stderr] = ["stdout", "stderr"].map(|name| folder.path().join(name));

@@ -49,6 +49,7 @@ pub(crate) fn cases() -> Vec<Case> {
     let compiles = (compiles.into_iter().flatten()).map(|case| case.long_on(&[Target::Mock]));
     let reason = "the simulated driver runs only Rust twins, not CUDA C";
     (kernels().chain(checked).chain(compiles))
+        .map(|case| case.on_engine("native"))
         .map(|case| case.except(&[Target::Sim], reason))
         .map(|case| case.except(&[Target::OpenCl], "it is about CUDA C itself"))
         .collect()

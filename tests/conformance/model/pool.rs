@@ -166,9 +166,9 @@ async fn bad_pool_is_refused(cx: Context) -> Outcome {
         ErrorKind::InvalidArgument,
         &["at least one"],
     );
-    let for_gpus = ModuleSpec::ptx(crate::kernels::ADVANCE_PTX);
+    let for_gpus = ModuleSpec::opencl(include_str!("../kernels/plain.cl"));
     let mixed = DevicePool::new([other_device().await?], for_gpus).await;
-    assert_error(mixed, ErrorKind::Unsupported, &["PTX", "host:0"]);
+    assert_error(mixed, ErrorKind::Unsupported, &["OpenCL C", "host:0"]);
     let pool = DevicePool::new([device], plain_spec()).await?;
     assert_error(
         pool.map(stream::iter(0..1), 0, step),

@@ -99,7 +99,8 @@ async fn unknown_kernel_is_named_beside_the_known_ones(cx: Context) -> Outcome {
 
 fn foreign_form(cx: Context) -> ModuleSpec {
     match cx.target {
-        Target::Host | Target::Mock | Target::OpenCl => ModuleSpec::ptx(ADVANCE_PTX),
+        Target::Host | Target::Mock => ModuleSpec::opencl(include_str!("../kernels/plain.cl")),
+        Target::OpenCl => ModuleSpec::ptx(ADVANCE_PTX),
         Target::Sim | Target::Cuda => ModuleSpec::rust("advance", |_: LaunchShape| ()),
     }
 }

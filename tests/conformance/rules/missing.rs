@@ -50,9 +50,11 @@ cases![
         .prepare(hide_opencl_devices),
     no_compiler_leaves_rust_kernels_working
         .only(&[Target::Host], "only Host uses the C++ compiler")
+        .on_engine("native")
         .prepare(hide_the_compiler),
     compiler_named_by_cxx_is_missing
         .only(&[Target::Host], "only Host uses the C++ compiler")
+        .on_engine("native")
         .prepare(name_a_missing_compiler),
 ];
 

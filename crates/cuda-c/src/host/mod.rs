@@ -96,6 +96,11 @@ pub fn describe_compiler() -> Result<String> {
     Toolchain::find()?.describe()
 }
 
+/// Whether there is a C++ compiler to build with.
+pub fn has_compiler() -> bool {
+    Toolchain::find().is_ok()
+}
+
 /// Compiles `source`, or finds it in the cache, and loads it. None of its code runs.
 pub fn build(source: &CudaSource, checks: CheckLevel, is_wanted: IsWanted<'_>) -> Result<Library> {
     if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {

@@ -14,6 +14,11 @@ use crate::shortage::error_or_shortage;
 /// The oldest architecture that NVRTC 13 compiles for.
 const OLDEST_FOR_13: u32 = 75;
 
+/// The newest architecture whose instructions the PTX engine has.
+pub const CPU_ARCHITECTURE: u32 = 89;
+/// The release of CUDA that is advised where there is no driver to suit.
+const NEWEST_MAJOR: u32 = 13;
+
 /// What a compile is for. Both are a major and a minor version.
 #[derive(Clone, Copy, Debug)]
 pub struct Gpu {
@@ -87,6 +92,39 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
         suffix: None,
     };
     let wanted = asked.map_or(Ok(own), |asked| gpu.adapt(asked))?;
+    search(wanted, gpu.driver, asked.is_none()).map_err(|(kind, reasons)| {
+        let message = format!(
+            "compiling CUDA C for a GPU needs NVRTC, but {reasons}: {}; PTX and cubins load without it",
+            advice(gpu.best_major())
+        );
+        error_or_shortage(kind, message)
+    })
+}
+
+/// The first NVRTC that makes PTX for `asked`, or else for the PTX engine's own architecture.
+pub(super) fn for_cpu(asked: Option<Architecture>) -> Result<Choice> {
+    let wanted = Architecture {
+        is_virtual: true,
+        number: asked.map_or(CPU_ARCHITECTURE, |asked| asked.number),
+        suffix: asked.and_then(|asked| asked.suffix),
+    };
+    let any_driver = (u32::MAX, 0);
+    search(wanted, any_driver, false).map_err(|(kind, reasons)| {
+        let message = format!(
+            "running CUDA C on the PTX engine needs NVRTC, but {reasons}: {}",
+            advice(NEWEST_MAJOR)
+        );
+        error_or_shortage(kind, message)
+    })
+}
+
+/// The first NVRTC that compiles for `wanted` and suits `driver`. With `may_be_older`, one that
+/// makes PTX for an earlier architecture is the last resort. The error says why none serves.
+fn search(
+    wanted: Architecture,
+    driver: (u32, u32),
+    may_be_older: bool,
+) -> Result<Choice, (ErrorKind, String)> {
     let (mut reasons, mut names, mut older) = (Vec::new(), HashSet::new(), None);
     let (mut kind, mut seen) = (ErrorKind::Unavailable, HashSet::new());
     for file in Machine::real().libraries() {
@@ -104,9 +142,9 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
         }
         // A library is never unloaded, so a file whose name rules it out is not loaded at all.
         let opened = match real.as_deref().and_then(major_in_name) {
-            Some(major) if major > gpu.driver.0 => Err(too_new(
+            Some(major) if major > driver.0 => Err(too_new(
                 format_args!("NVRTC {major} ({})", file.display()),
-                gpu.driver,
+                driver,
             )),
             _ => Nvrtc::open(&file),
         };
@@ -114,28 +152,26 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
             Ok(None) => continue,
             Err(reason) => reason,
             Ok(Some(nvrtc)) if real.is_none() && !seen.insert(nvrtc.path.clone()) => continue,
-            Ok(Some(nvrtc)) if nvrtc.version.0 > gpu.driver.0 => too_new(nvrtc, gpu.driver),
+            Ok(Some(nvrtc)) if nvrtc.version.0 > driver.0 => too_new(nvrtc, driver),
             Ok(Some(nvrtc)) => {
                 let choice = |architecture| Choice {
                     nvrtc,
                     architecture,
                 };
-                let Some(reason) = objection(nvrtc, wanted, gpu.driver) else {
+                let Some(reason) = objection(nvrtc, wanted, driver) else {
                     return Ok(choice(wanted));
                 };
                 let below = nvrtc
                     .archs
                     .iter()
-                    .filter(|&&number| number < own.number)
+                    .filter(|&&number| number < wanted.number)
                     .max();
-                let ptx = below
-                    .filter(|_| asked.is_none())
-                    .map(|&number| Architecture {
-                        is_virtual: true,
-                        number,
-                        suffix: None,
-                    });
-                let ptx = ptx.filter(|&ptx| objection(nvrtc, ptx, gpu.driver).is_none());
+                let ptx = below.filter(|_| may_be_older).map(|&number| Architecture {
+                    is_virtual: true,
+                    number,
+                    suffix: None,
+                });
+                let ptx = ptx.filter(|&ptx| objection(nvrtc, ptx, driver).is_none());
                 (older, kind) = (older.or(ptx.map(choice)), ErrorKind::Unsupported);
                 format!("{nvrtc} {reason}")
             }
@@ -151,12 +187,7 @@ pub(super) fn choose(gpu: Gpu, asked: Option<Architecture>) -> Result<Choice> {
                     .to_owned(),
             );
         }
-        let message = format!(
-            "compiling CUDA C for a GPU needs NVRTC, but {}: {}; PTX and cubins load without it",
-            reasons.join(", and "),
-            advice(gpu.best_major())
-        );
-        error_or_shortage(kind, message)
+        (kind, reasons.join(", and "))
     })
 }
 

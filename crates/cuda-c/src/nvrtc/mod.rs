@@ -19,7 +19,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use self::choice::Choice;
-pub use self::choice::Gpu;
+pub use self::choice::{CPU_ARCHITECTURE, Gpu};
 pub use self::diagnosis::{Finding, diagnose};
 use self::dialect::Dialect;
 pub use self::dialect::JitOptions;
@@ -54,9 +54,22 @@ pub struct Compiled {
 pub fn compile(source: &CudaSource, gpu: Gpu, is_wanted: IsWanted<'_>) -> Result<Compiled> {
     let unit = Unit::gather(source)?;
     let asked = source.gpu.architecture.as_deref().map(Architecture::parse);
-    let (choice, cache) = (choice::choose(gpu, asked.transpose()?)?, Cache::open());
-    let toolkit = Toolkit::find(&source.include_dirs, choice.nvrtc, cache.as_ref());
-    compile_with(&unit, choice, &toolkit, cache.as_ref(), is_wanted)
+    compile_unit(&unit, choice::choose(gpu, asked.transpose()?)?, is_wanted)
+}
+
+/// Compiles `source` to PTX with source lines, for an interpreter. It needs no driver and no GPU.
+pub fn compile_for_cpu(source: &CudaSource, is_wanted: IsWanted<'_>) -> Result<Compiled> {
+    let mut source = source.clone();
+    source.gpu.line_info = true;
+    let unit = Unit::gather(&source)?;
+    let asked = source.gpu.architecture.as_deref().map(Architecture::parse);
+    compile_unit(&unit, choice::for_cpu(asked.transpose()?)?, is_wanted)
+}
+
+fn compile_unit(unit: &Unit<'_>, choice: Choice, is_wanted: IsWanted<'_>) -> Result<Compiled> {
+    let cache = Cache::open();
+    let toolkit = Toolkit::find(&unit.source.include_dirs, choice.nvrtc, cache.as_ref());
+    compile_with(unit, choice, &toolkit, cache.as_ref(), is_wanted)
 }
 
 fn compile_with(
