@@ -21,6 +21,8 @@ mod format;
 mod integer;
 mod logic;
 mod operation;
+#[cfg(test)]
+mod tests;
 mod video;
 mod width;
 
