@@ -141,7 +141,14 @@ impl Cache {
         }
     }
 
+    fn is_too_large(&self, entry_bytes: u64) -> bool {
+        entry_bytes > self.max_bytes / 2
+    }
+
     fn write<T: AsRef<[u8]>>(&self, key: &Key, fields: &[T]) -> io::Result<()> {
+        if self.is_too_large(fields.iter().map(|field| field.as_ref().len() as u64).sum()) {
+            return Err(io::Error::other("it would push most other entries out"));
+        }
         let mut body = Vec::new();
         for field in fields.iter().map(T::as_ref) {
             body.extend((field.len() as u64).to_le_bytes());
@@ -166,7 +173,9 @@ impl Cache {
             };
             let (path, used) = (file.path(), metadata.modified()?);
             let extension = path.extension().unwrap_or_default();
-            if extension == ENTRY_EXTENSION {
+            if extension == ENTRY_EXTENSION && self.is_too_large(metadata.len()) {
+                let _ = fs::remove_file(path);
+            } else if extension == ENTRY_EXTENSION {
                 entries.push((used, metadata.len(), path));
             } else if extension == PARTIAL_EXTENSION
                 && used.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
@@ -251,6 +260,22 @@ mod tests {
             [true, false, true, true]
         );
         assert!(bystander.exists());
+    }
+
+    #[test]
+    fn huge_entry_leaves_the_others_cached() {
+        let (_root, mut cache) = fresh();
+        cache.max_bytes = 3500;
+        let [small, later, huge] = ["small", "later", "huge"].map(Key::new);
+        cache.put(&small, &[[0; 1000]]);
+        for bytes in [3000, 4000] {
+            cache.put(&huge, &[vec![0; bytes]]);
+            assert!(cache.get(&small).is_some() && !cache.path(&huge).exists());
+        }
+        // Another version of the library may have left one.
+        fs::write(cache.path(&huge), [0; 4000]).unwrap();
+        cache.put(&later, &[[0; 1000]]);
+        assert!(cache.get(&small).is_some() && !cache.path(&huge).exists());
     }
 
     #[test]
