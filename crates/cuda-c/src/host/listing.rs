@@ -88,6 +88,12 @@ impl<'a> Listing<'a> {
     }
 }
 
+/// Whether any of `indices`, which are in order, is within `range`.
+pub(super) fn any_within(indices: &[usize], range: Range<usize>) -> bool {
+    let first = indices.partition_point(|&index| index < range.start);
+    indices.get(first).is_some_and(|&index| index < range.end)
+}
+
 /// Changes to tokens, by index.
 #[derive(Debug, Default)]
 pub(super) struct Edits(BTreeMap<usize, Edit>);

@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::listing::Edits;
+use super::listing::{Edits, any_within};
 use super::volatiles::{Function, Names, Volatiles, is_volatile, lambda_body};
 use crate::lexer::Code;
 
@@ -88,8 +88,7 @@ impl Tally {
     }
 
     fn any_in(&self, range: Range<usize>) -> bool {
-        let first = self.0.partition_point(|&index| index < range.start);
-        self.0.get(first).is_some_and(|&index| index < range.end)
+        any_within(&self.0, range)
     }
 }
 

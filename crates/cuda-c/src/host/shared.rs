@@ -1,9 +1,9 @@
 //! Rewrites `__shared__` variables. A block stays on one OS thread, so they become thread-local.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
-use super::listing::Edits;
+use super::listing::{Edits, any_within};
 use crate::declarations::{Declarations, split_commas, variable_name};
 use crate::lexer::Code;
 
@@ -13,6 +13,9 @@ pub(super) fn rewrite(code: &Code<'_>, found: &Declarations, edits: &mut Edits) 
     let mut scopes = Vec::new();
     // Each `switch` statement, by the brace of its body.
     let mut switches = HashMap::new();
+    // The declarations to put in front of each of those that has any.
+    let mut hoisted = BTreeMap::<usize, String>::new();
+    let mut copies = None;
     let mut statement = 0;
     let mut done = 0;
     for index in 0..code.len() {
@@ -34,10 +37,20 @@ pub(super) fn rewrite(code: &Code<'_>, found: &Declarations, edits: &mut Edits) 
                         .is_ok();
                     let is_new = |name| declared.insert((scopes.last().copied(), name));
                     let scope = scopes.last().copied().filter(|_| !is_outermost);
-                    let rest = scope.map(|open| done..code.closer(open));
-                    dynamic(code, span.clone(), rest, is_new, edits);
-                    if let Some(switch) = scope.and_then(|open| switches.get(&open)) {
-                        hoist(code, span, switch.clone(), edits);
+                    let copies = copies.get_or_insert_with(|| Copies::find(code));
+                    let is_copied = |name| {
+                        scope.is_some_and(|open| copies.may_copy(name, done..code.closer(open)))
+                    };
+                    dynamic(
+                        code,
+                        span.clone(),
+                        scope.is_none(),
+                        is_new,
+                        is_copied,
+                        edits,
+                    );
+                    if let Some(open) = scope.filter(|open| switches.contains_key(open)) {
+                        *hoisted.entry(open).or_default() += &take_out(code, span, edits);
                     }
                 } else {
                     fixed(code, span, index, edits);
@@ -48,6 +61,14 @@ pub(super) fn rewrite(code: &Code<'_>, found: &Declarations, edits: &mut Edits) 
         if matches!(code.text(index), "{" | "}" | ";" | ":") {
             statement = index + 1;
         }
+    }
+    // No label may jump past an initializer.
+    for (open, declarations) in hoisted {
+        edits.enclose(
+            switches[&open].clone(),
+            &format!("{{ {declarations} "),
+            " }",
+        );
     }
 }
 
@@ -64,16 +85,16 @@ fn fixed(code: &Code<'_>, span: Range<usize>, qualifier: usize, edits: &mut Edit
     }
 }
 
-/// `extern __shared__ T name[];` becomes `T (&name)[] = the block's memory;`. For a local one,
-/// `rest` is what follows it in its scope.
+/// `extern __shared__ T name[];` becomes `T (&name)[] = the block's memory;`. It becomes a
+/// pointer instead if a lambda may capture it by copy, which `is_copied` tells by its name.
 fn dynamic<'a>(
     code: &Code<'a>,
     span: Range<usize>,
-    rest: Option<Range<usize>>,
+    is_outermost: bool,
     mut is_new: impl FnMut(&'a str) -> bool,
+    is_copied: impl Fn(&'a str) -> bool,
     edits: &mut Edits,
 ) {
-    let is_outermost = rest.is_none();
     for index in code.outer(span.start, span.end) {
         match code.text(index) {
             "extern" if is_outermost => edits.replace(index, "static thread_local"),
@@ -90,8 +111,7 @@ fn dynamic<'a>(
         if !is_new(code.text(name)) {
             text += &format!("_again_{name}");
         }
-        let is_pointer = code.text(name + 1) == "["
-            && (rest.clone()).is_some_and(|rest| is_copied(code, code.text(name), rest));
+        let is_pointer = code.text(name + 1) == "[" && is_copied(code.text(name));
         if is_pointer {
             edits.remove(name + 1..code.closer(name + 1) + 1);
         }
@@ -113,23 +133,44 @@ fn dynamic<'a>(
     }
 }
 
-/// Whether a lambda in `rest` may capture the array `name` by copy, and a pointer can stand in for
-/// it: the two differ only in their address.
-fn is_copied(code: &Code<'_>, name: &str, rest: Range<usize>) -> bool {
-    let copies = |index| code.text(index) == "=" && code.before(index) == "[";
-    let takes_address = |index: usize| {
-        let operand = (index + 1..)
-            .find(|&at| code.text(at) != "(")
-            .unwrap_or(index);
-        code.text(operand) == name && code.text(operand + 1) != "["
-    };
-    rest.clone().any(copies) && !rest.filter(|&at| code.text(at) == "&").any(takes_address)
+/// Where a source has a lambda that captures by copy, and where it takes the address of each name.
+#[derive(Default)]
+struct Copies<'a> {
+    lambdas: Vec<usize>,
+    addresses: HashMap<&'a str, Vec<usize>>,
 }
 
-/// Moves a rewritten declaration in front of its `switch`: no label may jump past an initializer.
-fn hoist(code: &Code<'_>, span: Range<usize>, switch: Range<usize>, edits: &mut Edits) {
+impl<'a> Copies<'a> {
+    fn find(code: &Code<'a>) -> Self {
+        let mut found = Self::default();
+        for index in 0..code.len() {
+            match code.text(index) {
+                "=" if code.before(index) == "[" => found.lambdas.push(index),
+                "&" => {
+                    let operand = (index + 1..).find(|&at| code.text(at) != "(");
+                    if let Some(operand) = operand.filter(|&at| code.text(at + 1) != "[") {
+                        let places = found.addresses.entry(code.text(operand)).or_default();
+                        places.push(index);
+                    }
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    /// Whether a lambda in `rest` may capture the array `name` by copy, and a pointer can stand in
+    /// for it: the two differ only in their address.
+    fn may_copy(&self, name: &str, rest: Range<usize>) -> bool {
+        let is_in_rest = |places: &Vec<usize>| any_within(places, rest.clone());
+        is_in_rest(&self.lambdas) && !self.addresses.get(name).is_some_and(is_in_rest)
+    }
+}
+
+/// Removes a declaration that has been rewritten, and returns it.
+fn take_out(code: &Code<'_>, span: Range<usize>, edits: &mut Edits) -> String {
     let declaration = edits.spell(code, span.start..span.end + 1);
     edits.remove(span.clone());
     edits.replace(span.end, ";");
-    edits.enclose(switch, &format!("{{ {declaration} "), " }");
+    declaration
 }
