@@ -88,6 +88,9 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Applies the settings in `config` that belong to this platform. Does not block.
     fn configure(&self, _config: &DeviceConfig) {}
 
+    /// Gives back the memory that the backend keeps for later commands, outside its heaps.
+    fn trim(&self) {}
+
     /// Says that the device has been abandoned, so that kernels which can be stopped should stop.
     /// Does not block.
     fn stop(&self) {}

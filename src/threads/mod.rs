@@ -20,7 +20,7 @@ pub(crate) use call::{CallQueue, Interest, Venue, call};
 pub(crate) use foreign::{caught, epoch, foreign};
 pub(crate) use hint::Hint;
 pub(crate) use os_thread::OsThread;
-pub(crate) use parallel::share;
+pub(crate) use parallel::{share, share_beside};
 pub(crate) use pool::{Job, Worker, WorkerPool, is_worker, spawn, spawn_quietly, start};
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.

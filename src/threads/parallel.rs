@@ -20,8 +20,13 @@ struct Team {
 /// `work` should take pieces from a shared supply until none is left. A helper that has not begun
 /// by then is not waited for, so one stream's kernel never waits for a thread that another's holds.
 pub(crate) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
+    share_beside(helpers, work, work);
+}
+
+/// The same as [`share`], but this thread runs `own` in place of `work`.
+pub(crate) fn share_beside(helpers: usize, work: &(dyn Fn() + Sync), own: impl FnOnce()) {
     if helpers == 0 {
-        return work();
+        return own();
     }
     // SAFETY: `Closing` takes the reference back, and waits for every helper that copied it,
     // before this function returns or unwinds.
@@ -35,7 +40,7 @@ pub(crate) fn share(helpers: usize, work: &(dyn Fn() + Sync)) {
         let team = team.clone();
         spawn(move || help(&team));
     }
-    work();
+    own();
 }
 
 fn help(team: &Team) {

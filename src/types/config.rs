@@ -37,6 +37,7 @@ pub struct DeviceConfig {
     pub(crate) wait_policy: Option<WaitPolicy>,
     pub(crate) kernel_checks: Option<KernelChecks>,
     pub(crate) cpu_engine: Option<CpuEngine>,
+    pub(crate) check_overwrites: Option<bool>,
 }
 
 impl DeviceConfig {
@@ -52,6 +53,7 @@ impl DeviceConfig {
             wait_policy: newer.wait_policy.or(self.wait_policy),
             kernel_checks: newer.kernel_checks.or(self.kernel_checks),
             cpu_engine: newer.cpu_engine.or(self.cpu_engine),
+            check_overwrites: newer.check_overwrites.or(self.check_overwrites),
         };
     }
 
@@ -142,6 +144,33 @@ impl DeviceConfig {
         self
     }
 
+    /// Makes it a fault if a launch leaves any byte unwritten in a buffer that it gets
+    /// [`as_write`](crate::Buffer::as_write). It is off by default.
+    ///
+    /// Like [`kernel_checks`](Self::kernel_checks), it is only for Host and Mock, and governs the
+    /// modules that are loaded afterwards. Those get at least [`KernelChecks::Memory`]. Rust
+    /// kernels are not checked.
+    ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, ModuleSpec, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).check_overwrites(true)).await?;
+    /// let source = "__global__ void ones(int* x) { x[threadIdx.x] = 1; }";
+    /// let ones = device.load(ModuleSpec::cuda(source)).await?.kernel("ones").await?;
+    ///
+    /// let x = device.alloc::<i32>(4).await?;
+    /// // SAFETY: three threads stay within four elements.
+    /// let launch = unsafe { device.stream().launch(&ones, (1, 3), (x.as_write(),))? };
+    /// let fault = launch.await.unwrap_err().to_string();
+    /// assert!(fault.contains("nothing was written at offset 12 of argument 1"));
+    /// # Ok(()) }
+    /// ```
+    pub fn check_overwrites(mut self, is_checked: bool) -> Self {
+        self.check_overwrites = Some(is_checked);
+        self
+    }
+
     /// Chooses how Host and Mock run the CUDA C that is loaded afterwards. Other platforms ignore
     /// the setting. [`CpuEngine`] has an example.
     pub fn cpu_engine(mut self, engine: CpuEngine) -> Self {
@@ -153,6 +182,9 @@ impl DeviceConfig {
         let is_cpu = matches!(kind, PlatformKind::Host | PlatformKind::Mock);
         if is_cpu {
             CpuEngine::or_default(self.cpu_engine)?;
+        } else if self.check_overwrites == Some(true) {
+            let message = "check_overwrites is set, but only Host and Mock can check kernels";
+            return Err(Error::new(ErrorKind::Unsupported, message));
         }
         if let Some(checks) = self.kernel_checks
             && checks != KernelChecks::Off

@@ -116,7 +116,7 @@ impl Device {
     }
 
     /// Gives the cached memory of all this device's allocators back to the system. On CUDA this
-    /// waits for the GPU's running work.
+    /// waits for the GPU's running work. On Host and Mock it also unmaps the idle stacks of kernels.
     ///
     /// # Errors
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device has faulted.
@@ -129,6 +129,11 @@ impl Device {
         ] {
             pool.empty_cache().await?;
         }
+        let trim = |core: &DeviceCore| {
+            core.backend.trim();
+            Ok(())
+        };
+        self.core.call("trim", trim).await?;
         self.core.check()
     }
 

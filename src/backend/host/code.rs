@@ -58,7 +58,7 @@ impl Code {
         if engine == CpuEngine::Ptx {
             return through_ptx().map(Self::Ptx);
         }
-        let checks = match settings.checks {
+        let checks = match settings.checks() {
             KernelChecks::Off => CheckLevel::Off,
             KernelChecks::Memory => CheckLevel::Memory,
             KernelChecks::MemoryAndRaces => CheckLevel::MemoryAndRaces,

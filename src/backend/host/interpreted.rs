@@ -212,7 +212,7 @@ impl Interpreted {
             dynamic_shared_bytes: shape.shared_bytes as usize,
             arguments,
             buffers: buffers.collect(),
-            find_races: self.settings.checks == KernelChecks::MemoryAndRaces,
+            find_races: self.settings.checks() == KernelChecks::MemoryAndRaces,
             ..ptx::LaunchConfig::default()
         }
     }

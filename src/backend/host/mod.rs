@@ -107,6 +107,10 @@ impl Backend for HostDevice {
         Ok(system::available_bytes())
     }
 
+    fn trim(&self) {
+        cuda_c::host::release_idle_stacks();
+    }
+
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
         Ok(Arc::new(self.program(forms, interest)?))
     }

@@ -1,12 +1,11 @@
 //! Kernels on the CPU: Rust closures, and compiled or interpreted kernels with their blocks spread
 //! over the cores.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use cuda_c::host::{self, FirstFault, LaunchParams, Stacks};
+use cuda_c::host::{self, Grid, LaunchParams, Runner};
 use cuda_c::{outline, ptx};
 
 use super::code::{Code, SharedLibrary};
@@ -41,6 +40,7 @@ pub(in crate::backend) struct HostProgram {
     declared: Vec<KernelInfo>,
     /// The most cores that one launch takes.
     cores: usize,
+    checks_overwrites: bool,
 }
 
 impl HostProgram {
@@ -69,6 +69,7 @@ impl HostProgram {
             code,
             declared,
             cores,
+            checks_overwrites: settings.checks_overwrites,
         })
     }
 
@@ -142,6 +143,7 @@ impl Program for HostProgram {
                 library,
                 index,
                 cores: self.cores,
+                checks_overwrites: self.checks_overwrites,
                 was_short: AtomicBool::new(false),
             }),
             Code::Ptx(module) => HostFunction::Interpreted(module.kernel(index, self.cores)?),
@@ -206,7 +208,7 @@ impl HostFunction {
             Self::Rust(closure, _) => foreign(|| unsafe { closure.body.run(shape, args) })
                 .map_err(|panic| format!("it panicked: {panic}")),
             // SAFETY: the caller's promise.
-            Self::Compiled(kernel) => unsafe { kernel.run(shape, args, stop) },
+            Self::Compiled(kernel) => unsafe { kernel.run(shape, args, stop)? },
             // SAFETY: the caller's promise.
             Self::Interpreted(kernel) => unsafe { kernel.run(shape, args, stop) },
         };
@@ -223,11 +225,14 @@ pub(in crate::backend) struct Compiled {
     library: SharedLibrary,
     index: usize,
     cores: usize,
+    checks_overwrites: bool,
     /// Whether the last launch was short, so that the next begins on one core.
     was_short: AtomicBool,
 }
 
 impl Compiled {
+    /// Gives the kernel's fault, if it had one. After an outer error no block has run.
+    ///
     /// # Safety
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
     unsafe fn run(
@@ -235,77 +240,77 @@ impl Compiled {
         shape: LaunchShape,
         args: &ArgPack,
         stop: &AtomicBool,
-    ) -> Result<(), String> {
-        let fault = FirstFault::new();
+    ) -> Result<Result<(), String>> {
         let buffers = args.buffers().map(|buffer| host::Buffer {
             number: buffer.number,
             address: buffer.region.address() as usize,
             len: buffer.region.len,
             is_written: buffer.is_written,
+            must_be_written: buffer.is_overwritten && self.checks_overwrites,
             is_declared: buffer.is_declared,
         });
         let buffers = match self.library.is_checked() {
             true => buffers.collect(),
             false => Vec::new(),
         };
-        let run_blocks = |blocks: Range<u64>, stacks: &mut Stacks| {
-            let params = LaunchParams {
-                grid: shape.grid,
-                block: shape.block,
-                shared_bytes: shape.shared_bytes,
-                args: &args.pointers(),
-                buffers: &buffers,
-            };
-            // SAFETY: the caller's promise. CUDA runs the blocks of a grid in any order or at once.
-            unsafe {
-                self.library
-                    .run(self.index, &params, blocks, stacks, &fault)
-            }
+        let params = LaunchParams {
+            grid: shape.grid,
+            block: shape.block,
+            shared_bytes: shape.shared_bytes,
+            args: &args.pointers(),
+            buffers: &buffers,
         };
-        let total = shape.block_count();
-        let threads = shape.block.iter().product::<u32>() as usize;
-        let cores = total.min(self.cores.min(Stacks::max_helpers(threads)) as u64);
+        // SAFETY: the caller's promise.
+        let grid = unsafe { self.library.grid(self.index, params) };
+        let grid = grid.map_err(Error::from_compiler)?;
+        let runner = grid.runner().map_err(Error::from_compiler)?;
+        self.spread(&grid, runner, shape.block_count(), stop);
+        Ok(match stop.load(Relaxed) {
+            true => Err("it was stopped".to_owned()),
+            false => grid.finish(),
+        })
+    }
+
+    /// Runs the `total` blocks of `grid` with `runner`, and with as many other cores as pay off.
+    fn spread(&self, grid: &Grid<'_>, mut runner: Runner<'_>, total: u64, stop: &AtomicBool) {
+        let cores = total.min(self.cores.min(grid.max_runners()) as u64);
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
         let next = AtomicU64::new(0);
-        let is_due = |first: u64| first < total && !fault.precedes(first) && !stop.load(Relaxed);
+        let is_due =
+            |first: u64| first < total && !grid.has_faulted_before(first) && !stop.load(Relaxed);
         // Runs pieces until none is left, or `goes_on` says no.
-        let run_pieces = |mut stacks: Stacks, goes_on: &dyn Fn() -> bool| loop {
+        let run_pieces = |runner: &mut Runner<'_>, goes_on: &dyn Fn() -> bool| loop {
             let first = next.fetch_add(piece, Relaxed);
             if !is_due(first) {
                 return;
             }
-            run_blocks(first..total.min(first + piece), &mut stacks);
+            // SAFETY: the blocks are of the grid, and each thread has one runner. CUDA runs the
+            // blocks of a grid in any order or at once.
+            unsafe { runner.run(first..total.min(first + piece)) };
             if !goes_on() {
                 return;
             }
         };
-        let outcome = |fault: FirstFault| match stop.load(Relaxed) {
-            true => Err("it was stopped".to_owned()),
-            false => fault.into_result(),
-        };
         if cores == 1 {
-            run_pieces(Stacks::reserve(threads), &|| true);
-            return outcome(fault);
+            return run_pieces(&mut runner, &|| true);
         }
 
         let start = Instant::now();
         let is_short = || start.elapsed() < SHORT_LAUNCH;
         if self.was_short.load(Relaxed) {
-            run_pieces(Stacks::reserve(threads), &is_short);
+            run_pieces(&mut runner, &is_short);
         }
         if is_due(next.load(Relaxed)) {
             let helpers = cores.min(total.div_ceil(piece)) - 1;
-            threads::share(helpers as usize, &|| {
-                if let Some(stacks) = Stacks::reserve_as_helper(threads) {
-                    run_pieces(stacks, &|| true);
+            let help = || {
+                if let Some(mut helper) = grid.helper() {
+                    run_pieces(&mut helper, &|| true);
                 }
+            };
+            threads::share_beside(helpers as usize, &help, || {
+                run_pieces(&mut runner, &|| true)
             });
         }
-        // Blocks are left over only if no helper could reserve stacks.
-        if is_due(next.load(Relaxed)) {
-            run_pieces(Stacks::reserve(threads), &|| true);
-        }
         self.was_short.store(is_short(), Relaxed);
-        outcome(fault)
     }
 }

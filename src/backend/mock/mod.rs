@@ -88,6 +88,10 @@ impl Backend for MockDevice {
         self.host.stop();
     }
 
+    fn trim(&self) {
+        self.host.trim();
+    }
+
     fn load(&self, forms: &[Form], interest: &Interest) -> Result<Arc<dyn Program>> {
         self.script.step(MockStep::Load)?;
         let program = program::MockProgram::load(&self.host, forms, self.script.clone(), interest)?;

@@ -8,6 +8,7 @@ mod declarations;
 mod faults;
 mod libraries;
 mod numbers;
+mod overwrites;
 mod races;
 mod refusals;
 mod sources;
@@ -42,8 +43,11 @@ pub(crate) fn cases() -> Vec<Case> {
             Ok(())
         })
     });
-    let checked = (again.chain(accesses::cases()).chain(races::cases()))
-        .map(|case| case.except(&[Target::Cuda], "kernels are checked only on the CPU"));
+    let checked = (again
+        .chain(accesses::cases())
+        .chain(races::cases())
+        .chain(overwrites::cases()))
+    .map(|case| case.except(&[Target::Cuda], "kernels are checked only on the CPU"));
     // Mock compiles with Host's code, and these cases compile afresh each time.
     let compiles = [refusals::cases(), sources::cases(), cache::cases()];
     let compiles = (compiles.into_iter().flatten()).map(|case| case.long_on(&[Target::Mock]));

@@ -20,6 +20,7 @@ mod ownership;
 mod poison;
 mod priorities;
 mod shutdown;
+mod stacks;
 mod threads;
 
 pub(crate) fn cases() -> Vec<crate::harness::Case> {
@@ -40,6 +41,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         limits::cases(),
         priorities::cases(),
         growth::cases(),
+        stacks::cases(),
         threads::cases(),
         shutdown::cases(),
         exit::cases(),

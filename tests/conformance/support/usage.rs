@@ -72,8 +72,17 @@ fn count_with_the_librarys_name(self_named: bool) -> usize {
 }
 
 pub(crate) fn resident_bytes() -> usize {
+    status_bytes("VmRSS:")
+}
+
+/// The address space that is mapped.
+pub(crate) fn virtual_bytes() -> usize {
+    status_bytes("VmSize:")
+}
+
+fn status_bytes(name: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").expect("procfs is mounted");
-    let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let field = status.lines().find_map(|line| line.strip_prefix(name));
     let kib = field.and_then(|field| field.split_whitespace().next()?.parse::<usize>().ok());
-    kib.expect("the status has a resident size") * 1024
+    kib.expect("the status has that size") * 1024
 }

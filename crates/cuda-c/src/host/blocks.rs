@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::ptr;
 
 use super::abi::{Fault, Fiber, LOOKAHEAD, Launch, Resume, Scope, WARP_SIZE, Wait, coordinates};
-use super::checks::{Checker, Checks};
+use super::checks::{Checker, Checks, Coverage};
 use super::first_fault::{FirstFault, GracePeriod};
 use super::launch::{LaunchParams, MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 use super::stack_pool::Stacks;
@@ -30,16 +30,31 @@ pub(super) struct Entry {
     pub(super) resume: Resume,
     /// Where a new fiber starts.
     pub(super) start: usize,
+    /// Whether it can reach a barrier, a warp operation or a spin loop.
+    pub(super) may_wait: bool,
+    /// Whether its module may write to C's standard output.
+    pub(super) prints: bool,
+}
+
+impl Entry {
+    /// How many stacks a block needs, besides that of the fiber that sweeps.
+    pub(super) fn stacks_for(&self, params: &LaunchParams<'_>) -> usize {
+        match self.may_wait {
+            true => params.block_threads() - 1,
+            false => 0,
+        }
+    }
 }
 
 /// Why some blocks were not run to their end.
-pub(super) enum Stop {
+enum Stop {
     Fault(String),
     /// Another block has faulted.
     Abandoned,
 }
 
 /// What an OS thread keeps from one launch to the next.
+#[derive(Debug)]
 struct Workspace {
     sweep_stack: Guarded,
     /// It never moves, as modules keep its address in thread-local references.
@@ -55,65 +70,108 @@ thread_local! {
     static WORKSPACE: Cell<Option<Box<Workspace>>> = const { Cell::new(None) };
 }
 
-/// # Safety
-/// As for [`Library::run`](super::Library::run); `entry` and `checks` must be of one module that is loaded.
-pub(super) unsafe fn run(
+/// All that one thread needs to run blocks of a [`Grid`](super::Grid).
+#[derive(Debug)]
+pub struct Runner<'a> {
     entry: Entry,
-    checks: Option<&Checks>,
-    params: &LaunchParams<'_>,
-    blocks: Range<u64>,
-    stacks: &mut Stacks,
-    first_fault: &FirstFault,
-) -> Result<(), Stop> {
-    let ending = |_| Stop::Fault("the thread that runs it is ending".to_owned());
-    let mut workspace = match WORKSPACE.try_with(Cell::take).map_err(ending)? {
-        Some(workspace) => workspace,
-        None => Workspace::new().map_err(no_memory)?,
-    };
-    let mut launch = Launch {
-        home: Fiber::IDLE,
-        params: params.args.as_ptr(),
-        dynamic_shared: workspace.dynamic_shared.start(),
-        offers: ptr::null_mut(),
-        scopes: workspace.scopes.as_mut_ptr(),
-        blocks_left: 0,
-        fault: Fault {
-            what: ptr::null(),
-            expression: ptr::null(),
-            file: ptr::null(),
-            line: 0,
-            thread: [0; 3],
-        },
-        grid: params.grid,
-        block: params.block,
-        block_index: [0; 3],
-        sweeping: 0,
-        irregular: 0,
-        votes: [0; 2],
-        tally: [0; 2],
-    };
-    // SAFETY: the module is loaded, and `Run` holds the checker for as long as it resumes it.
-    let checker = checks.map(|checks| unsafe { Checker::start(checks, params, &launch) });
-    let mut run = Run {
-        entry,
-        launch: &raw mut launch,
-        workspace: &mut workspace,
-        stacks,
-        checker: checker.transpose().map_err(no_memory)?,
-        piece: blocks.start,
-        first_fault,
-    };
-    let result = run.blocks(blocks);
-    drop(run);
-    if result.is_err() {
-        workspace.scopes.fill(ptr::null());
-    }
-    WORKSPACE.set(Some(workspace));
-    result
+    params: &'a LaunchParams<'a>,
+    first_fault: &'a FirstFault,
+    /// The thread's own, which `drop` gives back.
+    workspace: Option<Box<Workspace>>,
+    stacks: Stacks,
+    checker: Option<Checker<'a>>,
 }
 
-fn no_memory(error: io::Error) -> Stop {
-    Stop::Fault(format!("no memory to run its threads: {error}"))
+impl<'a> Runner<'a> {
+    /// # Safety
+    /// As for [`Grid::new`](super::Grid::new).
+    pub(super) unsafe fn new(
+        entry: Entry,
+        checks: Option<(&'a Checks, &'a Coverage)>,
+        params: &'a LaunchParams<'a>,
+        first_fault: &'a FirstFault,
+        is_helper: bool,
+    ) -> io::Result<Self> {
+        let mut runner = Self {
+            stacks: Stacks::reserve(entry.stacks_for(params), is_helper)?,
+            entry,
+            params,
+            first_fault,
+            workspace: None,
+            checker: None,
+        };
+        let ending = |_| io::Error::other("the thread that would run it is ending");
+        let kept = WORKSPACE.try_with(Cell::take).map_err(ending)?;
+        let workspace = runner
+            .workspace
+            .insert(kept.map_or_else(Workspace::new, Ok)?);
+        if let Some((checks, coverage)) = checks {
+            let (shared, scopes) = (workspace.dynamic_shared.start(), &mut workspace.scopes);
+            // SAFETY: the module is loaded, and this thread resumes it only through `runner`.
+            let checker =
+                unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) };
+            runner.checker = Some(checker?);
+        }
+        Ok(runner)
+    }
+
+    /// Runs the blocks with these linear indices, with x running fastest. A fault goes to the grid.
+    ///
+    /// # Safety
+    /// The grid must hold `blocks`, and this thread must have no other runner.
+    pub unsafe fn run(&mut self, blocks: Range<u64>) {
+        let workspace = self.workspace.as_mut().expect("only `drop` takes it");
+        let mut launch = Launch {
+            home: Fiber::IDLE,
+            params: self.params.args.as_ptr(),
+            dynamic_shared: workspace.dynamic_shared.start(),
+            offers: ptr::null_mut(),
+            scopes: workspace.scopes.as_mut_ptr(),
+            blocks_left: 0,
+            fault: Fault {
+                what: ptr::null(),
+                expression: ptr::null(),
+                file: ptr::null(),
+                line: 0,
+                thread: [0; 3],
+            },
+            grid: self.params.grid,
+            block: self.params.block,
+            block_index: [0; 3],
+            sweeping: 0,
+            irregular: 0,
+            votes: [0; 2],
+            tally: [0; 2],
+        };
+        let piece = blocks.start;
+        let mut run = Run {
+            entry: self.entry,
+            launch: &raw mut launch,
+            workspace,
+            stacks: &mut self.stacks,
+            checker: &mut self.checker,
+            piece,
+            first_fault: self.first_fault,
+        };
+        let result = run.blocks(blocks);
+        if result.is_err() {
+            workspace.scopes.fill(ptr::null());
+        }
+        if self.entry.prints {
+            crate::stdout::flush();
+        }
+        if let Err(Stop::Fault(cause)) = result {
+            self.first_fault.report(piece, cause);
+        }
+    }
+}
+
+impl Drop for Runner<'_> {
+    fn drop(&mut self) {
+        if let Some(workspace) = self.workspace.take() {
+            WORKSPACE.set(Some(workspace));
+        }
+    }
 }
 
 impl Workspace {
@@ -130,19 +188,19 @@ impl Workspace {
     }
 }
 
-/// One call of [`run`], whose caller vouches for the kernel and its arguments.
-struct Run<'a> {
+/// One call of [`Runner::run`].
+struct Run<'a, 'grid> {
     entry: Entry,
     launch: *mut Launch,
     workspace: &'a mut Workspace,
     stacks: &'a mut Stacks,
-    checker: Option<Checker<'a>>,
+    checker: &'a mut Option<Checker<'grid>>,
     /// The first of its blocks.
     piece: u64,
     first_fault: &'a FirstFault,
 }
 
-impl Run<'_> {
+impl Run<'_, '_> {
     fn launch(&mut self) -> &mut Launch {
         // SAFETY: it outlives `self`, and no fiber runs while `self` is borrowed.
         unsafe { &mut *self.launch }
@@ -161,7 +219,7 @@ impl Run<'_> {
             launch.sweeping = 1;
             let mut records = [Fiber::IDLE; 1 + LOOKAHEAD];
             records[0] = Fiber {
-                stack_pointer: self.workspace.sweep_stack.entry_pointer(0),
+                stack_pointer: self.workspace.sweep_stack.entry_pointer(),
                 resume_at: self.entry.start,
                 next: self.home(),
                 ..Fiber::IDLE
@@ -185,7 +243,7 @@ impl Run<'_> {
 
     fn resume(&mut self, first: *mut Fiber) -> Result<(), Stop> {
         // SAFETY: each fiber of the chain is new or waiting, on a stack of its own, and the chain
-        // leads home. The caller of `run` vouches for what the kernel does.
+        // leads home. The maker of the grid vouches for what the kernel does.
         unsafe { (self.entry.resume)(self.launch, first) };
         match self.launch().fault.what.is_null() {
             true => Ok(()),
@@ -246,7 +304,9 @@ impl Run<'_> {
         let [x, y, z] = waiter.thread;
         let first = (x + width * (y + height * z)) as usize;
         let home = self.home();
-        let stacks = self.stacks.get(count - 1).map_err(no_memory)?;
+        // They were reserved, unless the kernel waits in a function that it was given a pointer to.
+        let stacks = (self.stacks.get(count - 1))
+            .map_err(|error| Stop::Fault(format!("no memory to run its threads: {error}")))?;
         let workspace = &mut *self.workspace;
         workspace
             .offers
@@ -270,14 +330,14 @@ impl Run<'_> {
             }
         };
         let mut thread = waiter.thread;
-        for (nth, stack) in (first + 1..count).zip(stacks) {
+        for (nth, stack_pointer) in (first + 1..count).zip(stacks) {
             thread = match thread {
                 [x, y, z] if x + 1 < width => [x + 1, y, z],
                 [_, y, z] if y + 1 < height => [0, y + 1, z],
                 [_, _, z] => [0, 0, z + 1],
             };
             fibers.push(Fiber {
-                stack_pointer: stack.entry_pointer(nth),
+                stack_pointer,
                 resume_at: self.entry.start,
                 next: link(nth + 1),
                 thread,

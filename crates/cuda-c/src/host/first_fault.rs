@@ -27,21 +27,15 @@ impl GracePeriod {
 
 /// Shared by the threads that run the pieces of one grid. A piece is known by its first block.
 #[derive(Debug)]
-pub struct FirstFault {
+pub(super) struct FirstFault {
     /// The lowest piece that has faulted. It changes only under the lock.
     piece: AtomicU64,
     cause: Mutex<Option<String>>,
 }
 
-impl Default for FirstFault {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 impl FirstFault {
     /// Makes the record of a launch in which nothing has faulted.
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             piece: AtomicU64::new(u64::MAX),
             cause: Mutex::new(None),
@@ -56,7 +50,7 @@ impl FirstFault {
     }
 
     /// Whether a lower piece has faulted, so that nothing in this one matters.
-    pub fn precedes(&self, piece: u64) -> bool {
+    pub(super) fn precedes(&self, piece: u64) -> bool {
         self.piece.load(Relaxed) < piece
     }
 
@@ -66,7 +60,7 @@ impl FirstFault {
     }
 
     /// The fault of the lowest block that had one, in words.
-    pub fn into_result(self) -> Result<(), String> {
+    pub(super) fn into_result(self) -> Result<(), String> {
         lock(&self.cause).take().map_or(Ok(()), Err)
     }
 }

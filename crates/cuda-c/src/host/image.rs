@@ -9,6 +9,8 @@ use crate::signature::KernelInfo;
 const MAX_STATIC_SHARED_BYTES: u64 = 48 << 10;
 /// The thread-locals of `include/host/` that are outside its namespace.
 const BUILTIN_VARIABLES: &[&str] = &["threadIdx", "blockIdx", "blockDim", "gridDim"];
+/// `include/host/se_fiber.h` has each function that can wait refer to this variable.
+const WAIT_MARKER: &str = "stream_executor_waits";
 
 #[derive(Debug, Default)]
 pub(super) struct Image {
@@ -25,6 +27,8 @@ pub(super) struct Image {
 pub(super) struct Kernel {
     /// The symbol of its entry point.
     pub(super) entry: String,
+    /// Whether a thread of it can stop before its end, and so needs a stack of its own.
+    pub(super) may_wait: bool,
     name: String,
     symbol: String,
     /// The symbol that encodes its signature.
@@ -125,7 +129,11 @@ impl Image {
                      {MAX_STATIC_SHARED_BYTES}: use `extern __shared__` for more"
                 ));
             }
+            let may_wait = object
+                .reachable(&entry)
+                .any(|item| item.name == WAIT_MARKER);
             kernels.push(Kernel {
+                may_wait,
                 entry,
                 symbol: symbol.unwrap_or_else(|| name.clone()),
                 name,
@@ -151,7 +159,11 @@ impl Image {
             self.variables.join(" ").into(),
         ];
         for kernel in &self.kernels {
-            let numbers = [kernel.static_shared_bytes, kernel.max_threads];
+            let numbers = [
+                kernel.static_shared_bytes,
+                kernel.max_threads,
+                kernel.may_wait.into(),
+            ];
             let texts = [&kernel.entry, &kernel.name, &kernel.symbol, &kernel.probe];
             fields.extend(texts.map(|text| text.clone().into_bytes()));
             fields.extend(numbers.map(|number| number.to_string().into_bytes()));
@@ -173,6 +185,7 @@ impl Image {
                 probe: texts.next()??,
                 static_shared_bytes: texts.next()??.parse().ok()?,
                 max_threads: texts.next()??.parse().ok()?,
+                may_wait: texts.next()?? == "1",
             });
         }
         Some(Self {

@@ -20,6 +20,12 @@ pub struct LaunchParams<'a> {
     pub buffers: &'a [Buffer],
 }
 
+impl LaunchParams<'_> {
+    pub(super) fn block_threads(&self) -> usize {
+        self.block.iter().product::<u32>() as usize
+    }
+}
+
 /// Memory that a launch may touch.
 #[derive(Clone, Copy, Debug)]
 pub struct Buffer {
@@ -31,6 +37,8 @@ pub struct Buffer {
     pub len: usize,
     /// Whether the kernel may write it.
     pub is_written: bool,
+    /// Whether it is a fault if the launch leaves any of its bytes unwritten.
+    pub must_be_written: bool,
     /// Whether the argument is a value that holds its address, and not the address itself.
     pub is_declared: bool,
 }

@@ -8,6 +8,7 @@ mod blocks;
 mod checks;
 mod division;
 mod first_fault;
+mod grid;
 mod image;
 mod launch;
 mod linked;
@@ -30,18 +31,18 @@ mod volatiles;
 mod warp;
 
 use std::ffi::c_void;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use self::blocks::{Entry, Stop};
+use self::blocks::Entry;
+pub use self::blocks::Runner;
 use self::checks::Checks;
-pub use self::first_fault::FirstFault;
+pub use self::grid::Grid;
 use self::image::Image;
 pub use self::launch::{Buffer, LaunchParams, MAX_BLOCK_THREADS, MAX_SHARED_BYTES};
 use self::linked::{Data, Linked};
 use self::process::Scratch;
-pub use self::stack_pool::Stacks;
+pub use self::stack_pool::release_idle_stacks;
 use self::stacks::Guarded;
 use self::toolchain::Toolchain;
 use super::cache::Cache;
@@ -72,7 +73,6 @@ pub struct Library {
     kernels: Vec<KernelInfo>,
     entries: Vec<Entry>,
     globals: Vec<Global>,
-    prints: bool,
     checks: Option<Checks>,
     _code: libloading::Library,
 }
@@ -198,7 +198,12 @@ impl Library {
             *unsafe { code.get::<abi::Resume>(RESUME) }.map_err(|error| loader_message(&error))?;
         let entries = image.kernels.iter().map(|kernel| {
             let start = address(&kernel.entry)? as usize;
-            Ok(Entry { resume, start })
+            Ok(Entry {
+                resume,
+                start,
+                may_wait: kernel.may_wait,
+                prints: image.prints,
+            })
         });
         let linked = Linked::parse(&image.library).map_err(|error| error.to_string())?;
         let data = linked.data(RESUME, resume as usize);
@@ -215,7 +220,6 @@ impl Library {
             kernels: image.kernels.iter().map(image::Kernel::describe).collect(),
             entries: entries.collect::<Result<_, String>>()?,
             globals: globals.collect::<Result<_, NotLoaded>>()?,
-            prints: image.prints,
             _code: code,
         })
     }
@@ -225,30 +229,17 @@ impl Library {
         &self.kernels
     }
 
-    /// Runs the blocks with these linear indices (x fastest) on this thread, and reports a device
-    /// fault to `fault`. `stacks` has been reserved for blocks of this size.
+    /// Prepares a launch of the kernel at this index of [`kernels`](Self::kernels). Nothing runs yet.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](ErrorKind::OutOfMemory) if the process is short of address space.
     ///
     /// # Safety
-    /// `params` must be within the limits that it states, its grid must hold `blocks`, and its
-    /// arguments must fit the kernel's parameters. The kernel must touch only memory that it may.
-    pub unsafe fn run(
-        &self,
-        kernel: usize,
-        params: &LaunchParams<'_>,
-        blocks: Range<u64>,
-        stacks: &mut Stacks,
-        fault: &FirstFault,
-    ) {
-        let (entry, checks) = (self.entries[kernel], self.checks.as_ref());
-        let first = blocks.start;
+    /// `params` must be within the limits that it states, and its arguments must fit the kernel's
+    /// parameters. The kernel must touch only memory that it may.
+    pub unsafe fn grid<'a>(&'a self, kernel: usize, params: LaunchParams<'a>) -> Result<Grid<'a>> {
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
-        let result = unsafe { blocks::run(entry, checks, params, blocks, stacks, fault) };
-        if self.prints {
-            super::stdout::flush();
-        }
-        if let Err(Stop::Fault(cause)) = result {
-            fault.report(first, cause);
-        }
+        unsafe { Grid::new(self.entries[kernel], self.checks.as_ref(), params) }
     }
 
     /// Whether its kernels check their accesses against [`LaunchParams::buffers`].
@@ -266,6 +257,14 @@ impl Library {
         let mut globals = self.globals.iter();
         let global = globals.find(|global| super::mangling::same_name(&global.name, name))?;
         Some((global.address, global.size))
+    }
+}
+
+impl Drop for Library {
+    fn drop(&mut self) {
+        if self.entries.iter().any(|entry| entry.may_wait) {
+            release_idle_stacks();
+        }
     }
 }
 

@@ -1,207 +1,190 @@
-//! The stacks that each thread keeps for the fibers of its blocks, within one bound for the process.
+//! The stacks that each thread keeps for the fibers of its blocks.
 //!
-//! A thread has a *share* of the bound, and maps stacks up to it as its blocks need them. Between
-//! launches the share lies in the thread's own cache, so a launch that fits it takes no common lock
-//! and writes nothing that another thread uses. Only a thread whose share is too small goes to the
-//! [`Budget`]. If that has run out, the thread takes over idle shares. A share is given back, and its
-//! stacks are unmapped, when its thread ends.
+//! Between launches a thread's [`Slab`] lies in its own cache, so a launch that fits it takes no
+//! common lock and writes nothing that another thread uses. Near the process's bound, a thread takes
+//! over or unmaps the idle slabs of others. It never waits for a slab that is in use, whose kernel
+//! may be another device's and may never end. Past the bound a launch gets a slab all the same, which
+//! is unmapped as soon as the launch ends.
 //!
-//! The lock of the budget is taken before that of a cache.
+//! The lock of the list of caches is taken before that of a cache.
 
+use std::io;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
-use std::{io, mem};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_utils::CachePadded;
 
-use super::stacks::Guarded;
+use super::stacks::Slab;
 use crate::lock;
 
-/// A stack takes two of a process's mappings, of which Linux allows 65,530 by default.
+/// A guard may take two of a process's mappings, of which Linux allows 65,530 by default.
 const MAX_STACKS: usize = 24 << 10;
-/// Threads that only speed a launch up stop short of the bound, so that other launches can start.
-const MAX_STACKS_FOR_HELPERS: usize = MAX_STACKS - (4 << 10);
+/// Threads that only speed a launch up stop short of the bound, to leave room for other launches.
+pub(super) const MAX_STACKS_FOR_HELPERS: usize = MAX_STACKS - (4 << 10);
 
-static BUDGET: CachePadded<Budget> = CachePadded::new(Budget::new());
+static POOL: CachePadded<Pool> = CachePadded::new(Pool::new());
 
 thread_local! {
-    static OWNER: Rc<Owner> = Owner::new(&BUDGET);
+    static OWNER: Rc<Owner> = Owner::new(&POOL);
 }
 
-/// The right to `size` stacks, with those that have been mapped.
-#[derive(Debug, Default)]
-struct Share {
-    size: usize,
-    mapped: Vec<Guarded>,
+/// Unmaps the stacks on which no block is running. Later launches map them again.
+pub fn release_idle_stacks() {
+    POOL.release_idle();
 }
 
-impl Share {
-    fn merge(&mut self, mut other: Self) {
-        self.size += other.size;
-        match self.mapped.is_empty() {
-            true => self.mapped = other.mapped,
-            false => self.mapped.append(&mut other.mapped),
-        }
-    }
-
-    /// Takes out a share of `size`, with the stacks that were used last.
-    fn split_off(&mut self, size: usize) -> Self {
-        self.size -= size;
-        let mapped = match self.mapped.len().saturating_sub(size) {
-            0 => mem::take(&mut self.mapped),
-            kept => self.mapped.split_off(kept),
-        };
-        Self { size, mapped }
-    }
-}
-
-/// Holds the part of a thread's share that no block is using.
-type Cache = CachePadded<Mutex<Share>>;
+/// Holds a thread's slab while no block uses it.
+type Cache = CachePadded<Mutex<Option<Counted>>>;
 
 #[derive(Debug)]
-struct Budget {
+struct Pool {
     caches: Mutex<Vec<Arc<Cache>>>,
-    /// The sum of all shares. It is written only under the lock of `caches`.
-    granted: AtomicUsize,
-    /// The threads in [`Owner::grow`]. One is counted before it locks any cache, so whoever fills a
-    /// cache after that sees the count.
-    seekers: AtomicUsize,
-    returned: Condvar,
+    /// The number of stacks in all slabs.
+    mapped: AtomicUsize,
 }
 
-impl Budget {
+impl Pool {
     const fn new() -> Self {
         Self {
             caches: Mutex::new(Vec::new()),
-            granted: AtomicUsize::new(0),
-            seekers: AtomicUsize::new(0),
-            returned: Condvar::new(),
+            mapped: AtomicUsize::new(0),
         }
     }
-}
 
-/// One thread's place in the budget.
-#[derive(Debug)]
-struct Owner {
-    budget: &'static Budget,
-    cache: Arc<Cache>,
-}
-
-impl Owner {
-    fn new(budget: &'static Budget) -> Rc<Self> {
-        let cache = Arc::<Cache>::default();
-        lock(&budget.caches).push(cache.clone());
-        Rc::new(Self { budget, cache })
+    /// The slab of some thread that is not using it.
+    fn take_idle(&self) -> Option<Counted> {
+        let caches = lock(&self.caches);
+        caches.iter().find_map(|cache| lock(cache).take())
     }
 
-    fn current() -> Rc<Self> {
-        // A thread that is ending may have lost its thread-locals already.
-        (OWNER.try_with(Rc::clone)).unwrap_or_else(|_| Self::new(&BUDGET))
+    fn release_idle(&self) {
+        let caches = lock(&self.caches).clone();
+        for cache in caches {
+            // It is unmapped outside the lock, for which its thread's next launch would wait.
+            let idle = lock(&cache).take();
+            drop(idle);
+        }
     }
 
-    fn reserve(self: Rc<Self>, size: usize, is_helper: bool) -> Option<Stacks> {
+    /// A slab of at least `count` stacks. Only a helper is refused for being over the bound.
+    #[cold]
+    fn slab(&'static self, count: usize, is_helper: bool) -> io::Result<Counted> {
         let limit = match is_helper {
             true => MAX_STACKS_FOR_HELPERS,
             false => MAX_STACKS,
         };
-        let mut cached = lock(&self.cache);
-        let serves = cached.size >= size && self.budget.granted.load(Relaxed) <= limit;
-        let share = serves.then(|| cached.split_off(size));
-        drop(cached);
-        let share = share.or_else(|| self.grow(size, limit, !is_helper))?;
-        Some(Stacks { share, owner: self })
+        while self.mapped.load(Relaxed) + count > limit
+            && let Some(idle) = self.take_idle()
+        {
+            if idle.slab.capacity() >= count {
+                return Ok(idle);
+            }
+        }
+        let is_within_bound = self.mapped.fetch_add(count, Relaxed) + count <= limit;
+        let claim = Claim { pool: self, count };
+        if is_helper && !is_within_bound {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let slab = Slab::new(count, is_within_bound).or_else(|error| {
+            if is_helper {
+                return Err(error);
+            }
+            self.release_idle();
+            Slab::new(count, is_within_bound)
+        })?;
+        Ok(Counted {
+            slab,
+            is_within_bound,
+            _claim: claim,
+        })
+    }
+}
+
+/// A part of [`Pool::mapped`].
+#[derive(Debug)]
+struct Claim {
+    pool: &'static Pool,
+    count: usize,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.pool.mapped.fetch_sub(self.count, Relaxed);
+    }
+}
+
+#[derive(Debug)]
+struct Counted {
+    slab: Slab,
+    is_within_bound: bool,
+    _claim: Claim,
+}
+
+/// One thread's place in the pool.
+#[derive(Debug)]
+struct Owner {
+    pool: &'static Pool,
+    cache: Arc<Cache>,
+}
+
+impl Owner {
+    fn new(pool: &'static Pool) -> Rc<Self> {
+        let cache = Arc::<Cache>::default();
+        lock(&pool.caches).push(cache.clone());
+        Rc::new(Self { pool, cache })
     }
 
-    /// A share of `size`, with which all shares together are within `limit`.
-    #[cold]
-    fn grow(&self, size: usize, limit: usize, may_wait: bool) -> Option<Share> {
-        let budget = self.budget;
-        let mut caches = lock(&budget.caches);
-        budget.seekers.fetch_add(1, Relaxed);
-        let share = loop {
-            let granted = budget.granted.load(Relaxed);
-            let fits = |share: &Share| granted - share.size + size <= limit;
-            let (mut share, mut others) = (mem::take(&mut *lock(&self.cache)), caches.iter());
-            while !fits(&share)
-                && let Some(cache) = others.next()
-            {
-                share.merge(mem::take(&mut *lock(cache)));
-            }
-            if fits(&share) {
-                budget.granted.store(granted - share.size + size, Relaxed);
-                share.size = size;
-                share.mapped.truncate(size);
-                break Some(share);
-            }
-            lock(&self.cache).merge(share);
-            if !may_wait {
-                break None;
-            }
-            caches = (budget.returned.wait(caches)).unwrap_or_else(PoisonError::into_inner);
+    fn current() -> Rc<Self> {
+        // A thread that is ending may have lost its thread-locals already.
+        (OWNER.try_with(Rc::clone)).unwrap_or_else(|_| Self::new(&POOL))
+    }
+
+    fn reserve(self: Rc<Self>, count: usize, is_helper: bool) -> io::Result<Stacks> {
+        let cached = lock(&self.cache).take();
+        let slab = match cached.filter(|cached| cached.slab.capacity() >= count) {
+            Some(cached) => cached,
+            None => self.pool.slab(count, is_helper)?,
         };
-        budget.seekers.fetch_sub(1, Relaxed);
-        share
+        Ok(Stacks(Some((slab, self))))
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Share { size, mapped } = mem::take(&mut *lock(&self.cache));
-        drop(mapped);
-        let mut caches = lock(&self.budget.caches);
-        caches.retain(|cache| !Arc::ptr_eq(cache, &self.cache));
-        self.budget.granted.fetch_sub(size, Relaxed);
-        self.budget.returned.notify_all();
+        lock(&self.pool.caches).retain(|cache| !Arc::ptr_eq(cache, &self.cache));
     }
 }
 
-/// The right of this thread to run blocks of some size, one at a time.
-///
-/// A thread takes it before it starts a block. A block that waited for stacks could hold a lock on
-/// which the blocks that have the stacks spin.
+/// The stacks on which this thread runs the blocks of one launch, one block at a time.
 #[derive(Debug)]
-pub struct Stacks {
-    share: Share,
-    owner: Rc<Owner>,
-}
+pub(super) struct Stacks(Option<(Counted, Rc<Owner>)>);
 
 impl Stacks {
-    /// Reserves stacks for blocks of `threads`. It waits only while running blocks hold all that the
-    /// process may have.
-    pub fn reserve(threads: usize) -> Self {
-        let reserved = Owner::current().reserve(threads, false);
-        reserved.expect("only a helper is refused")
-    }
-
-    /// The same for a thread that the launch can do without. It gives `None` when stacks are short.
-    pub fn reserve_as_helper(threads: usize) -> Option<Self> {
-        Owner::current().reserve(threads, true)
-    }
-
-    /// How many helpers can run blocks of `threads` at once.
-    pub fn max_helpers(threads: usize) -> usize {
-        MAX_STACKS_FOR_HELPERS / threads.max(1)
-    }
-
-    /// Gives `count` of the stacks that are reserved, and maps those that are new.
-    pub(super) fn get(&mut self, count: usize) -> io::Result<&[Guarded]> {
-        let Share { size, mapped } = &mut self.share;
-        debug_assert!(count <= *size, "{count} stacks, of {size} reserved");
-        while mapped.len() < count {
-            mapped.push(Guarded::stack()?);
+    /// Reserves the address space of `count` stacks. A helper is a thread that the launch can do
+    /// without.
+    pub(super) fn reserve(count: usize, is_helper: bool) -> io::Result<Self> {
+        match count {
+            0 => Ok(Self(None)),
+            _ => Owner::current().reserve(count, is_helper),
         }
-        Ok(&mapped[..count])
+    }
+
+    /// The stack pointers with which `count` new fibers start. It reserves more stacks if need be,
+    /// so no fiber may be waiting on these.
+    pub(super) fn get(&mut self, count: usize) -> io::Result<impl Iterator<Item = *mut u8>> {
+        if self.0.as_ref().map_or(0, |(held, _)| held.slab.capacity()) < count {
+            *self = Self::reserve(count, false)?;
+        }
+        let slab = self.0.as_mut().map(|(held, _)| &mut held.slab);
+        Ok(slab.into_iter().flat_map(move |slab| slab.take(count)))
     }
 }
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        let Owner { budget, cache } = &*self.owner;
-        lock(cache).merge(mem::take(&mut self.share));
-        if budget.seekers.load(Relaxed) > 0 {
-            let _caches = lock(&budget.caches);
-            budget.returned.notify_all();
+        if let Some((held, owner)) = self.0.take().filter(|(held, _)| held.is_within_bound) {
+            *lock(&owner.cache) = Some(held);
         }
     }
 }
@@ -215,91 +198,71 @@ mod tests {
     use super::*;
 
     const WIDE: usize = 1024;
-    const TIMEOUT: Duration = Duration::from_secs(10);
 
-    fn new_budget() -> &'static Budget {
-        Box::leak(Box::new(Budget::new()))
+    fn new_pool() -> &'static Pool {
+        Box::leak(Box::new(Pool::new()))
     }
 
     /// As many reservations as there are, each as if by another thread.
-    fn all_for_helpers(budget: &'static Budget) -> Vec<Stacks> {
-        std::iter::from_fn(|| Owner::new(budget).reserve(WIDE, true)).collect()
+    fn all_for_helpers(pool: &'static Pool) -> Vec<Stacks> {
+        std::iter::from_fn(|| Owner::new(pool).reserve(WIDE, true).ok()).collect()
+    }
+
+    fn first_stack(stacks: &mut Stacks) -> usize {
+        stacks.get(1).unwrap().next().unwrap().addr()
     }
 
     #[test]
-    fn later_launches_of_a_thread_do_not_lock_the_budget() {
-        let budget = new_budget();
+    fn later_launches_of_a_thread_take_no_common_lock() {
+        let pool = new_pool();
         let (ask, asked) = mpsc::channel();
         let (answer, answered) = mpsc::channel();
         thread::spawn(move || {
-            let owner = Owner::new(budget);
-            for (size, is_helper) in asked {
-                let mut stacks = owner.clone().reserve(size, is_helper).unwrap();
-                let last = stacks.get(size).unwrap()[size - 1].start().addr();
-                drop(stacks);
-                answer.send(last).unwrap();
+            let owner = Owner::new(pool);
+            for (count, is_helper) in asked {
+                let first = first_stack(&mut owner.clone().reserve(count, is_helper).unwrap());
+                answer.send(first).unwrap();
             }
         });
         let launch = |request| {
             ask.send(request).unwrap();
-            answered.recv_timeout(TIMEOUT).unwrap()
+            answered.recv_timeout(Duration::from_secs(10)).unwrap()
         };
         let stack = launch((64, false));
-        let _locked = lock(&budget.caches);
+        let _locked = lock(&pool.caches);
         assert_eq!([(64, false), (32, true)].map(launch), [stack; 2]);
     }
 
     #[test]
-    fn helpers_leave_room_for_other_launches() {
-        let budget = new_budget();
-        let helpers = all_for_helpers(budget);
-        assert_eq!((helpers.len(), Stacks::max_helpers(WIDE)), (20, 20));
-        let owner = Owner::new(budget);
-        drop(owner.clone().reserve(WIDE, false).unwrap());
-        assert!(owner.reserve(WIDE, true).is_none());
-    }
-
-    #[test]
-    fn idle_share_is_taken_over_with_its_stacks_when_the_budget_has_run_out() {
-        let budget = new_budget();
-        let mut helpers = all_for_helpers(budget);
+    fn idle_slab_is_taken_over_at_the_bound() {
+        let pool = new_pool();
+        let mut helpers = all_for_helpers(pool);
+        assert_eq!(helpers.len(), 20);
         let mut last = helpers.pop().unwrap();
-        let (_idle, start) = (last.owner.clone(), last.get(1).unwrap()[0].start());
+        let (_idle, first) = (last.0.as_ref().unwrap().1.clone(), first_stack(&mut last));
         drop(last);
-        let mut taken = Owner::new(budget).reserve(WIDE, true).unwrap();
-        assert_eq!(taken.get(1).unwrap()[0].start(), start);
-        assert_eq!(budget.granted.load(Relaxed), MAX_STACKS_FOR_HELPERS);
+        let mut taken = Owner::new(pool).reserve(WIDE, true).unwrap();
+        assert_eq!(first_stack(&mut taken), first);
+        assert_eq!(pool.mapped.load(Relaxed), MAX_STACKS_FOR_HELPERS);
     }
 
     #[test]
-    fn narrow_block_leaves_the_rest_of_a_wide_share_to_others() {
-        let budget = new_budget();
-        let owners = Vec::from_iter(
-            all_for_helpers(budget)
-                .iter()
-                .map(|wide| wide.owner.clone()),
-        );
-        let _narrow = Vec::from_iter(owners.into_iter().map(|owner| owner.reserve(32, true)));
-        assert_eq!(all_for_helpers(budget).len(), 19);
+    fn launch_past_the_bound_gets_stacks_that_are_not_kept() {
+        let pool = new_pool();
+        let _all = Owner::new(pool).reserve(MAX_STACKS, false).unwrap();
+        let owner = Owner::new(pool);
+        assert!(owner.clone().reserve(1, true).is_err());
+        let mut stacks = owner.clone().reserve(WIDE, false).unwrap();
+        assert_eq!(stacks.get(WIDE).unwrap().count(), WIDE);
+        drop(stacks);
+        assert_eq!(pool.mapped.load(Relaxed), MAX_STACKS);
     }
 
     #[test]
-    fn launch_beyond_the_bound_waits_until_a_share_is_idle() {
-        let budget = new_budget();
-        let owner = Owner::new(budget);
-        let all = owner.clone().reserve(MAX_STACKS, false);
-        let (answer, answered) = mpsc::channel();
-        thread::spawn(move || answer.send(Owner::new(budget).reserve(1, false).is_some()));
-        assert!(answered.recv_timeout(Duration::from_millis(100)).is_err());
-        drop(all);
-        assert_eq!(answered.recv_timeout(TIMEOUT), Ok(true));
-    }
-
-    #[test]
-    fn share_is_given_back_when_its_thread_ends() {
-        let budget = new_budget();
-        drop(all_for_helpers(budget));
-        assert_eq!(budget.granted.load(Relaxed), 0);
-        assert!(lock(&budget.caches).is_empty());
+    fn slab_is_given_back_when_its_thread_ends() {
+        let pool = new_pool();
+        drop(all_for_helpers(pool));
+        assert_eq!(pool.mapped.load(Relaxed), 0);
+        assert!(lock(&pool.caches).is_empty());
     }
 }

@@ -1,5 +1,7 @@
 //! What the public interface does not show. The language itself is in the conformance suite.
 
+use std::ops::Range;
+
 use super::listing::Listing;
 use super::*;
 
@@ -12,6 +14,17 @@ pub(crate) fn build_uncached(source: &CudaSource) -> Result<Library> {
         CheckLevel::Off,
         &|| true,
     )
+}
+
+/// g++ and clang++, as far as they are installed.
+fn toolchains() -> impl Iterator<Item = Toolchain> {
+    ["g++", "clang++"].into_iter().filter_map(|compiler| {
+        let toolchain = Toolchain::named(compiler.as_ref());
+        if toolchain.is_none() {
+            eprintln!("skipped for {compiler}: it is not installed");
+        }
+        toolchain
+    })
 }
 
 /// Everything that reads preprocessed text.
@@ -42,7 +55,7 @@ pub(crate) fn edit_compiler_output(text: &str) {
 
 /// Runs some blocks of a kernel that takes one pointer.
 fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &mut [T]) {
-    let (address, fault) = (data.as_mut_ptr(), FirstFault::new());
+    let address = data.as_mut_ptr();
     let params = LaunchParams {
         grid: [grid, 1, 1],
         block: [block, 1, 1],
@@ -50,10 +63,11 @@ fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &m
         args: &[(&raw const address).cast()],
         buffers: &[],
     };
-    let mut stacks = Stacks::reserve(block as usize);
     // SAFETY: each test's kernel stays within its data.
-    unsafe { library.run(0, &params, blocks, &mut stacks, &fault) };
-    fault.into_result().unwrap();
+    let grid = unsafe { library.grid(0, params) }.unwrap();
+    // SAFETY: each test's grid holds its blocks.
+    unsafe { grid.runner().unwrap().run(blocks) };
+    grid.finish().unwrap();
 }
 
 #[test]
@@ -100,6 +114,23 @@ fn static_shared_memory_is_counted_for_each_kernel() {
         .iter()
         .map(|kernel| kernel.static_shared_bytes);
     assert_eq!(Vec::from_iter(bytes), [Some(440), Some(40), Some(0)]);
+}
+
+#[test]
+fn only_kernels_that_can_wait_reserve_stacks() {
+    let source = CudaSource::inline(
+        "__noinline__ __device__ void helper() { __syncthreads(); }
+        __global__ void a(int* x) { x[threadIdx.x] = 1; }
+        __global__ void b(int* x) { helper(); }
+        __global__ void c(int* x) { *x = __shfl_sync(~0u, *x, 0); }
+        __global__ void d(int* x) { while (atomicCAS(x, 0, 1) != 0) {} }",
+    );
+    for toolchain in toolchains() {
+        let unit = Unit::gather(&source).unwrap();
+        let image = pipeline::compile(&unit, &toolchain, None, false, &|| true).unwrap();
+        let may_wait = image.kernels.iter().map(|kernel| kernel.may_wait);
+        assert_eq!(Vec::from_iter(may_wait), [false, true, true, true]);
+    }
 }
 
 #[test]
@@ -207,6 +238,58 @@ fn saxpy_is_vectorised_and_barriers_do_not_call_the_loader() {
         if compiler == "g++" {
             assert_eq!(count(["call", "__tls_get_addr"]), 1, "{listing}");
         }
+    }
+}
+
+/// The time limit stops the compiler but not our own passes, so those must take linear time. Each
+/// shape here has a part that could be scanned again for each of its repeats.
+#[test]
+fn rewriting_takes_time_in_proportion_to_the_source() {
+    let thread_time = || {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is valid for the write.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    };
+    let shapes = [
+        ("void k() {", "extern __shared__ int s@[];", "}"),
+        (
+            "void k() {",
+            "extern __shared__ int s@[]; f(&x);",
+            "[=] {}; }",
+        ),
+        (
+            "void k() { switch (x) {",
+            "extern __shared__ int s@[];",
+            "} }",
+        ),
+        ("void k() { extern __shared__ int s[]", ", s@[]", "; }"),
+        ("void k() { __shared__", " alignas(@)", " int s; }"),
+        ("void k() {", "__shared__ int s@[1];", "}"),
+        ("void k() {", "asm(\"mov @;\");", "}"),
+        ("void k() {", "tex2D_@(cudaCall@());", "}"),
+        ("void k(volatile int* v) {", "auto a@ = v[@] << x;", "}"),
+        ("void k(volatile int* v) {", "if (x) v[@] = 1; else ", "; }"),
+        ("", "__global__ void k@(int* x) {} __device__ int v@;", ""),
+        ("", "typedef volatile int t@; void f@(t@* x) { f(x); }", ""),
+    ];
+    for (start, repeated, end) in shapes {
+        let seconds = |count: usize| {
+            let repeats = (0..count).map(|nth| repeated.replace('@', &nth.to_string()));
+            let text = format!("{start}{}{end}", String::from_iter(repeats));
+            let before = thread_time();
+            translate(&text);
+            thread_time() - before
+        };
+        // Quadratic time would give a ratio of 256.
+        let ratio = seconds(4000) / seconds(250);
+        assert!(
+            ratio < 64.0,
+            "{repeated}: 16 times the source takes {ratio} times as long"
+        );
     }
 }
 

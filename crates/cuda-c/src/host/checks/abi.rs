@@ -82,6 +82,16 @@ pub(super) struct Span {
     pub(super) is_writable: bool,
 }
 
+/// A buffer that the launch must write whole.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(super) struct Output {
+    pub(super) start: usize,
+    pub(super) size: usize,
+    /// One for each byte, which is set once that is written. All OS threads of the launch share them.
+    pub(super) marks: *mut u8,
+}
+
 /// The access that was stopped. It is all zeros until one is.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -107,6 +117,8 @@ pub(super) struct State {
     pub(super) rank: u32,
     pub(super) span_count: u32,
     pub(super) spans: *const Span,
+    pub(super) outputs: *const Output,
+    pub(super) output_count: usize,
     /// As in the launch.
     pub(super) scopes: *mut *const Scope,
     /// For each thread of whole warps, or null if races are not looked for.
@@ -128,4 +140,4 @@ pub(super) struct State {
 pub(super) type Attach = unsafe extern "C" fn(*mut State) -> usize;
 
 const _: () = assert!(size_of::<Cell>() == 48 && size_of::<Span>() == 32);
-const _: () = assert!(size_of::<State>() == 8576);
+const _: () = assert!(size_of::<State>() == 8592);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::host::launch::Buffer;
 use crate::mangling;
 
 /// An address further than this from a variable is not taken to be meant for it.
@@ -42,6 +43,14 @@ impl Area {
             size,
             is_writable,
         }
+    }
+
+    pub(super) fn of_buffer(buffer: &Buffer) -> Self {
+        let owner = match buffer.is_declared {
+            true => Owner::Declared(buffer.number),
+            false => Owner::Argument(buffer.number),
+        };
+        Self::new(owner, buffer.address, buffer.len, buffer.is_written)
     }
 
     pub(super) fn is_shared(&self) -> bool {

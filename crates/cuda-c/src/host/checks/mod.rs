@@ -9,6 +9,7 @@
 
 mod abi;
 pub(super) mod constants;
+mod coverage;
 pub(super) mod frames;
 mod heap;
 pub(super) mod instrument;
@@ -20,9 +21,10 @@ mod report;
 use std::{io, ptr};
 
 use self::abi::{Attach, Cell, Clocks, Span, State, Violation};
+pub(super) use self::coverage::Coverage;
 use self::layout::Layout;
 use self::memory::{Area, Owner};
-use super::abi::{Fiber, Launch, WARP_SIZE, Wait};
+use super::abi::{Fiber, Scope, WARP_SIZE, Wait};
 use super::launch::LaunchParams;
 use super::stacks::{Guarded, KERNEL_STACK_BYTES};
 use super::warp::lanes_of;
@@ -62,6 +64,7 @@ impl Checks {
 }
 
 /// The checks of some blocks of one launch, on one OS thread.
+#[derive(Debug)]
 pub(super) struct Checker<'a> {
     checks: &'a Checks,
     block: [u32; 3],
@@ -76,25 +79,21 @@ pub(super) struct Checker<'a> {
 impl<'a> Checker<'a> {
     /// # Safety
     /// The module of `checks` must stay loaded while the result lives. On this thread, its code may
-    /// run from now on only during that time.
+    /// run from now on only during that time. `dynamic_shared` and `scopes` are as in the launch.
     pub(super) unsafe fn start(
         checks: &'a Checks,
+        coverage: &'a Coverage,
         params: &LaunchParams<'_>,
-        launch: &Launch,
+        dynamic_shared: *mut u8,
+        scopes: *mut *const Scope,
     ) -> io::Result<Self> {
         // SAFETY: the module is loaded, and this only sets a thread-local.
         let anchor = unsafe { (checks.attach)(ptr::null_mut()) };
-        let mut areas = Vec::from_iter(params.buffers.iter().map(|buffer| {
-            let owner = match buffer.is_declared {
-                true => Owner::Declared(buffer.number),
-                false => Owner::Argument(buffer.number),
-            };
-            Area::new(owner, buffer.address, buffer.len, buffer.is_written)
-        }));
+        let mut areas = Vec::from_iter(params.buffers.iter().map(Area::of_buffer));
         let size = params.shared_bytes as usize;
         areas.push(Area::new(
             Owner::DynamicShared,
-            launch.dynamic_shared.addr(),
+            dynamic_shared.addr(),
             size,
             true,
         ));
@@ -130,7 +129,7 @@ impl<'a> Checker<'a> {
                 is_writable: area.is_writable,
             }
         }));
-        let threads = params.block.iter().product::<u32>() as usize;
+        let threads = params.block_threads();
         let count = cells
             .as_ref()
             .map_or(0, |_| threads.next_multiple_of(WARP_SIZE));
@@ -141,7 +140,9 @@ impl<'a> Checker<'a> {
             rank: 0,
             span_count: spans.len() as u32,
             spans: spans.as_ptr(),
-            scopes: launch.scopes,
+            outputs: coverage.outputs.as_ptr(),
+            output_count: coverage.outputs.len(),
+            scopes,
             clocks: if count > 0 {
                 clocks.as_mut_ptr()
             } else {

@@ -50,6 +50,12 @@ struct Span {
     bool is_writable;
 };
 
+struct Output {
+    uintptr_t start;
+    size_t size;
+    unsigned char* marks;
+};
+
 struct Violation {
     Problem problem;
     Access access;
@@ -70,6 +76,8 @@ struct Checker {
     uint32_t rank;
     uint32_t span_count;
     const Span* spans;
+    const Output* outputs;
+    size_t output_count;
     const ScopeLink* const* scopes;
     Clocks* clocks;
     uint64_t now;
@@ -82,7 +90,7 @@ struct Checker {
     const Span* sites[site_count];
 };
 
-static_assert(sizeof(Cell) == 48 && sizeof(Span) == 32 && sizeof(Checker) == 8576);
+static_assert(sizeof(Cell) == 48 && sizeof(Span) == 32 && sizeof(Checker) == 8592);
 
 // What a function's frame pointer points at, on x86-64 and AArch64 alike. A fiber's first has no
 // caller.
@@ -174,18 +182,32 @@ inline bool is_linkage(const Checker& checker, const Frame* frame, uintptr_t add
     return nullptr;
 }
 
+// Arguments may overlap, so a write counts for every output that holds any of its bytes.
+[[gnu::noinline]] inline void mark_written(const Checker& checker, uintptr_t address, size_t size) {
+    for (size_t nth = 0; nth < checker.output_count; ++nth) {
+        const Output& output = checker.outputs[nth];
+        const uintptr_t first = address > output.start ? address : output.start;
+        for (uintptr_t at = first; at < address + size && at - output.start < output.size; ++at) {
+            __atomic_store_n(output.marks + (at - output.start), 1, __ATOMIC_RELAXED);
+        }
+    }
+}
+
 // Returns only if the access is legal, with the span that it lies in, if any. An instruction tends
 // to keep to one span, so that one is tried first.
 [[gnu::always_inline]] inline const Span*
 check_bounds(Checker& checker, uintptr_t site, Access access, uintptr_t address, size_t size) {
     const Span*& last = checker.sites[site / 4 % site_count];
-    if (last != nullptr && holds(last->start, last->size, address, size) &&
-        (last->is_writable || !is_write(access))) {
-        return last;
+    const Span* span = last;
+    if (span == nullptr || !holds(span->start, span->size, address, size) ||
+        (is_write(access) && !span->is_writable)) {
+        span = search(checker, access, address, size);
+        last = span != nullptr ? span : last;
     }
-    const Span* found = search(checker, access, address, size);
-    last = found != nullptr ? found : last;
-    return found;
+    if (is_write(access) && checker.output_count != 0) {
+        mark_written(checker, address, size);
+    }
+    return span;
 }
 
 } // namespace stream_executor

@@ -14,6 +14,9 @@ static thread_local dim3 blockDim;
 static thread_local dim3 gridDim;
 constexpr int warpSize = 32;
 
+// A launch reserves a stack for each thread only if its kernel can reach a use of this.
+inline char stream_executor_waits;
+
 namespace stream_executor {
 
 // Copies field by field: to clang, a whole-struct copy or a reference is the address escaping.
@@ -142,6 +145,9 @@ static inline unsigned thread_rank() {
     const Unchecked unchecked;
     Fiber* self = current;
     self->wait = reason;
+    if (reason != Wait::done) {
+        asm volatile("" : : "r"(&stream_executor_waits));
+    }
     // A fiber stays with the first thread that waits on it.
     if (!has_waited) {
         SE_COPY_AXES(self->thread, threadIdx);
