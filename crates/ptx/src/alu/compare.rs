@@ -4,7 +4,7 @@ use std::num::FpCategory;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
-use super::format::Format;
+use super::format::{Format, shifts};
 use super::logic::Combine;
 use super::operation::{Mode, Operation, Syntax, wrong_type};
 use crate::error::Result;
@@ -64,8 +64,6 @@ struct Comparison {
     destinations: u8,
     source: Type,
     result: Type,
-    /// Whether the only result is a predicate that holds the comparison itself.
-    is_plain: bool,
 }
 
 /// Marks a relation that is tested as its complement.
@@ -126,17 +124,16 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
         destinations: destinations as u8,
         source,
         result,
-        is_plain: result == Pred && destinations == 1 && combine == Combine::None,
     };
     let function = match source {
-        B16 | U16 => natively::<u16>(),
-        B32 | U32 => natively::<u32>(),
-        B64 | U64 => natively::<u64>(),
-        S16 => natively::<i16>(),
-        S32 => natively::<i32>(),
-        S64 => natively::<i64>(),
-        F32 if !comparison.ftz => natively::<f32>(),
-        F64 => natively::<f64>(),
+        B16 | U16 => natively::<u16>(comparison),
+        B32 | U32 => natively::<u32>(comparison),
+        B64 | U64 => natively::<u64>(comparison),
+        S16 => natively::<i16>(comparison),
+        S32 => natively::<i32>(comparison),
+        S64 => natively::<i64>(comparison),
+        F32 if !comparison.ftz => natively::<f32>(comparison),
+        F64 => natively::<f64>(comparison),
         _ => LaneFn::new(compare_by_format),
     };
     let sources = &[source, source, Pred][..2 + usize::from(combine != Combine::None)];
@@ -144,19 +141,47 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
 }
 
 /// Makes the function for a type that the CPU compares.
-fn natively<T: Lane + PartialOrd>() -> LaneFn {
-    LaneFn::new(
-        #[inline(always)]
-        |lanes| {
-            let comparison = Comparison::of(lanes);
-            let first = usize::from(comparison.destinations);
-            let mask = comparison.test::<T>(lanes.get(first), lanes.get(first + 1));
-            match comparison.is_plain {
-                true => lanes.set_predicate(0, mask),
-                false => comparison.write(lanes, mask, None),
-            }
-        },
-    )
+fn natively<T: Lane + PartialOrd>(comparison: Comparison) -> LaneFn {
+    /// Makes the function of the usual `setp`, which is one test and sets one predicate.
+    fn plain<T: Lane>(test: impl Fn(T, T) -> bool + Copy) -> LaneFn {
+        LaneFn::new(
+            #[inline(always)]
+            move |lanes| {
+                let (a, b) = (lanes.get(1), lanes.get(2));
+                let mask = mask_of(|lane| test(a[lane], b[lane]));
+                // `outcomes` is the first byte of the mode.
+                lanes.set_predicate(
+                    0,
+                    if u8::of(lanes) & NEGATE != 0 {
+                        !mask
+                    } else {
+                        mask
+                    },
+                );
+            },
+        )
+    }
+    let Comparison {
+        result,
+        destinations,
+        combine,
+        outcomes,
+        ..
+    } = comparison;
+    match (result, destinations, combine, outcomes & !NEGATE) {
+        (Pred, 1, Combine::None, LESS) => plain::<T>(|a, b| a < b),
+        (Pred, 1, Combine::None, EQUAL) => plain::<T>(|a, b| a == b),
+        (Pred, 1, Combine::None, GREATER) => plain::<T>(|a, b| a > b),
+        _ => LaneFn::new(
+            #[inline(always)]
+            |lanes| {
+                let comparison = Comparison::of(lanes);
+                let first = usize::from(comparison.destinations);
+                let mask = comparison.test::<T>(lanes.get(first), lanes.get(first + 1));
+                comparison.write(lanes, mask, None);
+            },
+        ),
+    }
 }
 
 /// Compares 16-bit floats, pairs of them, or `f32` with `.ftz`.
@@ -167,20 +192,20 @@ fn compare_by_format(lanes: Lanes<'_>) {
     let first = usize::from(comparison.destinations);
     let words: [[u32; WARP]; 2] = [lanes.get(first), lanes.get(first + 1)];
     let mut masks = [None; 2];
-    for shift in (0..comparison.source.bits()).step_by(format.width() as usize) {
+    for &shift in shifts(comparison.source) {
         // Floats are ordered as their signs and magnitudes are, but for NaN.
         let mut keys = [[0; WARP]; 2];
         let mut unordered = 0;
         for (keys, words) in keys.iter_mut().zip(&words) {
-            for (lane, (key, word)) in keys.iter_mut().zip(words).enumerate() {
-                let bits = format.flush(word >> shift, comparison.ftz);
+            unordered |= mask_of(|lane| format.is_nan(words[lane].wrapping_shr(shift)));
+            for (key, word) in keys.iter_mut().zip(words) {
+                let bits = format.flush(word.wrapping_shr(shift), comparison.ftz);
                 let magnitude = format.magnitude(bits) as i32;
                 *key = if bits & format.sign() == 0 {
                     magnitude
                 } else {
-                    -magnitude
+                    magnitude.wrapping_neg()
                 };
-                unordered |= u32::from(format.is_nan(bits)) << lane;
             }
         }
         let mask = comparison.test(keys[0], keys[1]);

@@ -68,12 +68,34 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
     conversion.take_modifiers(syntax)?;
 
     let Conversion {
-        rounding, clamp, ..
+        rounding,
+        clamp,
+        ftz,
+        is_finite,
+        ..
     } = conversion;
-    let is_simple = rounding == Rounding::NearestEven && clamp == Clamp::None;
+    let is_simple = rounding == Rounding::NearestEven && clamp == Clamp::None && !is_finite;
+    macro_rules! unary {
+        ($closure:expr) => {
+            LaneFn::unary(
+                #[inline(always)]
+                $closure,
+            )
+        };
+    }
     let function = match (to, from) {
-        (F32, S32) if is_simple => LaneFn::unary(|a: i32| a as f32),
-        (F32, U32) if is_simple => LaneFn::unary(|a: u32| a as f32),
+        (F32, S32) if is_simple => unary!(|a: i32| a as f32),
+        (F32, U32) if is_simple => unary!(|a: u32| a as f32),
+        (F32, F16) if is_simple => {
+            unary!(|a| Format::F32.canonical(Format::F16.to_f32(a).to_bits()))
+        }
+        (F32, Bf16) if is_simple && !ftz => unary!(|a: u32| Format::F32.canonical(a << 16)),
+        (F16, F32) if is_simple => {
+            unary!(|a: f32| Format::F16.narrow(a.into(), Rounding::NearestEven))
+        }
+        (Bf16, F32) if is_simple && !ftz => {
+            unary!(|a: f32| Format::BF16.narrow(a.into(), Rounding::NearestEven))
+        }
         (F64, S64 | U64) if rounding != Rounding::NearestEven && clamp == Clamp::None => {
             return Ok(Operation::scalar(
                 to,
@@ -184,8 +206,8 @@ impl Conversion {
             half * format.width()
         };
         let ftz = self.ftz && self.to == F32;
-        for (word, value) in words.iter_mut().zip(values) {
-            let bits = format.narrow_or_saturate(*value, self.rounding, self.is_finite);
+        let narrowed = format.narrow_all(values, self.rounding, self.is_finite);
+        for (word, &bits) in words.iter_mut().zip(&narrowed) {
             *word |= format.clamp(format.flush(bits, ftz), self.clamp) << shift;
         }
         // Only this conversion keeps the sign and the payload of a NaN.

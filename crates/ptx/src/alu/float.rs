@@ -5,7 +5,7 @@
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
-use super::format::{Clamp, Format, Rounding, sum_to_odd};
+use super::format::{Clamp, Format, Rounding, shifts, sum_to_odd};
 use super::operation::{Mode, Operation, Syntax, with_mode, wrong_type};
 use super::width::low_word;
 use crate::error::{Error, Result};
@@ -87,7 +87,9 @@ pub(super) fn decode(syntax: &mut Syntax<'_>, ty: Type) -> Result<Operation> {
     };
 
     let nearest = Rounding::NearestEven;
-    let roundings = &Rounding::MODIFIERS[..if ty == F32 { 4 } else { 1 }];
+    // The ISA gives the 16-bit types only `.rn`, but ptxas takes every mode for `fma` in `bf16`.
+    let has_every_mode = ty == F32 || is_bf16 && function == Function::Fma;
+    let roundings = &Rounding::MODIFIERS[..if has_every_mode { 4 } else { 1 }];
     let rounding = match function {
         Function::Add | Function::Sub | Function::Mul => {
             syntax.modifiers.choose(roundings).unwrap_or(nearest)
@@ -178,7 +180,7 @@ fn through_f64(lanes: Lanes<'_>) {
     } = Mode::of(lanes);
     let format = Format::of(ty).unwrap_or(Format::F32);
     let mut results = [0; WARP];
-    for shift in (0..ty.bits()).step_by(format.width() as usize) {
+    for &shift in shifts(ty) {
         let mut sources = [[0.0; WARP]; 3];
         for (index, values) in sources.iter_mut().enumerate().take(function.sources()) {
             format.widen_all(lanes.get(1 + index), shift, ftz, values);
@@ -198,9 +200,9 @@ fn through_f64(lanes: Lanes<'_>) {
                 *value = flush_unrounded(format, *value);
             }
         }
-        for (result, value) in results.iter_mut().zip(values) {
-            let bits = format.flush(format.narrow(*value, rounding), ftz);
-            *result |= format.clamp(bits, clamp) << shift;
+        let words = format.narrow_all(values, rounding, false);
+        for (result, word) in results.iter_mut().zip(&words) {
+            *result |= format.clamp(format.flush(*word, ftz), clamp) << shift;
         }
     }
     lanes.set(0, results);

@@ -112,7 +112,7 @@ impl Format {
     /// Returns the least positive normal value.
     #[inline(always)]
     pub(super) fn min_normal(self) -> f64 {
-        f64::from_bits(self.min_exponent() << F64_FRACTION_BITS)
+        f64::from_bits(u64::from(self.min_exponent()) << F64_FRACTION_BITS)
     }
 
     /// Returns the sign bit.
@@ -140,8 +140,8 @@ impl Format {
 
     /// Returns the biased exponent that this format's least normal value has as an `f64`.
     #[inline(always)]
-    const fn min_exponent(self) -> u64 {
-        (F64_BIAS + 1 - self.bias()) as u64
+    const fn min_exponent(self) -> u32 {
+        F64_BIAS + 1 - self.bias()
     }
 
     #[inline(always)]
@@ -183,19 +183,28 @@ impl Format {
     /// Returns the value of `bits`, exactly. Bits above the format's width are ignored.
     #[inline(always)]
     pub(crate) fn widen(self, bits: u32) -> f64 {
+        self.to_f32(bits).into()
+    }
+
+    /// Returns the value of `bits`, as [`Self::widen`] does. A NaN keeps its sign.
+    #[inline(always)]
+    pub(crate) fn to_f32(self, bits: u32) -> f32 {
         let magnitude = self.magnitude(bits);
-        let aligned = u64::from(magnitude) << (F64_FRACTION_BITS - self.fraction_bits);
-        let min_normal = self.min_exponent() << F64_FRACTION_BITS;
-        let value = if magnitude >> self.fraction_bits == 0 {
-            f64::from_bits(aligned + min_normal) - f64::from_bits(min_normal)
+        let aligned = magnitude << (Self::F32.fraction_bits - self.fraction_bits);
+        let min_normal = (Self::F32.bias() + 1 - self.bias()) << Self::F32.fraction_bits;
+        let shifted = aligned.wrapping_add(min_normal);
+        let value = if self.exponent_bits == Self::F32.exponent_bits {
+            f32::from_bits(aligned)
+        } else if magnitude >> self.fraction_bits == 0 {
+            f32::from_bits(shifted) - f32::from_bits(min_normal)
         } else if magnitude <= self.max {
-            f64::from_bits(aligned + min_normal - (1 << F64_FRACTION_BITS))
+            f32::from_bits(shifted.wrapping_sub(1 << Self::F32.fraction_bits))
         } else if self.is_nan(bits) {
-            f64::NAN
+            f32::NAN
         } else {
-            f64::INFINITY
+            f32::INFINITY
         };
-        f64::from_bits(value.to_bits() | u64::from(bits & self.sign() != 0) << 63)
+        f32::from_bits(value.to_bits() | u32::from(bits & self.sign() != 0) << 31)
     }
 
     /// Widens the value that starts at bit `shift` of each word. An `f32` NaN keeps its payload.
@@ -224,37 +233,67 @@ impl Format {
         self.narrow_or_saturate(value, rounding, false)
     }
 
-    /// Rounds as [`Self::narrow`] does. With `is_finite`, which is `.satfinite`, whatever is too
-    /// large becomes the largest finite value of its sign, and so does infinity.
+    /// Rounds each of `values`. With `is_finite`, which is `.satfinite`, whatever is too large
+    /// becomes the largest finite value of its sign, and so does infinity.
     #[inline(always)]
-    pub(super) fn narrow_or_saturate(self, value: f64, rounding: Rounding, is_finite: bool) -> u32 {
-        let negative = value.is_sign_negative();
-        let nearest = matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
-        let overflows = nearest | rounding.is_outward(negative) | value.is_infinite();
-        let limit = self.max + u32::from(overflows & !is_finite);
+    pub(super) fn narrow_all(
+        self,
+        values: &[f64; WARP],
+        rounding: Rounding,
+        is_finite: bool,
+    ) -> [u32; WARP] {
+        let mut words = [0; WARP];
+        if (self, rounding, is_finite) == (Self::F32, Rounding::NearestEven, false) {
+            for (word, value) in words.iter_mut().zip(values) {
+                *word = Self::F32.canonical((*value as f32).to_bits());
+            }
+        } else {
+            for (word, value) in words.iter_mut().zip(values) {
+                *word = self.narrow_or_saturate(*value, rounding, is_finite);
+            }
+        }
+        words
+    }
 
-        let bits = value.abs().to_bits();
-        let exponent = bits >> F64_FRACTION_BITS;
-        let fraction = bits & ((1 << F64_FRACTION_BITS) - 1);
-        let significand = fraction | u64::from(exponent != 0) << F64_FRACTION_BITS;
+    /// Works on words of 32 bits, for which AVX2 has more instructions than for those of 64.
+    #[inline(always)]
+    fn narrow_or_saturate(self, value: f64, rounding: Rounding, is_finite: bool) -> u32 {
+        const KEPT: u32 = 29;
+        const DROPPED: u32 = F64_FRACTION_BITS - KEPT;
+        const NOT_FINITE: u32 = 0x7ff;
+        let (upper, lower) = ((value.to_bits() >> 32) as u32, value.to_bits() as u32);
+        let (negative, exponent) = (upper >> 31 != 0, upper >> 20 & NOT_FINITE);
+        // The last bit of the shortened fraction tells whether any bit after it was set.
+        let sticky = u32::from(lower << (32 - DROPPED) != 0);
+        let fraction = (upper << (32 - DROPPED) | lower >> DROPPED | sticky) & ((1 << KEPT) - 1);
+        let significand = fraction | u32::from(exponent != 0) << KEPT;
 
-        // A subnormal result keeps fewer bits. Any shift above 53 drops them all.
+        // A subnormal result keeps fewer bits. Any shift above 30 drops them all.
         let below = self.min_exponent().saturating_sub(exponent);
-        let shift = (u64::from(F64_FRACTION_BITS - self.fraction_bits) + below).min(62);
-        let unit = 1 << shift;
-        let only_if = |condition: bool, value: u64| u64::from(condition).wrapping_neg() & value;
-        let is_odd = significand >> shift & 1;
-        let increment = only_if(rounding == Rounding::NearestEven, unit / 2 - 1 + is_odd)
-            | only_if(rounding == Rounding::NearestAway, unit / 2)
-            | only_if(rounding.is_outward(negative), unit - 1);
+        let shift = below.wrapping_add(KEPT - self.fraction_bits).min(31);
+        let (half, is_odd) = (1_u32 << shift >> 1, significand >> shift & 1);
+        let only_if = |condition: bool, value: u32| u32::from(condition).wrapping_neg() & value;
+        let is_outward = rounding.is_outward(negative);
+        let increment = only_if(
+            rounding == Rounding::NearestEven,
+            half.wrapping_sub(is_odd ^ 1),
+        ) | only_if(rounding == Rounding::NearestAway, half)
+            | only_if(is_outward, !(u32::MAX << shift));
         // The leading bit, and any carry out of the fraction, add to the exponent.
-        let above = exponent.saturating_sub(self.min_exponent());
-        let magnitude = ((significand + increment) >> shift) + (above << self.fraction_bits);
-        let sign = if negative { self.sign() } else { 0 };
-        if value.is_nan() {
+        let above = exponent
+            .saturating_sub(self.min_exponent())
+            .min(1 << self.exponent_bits);
+        let rounded = significand.wrapping_add(increment) >> shift;
+        let magnitude = rounded.wrapping_add(above << self.fraction_bits);
+
+        let is_nearest = matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
+        let overflows = is_nearest | is_outward | (exponent == NOT_FINITE);
+        let limit = self.max.wrapping_add(u32::from(overflows & !is_finite));
+        let bits = only_if(negative, self.sign()) | magnitude.min(limit);
+        if (exponent == NOT_FINITE) & (fraction != 0) {
             self.nan()
         } else {
-            sign | magnitude.min(limit.into()) as u32
+            bits
         }
     }
 
@@ -262,6 +301,16 @@ impl Format {
     pub(crate) fn add(self, a: u32, b: u32) -> u32 {
         let sum = sum_to_odd(self.widen(a), self.widen(b));
         self.narrow(sum, Rounding::NearestEven)
+    }
+}
+
+/// Returns the positions of the floating-point values within a register of 16 or 32 bits.
+#[inline(always)]
+pub(super) fn shifts(ty: Type) -> &'static [u32] {
+    if matches!(ty, Type::F16x2 | Type::Bf16x2) {
+        &[0, 16]
+    } else {
+        &[0]
     }
 }
 

@@ -124,10 +124,18 @@ impl Operation {
         mode: M,
         f: impl Fn(M, [u64; 4]) -> u64 + Copy,
     ) -> Self {
-        let function = LaneFn::new(move |lanes| {
-            let mode = M::of(lanes);
-            run_scalar(lanes, &|sources| f(mode, sources));
-        });
+        let function = LaneFn::new(
+            #[inline(always)]
+            move |lanes| {
+                let (mode, mut sources) = (M::of(lanes), [[0; WARP]; 4]);
+                read_sources(lanes, &mut sources);
+                let [a, b, c, d] = &mut sources;
+                for lane in each(lanes.mask) {
+                    a[lane] = f(mode, [a[lane], b[lane], c[lane], d[lane]]);
+                }
+                write_result(lanes, a);
+            },
+        );
         let mut operation = Self::new(function, &[destination], sources).with(mode);
         let types = sources.iter().rev().chain([&destination]);
         let shape = types.fold(1, |shape, ty| shape << 1 | u64::from(ty.bits() == 64));
@@ -137,17 +145,16 @@ impl Operation {
 }
 
 #[inline(never)]
-fn run_scalar(lanes: Lanes<'_>, f: &dyn Fn([u64; 4]) -> u64) {
+fn read_sources(lanes: Lanes<'_>, sources: &mut [[u64; WARP]; 4]) {
     let shape = lanes.mode() >> SHAPE_SHIFT;
-    let mut sources = [[0; WARP]; 4];
-    for (operand, source) in (1..shape.ilog2() as usize).zip(&mut sources) {
+    for (operand, source) in (1..shape.ilog2() as usize).zip(sources) {
         *source = get_bits(lanes, operand, shape >> operand & 1 != 0);
     }
-    let mut results = [0; WARP];
-    for lane in each(lanes.mask) {
-        results[lane] = f([0, 1, 2, 3].map(|source| sources[source][lane]));
-    }
-    set_bits(lanes, shape & 1 != 0, results);
+}
+
+#[inline(never)]
+fn write_result(lanes: Lanes<'_>, result: &[u64; WARP]) {
+    set_bits(lanes, lanes.mode() >> SHAPE_SHIFT & 1 != 0, *result);
 }
 
 /// Reads a register whose width is known only at run time.
