@@ -132,12 +132,41 @@ impl Registers {
     pub(crate) fn get<T: Lane>(self, slot: Slot) -> [T; WARP] {
         let source = self.source(slot);
         // SAFETY: `new` was promised that two rows can be read at any slot.
-        by_lane(|lane| unsafe {
-            T::from_register(match T::IS_WIDE {
+        unsafe {
+            if T::IS_WIDE {
+                let bits = source.cast::<[u64; WARP]>().read_unaligned();
+                by_lane(|lane| T::from_register(bits[lane]))
+            } else {
+                let bits = source.cast::<[u32; WARP]>().read_unaligned();
+                by_lane(|lane| T::from_register(bits[lane].into()))
+            }
+        }
+    }
+
+    /// Reads one lane.
+    #[inline(always)]
+    pub(crate) fn lane<T: Lane>(self, slot: Slot, lane: usize) -> T {
+        let (source, lane) = (self.source(slot), lane % WARP);
+        // SAFETY: `new` was promised that two rows can be read at any slot.
+        T::from_register(unsafe {
+            match T::IS_WIDE {
                 true => source.cast::<u64>().add(lane).read_unaligned(),
                 false => source.cast::<u32>().add(lane).read().into(),
-            })
+            }
         })
+    }
+
+    /// Writes one lane.
+    #[inline(always)]
+    pub(crate) fn set_lane<T: Lane>(self, slot: Slot, lane: usize, value: T) {
+        let (to, lane, bits) = (self.destination(slot), lane % WARP, value.to_register());
+        // SAFETY: `new` was promised that two rows can be written at any slot of the file.
+        unsafe {
+            match T::IS_WIDE {
+                true => to.cast::<u64>().add(lane).write_unaligned(bits),
+                false => to.cast::<u32>().add(lane).write(bits as u32),
+            }
+        }
     }
 
     /// Writes the lanes of `mask`.

@@ -2,79 +2,15 @@
 
 use std::sync::atomic::AtomicBool;
 
-use crate::error::{Error, Fault, Result};
+use crate::config::{LaunchConfig, Report};
+use crate::error::Result;
 use crate::module::Kernel;
-
-/// What to launch a kernel with.
-#[derive(Clone, Debug, Default)]
-pub struct LaunchConfig {
-    /// The number of blocks along each axis.
-    pub grid: [u32; 3],
-    /// The number of threads of a block along each axis.
-    pub block: [u32; 3],
-    /// The size of the `.extern .shared` memory of each block.
-    pub dynamic_shared_bytes: usize,
-    /// The bytes of all the arguments, each at its [`Parameter::offset`](crate::Parameter::offset).
-    pub arguments: Vec<u8>,
-    /// The memory that the kernel may touch, beside its module's variables. Buffers may overlap.
-    pub buffers: Vec<Buffer>,
-    /// Whether a race in shared memory is a fault. Looking for them is slow.
-    pub find_races: bool,
-}
-
-/// A range of this process's memory that a kernel may touch. A kernel's pointers to global memory
-/// are addresses in this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Buffer {
-    /// The address of the first byte.
-    pub address: usize,
-    /// The size in bytes.
-    pub size: usize,
-    /// What a fault calls the buffer.
-    pub origin: Origin,
-    /// Whether the kernel may write to it.
-    pub is_writable: bool,
-    /// Whether to fill in [`BufferUse::first_unwritten`], which costs a bit for each byte.
-    pub record_writes: bool,
-}
-
-/// How a kernel comes by a [`Buffer`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// It is the argument with this number. Faults print the number as it is given.
-    Argument(usize),
-    /// The argument with this number points to it.
-    Declared(usize),
-    /// It is an allocation that no argument is known to name.
-    Allocation,
-}
-
-/// What a launch did to a [`Buffer`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct BufferUse {
-    /// Whether any of it was read. Of buffers that overlap, an access counts for only one.
-    pub was_read: bool,
-    /// Whether any of it was written. Of buffers that overlap, an access counts for only one.
-    pub was_written: bool,
-    /// With [`Buffer::record_writes`], the offset of the first byte that was not written.
-    pub first_unwritten: Option<usize>,
-}
-
-/// How a launch ended.
-#[derive(Clone, Debug)]
-pub struct Report {
-    /// The first fault, if there was one.
-    pub result: std::result::Result<(), Fault>,
-    /// What the kernel printed and nobody has taken with [`Launch::take_output`].
-    pub output: Vec<u8>,
-    /// What became of each of [`LaunchConfig::buffers`], in their order.
-    pub buffers: Vec<BufferUse>,
-}
+use crate::run::{self, Grid};
 
 /// A grid of blocks to run. Call [`work`](Self::work) on any number of threads, and then
 /// [`finish`](Self::finish). On one thread, the same launch gives the same bytes each time.
 #[derive(Debug)]
-pub struct Launch {}
+pub struct Launch(Grid);
 
 impl Launch {
     /// Checks `config` against the kernel. Nothing runs yet.
@@ -83,7 +19,7 @@ impl Launch {
     /// Each buffer must be valid for reads, and for writes if it is writable, during every call of
     /// [`work`](Self::work). No Rust reference may rely on what the kernel can write meanwhile.
     pub unsafe fn new(kernel: &Kernel, config: LaunchConfig) -> Result<Self> {
-        Err(Error::unsupported("PTX cannot be run yet"))
+        Grid::new(kernel, config).map(Self)
     }
 
     /// Runs blocks on this thread until none is left to start and its own have ended, or until
@@ -92,16 +28,36 @@ impl Launch {
     ///
     /// Setting `stop` ends the launch within milliseconds, with
     /// [`FaultKind::Stopped`](crate::FaultKind::Stopped).
-    pub fn work(&self, stop: &AtomicBool) {}
+    pub fn work(&self, stop: &AtomicBool) {
+        run::work(&self.0, stop, None);
+    }
+
+    /// Does what [`work`](Self::work) does, for a caller whose global addresses are not those of
+    /// this process.
+    ///
+    /// Each access to global or constant memory first calls `translate(address, size, is_write)`.
+    /// If that returns `None`, the address is looked up as usual. One call may cover the adjacent
+    /// accesses of several lanes; if it returns `None`, each lane then calls for itself.
+    ///
+    /// # Safety
+    /// A pointer that `translate` returns must be valid for the access until this call returns, and
+    /// must equal the address modulo 8.
+    pub unsafe fn work_through(
+        &self,
+        stop: &AtomicBool,
+        translate: &dyn Fn(u64, usize, bool) -> Option<*mut u8>,
+    ) {
+        run::work(&self.0, stop, Some(translate));
+    }
 
     /// Takes what the kernel has printed so far. At most 8 MiB are kept between calls.
     pub fn take_output(&self) -> Vec<u8> {
-        Vec::new()
+        self.0.take_output()
     }
 
-    /// Tells how the launch ended. Call it once, after every call of [`work`](Self::work) that
-    /// ran a block has returned.
+    /// Tells how the launch ended. Call it after every call of [`work`](Self::work) that ran a
+    /// block has returned.
     pub fn finish(&self) -> Report {
-        unreachable!("no launch can be made yet")
+        self.0.report()
     }
 }

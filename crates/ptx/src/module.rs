@@ -1,46 +1,33 @@
 //! A module of PTX, and its kernels.
 
-use crate::error::{Error, Result};
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-/// The most bytes of PTX that a module may have.
-pub const MAX_MODULE_BYTES: usize = 256 << 20;
-
-/// Returns the PTX within a fatbin. Of several, it takes the newest that is not for a later GPU
-/// than sm_89, or else the oldest.
-pub fn ptx_in_fatbin(fatbin: &[u8]) -> Result<String> {
-    Err(Error::unsupported("fatbins cannot be read yet"))
-}
+use crate::decode::decode;
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::Image;
+use crate::link::link;
+use crate::program::Program;
+use crate::signature::Signature;
+use crate::storage::{Area, Owner};
 
 /// A module of PTX, with one copy of its variables. Clones share that copy.
 #[derive(Clone, Debug)]
-pub struct Module {
+pub struct Module(Arc<Contents>);
+
+#[derive(Debug)]
+struct Contents {
+    image: Arc<Image>,
     signatures: Vec<Signature>,
+    /// By the index of each kernel in the outline.
+    kernels: HashMap<usize, Entry>,
 }
 
-/// What a kernel declares.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Signature {
-    /// The name as the PTX has it, which may be mangled.
-    pub name: String,
-    /// The parameters, in order.
-    pub parameters: Vec<Parameter>,
-    /// The size of all the parameters, with the padding between them.
-    pub parameter_bytes: usize,
-    /// The only shape of block that the kernel accepts (`.reqntid`).
-    pub required_block: Option<[u32; 3]>,
-    /// The most threads that a block may have (the product of `.maxntid`).
-    pub max_threads: Option<u32>,
-}
-
-/// A parameter of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parameter {
-    /// Where it starts in [`LaunchConfig::arguments`](crate::LaunchConfig::arguments).
-    pub offset: usize,
-    /// Its size in bytes.
-    pub size: usize,
-    /// Its alignment in bytes.
-    pub align: usize,
+#[derive(Debug)]
+struct Entry {
+    /// The index of its signature.
+    signature: usize,
+    decoded: OnceLock<Result<Kernel>>,
 }
 
 /// A `.global` or `.const` variable. Its memory lives as long as the module or any of its kernels.
@@ -54,26 +41,53 @@ pub struct Variable {
     pub is_constant: bool,
 }
 
+impl Variable {
+    fn of(area: &Area) -> Self {
+        Self {
+            address: area.start as usize,
+            size: area.size as usize,
+            is_constant: !area.is_writable,
+        }
+    }
+}
+
 impl Module {
     /// Reads the declarations of `ptx`, and initialises its variables. The text ends at the first
     /// NUL, if it has one. The body of a function is not parsed until a kernel needs it.
     pub fn open(ptx: &str) -> Result<Self> {
-        Err(Error::unsupported("PTX cannot be read yet"))
+        let image = Arc::new(Image::open(ptx)?);
+        let (mut signatures, mut kernels) = (Vec::new(), HashMap::new());
+        for (index, function) in image.outline.functions.iter().enumerate() {
+            if function.is_kernel && function.body.is_some() {
+                let (signature, decoded) = (signatures.len(), OnceLock::new());
+                kernels.insert(index, Entry { signature, decoded });
+                signatures.push(Signature::of(function)?);
+            }
+        }
+        Ok(Self(Arc::new(Contents {
+            image,
+            signatures,
+            kernels,
+        })))
     }
 
     /// Returns the signatures of the kernels, in the order of the text.
     pub fn signatures(&self) -> &[Signature] {
-        &self.signatures
+        &self.0.signatures
     }
 
     /// Returns the `.global` and `.const` variables, with their names as the PTX has them.
     pub fn variables(&self) -> Vec<(&str, Variable)> {
-        Vec::new()
+        let areas = self.0.image.areas.iter();
+        Vec::from_iter(areas.filter_map(|area| match &area.owner {
+            Owner::Variable(name) => Some((&**name, Variable::of(area))),
+            _ => None,
+        }))
     }
 
     /// Finds a `.global` or `.const` variable by its name in the PTX.
     pub fn variable(&self, name: &str) -> Option<Variable> {
-        None
+        self.0.image.variable(name).map(Variable::of)
     }
 
     /// Decodes a kernel and the functions that it can reach. The result is kept for the next call.
@@ -81,35 +95,60 @@ impl Module {
     /// # Errors
     /// Names the first instruction that is malformed or unsupported, and its line.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        Err(Error::unsupported("PTX cannot be decoded yet"))
+        let Contents {
+            image,
+            signatures,
+            kernels,
+        } = &*self.0;
+        let (&index, entry) = (image.outline.function_names.get(name))
+            .and_then(|index| kernels.get_key_value(index))
+            .ok_or_else(|| {
+                Error::new(ErrorKind::NotFound, format!("there is no kernel `{name}`"))
+            })?;
+        let decode = || {
+            let signature = &signatures[entry.signature];
+            let program = link(image.clone(), decode(image, index, signature)?)?;
+            Ok(Kernel(Arc::new((signature.clone(), program))))
+        };
+        entry.decoded.get_or_init(decode).clone()
     }
 }
 
 /// A kernel that is ready to launch. It is cheap to clone, and keeps its module's variables alive.
-#[derive(Clone, Debug)]
-pub struct Kernel {
-    signature: Signature,
+#[derive(Clone)]
+pub struct Kernel(Arc<(Signature, Program)>);
+
+impl std::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Kernel").field(self.signature()).finish()
+    }
 }
 
 impl Kernel {
+    pub(crate) fn program(&self) -> &Program {
+        &self.0.1
+    }
+
     /// Returns what the kernel declares.
     pub fn signature(&self) -> &Signature {
-        &self.signature
+        &self.0.0
     }
 
     /// Returns the size of the `.shared` variables that the kernel can reach.
     pub fn static_shared_bytes(&self) -> usize {
-        0
+        let variables = self.program().shared[1..].iter();
+        variables.fold(0, |end: usize, it| end.next_multiple_of(it.align) + it.size)
     }
 
-    /// Returns the size of a thread's local memory, without what recursion adds.
+    /// Returns the size of the kernel's own local memory for each thread. Calls add to it.
     pub fn local_bytes(&self) -> usize {
-        0
+        self.program().functions[0].frame_bytes
     }
 
     /// Whether it is proved that the kernel writes through no pointer that comes from the
-    /// parameter at `index`, counted from 0.
+    /// parameter at `index`, counted from 0, and stores no such pointer. Nothing is proved of a
+    /// kernel that writes through a pointer which it finds in memory or in a struct.
     pub fn only_reads(&self, index: usize) -> bool {
-        false
+        self.program().only_reads.get(index) == Some(&true)
     }
 }

@@ -1,0 +1,280 @@
+//! What all the threads that work on a launch share.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
+
+use crate::config::{Buffer, BufferUse, LaunchConfig, Origin, Report};
+use crate::error::{Error, ErrorKind, Fault, Result};
+use crate::lanes::{WARP, by_lane, has_avx2};
+use crate::module::Kernel;
+use crate::program::{MAX_SHARED_BYTES, Program};
+use crate::storage::{Allocation, Area, Owner, lock};
+
+const MAX_THREADS: u64 = 1024;
+const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+
+/// How many blocks and warps can be resident on the largest GPUs, which have 148 multiprocessors.
+const MAX_RESIDENT_BLOCKS: usize = 148 * 32;
+const MAX_RESIDENT_WARPS: usize = 148 * 64;
+
+/// The most memory that a launch takes for registers, stacks and shared memory. A thread starts a
+/// second block only while half of it is left.
+const MAX_MEMORY_BYTES: usize = 4 << 30;
+
+const MAX_OUTPUT_BYTES: usize = 8 << 20;
+
+/// The size of what cooperative groups keep for a grid's barrier.
+const WORKSPACE_BYTES: usize = 8;
+
+/// What has been done to an area.
+#[derive(Debug, Default)]
+pub(super) struct Usage {
+    /// Whether it was read, and whether it was written.
+    pub(super) was_used: [AtomicBool; 2],
+    /// A bit for each byte that was written, if they are recorded.
+    written: Option<Box<[AtomicU64]>>,
+}
+
+/// Keeps a counter that every thread changes away from what they only read.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct CachePadded(AtomicU64);
+
+#[derive(Debug)]
+pub(crate) struct Grid {
+    pub(super) kernel: Kernel,
+    pub(super) size: [u32; 3],
+    pub(super) block_size: [u32; 3],
+    pub(super) threads: usize,
+    /// `%tid` for each warp and axis.
+    pub(super) thread_indices: Vec<[[u32; WARP]; 3]>,
+    /// The arguments, in words so that they are aligned.
+    pub(super) arguments: Vec<u64>,
+    /// The buffers, and then the workspace if there is one.
+    pub(super) areas: Vec<Area>,
+    pub(super) usage: Vec<Usage>,
+    /// Whether writes to any buffer are recorded.
+    pub(super) records_writes: bool,
+    /// The offset and the size of each shared variable in a block's memory.
+    pub(super) shared: Vec<(usize, usize)>,
+    pub(super) shared_bytes: usize,
+    pub(super) finds_races: bool,
+    pub(super) has_avx2: bool,
+    pub(super) workspace: Option<Allocation>,
+    next_block: CachePadded,
+    blocks_made: AtomicUsize,
+    memory_bytes: AtomicUsize,
+    fault: OnceLock<Fault>,
+    output: Mutex<Vec<u8>>,
+}
+
+fn product(extents: [u32; 3]) -> u64 {
+    extents
+        .into_iter()
+        .map(u64::from)
+        .fold(1, u64::saturating_mul)
+}
+
+pub(super) fn coordinates(rank: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
+    let (x, y) = (u64::from(x), u64::from(y));
+    [rank % x, rank / x % y, rank / x / y].map(|it| it as u32)
+}
+
+fn check(kernel: &Kernel, config: &LaunchConfig) -> Result<()> {
+    let (signature, LaunchConfig { grid, block, .. }) = (kernel.signature(), config);
+    let threads = product(*block);
+    let max_threads = MAX_THREADS.min(signature.max_threads.map_or(MAX_THREADS, u64::from));
+    let shared = (config.dynamic_shared_bytes).saturating_add(kernel.static_shared_bytes());
+    let (given, needed) = (config.arguments.len(), signature.parameter_bytes);
+    let message = if threads == 0 || product(*grid) == 0 {
+        format!("a grid of {grid:?} blocks of {block:?} threads is empty")
+    } else if threads > max_threads {
+        format!("a block of {threads} threads is over the limit of {max_threads}")
+    } else if grid.iter().zip(MAX_GRID).any(|(&size, max)| size > max) {
+        format!("a grid of {grid:?} blocks is over the limit of {MAX_GRID:?}")
+    } else if let Some(required) = signature.required_block.filter(|it| it != block) {
+        format!("the kernel needs a block of {required:?} threads, not {block:?}")
+    } else if shared > MAX_SHARED_BYTES {
+        format!("{shared} bytes of shared memory are over the limit of {MAX_SHARED_BYTES}")
+    } else if given < needed {
+        format!("the arguments have {given} bytes, but the kernel takes {needed}")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::InvalidLaunch, message))
+}
+
+fn area_and_usage(buffer: &Buffer) -> (Area, Usage) {
+    let area = Area {
+        owner: match buffer.origin {
+            Origin::Argument(number) => Owner::Argument(number),
+            Origin::Declared(number) => Owner::Declared(number),
+            Origin::Allocation => Owner::Allocation,
+        },
+        start: buffer.address as u64,
+        size: buffer.size as u64,
+        is_writable: buffer.is_writable,
+    };
+    let words = (0..buffer.size.div_ceil(64)).map(|_| AtomicU64::new(0));
+    let usage = Usage {
+        written: buffer.record_writes.then(|| words.collect()),
+        ..Usage::default()
+    };
+    (area, usage)
+}
+
+impl Grid {
+    pub(crate) fn new(kernel: &Kernel, config: LaunchConfig) -> Result<Self> {
+        check(kernel, &config)?;
+        let program = kernel.program();
+        let threads = product(config.block) as usize;
+        let indices_of = |warp: usize| {
+            let indices = by_lane(|lane| coordinates((warp * WARP + lane) as u64, config.block));
+            [0, 1, 2].map(|axis| indices.map(|index| index[axis]))
+        };
+        let mut arguments = config.arguments;
+        arguments.resize(kernel.signature().parameter_bytes.next_multiple_of(8), 0);
+        let words = arguments.as_chunks().0.iter();
+
+        let (mut areas, mut usage): (Vec<_>, Vec<_>) =
+            config.buffers.iter().map(area_and_usage).unzip();
+        let workspace = (program.uses_grid_workspace)
+            .then(|| Allocation::new(WORKSPACE_BYTES, 16))
+            .flatten();
+        if let Some(workspace) = &workspace {
+            usage.push(Usage::default());
+            areas.push(Area {
+                owner: Owner::Allocation,
+                start: workspace.address as u64,
+                size: WORKSPACE_BYTES as u64,
+                is_writable: true,
+            });
+        }
+
+        let (mut shared, mut shared_bytes) = (Vec::new(), 0usize);
+        let sizes = program.shared[1..].iter().map(|variable| variable.size);
+        for size in [config.dynamic_shared_bytes].into_iter().chain(sizes) {
+            shared.push((shared_bytes, size));
+            shared_bytes += size.next_multiple_of(16);
+        }
+        Ok(Self {
+            kernel: kernel.clone(),
+            size: config.grid,
+            block_size: config.block,
+            threads,
+            thread_indices: (0..threads.div_ceil(WARP)).map(indices_of).collect(),
+            arguments: words.map(|&word| u64::from_ne_bytes(word)).collect(),
+            records_writes: usage.iter().any(|usage| usage.written.is_some()),
+            areas,
+            usage,
+            shared,
+            shared_bytes,
+            finds_races: config.find_races && shared_bytes > 0,
+            has_avx2: has_avx2(),
+            workspace,
+            next_block: CachePadded::default(),
+            blocks_made: AtomicUsize::new(0),
+            memory_bytes: AtomicUsize::new(0),
+            fault: OnceLock::new(),
+            output: Mutex::default(),
+        })
+    }
+
+    pub(super) fn program(&self) -> &Program {
+        self.kernel.program()
+    }
+
+    pub(super) fn warps(&self) -> usize {
+        self.thread_indices.len()
+    }
+
+    /// Takes the next block. They start in order, as kernels that look back at earlier ones assume.
+    pub(super) fn take_block(&self) -> Option<[u32; 3]> {
+        let blocks = product(self.size);
+        let take = |rank| (rank < blocks).then_some(rank + 1);
+        let rank = self
+            .next_block
+            .0
+            .fetch_update(Relaxed, Relaxed, take)
+            .ok()?;
+        Some(coordinates(rank, self.size))
+    }
+
+    pub(super) fn blocks_taken(&self) -> u64 {
+        self.next_block.0.load(Relaxed)
+    }
+
+    /// Whether a thread that has a block may make another.
+    pub(super) fn has_room(&self) -> bool {
+        let blocks = self.blocks_made.load(Relaxed);
+        blocks < MAX_RESIDENT_BLOCKS
+            && blocks * self.warps() < MAX_RESIDENT_WARPS
+            && self.memory_bytes.load(Relaxed) < MAX_MEMORY_BYTES / 2
+    }
+
+    pub(super) fn count_block(&self) {
+        self.blocks_made.fetch_add(1, Relaxed);
+    }
+
+    /// Counts `bytes` towards the launch's memory. Returns false if that is then over its limit.
+    pub(super) fn reserve(&self, bytes: usize) -> bool {
+        self.memory_bytes.fetch_add(bytes, Relaxed) + bytes <= MAX_MEMORY_BYTES
+    }
+
+    /// Records a write in each buffer that it touches.
+    pub(super) fn record_write(&self, address: u64, size: u64) {
+        for (area, usage) in self.areas.iter().zip(&self.usage) {
+            let Some(words) = &usage.written else {
+                continue;
+            };
+            let offset = |address: u64| address.saturating_sub(area.start).min(area.size);
+            let (mut start, end) = (offset(address), offset(address + size));
+            while start < end {
+                let bytes = (end - start).min(64 - start % 64);
+                let bits = u64::MAX >> (64 - bytes) << (start % 64);
+                words[(start / 64) as usize].fetch_or(bits, Relaxed);
+                start += bytes;
+            }
+        }
+    }
+
+    pub(super) fn print(&self, text: &[u8]) {
+        let mut output = lock(&self.output);
+        if output.len() + text.len() <= MAX_OUTPUT_BYTES {
+            output.extend_from_slice(text);
+        }
+    }
+
+    pub(crate) fn take_output(&self) -> Vec<u8> {
+        std::mem::take(&mut lock(&self.output))
+    }
+
+    /// Keeps `fault` if it is the first.
+    pub(super) fn fail(&self, fault: Fault) {
+        self.fault.get_or_init(|| fault);
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.fault.get().is_some()
+    }
+
+    pub(crate) fn report(&self) -> Report {
+        let use_of = |(area, usage): (&Area, &Usage)| {
+            let words = usage.written.iter().flatten().map(|it| it.load(Relaxed));
+            let gap = words.enumerate().find(|&(_, word)| word != u64::MAX);
+            BufferUse {
+                was_read: usage.was_used[0].load(Relaxed),
+                was_written: usage.was_used[1].load(Relaxed),
+                first_unwritten: (gap.map(|(nth, word)| nth * 64 + word.trailing_ones() as usize))
+                    .filter(|&offset| offset < area.size as usize),
+            }
+        };
+        let buffers = self.areas.len() - usize::from(self.workspace.is_some());
+        Report {
+            result: self.fault.get().cloned().map_or(Ok(()), Err),
+            output: self.take_output(),
+            buffers: (self.areas.iter().zip(&self.usage).take(buffers).map(use_of)).collect(),
+        }
+    }
+}
