@@ -26,10 +26,12 @@ __global__ void mark(unsigned* marks) { marks[threadIdx.x] = 1; }
 // Stays between two barriers until the pipe `release` is closed, and takes no processor time.
 __global__ void hold(int arrive, int release) {
     __syncthreads();
+#if defined(__STREAM_EXECUTOR_HOST__)
     if (threadIdx.x == 0) {
         char byte = 0;
         write(arrive, &byte, 1);
         read(release, &byte, 1);
     }
+#endif
     __syncthreads();
 }

@@ -1,21 +1,21 @@
 // Kernels that write all, or nearly all, of 1,000 elements.
 
-constexpr int len = 1000;
-constexpr unsigned ones = 0x01010101;
+#define LEN 1000
+#define ONES 0x01010101u
 
 __device__ int element() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 // It reads the element that it skips, which must not count.
 __global__ void all_but(int skipped, unsigned* out) {
     const int nth = element();
-    if (nth < len && (nth != skipped || out[nth] == ones)) {
+    if (nth < LEN && (nth != skipped || out[nth] == ONES)) {
         out[nth] = 1;
     }
 }
 
 __global__ void all_but_a_byte(int skipped, unsigned* out) {
     const int nth = element();
-    for (int byte = 0; nth < len && byte < 4; ++byte) {
+    for (int byte = 0; nth < LEN && byte < 4; ++byte) {
         if (nth != skipped || byte != 2) {
             reinterpret_cast<char*>(out + nth)[byte] = 1;
         }
@@ -25,8 +25,8 @@ __global__ void all_but_a_byte(int skipped, unsigned* out) {
 // Each group of four elements is written in one way.
 __global__ void every_way(unsigned* out, unsigned* /*empty*/, unsigned* /*overlapping*/) {
     const int nth = element();
-    const unsigned value = ones;
-    if (nth >= len) {
+    const unsigned value = ONES;
+    if (nth >= LEN) {
         return;
     }
     switch (nth / 4 % 7) {
