@@ -9,6 +9,7 @@ mod faults;
 mod libraries;
 mod numbers;
 mod overwrites;
+mod portable;
 mod races;
 mod refusals;
 mod sources;
@@ -32,6 +33,7 @@ pub(crate) fn cases() -> Vec<Case> {
             corners::cases(),
             numbers::cases(),
             libraries::cases(),
+            portable::cases(),
             faults::cases(),
         ];
         modules.into_iter().flatten()

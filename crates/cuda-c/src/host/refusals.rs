@@ -5,7 +5,7 @@ use crate::declarations::Declarations;
 
 const MARKER: &str = "stream_executor_refused_";
 
-/// The start of a name that is left undeclared, and the feature that it belongs to.
+/// The start of a name that is left undeclared or undefined, and the feature that it belongs to.
 const UNDECLARED: &[(&[&str], &str)] = &[
     (
         &[
@@ -24,10 +24,19 @@ const UNDECLARED: &[(&[&str], &str)] = &[
         "surfaces (writable textures)",
     ),
     (&["wmma"], "wmma (tensor cores)"),
+    (&["this_cluster", "__cluster"], "thread block clusters"),
     (
-        &["this_cluster", "__cluster_dims__"],
-        "thread block clusters",
+        &[
+            "__cvta_",
+            "__isConstant",
+            "__isGlobal",
+            "__isGridConstant",
+            "__isLocal",
+            "__isShared",
+        ],
+        "address spaces",
     ),
+    (&["__barrier_sync_count"], "barriers for part of a block"),
     (&["this_multi_grid"], "multi-grid sync"),
     (
         &["cudaLaunchDevice", "cudaGetParameterBuffer"],

@@ -21,7 +21,7 @@ pub(super) const VARIABLE: &str = "stream_executor_variable_";
 /// A static in each kernel, one byte longer than its launch bound. Its symbol holds the kernel's.
 pub(super) const BOUND: &str = "stream_executor_bound";
 
-/// What the prelude's C headers declare, that no kernel needs and a variable may well be called.
+/// What the prelude declares, that few kernels need and a variable may well be called.
 const C_LIBRARY_NAMES: &[&str] = &[
     "daylight",
     "div",
@@ -32,6 +32,7 @@ const C_LIBRARY_NAMES: &[&str] = &[
     "j0",
     "j1",
     "jn",
+    "norm",
     "rand",
     "random",
     "remove",

@@ -134,6 +134,23 @@ fn only_kernels_that_can_wait_reserve_stacks() {
 }
 
 #[test]
+fn intrinsic_that_only_a_gpu_has_is_refused_where_a_kernel_reaches_it() {
+    for (call, feature) in [
+        ("*x = __cvta_generic_to_shared(x)", "address spaces"),
+        (
+            "__barrier_sync_count(1, 32)",
+            "barriers for part of a block",
+        ),
+    ] {
+        let source = format!("__global__ void k(int* x) {{\n{call}; }}");
+        let error = build_uncached(&CudaSource::inline(source)).unwrap_err();
+        let refusal = format!(":2: error: {feature} cannot run on the CPU");
+        assert!(error.to_string().contains(&refusal), "{error}");
+        assert_eq!(error.kind(), ErrorKind::Compile);
+    }
+}
+
+#[test]
 fn threads_are_numbered_rightly_where_their_global_index_overflows() {
     let source = "__global__ void k(unsigned* out) {
         out[threadIdx.x] += blockIdx.x * blockDim.x + threadIdx.x;

@@ -4,6 +4,9 @@
 // NVIDIA's header brings this one in too, and sources rely on it.
 #include <cuda_fp16.h>
 
+#define __CUDA_BF16_H__
+#define __CUDA_BF16_TYPES_EXIST__
+
 #define SE_SMALL __nv_bfloat16
 #define SE_SMALL_RAW __nv_bfloat16_raw
 #define SE_PAIR __nv_bfloat162
@@ -18,6 +21,9 @@
 #define SE_PAIR_OPERATORS
 #endif
 #include <se_small_float.h>
+
+inline SE_DEVICE __half::__half(__nv_bfloat16 other) : __half(__bfloat162float(other)) {}
+inline SE_DEVICE __nv_bfloat16::__nv_bfloat16(__half other) : __nv_bfloat16(__half2float(other)) {}
 
 using nv_bfloat16 = __nv_bfloat16;
 using nv_bfloat162 = __nv_bfloat162;

@@ -1,9 +1,28 @@
-// Converts to and from 16-bit floats, with integer arithmetic alone.
+// Converts to and from floats of 16 bits and fewer, with integer arithmetic alone.
 #pragma once
 
 namespace stream_executor {
 
 enum class Rounding { nearest, to_zero, up, down };
+
+// The exponent and fraction fields of `exact` in a binary format whose exponent field has no upper
+// limit. `exact` is not NaN.
+inline SE_DEVICE unsigned round_magnitude(double exact, int fraction_bits, int bias,
+                                          Rounding rounding) {
+    const unsigned long long bits = __double_as_longlong(exact);
+    const int exponent = static_cast<int>(bits >> 52U & 0x7ffU) - 1023;
+    const unsigned long long digits = bits << 12U >> 12U | (exponent == -1023 ? 0 : 1ULL << 52U);
+    // Binades above the subnormal one; below it, fewer digits are kept instead.
+    const int binade = exponent + bias - 1;
+    const int dropped = min(52 - fraction_bits - min(binade, 0), 63);
+    const unsigned long long kept = digits >> dropped;
+    const unsigned long long rest = digits << (64 - dropped);
+    const bool is_outward = rounding == (bits >> 63U == 0 ? Rounding::up : Rounding::down);
+    const bool carries = rounding == Rounding::nearest ? (rest | (kept & 1U)) > 1ULL << 63U
+                                                       : is_outward && rest != 0;
+    // The leading digit, and any carry out of the fraction, add to the exponent.
+    return (max(binade, 0) << fraction_bits) + kept + (carries ? 1 : 0);
+}
 
 // A binary format of 16 bits, of which `FractionBits` are after the point.
 template <int FractionBits> struct SmallFormat {
@@ -39,26 +58,14 @@ template <int FractionBits> struct SmallFormat {
     }
 
     static SE_DEVICE unsigned short narrow(double exact, Rounding rounding) {
-        const unsigned long long bits = __double_as_longlong(exact);
-        const unsigned sign = bits >> 48U & 0x8000U;
-        const int exponent = static_cast<int>(bits >> 52U & 0x7ffU) - 1023;
-        const unsigned long long fraction = bits << 12U >> 12U;
-        if (exponent == 1024) {
-            return fraction == 0 ? sign | infinity : not_a_number;
+        if (isnan(exact)) {
+            return not_a_number;
         }
-        const unsigned long long digits = fraction | (exponent == -1023 ? 0 : 1ULL << 52U);
-        // Binades above the subnormal one; below it, fewer digits are kept instead.
-        const int binade = exponent + bias - 1;
-        const int dropped = min(52 - FractionBits - min(binade, 0), 63);
-        const unsigned long long kept = digits >> dropped;
-        const unsigned long long rest = digits << (64 - dropped);
-        const bool is_outward = rounding == (sign == 0 ? Rounding::up : Rounding::down);
-        const bool carries = rounding == Rounding::nearest ? (rest | (kept & 1U)) > 1ULL << 63U
-                                                           : is_outward && rest != 0;
-        // The leading digit, and any carry out of the fraction, add to the exponent.
-        const unsigned magnitude = (max(binade, 0) << FractionBits) + kept + (carries ? 1 : 0);
-        const bool may_overflow = rounding == Rounding::nearest || is_outward;
-        return sign | min(magnitude, may_overflow ? infinity : infinity - 1);
+        const bool is_negative = signbit(exact);
+        const bool is_outward = rounding == (is_negative ? Rounding::down : Rounding::up);
+        const bool may_overflow = rounding == Rounding::nearest || is_outward || isinf(exact);
+        const unsigned magnitude = round_magnitude(exact, FractionBits, bias, rounding);
+        return (is_negative ? 0x8000U : 0) | min(magnitude, may_overflow ? infinity : infinity - 1);
     }
 };
 

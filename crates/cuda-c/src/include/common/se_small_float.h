@@ -20,12 +20,33 @@ struct alignas(4) SE_PAIR_RAW {
     unsigned short x, y;
 };
 
+struct SE_BY_TYPE(__nv_bfloat16, __half);
+
 struct SE_SMALL {
     unsigned short __x;
 
     SE_SMALL() = default;
     constexpr SE_DEVICE SE_SMALL(SE_SMALL_RAW raw) : __x(raw.x) {}
     SE_DEVICE operator SE_SMALL_RAW() const { return {__x}; }
+    // <cuda_bf16.h> defines it, for both types.
+    explicit SE_FUNCTION SE_SMALL(SE_BY_TYPE(__nv_bfloat16, __half) other);
+
+    // A volatile one is copied by way of its raw form. Templates leave `= {}` with one meaning.
+    SE_DEVICE operator SE_SMALL_RAW() const volatile { return {__x}; }
+    template <class From, stream_executor::IfEither<From, SE_SMALL, SE_SMALL_RAW> = 0>
+    SE_DEVICE SE_SMALL& operator=(From from) {
+        __x = SE_SMALL(from).__x;
+        return *this;
+    }
+    template <class From, stream_executor::IfEither<From, SE_SMALL, SE_SMALL_RAW> = 0>
+    SE_DEVICE volatile SE_SMALL& operator=(From from) volatile {
+        __x = SE_SMALL(from).__x;
+        return *this;
+    }
+    SE_DEVICE volatile SE_SMALL& operator=(const volatile SE_SMALL_RAW& raw) volatile {
+        __x = raw.x;
+        return *this;
+    }
 
     SE_DEVICE operator bool() const { return (__x & 0x7fffU) != 0; }
 

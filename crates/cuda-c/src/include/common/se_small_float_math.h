@@ -96,6 +96,12 @@ SE_FMA(_relu, SE_SINCE(80, 80), "fma.rn.relu", __hmax_nan(__hfma(lhs, rhs, adden
        __hmax2_nan(__hfma2(lhs, rhs, addend), SE_TWICE(SE_ZERO)))
 #undef SE_FMA
 
+// Each pair is a complex number.
+SE_FUNCTION SE_PAIR __hcmadd(SE_PAIR lhs, SE_PAIR rhs, SE_PAIR addend) {
+    return {__hfma(__hneg(lhs.y), rhs.y, __hfma(lhs.x, rhs.x, addend.x)),
+            __hfma(lhs.y, rhs.x, __hfma(lhs.x, rhs.y, addend.y))};
+}
+
 // From sm_80 until sm_90, `fma` is the only arithmetic on `__nv_bfloat16`. `as_fma` gives its
 // operands.
 #define SE_ROUNDED(name, pair_name, instruction, symbol, as_fma)                                   \

@@ -35,6 +35,12 @@
 
 namespace stream_executor {
 
+template <class Type, class First, class Second> struct Either {};
+template <class First, class Second> struct Either<First, First, Second> { using Holds = int; };
+template <class First, class Second> struct Either<Second, First, Second> { using Holds = int; };
+template <class Type, class First, class Second>
+using IfEither = typename Either<Type, First, Second>::Holds;
+
 template <class Into, class From> SE_DEVICE Into same_bits(const From& from) {
     static_assert(sizeof(Into) == sizeof(From));
     Into into;

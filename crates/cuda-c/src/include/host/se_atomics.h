@@ -125,3 +125,58 @@ SE_SCOPES(atomicDec)
 SE_SCOPES(atomicExch)
 SE_SCOPES(atomicCAS)
 #undef SE_SCOPES
+
+// The built-ins that take a memory order and a scope last. They get the strongest of each.
+enum {
+    __NV_ATOMIC_RELAXED,
+    __NV_ATOMIC_CONSUME,
+    __NV_ATOMIC_ACQUIRE,
+    __NV_ATOMIC_RELEASE,
+    __NV_ATOMIC_ACQ_REL,
+    __NV_ATOMIC_SEQ_CST
+};
+enum {
+    __NV_THREAD_SCOPE_THREAD,
+    __NV_THREAD_SCOPE_BLOCK,
+    __NV_THREAD_SCOPE_CLUSTER,
+    __NV_THREAD_SCOPE_DEVICE,
+    __NV_THREAD_SCOPE_SYSTEM
+};
+
+#define SE_ORDERED(name, result)                                                                   \
+    template <class Value, class... Options>                                                       \
+    static Value __nv_atomic_##name(Value* address, std::common_type_t<Value> value,               \
+                                    Options... /*options*/) {                                      \
+        return result;                                                                             \
+    }
+#define SE_UPDATE(name, result)                                                                    \
+    SE_ORDERED(fetch_##name, result)                                                               \
+    SE_ORDERED(name, result)
+SE_UPDATE(add, atomicAdd(address, value))
+SE_UPDATE(sub, stream_executor::perhaps_polled(atomicAdd(address, -value), true))
+SE_UPDATE(and, atomicAnd(address, value))
+SE_UPDATE(or, atomicOr(address, value))
+SE_UPDATE(xor, atomicXor(address, value))
+SE_UPDATE(min, atomicMin(address, value))
+SE_UPDATE(max, atomicMax(address, value))
+SE_ORDERED(exchange_n, atomicExch(address, value))
+SE_ORDERED(store_n, atomicExch(address, value))
+#undef SE_UPDATE
+#undef SE_ORDERED
+
+template <class Value, class... Options>
+static std::remove_cv_t<Value> __nv_atomic_load_n(Value* address, Options... /*options*/) {
+    std::remove_cv_t<Value> value;
+    __atomic_load(address, &value, __ATOMIC_SEQ_CST);
+    return stream_executor::polled(value, true);
+}
+template <class Value, class... Options>
+static bool __nv_atomic_compare_exchange_n(Value* address, Value* expected,
+                                           std::common_type_t<Value> value,
+                                           Options... /*options*/) {
+    const Value wanted = std::exchange(*expected, atomicCAS(address, *expected, value));
+    return *expected == wanted;
+}
+template <class... Options> static void __nv_atomic_thread_fence(Options... /*options*/) {
+    __threadfence();
+}

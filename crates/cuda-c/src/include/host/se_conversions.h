@@ -1,6 +1,8 @@
 // Bit casts, and conversions and arithmetic with a stated rounding.
 #pragma once
 
+enum cudaRoundMode { cudaRoundNearest, cudaRoundZero, cudaRoundPosInf, cudaRoundMinInf };
+
 namespace stream_executor {
 
 template <class To, class From> To cast_bits(From from) {
@@ -115,6 +117,7 @@ SE_TO_INTEGER(__double2ull, unsigned long long, double)
 SE_ARITHMETIC(__f, float)
 SE_ARITHMETIC(__d, double)
 SE_ROUNDINGS(__fmaf, float, (float x, float y, float z), (x, y, z), fmaf(x, y, z))
+SE_ROUNDINGS(__fmaf_ieee, float, (float x, float y, float z), (x, y, z), fmaf(x, y, z))
 SE_ROUNDINGS(__fma, double, (double x, double y, double z), (x, y, z), fma(x, y, z))
 SE_ROUNDINGS(__int2float, float, (int x), (x), x)
 SE_ROUNDINGS(__uint2float, float, (unsigned x), (x), x)
@@ -126,7 +129,37 @@ SE_ROUNDINGS(__ull2double, double, (unsigned long long x), (x), x)
 #undef SE_ARITHMETIC
 #undef SE_ROUNDINGS
 #undef SE_DIRECTED
+
+// These take the rounding as their last argument.
+#define SE_BY_MODE(name, intrinsic, Result, usual, params, operands)                               \
+    template <class To = Result> To name(SE_UNWRAP params, cudaRoundMode mode usual) {             \
+        return mode == cudaRoundNearest  ? intrinsic##_rn<To> operands                             \
+               : mode == cudaRoundZero   ? intrinsic##_rz<To> operands                             \
+               : mode == cudaRoundPosInf ? intrinsic##_ru<To> operands                             \
+                                         : intrinsic##_rd<To>                                      \
+                                               operands;                                           \
+    }
+SE_BY_MODE(fma, __fma, double, , (double x, double y, double z), (x, y, z))
+SE_BY_MODE(dadd, __dadd, double, = cudaRoundNearest, (double x, double y), (x, y))
+SE_BY_MODE(dsub, __dsub, double, = cudaRoundNearest, (double x, double y), (x, y))
+SE_BY_MODE(dmul, __dmul, double, = cudaRoundNearest, (double x, double y), (x, y))
+SE_BY_MODE(double2int, __double2int, int, = cudaRoundZero, (double x), (x))
+SE_BY_MODE(double2uint, __double2uint, unsigned, = cudaRoundZero, (double x), (x))
+SE_BY_MODE(double2ll, __double2ll, long long, = cudaRoundZero, (double x), (x))
+SE_BY_MODE(double2ull, __double2ull, unsigned long long, = cudaRoundZero, (double x), (x))
+SE_BY_MODE(ll2double, __ll2double, double, = cudaRoundNearest, (long long x), (x))
+SE_BY_MODE(ull2double, __ull2double, double, = cudaRoundNearest, (unsigned long long x), (x))
+#undef SE_BY_MODE
 #undef SE_UNWRAP
 
 inline double __int2double_rn(int x) { return x; }
 inline double __uint2double_rn(unsigned x) { return x; }
+
+#define SE_EXACT(name, From)                                                                       \
+    template <class = void> double name(From x, cudaRoundMode /*mode*/ = cudaRoundNearest) {       \
+        return x;                                                                                  \
+    }
+SE_EXACT(int2double, int)
+SE_EXACT(uint2double, unsigned)
+SE_EXACT(float2double, float)
+#undef SE_EXACT

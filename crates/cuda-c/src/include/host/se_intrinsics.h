@@ -11,6 +11,25 @@ inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 
+// The position of the set bit that is `offset` such bits from `base`, or ~0. The bit at `base`
+// counts as the first in both directions.
+template <class = void> unsigned __fns(unsigned mask, unsigned base, int offset) {
+    unsigned left = offset < 0 ? 0U - offset : offset;
+    for (unsigned position = base; position < 32; position += offset < 0 ? -1 : 1) {
+        if ((mask >> position & 1U) != 0 && left-- <= 1) {
+            return position;
+        }
+        if (offset == 0) {
+            break;
+        }
+    }
+    return ~0U;
+}
+
+#define __nv_bswap16 __builtin_bswap16
+#define __nv_bswap32 __builtin_bswap32
+#define __nv_bswap64(x) static_cast<unsigned long long>(__builtin_bswap64(x))
+
 inline unsigned long long __brevll(unsigned long long x) {
     x = (x & 0x5555555555555555U) << 1U | (x >> 1U & 0x5555555555555555U);
     x = (x & 0x3333333333333333U) << 2U | (x >> 2U & 0x3333333333333333U);
@@ -81,6 +100,21 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
 inline int __dp4a(int a, int b, int sum) {
     return __dp4a(stream_executor::cast_bits<char4>(a), stream_executor::cast_bits<char4>(b), sum);
 }
+
+// The two halves of `a`, with the bytes `first` and `second` of `b`.
+#define SE_DP2A(name, first, second, Word, Halves, Bytes)                                          \
+    template <class = void> Word name(Halves a, Bytes b, Word sum) {                               \
+        return static_cast<Word>(0U + sum + a.x * b.first + a.y * b.second);                       \
+    }                                                                                              \
+    template <class From = Word> Word name(Word a, Word b, Word sum) {                             \
+        return name(stream_executor::cast_bits<Halves, From>(a),                                   \
+                    stream_executor::cast_bits<Bytes, From>(b), sum);                              \
+    }
+SE_DP2A(__dp2a_lo, x, y, int, short2, char4)
+SE_DP2A(__dp2a_hi, z, w, int, short2, char4)
+SE_DP2A(__dp2a_lo, x, y, unsigned, ushort2, uchar4)
+SE_DP2A(__dp2a_hi, z, w, unsigned, ushort2, uchar4)
+#undef SE_DP2A
 
 #define SE_LOAD(name)                                                                              \
     template <class Value> Value name(const Value* address) { return *address; }

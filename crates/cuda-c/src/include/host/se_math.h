@@ -123,6 +123,17 @@ inline double inverse_erf(double x) {
 
 inline double inverse_erfc(double x) { return x < 0.5 ? tail_erfcinv(x) : inverse_erf(1 - x); }
 
+// The modified Bessel function of the first kind, of order 0 or 1. No term of its series cancels.
+inline double bessel_i(int order, double x) {
+    double term = order == 0 ? 1 : x / 2;
+    double sum = term;
+    for (int nth = 1; isfinite(sum) && fabs(term) > fabs(sum) * 0x1p-54; ++nth) {
+        term *= x * x / (4.0 * nth * (nth + order));
+        sum += term;
+    }
+    return sum;
+}
+
 } // namespace stream_executor
 
 // `name` for double and for float, and `name` + f. The float ones round the double result.
@@ -143,6 +154,8 @@ SE_UNARY(erfinv, stream_executor::inverse_erf(x))
 SE_UNARY(erfcinv, stream_executor::inverse_erfc(x))
 SE_UNARY(normcdf, erfc(-x / M_SQRT2) / 2)
 SE_UNARY(normcdfinv, -M_SQRT2* stream_executor::inverse_erfc(2 * x))
+SE_UNARY(cyl_bessel_i0, stream_executor::bessel_i(0, x))
+SE_UNARY(cyl_bessel_i1, stream_executor::bessel_i(1, x))
 #undef SE_UNARY
 
 #define SE_SINE_AND_COSINE(name, Float, sine_of, cosine_of)                                        \
@@ -171,12 +184,23 @@ SE_SINE_AND_COSINE(sincospif, float, sinpif, cospif)
     }                                                                                              \
     template <class = void> Float rnorm4d##suffix(Float x, Float y, Float z, Float w) {            \
         return rhypot##suffix(hypot(x, y), hypot(z, w));                                           \
+    }                                                                                              \
+    template <class = void> Float norm##suffix(int count, const Float* values) {                   \
+        double length = 0;                                                                         \
+        for (int nth = 0; nth < count; ++nth) {                                                    \
+            length = hypot(length, static_cast<double>(values[nth]));                              \
+        }                                                                                          \
+        return length;                                                                             \
+    }                                                                                              \
+    template <class = void> Float rnorm##suffix(int count, const Float* values) {                  \
+        return 1 / norm##suffix(count, values);                                                    \
     }
 SE_NORMS(, double)
 SE_NORMS(f, float)
 #undef SE_NORMS
 
 template <class = void> float fdividef(float x, float y) { return x / y; }
+template <class = void> double fdivide(double x, double y) { return x / y; }
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __saturatef(float x) { return x > 0 ? (x < 1 ? x : 1) : 0; }
 
@@ -199,3 +223,9 @@ inline float stream_executor_fast_powf(float x, float y) {
 #define __tanf tanf
 #define __tanhf tanhf
 #define __sincosf sincosf
+
+// The C library's functions of these names may give any nonzero value.
+#define __signbit(x) static_cast<int>(signbit(static_cast<double>(x)))
+#define __signbitf(x) static_cast<int>(signbit(static_cast<float>(x)))
+#define __isinf(x) static_cast<int>(isinf(static_cast<double>(x)))
+#define __isinff(x) static_cast<int>(isinf(static_cast<float>(x)))

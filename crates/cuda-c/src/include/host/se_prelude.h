@@ -23,8 +23,10 @@
 #define __CUDACC__ 1
 #define __CUDACC_RTC__ 1
 #define __CUDA_ARCH__ 900
+#define __CUDA_ARCH_LIST__ 900
 #define __CUDACC_VER_MAJOR__ 13
 #define __CUDACC_VER_MINOR__ 0
+#define __CUDACC_VER_BUILD__ 0
 #define __STREAM_EXECUTOR_HOST__ 1
 
 // These pass through the preprocessor as they are, for `compile::host::rewrite` to find.
@@ -40,6 +42,8 @@
 
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __builtin_align__(bytes) __align__(bytes)
+#define __inline_hint__
+#define __nv_pure__
 
 // Our own headers are not rewritten, so they say this instead of `__device__`.
 #define SE_DEVICE
@@ -57,12 +61,15 @@ using ushort = unsigned short;
 #include <se_conversions.h>
 #include <se_entry.h>
 #include <se_faults.h>
+#include <se_gpu_only.h>
 #include <se_intrinsics.h>
 #include <se_legacy_warp.h>
 #include <se_lockstep.h>
 #include <se_math.h>
+#include <se_overloads.h>
 #include <se_runtime_api.h>
 #include <se_shifts.h>
+#include <se_simd.h>
 #include <se_sync.h>
 #include <se_vectors.h>
 

@@ -52,6 +52,11 @@ template <class Value> static unsigned long long bits_of(Value value) {
     return bits;
 }
 
+// CUDA has no shuffle of an integer narrower than `int`, so one is promoted.
+template <class Value>
+using Shuffled =
+    std::conditional_t<std::is_integral_v<Value> && sizeof(Value) < sizeof(int), int, Value>;
+
 // `source` maps a lane, and the first lane of its segment, to the lane that it reads.
 template <class Value, class Source>
 static Value shuffle(unsigned mask, Value value, int width, Source source) {
@@ -131,6 +136,13 @@ static inline int __syncthreads_and(int predicate) {
 static inline int __syncthreads_or(int predicate) {
     return static_cast<int>(stream_executor::vote(predicate).yes != 0);
 }
+template <class = void> static int syncthreads_count(bool holds) {
+    return __syncthreads_count(holds);
+}
+template <class = void> static bool syncthreads_and(bool holds) { return __syncthreads_and(holds); }
+template <class = void> static bool syncthreads_or(bool holds) { return __syncthreads_or(holds); }
+// With no count of threads, each barrier is for the whole block.
+template <class = void> static void __barrier_sync(unsigned /*barrier*/) { __syncthreads(); }
 static inline void __syncwarp(unsigned mask = ~0U) { stream_executor::offer(mask, 0); }
 
 // The threads of a block share one processor.
@@ -176,25 +188,29 @@ static inline int __uni_sync(unsigned mask, int predicate) {
 
 // The hardware reads five bits of each lane operand.
 template <class Value>
-static Value __shfl_sync(unsigned mask, Value value, int source, int width = warpSize) {
+static stream_executor::Shuffled<Value> __shfl_sync(unsigned mask, Value value, int source,
+                                                    int width = warpSize) {
     return stream_executor::shuffle(mask, value, width, [=](unsigned /*lane*/, unsigned first) {
         return first + (source & (width - 1U));
     });
 }
 template <class Value>
-static Value __shfl_up_sync(unsigned mask, Value value, unsigned delta, int width = warpSize) {
+static stream_executor::Shuffled<Value> __shfl_up_sync(unsigned mask, Value value, unsigned delta,
+                                                       int width = warpSize) {
     return stream_executor::shuffle(mask, value, width, [=](unsigned lane, unsigned first) {
         return lane >= first + delta % warpSize ? lane - delta % warpSize : lane;
     });
 }
 template <class Value>
-static Value __shfl_down_sync(unsigned mask, Value value, unsigned delta, int width = warpSize) {
+static stream_executor::Shuffled<Value> __shfl_down_sync(unsigned mask, Value value, unsigned delta,
+                                                         int width = warpSize) {
     return stream_executor::shuffle(mask, value, width, [=](unsigned lane, unsigned first) {
         return lane + delta % warpSize < first + width ? lane + delta % warpSize : lane;
     });
 }
 template <class Value>
-static Value __shfl_xor_sync(unsigned mask, Value value, int flipped, int width = warpSize) {
+static stream_executor::Shuffled<Value> __shfl_xor_sync(unsigned mask, Value value, int flipped,
+                                                        int width = warpSize) {
     return stream_executor::shuffle(mask, value, width, [=](unsigned lane, unsigned first) {
         // A lane may read from an earlier segment, but not from a later one.
         const unsigned partner = (lane ^ flipped) % warpSize;
