@@ -151,6 +151,19 @@ fn intrinsic_that_only_a_gpu_has_is_refused_where_a_kernel_reaches_it() {
 }
 
 #[test]
+fn kernel_template_may_share_its_name_with_a_math_function() {
+    let source = CudaSource {
+        instances: ["norm<float>", "tanh<half>"].map(Into::into).into(),
+        ..CudaSource::inline(
+            "#include <cuda_fp16.h>
+            template <class T> __global__ void norm(T* x) { *x = normf(1, x); }
+            template <class T> __global__ void tanh(T* x) { *x = tanh(*x); }",
+        )
+    };
+    assert_eq!(build_uncached(&source).unwrap().kernels().len(), 2);
+}
+
+#[test]
 fn threads_are_numbered_rightly_where_their_global_index_overflows() {
     let source = "__global__ void k(unsigned* out) {
         out[threadIdx.x] += blockIdx.x * blockDim.x + threadIdx.x;

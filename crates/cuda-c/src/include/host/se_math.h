@@ -184,20 +184,26 @@ SE_SINE_AND_COSINE(sincospif, float, sinpif, cospif)
     }                                                                                              \
     template <class = void> Float rnorm4d##suffix(Float x, Float y, Float z, Float w) {            \
         return rhypot##suffix(hypot(x, y), hypot(z, w));                                           \
-    }                                                                                              \
-    template <class = void> Float norm##suffix(int count, const Float* values) {                   \
+    }
+SE_NORMS(, double)
+SE_NORMS(f, float)
+#undef SE_NORMS
+
+// Were these templates, they would make `&norm<float>` ambiguous for a kernel of that name.
+#define SE_VECTOR_NORMS(suffix, Float)                                                             \
+    inline Float norm##suffix(int count, const Float* values) {                                    \
         double length = 0;                                                                         \
         for (int nth = 0; nth < count; ++nth) {                                                    \
             length = hypot(length, static_cast<double>(values[nth]));                              \
         }                                                                                          \
         return length;                                                                             \
     }                                                                                              \
-    template <class = void> Float rnorm##suffix(int count, const Float* values) {                  \
+    inline Float rnorm##suffix(int count, const Float* values) {                                   \
         return 1 / norm##suffix(count, values);                                                    \
     }
-SE_NORMS(, double)
-SE_NORMS(f, float)
-#undef SE_NORMS
+SE_VECTOR_NORMS(, double)
+SE_VECTOR_NORMS(f, float)
+#undef SE_VECTOR_NORMS
 
 template <class = void> float fdividef(float x, float y) { return x / y; }
 template <class = void> double fdivide(double x, double y) { return x / y; }

@@ -14,9 +14,10 @@ template <class Number> using Widened = std::conditional_t<is_small<Number>, flo
 
 } // namespace stream_executor
 
-// With a pack, they give way even to a template of the source's own.
+// With a pack, they give way even to a template of the source's own. The first parameter keeps
+// them from matching `&tanh<half>`, which names such a template.
 #define SE_IN_FLOAT(name)                                                                          \
-    template <class... Numbers, stream_executor::IfAnySmall<Numbers...> = 0>                       \
+    template <int = 0, class... Numbers, stream_executor::IfAnySmall<Numbers...> = 0>              \
     auto name(Numbers... args)                                                                     \
         ->decltype(name(static_cast<stream_executor::Widened<Numbers>>(args)...)) {                \
         return name(static_cast<stream_executor::Widened<Numbers>>(args)...);                      \
