@@ -4,7 +4,7 @@ use bytemuck::{CheckedBitPattern, NoUninit};
 
 use super::double::{from_integer, with_nan};
 use super::format::{Clamp, Format, Rounding, sum_to_odd};
-use super::operation::{Mode, Operation, Syntax, get_bits, set_bits, wrong_type};
+use super::operation::{Mode, Operation, Syntax, get_bits, set_bits, with_mode, wrong_type};
 use super::width::{Width, low_word};
 use crate::error::Result;
 use crate::form::Type::{
@@ -56,6 +56,10 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
     if is_integer(to) && is_integer(from) {
         return Ok(between_integers(syntax, to, from));
     }
+    if (to, from) == (Tf32, F32) && syntax.modifiers.take("rna") {
+        let saturates = syntax.modifiers.take("satfinite");
+        return Ok(Operation::new(with_mode(to_tf32), &[to], &[from]).with(saturates));
+    }
     let mut conversion = Conversion {
         to,
         from,
@@ -72,6 +76,7 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
         clamp,
         ftz,
         is_finite,
+        is_integral,
         ..
     } = conversion;
     let is_simple = rounding == Rounding::NearestEven && clamp == Clamp::None && !is_finite;
@@ -86,10 +91,11 @@ pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
     let function = match (to, from) {
         (F32, S32) if is_simple => unary!(|a: i32| a as f32),
         (F32, U32) if is_simple => unary!(|a: u32| a as f32),
-        (F32, F16) if is_simple => {
-            unary!(|a| Format::F32.canonical(Format::F16.to_f32(a).to_bits()))
-        }
-        (F32, Bf16) if is_simple && !ftz => unary!(|a: u32| Format::F32.canonical(a << 16)),
+        (F32, F16) if is_simple => unary!(|a| Format::F16.to_f32(a)),
+        // A GPU only moves the bits in these, so a NaN stays as it is.
+        (F32, Bf16) if clamp == Clamp::None && !ftz => unary!(|a: u32| a << 16),
+        (F32, F32) if is_simple && !ftz && !is_integral => unary!(|a: u32| a),
+        (F64, F64) if is_simple && !is_integral => unary!(|a: u64| a),
         (F16, F32) if is_simple => {
             unary!(|a: f32| Format::F16.narrow(a.into(), Rounding::NearestEven))
         }
@@ -117,15 +123,10 @@ impl Conversion {
     fn take_modifiers(&mut self, syntax: &mut Syntax<'_>) -> Result<()> {
         let (to, from) = (self.to, self.from);
         let (roundings, is_optional): (&[_], _) = match (to, from) {
-            (F16x2 | Bf16x2, F32) => (&Rounding::MODIFIERS[..2], false),
+            (F16x2 | Bf16x2 | Tf32, F32) => (&Rounding::MODIFIERS[..2], false),
             (E4m3x2 | E5m2x2, F32 | F16x2) | (F16x2, E4m3x2 | E5m2x2) => {
                 (&Rounding::MODIFIERS[..1], false)
             }
-            (Tf32, F32) if syntax.modifiers.take("rna") => {
-                self.rounding = Rounding::NearestAway;
-                (&[], true)
-            }
-            (Tf32, F32) => (&Rounding::MODIFIERS[..2], false),
             _ if !is_integer(to) && !is_plain_float(to) => return Err(wrong_type(to)),
             _ if !is_integer(from) && !is_plain_float(from) => return Err(wrong_type(from)),
             _ if is_integer(to) || to == from => (&TO_INTEGER, to == from),
@@ -137,7 +138,7 @@ impl Conversion {
             true => syntax.modifiers.choose(roundings),
             false => Some(syntax.require(roundings)?),
         };
-        self.rounding = rounding.unwrap_or(self.rounding);
+        self.rounding = rounding.unwrap_or(Rounding::NearestEven);
         self.is_integral = rounding.is_some() && roundings == TO_INTEGER;
 
         let is_special = is_pair(to) || to == Tf32;
@@ -147,7 +148,7 @@ impl Conversion {
                 E4m3x2 | E5m2x2 => syntax.require(&[("satfinite", true)])?,
                 _ => from == F32 && syntax.modifiers.take("satfinite"),
             };
-            if self.rounding != Rounding::NearestAway && syntax.modifiers.take("relu") {
+            if syntax.modifiers.take("relu") {
                 self.clamp = Clamp::Relu;
             }
         }
@@ -242,6 +243,24 @@ impl Conversion {
             *bits = if value.is_nan() { nan } else { *bits };
         }
         bits
+    }
+}
+
+/// Does `cvt.rna.tf32.f32` with the integer arithmetic that a GPU uses, which treats NaN as it does
+/// infinity.
+#[inline(always)]
+fn to_tf32(saturates: bool, [a]: [u32; 1]) -> u32 {
+    const UNIT: u32 = 1 << (32 - Format::TF32.width());
+    let is_finite = |bits| f32::from_bits(bits).is_finite();
+    let rounded = if is_finite(a) {
+        a.wrapping_add(UNIT / 2)
+    } else {
+        a
+    } & !(UNIT - 1);
+    if saturates && !is_finite(rounded) {
+        rounded.wrapping_sub(UNIT)
+    } else {
+        rounded
     }
 }
 

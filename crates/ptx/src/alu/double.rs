@@ -99,7 +99,7 @@ fn rsqrt(a: f64) -> f64 {
 #[inline(always)]
 fn extreme<const IS_MAX: bool>(a: f64, b: f64) -> f64 {
     let takes_a = b.is_nan() | !a.is_nan() & (a.total_cmp(&b).is_gt() == IS_MAX);
-    with_nan(if takes_a { a } else { b }, [a])
+    with_nan(if takes_a { a } else { b }, [b])
 }
 
 /// Computes an `.approx.ftz` form, which reads and writes only the upper word.
@@ -153,7 +153,6 @@ fn directed(opcode: &str, rounding: Rounding) -> Operation {
 fn round(rounding: Rounding) -> Round {
     match rounding {
         Rounding::NearestEven => Round::NearestTiesToEven,
-        Rounding::NearestAway => Round::NearestTiesToAway,
         Rounding::Zero => Round::TowardZero,
         Rounding::Down => Round::TowardNegative,
         Rounding::Up => Round::TowardPositive,

@@ -1,6 +1,6 @@
 //! The floating-point mode of the thread that runs a kernel.
 //!
-//! The functions of this module's siblings need the CPU to round to nearest and to keep subnormals.
+//! The interpreter's arithmetic needs the CPU to round to nearest and to keep subnormals.
 //! A library that was built with `-ffast-math`, or an audio engine, may have set it otherwise.
 
 use std::marker::PhantomData;

@@ -1,6 +1,6 @@
 //! Arithmetic in `f32`, `f16` and `bf16`, and in pairs of the 16-bit types.
 //!
-//! Every NaN that these instructions produce is the canonical one, as on a GPU. An `.approx` form is
+//! Every NaN that these instructions compute is the canonical one, as on a GPU. An `.approx` form is
 //! computed in `f64` and rounded, which is well within the ISA's bounds and the same on every CPU.
 
 use bytemuck::{CheckedBitPattern, NoUninit};

@@ -15,8 +15,6 @@ use crate::lanes::WARP;
 pub(crate) enum Rounding {
     /// `.rn` and `.rni`.
     NearestEven,
-    /// `.rna`.
-    NearestAway,
     /// `.rz` and `.rzi`.
     Zero,
     /// `.rm` and `.rmi`.
@@ -186,25 +184,30 @@ impl Format {
         self.to_f32(bits).into()
     }
 
-    /// Returns the value of `bits`, as [`Self::widen`] does. A NaN keeps its sign.
+    /// Returns the value of `bits`, as [`Self::widen`] does. A NaN becomes the canonical one, unless
+    /// the format is a shortened `f32`.
     #[inline(always)]
     pub(crate) fn to_f32(self, bits: u32) -> f32 {
         let magnitude = self.magnitude(bits);
         let aligned = magnitude << (Self::F32.fraction_bits - self.fraction_bits);
         let min_normal = (Self::F32.bias() + 1 - self.bias()) << Self::F32.fraction_bits;
         let shifted = aligned.wrapping_add(min_normal);
-        let value = if self.exponent_bits == Self::F32.exponent_bits {
+        let is_shortened = self.exponent_bits == Self::F32.exponent_bits;
+        let value = if is_shortened {
             f32::from_bits(aligned)
         } else if magnitude >> self.fraction_bits == 0 {
             f32::from_bits(shifted) - f32::from_bits(min_normal)
         } else if magnitude <= self.max {
             f32::from_bits(shifted.wrapping_sub(1 << Self::F32.fraction_bits))
-        } else if self.is_nan(bits) {
-            f32::NAN
         } else {
             f32::INFINITY
         };
-        f32::from_bits(value.to_bits() | u32::from(bits & self.sign() != 0) << 31)
+        let signed = value.to_bits() | u32::from(bits & self.sign() != 0) << 31;
+        f32::from_bits(if !is_shortened & self.is_nan(bits) {
+            Self::F32.nan()
+        } else {
+            signed
+        })
     }
 
     /// Widens the value that starts at bit `shift` of each word. An `f32` NaN keeps its payload.
@@ -277,8 +280,7 @@ impl Format {
         let increment = only_if(
             rounding == Rounding::NearestEven,
             half.wrapping_sub(is_odd ^ 1),
-        ) | only_if(rounding == Rounding::NearestAway, half)
-            | only_if(is_outward, !(u32::MAX << shift));
+        ) | only_if(is_outward, !(u32::MAX << shift));
         // The leading bit, and any carry out of the fraction, add to the exponent.
         let above = exponent
             .saturating_sub(self.min_exponent())
@@ -286,7 +288,7 @@ impl Format {
         let rounded = significand.wrapping_add(increment) >> shift;
         let magnitude = rounded.wrapping_add(above << self.fraction_bits);
 
-        let is_nearest = matches!(rounding, Rounding::NearestEven | Rounding::NearestAway);
+        let is_nearest = rounding == Rounding::NearestEven;
         let overflows = is_nearest | is_outward | (exponent == NOT_FINITE);
         let limit = self.max.wrapping_add(u32::from(overflows & !is_finite));
         let bits = only_if(negative, self.sign()) | magnitude.min(limit);
