@@ -1,4 +1,8 @@
 //! The video instructions, which work on the bytes and the half-words of 32-bit registers.
+//!
+//! They follow the ISA's text. GPUs since sm_70 have no scalar video instructions, and the code that
+//! ptxas puts in their place departs from that text for `.min` and `.max`, a merge into `.h1`, a
+//! merge with `.sat`, `vshl.sat`, and `vmad` with `.sat` or a scale. The SIMD forms agree with it.
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
