@@ -28,6 +28,12 @@ pub(crate) const ARGUMENTS_START: u64 = 1 << 30;
 /// is meant for, and an index that is out of bounds does not land in the next variable.
 pub(crate) const SHARED_STRIDE: u64 = 1 << 20;
 
+/// The numbers of the two shared variables that every kernel has: its dynamic memory, and the memory
+/// that cooperative groups use for tiles of several warps. Those that it declares follow.
+pub(crate) const DYNAMIC_SHARED: usize = 0;
+pub(crate) const RESERVED_SHARED: usize = 1;
+pub(crate) const DECLARED_SHARED: usize = 2;
+
 /// The most shared variables of one kernel, whose addresses then fit in 31 bits.
 pub(crate) const MAX_SHARED_VARIABLES: usize = 2000;
 
@@ -60,7 +66,8 @@ impl Space {
     }
 }
 
-/// The address of a kernel's shared variable. The dynamic shared memory is number 0.
+/// The address of a kernel's shared variable.
+#[inline(always)]
 pub(crate) fn shared_address(number: usize) -> u64 {
     (number as u64 + 1) * SHARED_STRIDE
 }

@@ -60,7 +60,7 @@ pub struct BufferUse {
 /// How a launch ended.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// The first fault, if there was one.
+    /// The fault, if there was one. Of blocks that fault at about the same time, it is the lowest's.
     pub result: Result<(), Fault>,
     /// What the kernel printed and nobody has taken with [`take_output`](crate::Launch::take_output).
     pub output: Vec<u8>,

@@ -7,7 +7,9 @@ use std::sync::{Mutex, OnceLock};
 use crate::address::function_address;
 use crate::error::{Error, Result};
 use crate::storage::{Allocation, Area, GAP_BYTES, Heap, Owner, lock};
-use crate::syntax::{Declaration, Initial, Operand, Outline, StateSpace, Statement, parse_body};
+use crate::syntax::{
+    Declaration, Initial, Mark, Operand, Outline, StateSpace, Statement, parse_body,
+};
 
 /// The most bytes of PTX that a module may have.
 pub const MAX_MODULE_BYTES: usize = 256 << 20;
@@ -37,8 +39,8 @@ pub(crate) struct Image {
     pub(crate) heap: Mutex<Heap>,
     /// The index in `areas` of each variable of the outline that has one.
     area_indices: Vec<Option<usize>>,
-    /// The addresses of the variables within functions, by function, line and name.
-    inner_variables: Mutex<HashMap<(usize, u32, String), u64>>,
+    /// The addresses of the variables within functions, by where they are declared.
+    inner_variables: Mutex<HashMap<Mark, u64>>,
     /// The functions that the module's initialisers point to.
     in_initialisers: BTreeSet<usize>,
     pointed_to: OnceLock<Vec<usize>>,
@@ -164,19 +166,19 @@ impl Image {
         }
     }
 
-    /// Returns the address of a `.global` or `.const` variable that `function` declares. The first
+    /// Returns the address of a `.global` or `.const` variable that a function declares. The first
     /// kernel that reaches the function makes it.
-    pub(crate) fn inner_variable(&self, function: usize, variable: &Declaration) -> Result<u64> {
+    pub(crate) fn inner_variable(&self, variable: &Declaration) -> Result<u64> {
         let mut known = lock(&self.inner_variables);
-        let key = (function, variable.line, variable.name.to_string());
-        if let Some(&start) = known.get(&key) {
+
+        if let Some(&start) = known.get(&variable.mark) {
             return Ok(start);
         }
         let start = (lock(&self.heap).add(area_of(variable, 0), variable.align))
             .ok_or_else(|| no_room(variable))?;
         // SAFETY: The area was made for this variable, and nothing else has its address.
         unsafe { self.initialise(variable, start, &mut BTreeSet::new()) }?;
-        known.insert(key, start);
+        known.insert(variable.mark, start);
         Ok(start)
     }
 

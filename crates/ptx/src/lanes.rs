@@ -74,14 +74,38 @@ pub(crate) fn each(mut mask: u32) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The lowest lane of a mask that is not empty.
+#[inline(always)]
+pub(crate) fn first(mask: u32) -> usize {
+    mask.trailing_zeros() as usize % WARP
+}
+
+/// Takes the lanes of `mask` from `chosen`, and the rest from `other`.
+#[inline(always)]
+pub(crate) fn select<T: Copy + Default>(
+    mask: u32,
+    chosen: [T; WARP],
+    other: [T; WARP],
+) -> [T; WARP] {
+    by_lane(|lane| {
+        std::hint::select_unpredictable(mask & (1 << lane) != 0, chosen[lane], other[lane])
+    })
+}
+
 /// The mask of the lanes for which `test` holds.
 #[inline(always)]
 pub(crate) fn mask_of(test: impl Fn(usize) -> bool) -> u32 {
-    let mut mask = 0;
-    for lane in 0..WARP {
-        mask |= u32::from(test(lane)) << lane;
+    let bytes = by_lane(|lane| -i8::from(test(lane)));
+    // The compiler does not find the instruction that collects the signs of bytes.
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::x86_64::{__m128i, _mm_movemask_epi8};
+        let [low, high]: [__m128i; 2] = bytemuck::cast(bytes);
+        // SAFETY: Every x86-64 CPU has SSE2.
+        unsafe { _mm_movemask_epi8(low) as u32 | (_mm_movemask_epi8(high) as u32) << 16 }
     }
-    mask
+    #[cfg(not(target_arch = "x86_64"))]
+    (0..WARP).fold(0, |mask, lane| mask | bytes[lane] as u32 & 1 << lane)
 }
 
 /// An array with a value for each lane. Unlike [`std::array::from_fn`] it is always inlined, and so
@@ -179,10 +203,7 @@ impl Registers {
                 if mask == ALL {
                     return to.write_unaligned(new);
                 }
-                let old = to.read_unaligned();
-                to.write_unaligned(by_lane(|lane| {
-                    std::hint::select_unpredictable(mask & (1 << lane) != 0, new[lane], old[lane])
-                }));
+                to.write_unaligned(select(mask, new, to.read_unaligned()));
             }
         }
         let to = self.destination(slot);

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use crate::address::DECLARED_SHARED;
+use crate::alu::DefaultFloatMode;
 use crate::decode::decode;
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::Image;
@@ -55,6 +57,7 @@ impl Module {
     /// Reads the declarations of `ptx`, and initialises its variables. The text ends at the first
     /// NUL, if it has one. The body of a function is not parsed until a kernel needs it.
     pub fn open(ptx: &str) -> Result<Self> {
+        let _mode = DefaultFloatMode::enter();
         let image = Arc::new(Image::open(ptx)?);
         let (mut signatures, mut kernels) = (Vec::new(), HashMap::new());
         for (index, function) in image.outline.functions.iter().enumerate() {
@@ -106,6 +109,7 @@ impl Module {
                 Error::new(ErrorKind::NotFound, format!("there is no kernel `{name}`"))
             })?;
         let decode = || {
+            let _mode = DefaultFloatMode::enter();
             let signature = &signatures[entry.signature];
             let program = link(image.clone(), decode(image, index, signature)?)?;
             Ok(Kernel(Arc::new((signature.clone(), program))))
@@ -136,7 +140,7 @@ impl Kernel {
 
     /// Returns the size of the `.shared` variables that the kernel can reach.
     pub fn static_shared_bytes(&self) -> usize {
-        let variables = self.program().shared[1..].iter();
+        let variables = self.program().shared[DECLARED_SHARED..].iter();
         variables.fold(0, |end: usize, it| end.next_multiple_of(it.align) + it.size)
     }
 

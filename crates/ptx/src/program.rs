@@ -53,7 +53,7 @@ pub(crate) struct Program {
     pub(crate) constants: Vec<Row>,
     /// The size of one warp's registers.
     pub(crate) register_rows: usize,
-    /// The shared variables by their number. The first stands for the dynamic shared memory.
+    /// The shared variables by their number.
     pub(crate) shared: Vec<SharedVariable>,
     /// For each parameter of the kernel, whether it is proved that nothing is written through it.
     pub(crate) only_reads: Vec<bool>,
@@ -197,6 +197,18 @@ pub(crate) struct Access {
 }
 
 impl Access {
+    /// Returns the address for a lane whose register holds `base`.
+    #[inline(always)]
+    pub(crate) fn address(&self, base: u64) -> u64 {
+        let address = base.wrapping_add(self.offset);
+        // A shared address has 32 bits, whatever its register has.
+        match self.is_wide && self.space != Space::Shared {
+            true => address,
+            false => address & u64::from(u32::MAX),
+        }
+    }
+
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> usize {
         self.ty.bytes() * usize::from(self.count)
     }

@@ -10,6 +10,9 @@ pub(crate) const GAP_BYTES: usize = 256;
 /// The most bytes that a module's kernels may have from `malloc`. It is CUDA's default.
 const MAX_HEAP_BYTES: usize = 8 << 20;
 
+/// The most bytes that the variables within functions may have together.
+const MAX_INNER_VARIABLE_BYTES: usize = 1 << 30;
+
 /// Zeroed bytes that are touched only through pointers.
 #[derive(Debug)]
 pub(crate) struct Allocation {
@@ -98,6 +101,7 @@ pub(crate) struct Heap {
     /// The room in all the blocks, live or freed, and in the live ones.
     reserved: usize,
     used: usize,
+    variable_bytes: usize,
 }
 
 impl Heap {
@@ -107,7 +111,12 @@ impl Heap {
 
     /// Makes an area for a variable that is declared within a function.
     pub(crate) fn add(&mut self, mut area: Area, align: usize) -> Option<u64> {
-        let memory = Allocation::new(area.size as usize + GAP_BYTES, align.max(16))?;
+        let (size, align) = (area.size as usize + GAP_BYTES, align.max(16));
+        if self.variable_bytes + size + align > MAX_INNER_VARIABLE_BYTES {
+            return None;
+        }
+        let memory = Allocation::new(size, align)?;
+        self.variable_bytes += size + align;
         let start = memory.address as u64;
         area.start = start;
         self.memory.push(memory);

@@ -41,7 +41,8 @@ fn describe<'a>(operand: &Operand<'a>) -> (Operand<'a>, alu::Operand<'a>) {
 fn flow(opcode: &str, last: Option<&Value>) -> Flow {
     match (opcode, last) {
         ("shl", Some(&Value::Constant(32.., _))) | ("bfi", _) => Flow::Pack,
-        ("mul" | "mul24" | "div" | "rem" | "shl" | "shr", _) => Flow::Product(usize::MAX),
+        ("mul" | "mul24" | "div" | "rem" | "shl", _) => Flow::Product(usize::MAX),
+        ("shr", _) => Flow::ShiftDown,
         ("mad" | "mad24" | "madc", _) => Flow::Product(2),
         _ => Flow::Copy,
     }

@@ -137,7 +137,7 @@ impl<'a> Decoder<'a> {
                 let ty = match (formals.get(actuals.places.len()), term) {
                     (_, Term::Register(register)) => match self.class(Value::Register(register)) {
                         Class::Predicate => Type::Pred,
-                        Class::Narrow => Type::B32,
+                        Class::Narrow => Type::B8,
                         Class::Wide => Type::B64,
                     },
                     (Some(&ty), _) => ty,
@@ -197,7 +197,11 @@ impl<'a> Decoder<'a> {
                         && accepts(function, &arguments, &results)
                 };
                 let mut candidates = self.image.pointed_to().to_vec();
-                self.instructions += candidates.len() / 8;
+                let places = |&index: &usize| {
+                    functions[index].parameters.len() + functions[index].results.len()
+                };
+                self.instructions +=
+                    (candidates.len() + candidates.iter().map(places).sum::<usize>()) / 8;
                 candidates.retain(|&index| fits(&functions[index]));
                 (self.source(target, Type::U64)?, candidates)
             }

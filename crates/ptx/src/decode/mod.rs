@@ -22,7 +22,7 @@ use smallvec::SmallVec;
 
 use self::pointers::{Flow, Pointers};
 use self::scopes::Scope;
-use crate::address::function_address;
+use crate::address::{DECLARED_SHARED, function_address};
 use crate::error::{Error, Result};
 use crate::form::Modifiers;
 use crate::fragment::Product;
@@ -31,8 +31,9 @@ use crate::program::{self, Action, Callee, Class, SharedVariable, Site};
 use crate::signature::Signature;
 use crate::syntax::{self, Operand, Position, Statement};
 
-/// The most instructions that a kernel and its functions may have.
-const MAX_INSTRUCTIONS: usize = 4 << 20;
+/// The most instructions that a kernel and its functions may have. One with many operands or
+/// targets counts as several.
+const MAX_INSTRUCTIONS: usize = 2 << 20;
 
 /// A virtual register. All the functions of a kernel share one series of them.
 pub(crate) type Register = u32;
@@ -40,6 +41,8 @@ pub(crate) type Register = u32;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RegisterInfo {
     pub(crate) class: Class,
+    /// The width of its declared type. One that the decoder made suits any type of its class.
+    pub(crate) bits: u32,
     /// Whether the decoder made it for one instruction, so that it holds nothing before that.
     pub(crate) is_temporary: bool,
 }
@@ -142,7 +145,7 @@ pub(crate) fn decode(image: &Image, index: usize, signature: &Signature) -> Resu
         pointers: Pointers::default(),
         instructions: 0,
     };
-    decoder.unit.shared.push(SharedVariable::default());
+    (decoder.unit.shared).resize_with(DECLARED_SHARED, SharedVariable::default);
     decoder.reach(index);
     let mut next = 0;
     while next < decoder.unit.bodies.len() {
@@ -317,7 +320,7 @@ impl<'a> Decoder<'a> {
     /// Adds an instruction under the current guard.
     fn emit(&mut self, action: Action, destinations: &[Value], sources: &[Value], flow: Flow) {
         self.pointers.flow(flow, destinations, sources);
-        self.instructions += 1;
+        self.instructions += 1 + (destinations.len() + sources.len()) / 8;
         self.current.body.instructions.push(Instruction {
             action,
             guard: self.current.guard,

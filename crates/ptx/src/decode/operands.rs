@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::pointers::Flow;
 use super::scopes::{Home, Symbol, Variable};
-use super::{Decoder, Register, Value};
+use super::{Decoder, Register, RegisterInfo, Value};
 use crate::address::{ARGUMENTS_START, function_address};
 use crate::error::{Error, Result};
 use crate::form::Type;
@@ -46,11 +46,11 @@ pub(super) fn component(selector: &str) -> Option<usize> {
         .position(|names| selector.len() == 1 && names.contains(selector))
 }
 
-fn misfit(class: Class, ty: Type) -> Error {
+fn misfit(RegisterInfo { class, bits, .. }: RegisterInfo, ty: Type) -> Error {
     let register = match class {
-        Class::Predicate => "a predicate",
-        Class::Narrow => "a register of up to 32 bits",
-        Class::Wide => "a register of 64 bits",
+        Class::Predicate => "a predicate".to_owned(),
+        Class::Narrow => format!("a register of {} bits", bits.min(32)),
+        Class::Wide => "a register of 64 bits".to_owned(),
     };
     let ty = format!("{ty:?}").to_lowercase();
     Error::malformed(format!("{register} cannot be an operand of type `.{ty}`"))
@@ -188,13 +188,14 @@ impl<'a> Decoder<'a> {
         match term {
             Term::Register(register) | Term::Computed(register) => {
                 let value = Value::Register(register);
-                match (self.class(value), class) {
-                    (found, _) if found == class => Ok(value),
+                let info = self.unit.registers[register as usize];
+                match (info.class, class) {
+                    (found, _) if found == class && info.bits >= ty.bits() => Ok(value),
                     (Class::Wide, Class::Narrow) => {
                         let truncate = lanes(LaneFn::unary(|a: u64| a as u32));
                         Ok(Value::Register(self.prepare(truncate, class, &[value])))
                     }
-                    (found, _) => Err(misfit(found, ty)),
+                    _ => Err(misfit(info, ty)),
                 }
             }
             Term::Constant(constant) => Ok(Value::Constant(constant.bits(ty)?, class)),
@@ -212,15 +213,20 @@ impl<'a> Decoder<'a> {
         let class = Class::of(ty);
         match term {
             Term::Sink => Ok(self.temporary(class)),
-            Term::Register(register) => match (self.class(Value::Register(register)), class) {
-                (found, _) if found == class => Ok(Value::Register(register)),
-                (Class::Wide, Class::Narrow) => {
-                    let result = self.new_register(class, true);
-                    (self.current.widenings).push((register, result, ty.is_signed()));
-                    Ok(Value::Register(result))
+            Term::Register(register) => {
+                let info = self.unit.registers[register as usize];
+                match (info.class, class) {
+                    (found, _) if found == class && info.bits >= ty.bits() => {
+                        Ok(Value::Register(register))
+                    }
+                    (Class::Wide, Class::Narrow) => {
+                        let result = self.new_register(class, true);
+                        (self.current.widenings).push((register, result, ty.is_signed()));
+                        Ok(Value::Register(result))
+                    }
+                    _ => Err(misfit(info, ty)),
                 }
-                (found, _) => Err(misfit(found, ty)),
-            },
+            }
             _ => Err(Error::malformed("a destination must be a register")),
         }
     }

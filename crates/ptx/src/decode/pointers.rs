@@ -6,12 +6,12 @@
 //! no known origin, nothing is proved for any parameter.
 //!
 //! The proof assumes what C++ does: that an address stays within the object that its pointer came
-//! from, and that a product, a quotient or a shifted value is an offset and not a pointer.
+//! from, and that a product or a quotient is an offset and not a pointer.
 
 use super::{Register, Unit, Value};
 use crate::program::{Callee, Class};
 
-/// A bit for each of the first parameters, and three more bits.
+/// A bit for each of the first parameters, and four more bits.
 type Facts = u128;
 
 /// The value may come from a variable, a parameter or `malloc`.
@@ -21,8 +21,11 @@ const LOADED: Facts = 1 << 126;
 /// The value may be a pointer that was in memory.
 const FOREIGN: Facts = 1 << 125;
 
+/// The value may be a pointer that was in memory and is shifted down, as one with a tag is.
+const SHIFTED: Facts = 1 << 124;
+
 /// The bit that all parameters from this index on share.
-const LAST_PARAMETER: usize = 124;
+const LAST_PARAMETER: usize = 123;
 
 fn parameter_bit(index: usize) -> Facts {
     1 << index.min(LAST_PARAMETER)
@@ -39,6 +42,8 @@ pub(super) enum Flow {
     Pack,
     /// So many of the first sources are factors, and the rest are as in `Copy`.
     Product(usize),
+    /// As `Product`, but a pointer that was loaded stays one.
+    ShiftDown,
     /// They point into memory that no parameter names.
     Base,
     Loaded,
@@ -83,7 +88,7 @@ impl Pointers {
                 Flow::Loaded => LOADED | FOREIGN,
                 Flow::Parameter(index, true) => parameter_bit(index) | BASED,
                 Flow::Parameter(index, false) => parameter_bit(index) | LOADED | FOREIGN,
-                Flow::Copy | Flow::Pack | Flow::Product(_) => {
+                Flow::Copy | Flow::Pack | Flow::Product(_) | Flow::ShiftDown => {
                     for (nth, source) in sources.iter().enumerate() {
                         let flow = match flow {
                             Flow::Product(factors) if nth >= factors => Flow::Copy,
@@ -162,7 +167,7 @@ impl Pointers {
         while let Some((register, mut new)) = self.seeds.pop() {
             match unit.registers[register as usize].class {
                 Class::Predicate => continue,
-                Class::Narrow => new &= !FOREIGN,
+                Class::Narrow => new &= !(FOREIGN | SHIFTED),
                 Class::Wide => {}
             }
             let known = &mut facts[register as usize];
@@ -173,7 +178,9 @@ impl Pointers {
             let first = self.edges.partition_point(|edge| edge.0 < register);
             for &(_, to, flow) in self.edges[first..].iter().take_while(|it| it.0 == register) {
                 let passed = match flow {
-                    Flow::Product(_) => *known & !(BASED | FOREIGN),
+                    Flow::ShiftDown if *known & FOREIGN != 0 => *known & !BASED | SHIFTED,
+                    Flow::Product(_) if *known & SHIFTED != 0 => *known & !BASED,
+                    Flow::Product(_) | Flow::ShiftDown => *known & !(BASED | FOREIGN),
                     Flow::Pack if *known & LOADED != 0 => *known | FOREIGN,
                     _ => *known,
                 };

@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use super::pointers::Flow;
 use super::{Decoder, Register, RegisterInfo, Value};
-use crate::address::{MAX_SHARED_VARIABLES, Space, shared_address};
+use crate::address::{
+    DYNAMIC_SHARED, MAX_SHARED_VARIABLES, RESERVED_SHARED, Space, shared_address,
+};
 use crate::error::{Error, Result};
 use crate::form::Type;
 use crate::program::{
     Action, Class, FRAME_ALIGN, MAX_SHARED_BYTES, MAX_STACK_BYTES, Place, SharedVariable,
 };
 use crate::syntax::{self, Declaration, StateSpace, Statement};
+
+const RESERVED_SHARED_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Symbol {
@@ -52,6 +56,7 @@ impl<'a> Decoder<'a> {
     pub(super) fn new_register(&mut self, class: Class, is_temporary: bool) -> Register {
         let info = RegisterInfo {
             class,
+            bits: u32::MAX,
             is_temporary,
         };
         self.unit.registers.push(info);
@@ -207,6 +212,8 @@ impl<'a> Decoder<'a> {
                 Home::Frame(self.reserve(declaration)?, Some(node))
             }
             StateSpace::Local => {
+                // It keeps its value while a loop comes back to a scope that has closed.
+                self.current.frame_cursor = self.current.body.function.frame_bytes;
                 let offset = self.reserve(declaration)?;
                 self.current.locals_end = self.current.frame_cursor;
                 Home::Frame(offset, None)
@@ -217,11 +224,7 @@ impl<'a> Decoder<'a> {
             // The name is then looked up in the module.
             _ if declaration.is_extern => return Ok(()),
             StateSpace::Global | StateSpace::Const => {
-                let function = self.current.body.source;
-                Home::Fixed(
-                    Space::Global,
-                    self.image.inner_variable(function, declaration)?,
-                )
+                Home::Fixed(Space::Global, self.image.inner_variable(declaration)?)
             }
         };
         self.bind(declaration, variable(declaration, home))
@@ -234,7 +237,8 @@ impl<'a> Decoder<'a> {
         let count = declaration.vector as u32 * if declaration.ty == Type::B128 { 2 } else { 1 };
         let first = self.unit.registers.len() as Register;
         for _ in 0..count {
-            self.new_register(Class::of(declaration.ty), false);
+            let register = self.new_register(Class::of(declaration.ty), false);
+            self.unit.registers[register as usize].bits = declaration.ty.bits();
         }
         Ok(Symbol::Registers(first, count))
     }
@@ -259,10 +263,16 @@ impl<'a> Decoder<'a> {
         Ok(offset)
     }
 
+    /// Returns the address of the shared memory that the driver keeps for cooperative groups.
+    pub(super) fn reserved_shared(&mut self) -> u64 {
+        self.unit.shared[RESERVED_SHARED].size = RESERVED_SHARED_BYTES;
+        shared_address(RESERVED_SHARED)
+    }
+
     /// Returns the number of a new shared variable.
     fn add_shared(&mut self, declaration: &Declaration) -> Result<usize> {
         if declaration.is_extern {
-            return Ok(0);
+            return Ok(DYNAMIC_SHARED);
         }
         let shared = &mut self.unit.shared;
         shared.push(SharedVariable {

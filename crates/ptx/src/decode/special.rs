@@ -81,6 +81,7 @@ impl Decoder<'_> {
             // Cooperative groups find the counter of the grid's barrier through these two.
             "%envreg1" => Special::GridWorkspace(32),
             "%envreg2" => Special::GridWorkspace(0),
+            "%reserved_smem_offset_1" => return Ok(constant(self.reserved_shared())),
             "%nwarpid" => return Ok(constant(64)),
             "%smid" => return Ok(constant(0)),
             "%nsmid" | "%gridid" => return Ok(constant(1)),

@@ -23,26 +23,32 @@ impl Context<'_, '_> {
             self.finish_copies(ALL, None)?;
         }
         let (size, lengths) = (to.bytes(), self.registers.get::<u32>(slots[2]));
-        let (addresses, sources) = (
-            self.addresses(to, slots[0], mask),
-            self.addresses(from, slots[1], mask),
+        let addresses = self.addresses(to, slots[0]);
+        self.locate(to, slots[0], mask, Touch::Write)?;
+        let (mut bytes, whole) = (
+            [[0; 16]; WARP],
+            mask & mask_of(|lane| lengths[lane] == size as u32),
         );
-        self.locate(to, &addresses, mask, Touch::Write)?;
-        let mut bytes = [[0; 16]; WARP];
+        let mut pointers = match whole {
+            0 => [0; WARP],
+            _ => self.locate(from, slots[1], whole, Touch::Read)?,
+        };
         for lane in each(mask).filter(|&lane| lengths[lane] != 0) {
             let length = lengths[lane] as usize;
             if length > size {
                 let what = format!("an asynchronous copy of {size} bytes that reads {length}");
                 return Err(self.trap(FaultKind::IllegalInstruction, lane, what));
             }
-            let source = self.checked(
-                (from.space, sources[lane]),
-                (length, size),
-                Touch::Read,
-                lane,
-            )?;
+            if length < size {
+                let at = (from.space, self.addresses(from, slots[1])[lane]);
+                pointers[lane] = self.checked(at, (length, size), Touch::Read, lane)? as usize;
+            }
             // SAFETY: `length` bytes were checked, and `size` is at most 16.
-            unsafe { source.copy_to_nonoverlapping(bytes[lane].as_mut_ptr(), length) };
+            unsafe {
+                bytes[lane]
+                    .as_mut_ptr()
+                    .copy_from_nonoverlapping(pointers[lane] as _, length)
+            };
         }
         let (pc, groups) = (self.pc, self.warp.committed);
         self.warp.copies.push(PendingCopy {
@@ -93,7 +99,7 @@ impl Context<'_, '_> {
         mask: u32,
     ) -> Step {
         let (addresses, values) = (
-            self.addresses(access, slots[2], mask),
+            self.addresses(access, slots[2]),
             self.registers.get::<u64>(slots[1]),
         );
         let touch = if operation == Mbarrier::Init {
@@ -101,7 +107,7 @@ impl Context<'_, '_> {
         } else {
             Touch::Atomic
         };
-        let pointers = self.locate(access, &addresses, mask, touch)?;
+        let pointers = self.locate(access, slots[2], mask, touch)?;
         if operation == Mbarrier::ArriveAfterCopies {
             self.finish_copies(mask, None)?;
         }

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering::{self, SeqCst};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
 
-use super::context::{Context, Step, first};
+use super::context::{Context, Step};
 use super::memory::Addresses;
 use super::races::Touch;
 use super::warp::Spin;
 use crate::address::Space;
 use crate::alu::{Format, add_f64};
 use crate::form::Type;
-use crate::lanes::{Slot, WARP, each};
+use crate::lanes::{Slot, WARP, each, first};
 use crate::program::{Access, Atomic};
 
 /// Returns the new value, of which the bits beyond the type's mean nothing. `old`, `b` and `c` have
@@ -83,8 +83,8 @@ impl Context<'_, '_> {
         mask: u32,
     ) -> Step {
         let (registers, ty) = (self.registers, access.ty);
-        let addresses = self.addresses(access, slots[3], mask);
-        let pointers = self.locate(access, &addresses, mask, Touch::Atomic)?;
+        let addresses = self.addresses(access, slots[3]);
+        let pointers = self.locate(access, slots[3], mask, Touch::Atomic)?;
         let [b, c] = [slots[1], slots[2]].map(|slot| match ty.bytes() {
             2 => registers.get::<u16>(slot).map(u64::from),
             4 => registers.get::<u32>(slot).map(u64::from),

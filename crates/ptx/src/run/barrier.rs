@@ -1,9 +1,9 @@
 //! The barriers of a block. They count warps, each of which arrives when all its lanes have.
 
-use super::context::{BARRIERS, Context, Step, first};
+use super::context::{BARRIERS, Context, Step};
 use super::warp::Wait;
 use crate::error::FaultKind;
-use crate::lanes::{ALL, WARP, each};
+use crate::lanes::{ALL, WARP, each, first};
 use crate::program::{Action, Barrier};
 
 impl Context<'_, '_> {
@@ -15,6 +15,7 @@ impl Context<'_, '_> {
     }
 
     /// Has the warp arrive, now that all its lanes are at a barrier. Returns whether it waits.
+    #[inline(always)]
     pub(super) fn arrive(&mut self) -> Step<bool> {
         let lead = self.warp.groups[0];
         let [number, expected] = self.barrier_at(lead.pc, first(lead.mask));
@@ -39,7 +40,8 @@ impl Context<'_, '_> {
         }
         let (number, bit) = (number as usize, u32::from(waits) << self.warp.index);
         let arrivals = &mut self.block.barriers[number];
-        arrivals.warps += 1;
+        arrivals.count += 1;
+        arrivals.warps |= 1 << self.warp.index;
         arrivals.expected = expected;
         arrivals.waiting |= bit;
         arrivals.votes[0] += self.warp.live.count_ones();
@@ -58,14 +60,15 @@ impl Context<'_, '_> {
 
     fn open_if_met(&mut self, number: usize) {
         let block = &mut *self.block;
-        let (arrivals, live) = (block.barriers[number], block.live.count_ones());
-        // A barrier does not wait for warps that have exited.
-        let needed = match arrivals.expected / WARP as u32 {
-            0 => live,
-            warps if warps as usize <= self.grid.warps() => warps.min(live),
-            warps => warps,
+        let arrivals = block.barriers[number];
+        let needed = arrivals.expected / WARP as u32;
+        // Once no other warp can come, a barrier does not wait for those that have exited.
+        let exited = self.grid.warps() as u32 - (block.live | arrivals.warps).count_ones();
+        let is_met = match block.live & !arrivals.warps {
+            0 => arrivals.count + exited >= needed,
+            _ => needed != 0 && arrivals.count >= needed,
         };
-        if arrivals.warps == 0 || arrivals.warps < needed {
+        if arrivals.count == 0 || !is_met {
             return;
         }
         block.barriers[number] = Default::default();

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::context::{Common, Context};
 use super::global::GlobalMemory;
-use super::grid::Grid;
+use super::grid::{Grid, coordinates};
 use super::races::Races;
 use super::warp::{Pace, Spin, Wait, Warp};
 use crate::address::STACK_START;
@@ -16,11 +16,12 @@ use crate::storage::Allocation;
 pub(super) enum Turn {
     Done,
     Paused(Spin),
-    /// The stop flag is set, or another block has had a fault.
+    /// The stop flag is set.
     Stopped,
 }
 
 pub(super) struct Block {
+    pub(super) rank: u64,
     common: Common,
     warps: Vec<Warp>,
 }
@@ -60,6 +61,7 @@ impl Block {
             room.map(|()| warp).map_err(|_| out_of_memory())
         };
         Ok(Self {
+            rank: 0,
             warps: (0..grid.warps()).map(new_warp).collect::<Result<_, _>>()?,
             common: Common {
                 index: [0; 3],
@@ -74,7 +76,9 @@ impl Block {
     }
 
     /// Puts every thread at the kernel's start. Registers and memory keep what the last block left.
-    pub(super) fn start(&mut self, grid: &Grid, index: [u32; 3]) {
+    pub(super) fn start(&mut self, grid: &Grid, rank: u64) {
+        let index = coordinates(rank, grid.size);
+        self.rank = rank;
         let (common, program) = (&mut self.common, grid.program());
         (common.index, common.live, common.blocked) = (index, low_bits(grid.warps()), 0);
         common.barriers = Default::default();
@@ -112,7 +116,7 @@ impl Block {
             }
             let mut pause = None;
             for index in each(ready) {
-                if stop.load(Ordering::Relaxed) || global.grid.has_failed() {
+                if stop.load(Ordering::Relaxed) {
                     return Ok(Turn::Stopped);
                 }
                 let mut context = Context::new(global, common, &mut self.warps[index]);

@@ -105,11 +105,10 @@ impl Context<'_, '_> {
                     if parcel.bytes.len() > crate::program::MAX_STACK_BYTES {
                         return Err(self.no_stack(FaultKind::StackOverflow, lane));
                     }
-                    // SAFETY: The bytes are on the lane's stack, which only this thread touches.
-                    parcel.push(if size == 0 {
-                        &[]
-                    } else {
-                        unsafe { std::slice::from_raw_parts(start, size) }
+                    parcel.push(match size {
+                        0 => &[],
+                        // SAFETY: The bytes are on the lane's stack, which only this thread touches.
+                        _ => unsafe { std::slice::from_raw_parts(start, size) },
                     });
                 }
             }

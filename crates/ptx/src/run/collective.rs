@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use super::atomic::combine;
-use super::context::{Context, Step, first};
+use super::context::{Context, Step};
 use super::warp::Wait;
 use crate::error::FaultKind;
-use crate::lanes::{ALL, Lane, Slot, WARP, by_lane, each, mask_of};
+use crate::lanes::{ALL, Lane, Slot, WARP, by_lane, each, first, mask_of, select};
 use crate::program::{Action, Collective, Op, Shuffle, Vote};
 
 /// Lanes that have met, each part of them at an op of the same kind.
@@ -97,13 +97,7 @@ impl Context<'_, '_> {
         let mut values = [T::default(); WARP];
         for &(op, mask) in parts {
             let own = self.registers.get::<T>(op.slots[operand]);
-            values = by_lane(|lane| {
-                if mask & (1 << lane) != 0 {
-                    own[lane]
-                } else {
-                    values[lane]
-                }
-            });
+            values = select(mask, own, values);
         }
         values
     }

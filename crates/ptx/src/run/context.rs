@@ -15,6 +15,8 @@ pub(super) const BARRIERS: usize = 16;
 /// The threads that have arrived at a barrier since it was last met.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Arrivals {
+    /// How many warps have arrived, and a bit for each. One that does not wait may come twice.
+    pub(super) count: u32,
     pub(super) warps: u32,
     /// How many threads the barrier waits for. Zero means all that have not exited.
     pub(super) expected: u32,
@@ -130,10 +132,4 @@ impl<'a, 'g> Context<'a, 'g> {
             false => plain(self, body),
         }
     }
-}
-
-/// The lowest lane of a mask that is not empty.
-#[inline(always)]
-pub(super) fn first(mask: u32) -> usize {
-    mask.trailing_zeros() as usize % WARP
 }

@@ -1,25 +1,38 @@
 //! Puts faults into words. None of them is an address, so that each run gives the same.
 
 use super::collective::members;
-use super::context::{Context, Step, Trap, first};
+use super::context::{Context, Step, Trap};
 use super::global::Window;
 use super::grid::coordinates;
 use super::races::Touch;
 use super::warp::Wait;
-use crate::address::{Space, shared_number};
+use crate::address::{DYNAMIC_SHARED, RESERVED_SHARED, Space, shared_number};
 use crate::error::{Fault, FaultKind};
-use crate::lanes::each;
+use crate::lanes::{each, first};
 use crate::storage::{Area, Owner, lock};
 
 /// An address further than this from a variable, or from null, is not taken to be meant for it.
 const NEAR_BYTES: u64 = 64 << 10;
 
+/// Text that refuses to grow long. A mangled name can stand for one of exponential length.
+struct ShortText(String);
+
+impl std::fmt::Write for ShortText {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0.push_str(text);
+        (self.0.len() < 4096).then_some(()).ok_or(std::fmt::Error)
+    }
+}
+
 /// A variable's name as its source has it, without the function that it is local to.
 fn written_name(symbol: &str) -> String {
-    let demangled = (symbol
+    let (mut name, options) = (ShortText(String::new()), Default::default());
+    let parsed = symbol
         .starts_with("_Z")
-        .then(|| cpp_demangle::Symbol::new(symbol).ok()))
-    .and_then(|symbol| symbol?.demangle().ok());
+        .then(|| cpp_demangle::Symbol::new(symbol).ok());
+    let is_whole =
+        (parsed.flatten()).is_some_and(|it| it.structured_demangle(&mut name, &options).is_ok());
+    let demangled = is_whole.then_some(name.0);
     match demangled {
         Some(name) if symbol.starts_with("_ZZ") || name.starts_with("_INTERNAL_") => {
             name.rsplit("::").next().unwrap_or_default().to_owned()
@@ -118,7 +131,8 @@ impl Context<'_, '_> {
         let named = match space {
             Space::Shared => self.shared_window(address).map(|window| {
                 let name = match shared_number(address) {
-                    0 => "the dynamic shared memory".to_owned(),
+                    DYNAMIC_SHARED => "the dynamic shared memory".to_owned(),
+                    RESERVED_SHARED => "the shared memory of cooperative groups".to_owned(),
                     number => format!(
                         "__shared__ `{}`",
                         written_name(&self.program.shared[number].name)

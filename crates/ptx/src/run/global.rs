@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::grid::Grid;
+use super::spread::Spread;
 use crate::storage::{Area, lock};
 
 /// See [`Launch::work_through`](crate::Launch::work_through).
@@ -37,6 +38,8 @@ const HINTS: usize = 256;
 pub(super) struct GlobalMemory<'a> {
     pub(super) grid: &'a Grid,
     pub(super) translate: Option<Translate<'a>>,
+    /// The addresses of the last access, in any state space.
+    pub(super) spread: Spread,
     /// The value of `%clock64`.
     pub(super) clock: u64,
     /// The area that the ops with each remainder last read, and last wrote.
@@ -48,6 +51,7 @@ impl<'a> GlobalMemory<'a> {
         Self {
             grid,
             translate,
+            spread: Spread::default(),
             clock: 0,
             hints: [[None; HINTS]; 2],
         }
@@ -55,13 +59,7 @@ impl<'a> GlobalMemory<'a> {
 
     /// Finds the area that allows an access by the op at `pc`, and notes that the area is used.
     #[inline(always)]
-    pub(super) fn window(
-        &mut self,
-        pc: usize,
-        address: u64,
-        size: u64,
-        is_write: bool,
-    ) -> Option<Window> {
+    fn window(&mut self, pc: usize, address: u64, size: u64, is_write: bool) -> Option<Window> {
         match self.hints[usize::from(is_write)][pc % HINTS] {
             Some(area) if area.holds(address, size) => Some(Window::of(area)),
             _ => self.search(pc, address, size, is_write),

@@ -1,9 +1,10 @@
 //! What all the threads that work on a launch share.
 
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock};
 
+use crate::address::DYNAMIC_SHARED;
 use crate::config::{Buffer, BufferUse, LaunchConfig, Origin, Report};
 use crate::error::{Error, ErrorKind, Fault, Result};
 use crate::lanes::{WARP, by_lane, has_avx2};
@@ -65,7 +66,9 @@ pub(crate) struct Grid {
     next_block: CachePadded,
     blocks_made: AtomicUsize,
     memory_bytes: AtomicUsize,
-    fault: OnceLock<Fault>,
+    /// The fault of the lowest block, and that block's rank, which is `u64::MAX` until there is one.
+    fault: Mutex<Option<Fault>>,
+    failed_block: AtomicU64,
     output: Mutex<Vec<u8>>,
 }
 
@@ -153,8 +156,12 @@ impl Grid {
         }
 
         let (mut shared, mut shared_bytes) = (Vec::new(), 0usize);
-        let sizes = program.shared[1..].iter().map(|variable| variable.size);
-        for size in [config.dynamic_shared_bytes].into_iter().chain(sizes) {
+        for (number, variable) in program.shared.iter().enumerate() {
+            let size = if number == DYNAMIC_SHARED {
+                config.dynamic_shared_bytes
+            } else {
+                variable.size
+            };
             shared.push((shared_bytes, size));
             shared_bytes += size.next_multiple_of(16);
         }
@@ -176,7 +183,8 @@ impl Grid {
             next_block: CachePadded::default(),
             blocks_made: AtomicUsize::new(0),
             memory_bytes: AtomicUsize::new(0),
-            fault: OnceLock::new(),
+            fault: Mutex::default(),
+            failed_block: AtomicU64::new(u64::MAX),
             output: Mutex::default(),
         })
     }
@@ -189,16 +197,11 @@ impl Grid {
         self.thread_indices.len()
     }
 
-    /// Takes the next block. They start in order, as kernels that look back at earlier ones assume.
-    pub(super) fn take_block(&self) -> Option<[u32; 3]> {
+    /// Takes the rank of the next block. Blocks start in order, as kernels that look back assume.
+    pub(super) fn take_block(&self) -> Option<u64> {
         let blocks = product(self.size);
         let take = |rank| (rank < blocks).then_some(rank + 1);
-        let rank = self
-            .next_block
-            .0
-            .fetch_update(Relaxed, Relaxed, take)
-            .ok()?;
-        Some(coordinates(rank, self.size))
+        self.next_block.0.fetch_update(Relaxed, Relaxed, take).ok()
     }
 
     pub(super) fn blocks_taken(&self) -> u64 {
@@ -250,13 +253,17 @@ impl Grid {
         std::mem::take(&mut lock(&self.output))
     }
 
-    /// Keeps `fault` if it is the first.
-    pub(super) fn fail(&self, fault: Fault) {
-        self.fault.get_or_init(|| fault);
+    /// Keeps the fault of the block with `rank`, unless a lower block has had one.
+    pub(super) fn fail(&self, rank: u64, fault: Fault) {
+        let mut kept = lock(&self.fault);
+        if self.failed_block.fetch_min(rank, Relaxed) > rank {
+            *kept = Some(fault);
+        }
     }
 
-    pub(super) fn has_failed(&self) -> bool {
-        self.fault.get().is_some()
+    /// The rank of the lowest block that has had a fault.
+    pub(super) fn failed_block(&self) -> Option<u64> {
+        Some(self.failed_block.load(Relaxed)).filter(|&rank| rank != u64::MAX)
     }
 
     pub(crate) fn report(&self) -> Report {
@@ -272,7 +279,7 @@ impl Grid {
         };
         let buffers = self.areas.len() - usize::from(self.workspace.is_some());
         Report {
-            result: self.fault.get().cloned().map_or(Ok(()), Err),
+            result: lock(&self.fault).clone().map_or(Ok(()), Err),
             output: self.take_output(),
             buffers: (self.areas.iter().zip(&self.usage).take(buffers).map(use_of)).collect(),
         }

@@ -1,10 +1,11 @@
 //! The loop that runs a warp's ops.
 
-use super::context::{Context, Step, first};
+use super::context::{Context, Step};
 use super::warp::{Group, Spin, Wait};
+use crate::address::DYNAMIC_SHARED;
 use crate::error::FaultKind;
 use crate::form::Type;
-use crate::lanes::{Slot, WARP, by_lane, each, mask_of};
+use crate::lanes::{Slot, WARP, by_lane, each, first, mask_of};
 use crate::program::{Action, Op, Special};
 
 /// How far the clock goes on each time it is read, in nanoseconds. It is about what a loop that
@@ -249,7 +250,7 @@ impl Context<'_, '_> {
             Special::Block(axis) => self.block.index[axis],
             Special::GridSize(axis) => grid.size[axis],
             Special::Warp => self.warp.index as u32,
-            Special::DynamicSharedBytes => grid.shared[0].1 as u32,
+            Special::DynamicSharedBytes => grid.shared[DYNAMIC_SHARED].1 as u32,
             Special::SharedBytes => grid.shared_bytes as u32,
         };
         registers.set(to, mask, [value; WARP]);

@@ -1,11 +1,11 @@
 //! The operations on matrices that a whole warp holds.
 
-use super::context::{Context, Step, first};
+use super::context::{Context, Step};
 use super::races::Touch;
 use crate::alu::{Format, Rounding};
 use crate::error::FaultKind;
 use crate::fragment::{Element, Fragment, Product, Shape};
-use crate::lanes::{ALL, Slot, WARP, by_lane};
+use crate::lanes::{ALL, Slot, WARP, by_lane, first};
 use crate::program::{Access, Matrix};
 
 /// The most elements of a matrix of floats, and of any matrix.
@@ -15,6 +15,7 @@ const MAX_ELEMENTS: usize = 4096;
 /// An 8 by 8 matrix of 16-bit elements by rows, of which each lane has two.
 type Tile = [u32; WARP];
 
+#[inline(always)]
 fn transpose(tile: Tile) -> Tile {
     let element =
         |row: usize, column: usize| tile[row * 4 + column / 2] >> (column % 2 * 16) & 0xffff;
@@ -80,7 +81,9 @@ fn accumulate<T: Copy>(
                     }
                 }
             }
-            (0..8).for_each(|row| sums[row * (n / 8) + column] = tile[row]);
+            for (row, &tile) in tile.iter().enumerate() {
+                sums[row * (n / 8) + column] = tile;
+            }
         }
     }
 }
@@ -121,6 +124,7 @@ impl Context<'_, '_> {
     }
 
     /// Runs `ldmatrix` or `stmatrix`, in which each of the first lanes gives the address of a row.
+    #[inline(always)]
     fn move_rows(
         &mut self,
         access: &Access,
@@ -130,9 +134,9 @@ impl Context<'_, '_> {
     ) -> Step {
         let (registers, count) = (self.registers, slots.len() - 2);
         let givers = ALL >> (WARP - 8 * count);
-        let addresses = self.addresses(access, slots[count], givers);
+
         let touch = if is_store { Touch::Write } else { Touch::Read };
-        let pointers = self.locate(access, &addresses, givers, touch)?;
+        let pointers = self.locate(access, slots[count], givers, touch)?;
         let orient = |tile| if is_transposed { transpose(tile) } else { tile };
         for (&slot, rows) in slots[..count].iter().zip(pointers.as_chunks::<8>().0) {
             let word = |lane: usize| (rows[lane / 4] as *mut u32).wrapping_add(lane % 4);
@@ -168,7 +172,7 @@ impl Context<'_, '_> {
             registers: count,
             ..
         } = fragment;
-        let start = self.addresses(access, slots[count], ALL)[0];
+        let start = self.addresses(access, slots[count])[0];
         let stride =
             u64::from(self.registers.lane::<u32>(slots[count + 1], 0)) * element.bits() as u64 / 8;
         let (lines, length) = if is_row_major {
@@ -245,7 +249,9 @@ impl Context<'_, '_> {
             for (nth, places) in places.iter().enumerate() {
                 let (shift, low_bits) = (nth * bits % 64, u64::MAX >> (64 - bits));
                 let values = convert(by_lane(|lane| words[lane] >> shift & low_bits));
-                (0..WARP).for_each(|lane| matrix[usize::from(places[lane])] = values[lane]);
+                for (&place, value) in places.iter().zip(values) {
+                    matrix[usize::from(place)] = value;
+                }
             }
         }
     }
@@ -313,12 +319,17 @@ impl Context<'_, '_> {
     }
 
     #[inline(always)]
+    #[allow(
+        clippy::redundant_closure,
+        reason = "a function passed by name is not inlined"
+    )]
     fn multiply(&self, product: &Product, slots: &[Slot]) {
         match product.fragments[0].element {
             Element::S32 => self.multiply_as::<i64, MAX_ELEMENTS>(
                 product,
                 slots,
-                to_integers,
+                #[inline(always)]
+                |element, bits| to_integers(element, bits),
                 |a, b, sum| {
                     sum.wrapping_add(if product.is_xor {
                         a ^ b
@@ -341,7 +352,8 @@ impl Context<'_, '_> {
             element => self.multiply_as::<f32, MAX_FLOATS>(
                 product,
                 slots,
-                to_singles,
+                #[inline(always)]
+                |element, bits| to_singles(element, bits),
                 // The factors have at most 11 bits, so their product needs no rounding.
                 |a, b, sum| a * b + sum,
                 |sum| from_single(element, sum),

@@ -1,10 +1,12 @@
 //! Checks addresses, and turns them into pointers.
 
-use super::context::{Context, Step, first};
+use super::context::{Context, Step};
 use super::global::Window;
 use super::races::Touch;
-use crate::address::{ARGUMENTS_START, STACK_START, Space, shared_address, shared_number};
-use crate::lanes::{ALL, Slot, WARP, by_lane, each};
+use crate::address::{
+    ARGUMENTS_START, RESERVED_SHARED, STACK_START, Space, shared_address, shared_number,
+};
+use crate::lanes::{Slot, WARP, by_lane, each, first, select};
 use crate::program::Access;
 
 pub(super) type Addresses = [u64; WARP];
@@ -14,29 +16,16 @@ pub(super) type Addresses = [u64; WARP];
 pub(super) type Pointers = [usize; WARP];
 
 impl Context<'_, '_> {
-    /// Returns the addresses of the lanes of `mask`. The other lanes get that of the first.
+    /// Returns the address of each lane, active or not.
     #[inline(always)]
-    pub(super) fn addresses(&self, access: &Access, base: Slot, mask: u32) -> Addresses {
-        let addresses = if access.is_wide {
+    pub(super) fn addresses(&self, access: &Access, base: Slot) -> Addresses {
+        if access.is_wide {
             let bases = self.registers.get::<u64>(base);
-            // A shared address has 32 bits, whatever its register has.
-            let bits = if access.space == Space::Shared {
-                u32::MAX.into()
-            } else {
-                u64::MAX
-            };
-            by_lane(|lane| bases[lane].wrapping_add(access.offset) & bits)
+            by_lane(|lane| access.address(bases[lane]))
         } else {
             let bases = self.registers.get::<u32>(base);
-            by_lane(|lane| bases[lane].wrapping_add(access.offset as u32).into())
-        };
-        if mask == ALL {
-            return addresses;
+            by_lane(|lane| access.address(bases[lane].into()))
         }
-        let filler = addresses[first(mask)];
-        by_lane(|lane| {
-            std::hint::select_unpredictable(mask & (1 << lane) != 0, addresses[lane], filler)
-        })
     }
 
     /// The shared variable that `address` is nearest to.
@@ -103,35 +92,71 @@ impl Context<'_, '_> {
         }
         if self.block.races.is_some()
             && let (Space::Shared, address) = space.resolve(address)
+            // Cooperative groups have lanes store the same value there, which is no fault of the user's.
+            && shared_number(address) != RESERVED_SHARED
         {
             self.check_race(address, pointer, size, touch, lane)?;
         }
         Ok(pointer)
     }
 
-    /// Returns the start of the lanes' bytes, if those of each lane follow those of the one before.
+    /// Checks the accesses of all the lanes of `mask` at once, and returns where the bytes at the
+    /// anchor of the spread are. Returns `None` if each lane must be checked for itself.
     #[inline(always)]
-    pub(super) fn contiguous(
+    pub(super) fn locate_together(
         &mut self,
         access: &Access,
-        addresses: &Addresses,
+        base: Slot,
+        mask: u32,
         is_write: bool,
     ) -> Option<*mut u8> {
-        let (start, size) = (addresses[0], access.ty.bytes() as u64);
-        if access.is_strong || access.count > 1 || addresses[1].wrapping_sub(start) != size {
-            return None;
+        self.accelerated(
+            #[inline(always)]
+            |context| {
+                let spread = &mut context.global.spread;
+                if !spread.measure(context.registers, access, base, mask) {
+                    return None;
+                }
+                let (space, anchor) = access.space.resolve(spread.anchor);
+                let (lowest, is_contiguous) = (spread.lowest as isize, spread.is_contiguous);
+                let start = anchor.wrapping_add_signed(lowest as i64);
+                let size =
+                    u64::from(spread.highest.abs_diff(spread.lowest)) + access.bytes() as u64;
+                let pointer = match space {
+                    Space::Shared if context.block.races.is_none() => {
+                        context.shared_window(anchor)?.pointer(start, size)
+                    }
+                    Space::Global if is_contiguous || !context.global.is_watched(is_write) => {
+                        context.global.pointer(context.pc, start, size, is_write)
+                    }
+                    Space::Param if !is_write => context.argument_window().pointer(start, size),
+                    Space::Local => context.locate_on_stacks(start, size, mask),
+                    _ => None,
+                };
+                Some(pointer?.wrapping_offset(-lowest))
+            },
+        )
+    }
+
+    /// Checks a range against the shortest stack of `mask`, and moves each lane to its own stack.
+    #[inline(always)]
+    fn locate_on_stacks(&mut self, start: u64, size: u64, mask: u32) -> Option<*mut u8> {
+        let (stack, spread) = (&self.warp.stack, &mut self.global.spread);
+        let mut room = u32::MAX;
+        for top in select(mask, stack.tops, [u32::MAX; WARP]) {
+            room = room.min(top);
         }
-        let shift = size.trailing_zeros();
-        let strays = (0..WARP).fold(start & (size - 1), |strays, lane| {
-            strays | addresses[lane] ^ start.wrapping_add((lane as u64) << shift)
+        let moved = by_lane(|lane| {
+            let stacks = (lane as i32).wrapping_sub(first(mask) as i32);
+            spread.distances[lane].wrapping_add(stacks.wrapping_mul(stack.stride as i32))
         });
-        let space = access.space.resolve(start).0;
-        let is_plain =
-            space == Space::Global || space == Space::Shared && self.block.races.is_none();
-        if strays != 0 || !is_plain {
-            return None;
-        }
-        self.pointer(access.space, start, size as usize * WARP, is_write, 0)
+        (spread.distances, spread.is_contiguous) = (select(mask, moved, [0; WARP]), false);
+        (spread.lowest, spread.highest) = (i32::MIN, i32::MAX);
+        let window = Window {
+            size: room.into(),
+            ..self.stack_window(first(mask))
+        };
+        window.pointer(start, size)
     }
 
     /// Checks the access of each lane of `mask`.
@@ -139,62 +164,28 @@ impl Context<'_, '_> {
     pub(super) fn locate(
         &mut self,
         access: &Access,
-        addresses: &Addresses,
+        base: Slot,
         mask: u32,
         touch: Touch,
     ) -> Step<Pointers> {
-        let (size, is_write) = (access.bytes() as u64, touch.is_write());
-        let (space, address) = access.space.resolve(addresses[0]);
-        let window = match space {
-            Space::Global if !self.global.is_watched(is_write) => {
-                self.global.window(self.pc, address, size, is_write)
-            }
-            Space::Shared if self.block.races.is_none() => self.shared_window(address),
-            Space::Param if !is_write => Some(self.argument_window()),
-            Space::Local => {
-                let (stack, start) = (&self.warp.stack, STACK_START + (addresses[0] - address));
-                let lane_at = |lane: usize| {
-                    if mask & (1 << lane) != 0 {
-                        lane
-                    } else {
-                        first(mask)
-                    }
-                };
-                let tops = by_lane(|lane| {
-                    if mask & (1 << lane) != 0 {
-                        stack.tops[lane]
-                    } else {
-                        u32::MAX
-                    }
-                });
-                let room = tops.into_iter().fold(u32::MAX, u32::min);
-                if let Some(offsets) = offsets_within(addresses, start, room.into(), size) {
-                    return Ok(by_lane(|lane| {
-                        (stack.bottom(lane_at(lane)) as usize).wrapping_add(offsets[lane])
-                    }));
-                }
-                None
-            }
-            _ => None,
-        };
-        if let Some(window) = window
-            && let start = window.start.wrapping_add(addresses[0] - address)
-            && let Some(offsets) = offsets_within(addresses, start, window.size, size)
-        {
-            return Ok(by_lane(|lane| window.host.wrapping_add(offsets[lane])));
+        match self.locate_together(access, base, mask, touch.is_write()) {
+            Some(anchor) => Ok(by_lane(|lane| {
+                self.global.spread.pointer::<u8>(anchor, lane) as usize
+            })),
+            None => self.locate_each(access, base, mask, touch),
         }
-        self.locate_each(access, addresses, mask, touch)
     }
 
     #[inline(never)]
-    fn locate_each(
+    pub(super) fn locate_each(
         &mut self,
         access: &Access,
-        addresses: &Addresses,
+        base: Slot,
         mask: u32,
         touch: Touch,
     ) -> Step<Pointers> {
-        let (mut pointers, size) = ([0; WARP], access.bytes());
+        let (mut pointers, addresses, size) =
+            ([0; WARP], self.addresses(access, base), access.bytes());
         for lane in each(mask) {
             pointers[lane] =
                 self.checked((access.space, addresses[lane]), (size, size), touch, lane)? as usize;
@@ -202,20 +193,4 @@ impl Context<'_, '_> {
         each(!mask).for_each(|lane| pointers[lane] = pointers[first(mask)]);
         Ok(pointers)
     }
-}
-
-/// Returns each address's offset from `start`, if all are multiples of `size`, which is a power of
-/// two, and have `size` bytes within `room`.
-#[inline(always)]
-fn offsets_within(addresses: &Addresses, start: u64, room: u64, size: u64) -> Option<Pointers> {
-    let last = room.checked_sub(size)?;
-    let offsets = by_lane(|lane| addresses[lane].wrapping_sub(start));
-    // `last` is below 2^63, so an offset is outside if it or its distance to `last` is negative.
-    let (mut signs, mut low_bits) = (0, 0);
-    for lane in 0..WARP {
-        signs |= offsets[lane] | last.wrapping_sub(offsets[lane]);
-        low_bits |= addresses[lane];
-    }
-    (signs >> 63 == 0 && low_bits & (size - 1) == 0)
-        .then_some(by_lane(|lane| offsets[lane] as usize))
 }

@@ -19,6 +19,7 @@ mod matrix;
 mod memory;
 mod printf;
 mod races;
+mod spread;
 mod stack;
 mod transfer;
 mod warp;
@@ -36,44 +37,71 @@ use crate::error::{Fault, FaultKind};
 /// many, a block that runs on another thread has usually done what they wait for.
 const IDLE_ROUNDS: u32 = 16;
 
+/// How many turns a thread's lower blocks get after a fault on another thread, so that the lowest
+/// block with a fault is the one reported. A turn takes a millisecond or so at the most.
+const GRACE_TURNS: u32 = 4096;
+
+/// A fault, after the rank of its block.
+type Failure = (u64, Fault);
+
 /// The blocks that one thread has started, and those that it can use again.
 #[derive(Default)]
 struct Worker {
     resident: Vec<Block>,
     spare: Vec<Block>,
+    /// The turns that its blocks have had since another thread found a fault.
+    late_turns: u32,
 }
 
 impl Worker {
     /// Starts the next block of the grid, unless there is none or a GPU would have no room for it.
-    fn start_block(&mut self, grid: &Grid) -> Result<bool, Fault> {
-        let is_first = self.resident.is_empty();
-        if self.spare.is_empty() && !is_first && !grid.has_room() {
+    fn start_block(&mut self, grid: &Grid) -> Result<bool, Failure> {
+        let has_room = !self.spare.is_empty() || self.resident.is_empty() || grid.has_room();
+        if !has_room || grid.failed_block().is_some() {
             return Ok(false);
         }
-        let Some(index) = grid.take_block() else {
+        let Some(rank) = grid.take_block() else {
             return Ok(false);
         };
-        let mut block = self.spare.pop().map_or_else(|| Block::new(grid), Ok)?;
-        block.start(grid, index);
+        let block = self.spare.pop().map_or_else(|| Block::new(grid), Ok);
+        let mut block = block.map_err(|fault| (rank, fault))?;
+        block.start(grid, rank);
         self.resident.push(block);
         Ok(true)
     }
 
-    fn run(&mut self, global: &mut GlobalMemory<'_>, stop: &AtomicBool) -> Result<(), Fault> {
+    /// Gives each block a turn, and returns the strongest sign that one of them waits.
+    fn round(&mut self, global: &mut GlobalMemory<'_>, stop: &AtomicBool) -> Result<Spin, Failure> {
+        let (mut spin, mut index) = (Spin::No, 0);
+        while let Some(block) = self.resident.get_mut(index) {
+            if let Some(failed) = global.grid.failed_block() {
+                self.late_turns += 1;
+                if block.rank > failed || self.late_turns > GRACE_TURNS {
+                    self.resident.swap_remove(index);
+                    continue;
+                }
+            }
+            match block
+                .turn(global, stop)
+                .map_err(|fault| (block.rank, fault))?
+            {
+                Turn::Done => self.spare.push(self.resident.swap_remove(index)),
+                Turn::Paused(its_spin) => (spin, index) = (spin.max(its_spin), index + 1),
+                Turn::Stopped => {
+                    let (kind, message) = (FaultKind::Stopped, "the launch was stopped".into());
+                    // It ranks after every block, so that a real fault is the one reported.
+                    return Err((u64::MAX - 1, Fault { kind, message }));
+                }
+            }
+        }
+        Ok(spin)
+    }
+
+    fn run(&mut self, global: &mut GlobalMemory<'_>, stop: &AtomicBool) -> Result<(), Failure> {
         let grid = global.grid;
         let (mut idle_rounds, mut started) = (0, 0);
         while !self.resident.is_empty() || self.start_block(grid)? {
-            let (mut spin, mut index) = (Spin::No, 0);
-            while let Some(block) = self.resident.get_mut(index) {
-                match block.turn(global, stop)? {
-                    Turn::Done => self.spare.push(self.resident.swap_remove(index)),
-                    Turn::Paused(its_spin) => (spin, index) = (spin.max(its_spin), index + 1),
-                    Turn::Stopped => {
-                        let (kind, message) = (FaultKind::Stopped, "the launch was stopped".into());
-                        return Err(Fault { kind, message });
-                    }
-                }
-            }
+            let spin = self.round(global, stop)?;
             if spin < Spin::Overdue {
                 continue;
             }
@@ -103,7 +131,7 @@ impl Worker {
 pub(crate) fn work(grid: &Grid, stop: &AtomicBool, translate: Option<Translate<'_>>) {
     let _mode = DefaultFloatMode::enter();
     let mut global = GlobalMemory::new(grid, translate);
-    if let Err(fault) = Worker::default().run(&mut global, stop) {
-        grid.fail(fault);
+    if let Err((rank, fault)) = Worker::default().run(&mut global, stop) {
+        grid.fail(rank, fault);
     }
 }

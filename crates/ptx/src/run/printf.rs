@@ -7,7 +7,10 @@ use super::races::Touch;
 use crate::address::Space;
 
 /// Longer strings are cut short, and so is the text of one call.
-const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_TEXT_BYTES: usize = 16 << 10;
+
+/// The most arguments of one call, as in CUDA. Later conversions are printed as they stand.
+const MAX_ARGUMENTS: u64 = 32;
 
 /// The greatest width or precision that is honoured.
 const MAX_WIDTH: i32 = 4096;
@@ -155,7 +158,7 @@ impl Context<'_, '_> {
             .split_off_first()
             .filter(|_| text.len() < MAX_TEXT_BYTES)
         {
-            if byte != b'%' {
+            if byte != b'%' || arguments.taken >= MAX_ARGUMENTS {
                 text.push(byte);
                 continue;
             }
@@ -202,6 +205,8 @@ impl Context<'_, '_> {
             }
         }
         self.grid.print(&text);
+        // One call takes as long as thousands of ops.
+        self.warp.pace.end_slice_soon();
         Ok(arguments.taken)
     }
 }

@@ -5,8 +5,27 @@ use std::sync::atomic::{Ordering, fence};
 use super::context::{Context, Step};
 use super::races::Touch;
 use crate::form::Type;
-use crate::lanes::{ALL, Lane, Slot, WARP, by_lane, each};
+use crate::lanes::{ALL, Lane, Slot, WARP, each};
 use crate::program::Access;
+
+/// Reading through this needs no alignment, so a build with debug assertions adds no test for it.
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Packed<T>(T);
+
+/// Visits the lanes of `mask`. For a whole warp, the compiler can unroll it.
+#[inline(always)]
+fn for_lanes(mask: u32, visit: impl Fn(usize)) {
+    if mask == ALL {
+        for lane in 0..WARP {
+            visit(lane);
+        }
+    } else {
+        for lane in each(mask) {
+            visit(lane);
+        }
+    }
+}
 
 impl Context<'_, '_> {
     #[inline(always)]
@@ -34,85 +53,142 @@ impl Context<'_, '_> {
     /// `T` has the size of an element of `access`.
     #[inline(always)]
     fn load_as<T: Lane>(&mut self, access: &Access, slots: &[Slot], mask: u32) -> Step {
+        let (&base, values) = slots.split_last().expect("an access has a base");
+        let Some(anchor) = self.locate_weak(access, base, mask, false) else {
+            return self.load_each::<T>(access, base, values, mask);
+        };
         self.accelerated(
             #[inline(always)]
-            |context| {
-                let (registers, count) = (context.registers, usize::from(access.count));
-                let addresses = context.addresses(access, slots[count], mask);
-                if let Some(start) = context.contiguous(access, &addresses, false) {
+            move |context| {
+                let (registers, spread) = (context.registers, &context.global.spread);
+                if let (&[slot], true) = (values, spread.is_contiguous) {
                     // SAFETY: The elements of all the lanes were checked.
-                    registers.set(slots[0], mask, unsafe {
-                        start.cast::<[T; WARP]>().read_unaligned()
+                    return registers.set(slot, ALL, unsafe {
+                        anchor.cast::<[T; WARP]>().read_unaligned()
                     });
-                    return Ok(());
                 }
-                let touch = if access.is_strong {
-                    Touch::VolatileRead
-                } else {
-                    Touch::Read
-                };
-                let pointers = context.locate(access, &addresses, mask, touch)?;
-                for (nth, &slot) in slots[..count].iter().enumerate() {
-                    // SAFETY: Each pointer was checked for `count` elements, and is aligned.
-                    let values = by_lane(|lane| unsafe {
-                        (pointers[lane] as *const T)
-                            .wrapping_add(nth)
-                            .read_volatile()
-                    });
-                    registers.set(slot, mask, values);
-                    if access.is_strong {
-                        fence(Ordering::Acquire);
-                        context.polled(access, &addresses, &values.map(T::to_register), mask);
+                for (nth, &slot) in values.iter().enumerate() {
+                    let anchor = anchor.wrapping_add(nth * size_of::<T>());
+                    // SAFETY: Each lane's pointer was checked for all its elements.
+                    let read = |lane| unsafe { spread.pointer::<Packed<T>>(anchor, lane).read().0 };
+                    if spread.lowest == spread.highest {
+                        registers.set(slot, mask, [read(0); WARP]);
+                    } else {
+                        for_lanes(
+                            mask,
+                            #[inline(always)]
+                            |lane| registers.set_lane(slot, lane, read(lane)),
+                        );
                     }
                 }
-                Ok(())
             },
-        )
+        );
+        Ok(())
     }
 
     /// `T` has the size of an element of `access`.
     #[inline(always)]
     fn store_as<T: Lane>(&mut self, access: &Access, slots: &[Slot], mask: u32) -> Step {
+        let (&base, values) = slots.split_last().expect("an access has a base");
+        let Some(anchor) = self.locate_weak(access, base, mask, true) else {
+            return self.store_each::<T>(access, base, values, mask);
+        };
         self.accelerated(
             #[inline(always)]
-            |context| {
-                let (registers, count) = (context.registers, usize::from(access.count));
-                let addresses = context.addresses(access, slots[count], mask);
-                if let Some(start) = context.contiguous(access, &addresses, true) {
-                    // SAFETY: The elements of all the lanes were checked. All the lanes are active,
-                    // since one that is not would repeat another's address.
-                    unsafe {
-                        start
+            move |context| {
+                let (registers, spread) = (context.registers, &context.global.spread);
+                if let (&[slot], true) = (values, spread.is_contiguous) {
+                    // SAFETY: The elements of all the lanes were checked.
+                    return unsafe {
+                        anchor
                             .cast::<[T; WARP]>()
-                            .write_unaligned(registers.get(slots[0]))
+                            .write_unaligned(registers.get(slot))
                     };
-                    return Ok(());
                 }
-                let touch = if access.is_strong {
-                    Touch::VolatileWrite
-                } else {
-                    Touch::Write
-                };
-                let pointers = context.locate(access, &addresses, mask, touch)?;
-                if access.is_strong {
-                    context.warp.pace.signal();
-                    context.release(access, mask);
+                for (nth, &slot) in values.iter().enumerate() {
+                    let anchor = anchor.wrapping_add(nth * size_of::<T>());
+                    for_lanes(
+                        mask,
+                        #[inline(always)]
+                        |lane| {
+                            let value = Packed(registers.lane::<T>(slot, lane));
+                            // SAFETY: Each lane's pointer was checked for all its elements.
+                            unsafe { spread.pointer::<Packed<T>>(anchor, lane).write(value) };
+                        },
+                    );
                 }
-                for (nth, &slot) in slots[..count].iter().enumerate() {
-                    let values = registers.get::<T>(slot);
-                    // SAFETY: Each pointer was checked for `count` elements, and is aligned.
-                    let write = |lane: usize| unsafe {
-                        (pointers[lane] as *mut T)
-                            .wrapping_add(nth)
-                            .write_volatile(values[lane])
-                    };
-                    match mask {
-                        ALL => (0..WARP).for_each(write),
-                        _ => each(mask).for_each(write),
-                    }
-                }
-                Ok(())
             },
-        )
+        );
+        Ok(())
+    }
+
+    /// Does what [`Self::locate_together`] does, for an access that no other thread takes part in.
+    #[inline(always)]
+    fn locate_weak(
+        &mut self,
+        access: &Access,
+        base: Slot,
+        mask: u32,
+        is_write: bool,
+    ) -> Option<*mut u8> {
+        match access.is_strong {
+            true => None,
+            false => self.locate_together(access, base, mask, is_write),
+        }
+    }
+
+    /// Loads with one access of the CPU for each element of each lane.
+    #[inline(never)]
+    fn load_each<T: Lane>(
+        &mut self,
+        access: &Access,
+        base: Slot,
+        slots: &[Slot],
+        mask: u32,
+    ) -> Step {
+        let pointers = match access.is_strong {
+            true => self.locate(access, base, mask, Touch::VolatileRead)?,
+            false => self.locate_each(access, base, mask, Touch::Read)?,
+        };
+        let (addresses, mut seen) = (self.addresses(access, base), [0u64; WARP]);
+        for (nth, &slot) in slots.iter().enumerate() {
+            for lane in each(mask) {
+                // SAFETY: The pointer was checked for all the elements, and is aligned.
+                let value = unsafe { (pointers[lane] as *const T).add(nth).read_volatile() };
+                self.registers.set_lane(slot, lane, value);
+                seen[lane] = seen[lane].rotate_left(32) ^ value.to_register();
+            }
+        }
+        if access.is_strong {
+            fence(Ordering::Acquire);
+            self.polled(access, &addresses, &seen, mask);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn store_each<T: Lane>(
+        &mut self,
+        access: &Access,
+        base: Slot,
+        slots: &[Slot],
+        mask: u32,
+    ) -> Step {
+        let pointers = match access.is_strong {
+            true => self.locate(access, base, mask, Touch::VolatileWrite)?,
+            false => self.locate_each(access, base, mask, Touch::Write)?,
+        };
+        if access.is_strong {
+            self.warp.pace.signal();
+            self.release(access, mask);
+        }
+        for lane in each(mask) {
+            for (nth, &slot) in slots.iter().enumerate() {
+                let value = self.registers.lane::<T>(slot, lane);
+                // SAFETY: The pointer was checked for all the elements, and is aligned.
+                unsafe { (pointers[lane] as *mut T).add(nth).write_volatile(value) };
+            }
+        }
+        Ok(())
     }
 }

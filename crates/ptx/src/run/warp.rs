@@ -83,7 +83,7 @@ impl Pace {
         } else if self.repeats < MAX_REPEATS {
             self.repeats += 1;
         } else {
-            self.spin = self.spin.max(spin);
+            (self.spin, self.repeats) = (self.spin.max(spin), 0);
             self.end_slice_soon();
         }
     }
@@ -100,7 +100,7 @@ impl Pace {
         } else if self.spin != Spin::No {
             self.slices -= POLLING_SLICES - 1;
         }
-        (self.spent, self.repeats, self.has_polled) = (0, 0, false);
+        (self.spent, self.has_polled) = (0, false);
         std::mem::take(&mut self.spin)
     }
 }
@@ -145,6 +145,15 @@ impl Warp {
     /// are, which these may join.
     #[inline(always)]
     pub(super) fn take_earliest(&mut self) -> Option<(Group, usize)> {
+        if let [
+            group @ Group {
+                wait: Wait::Ready, ..
+            },
+        ] = self.groups[..]
+        {
+            self.groups.clear();
+            return Some((group, usize::MAX));
+        }
         let is_ready = |group: &&Group| group.wait == Wait::Ready;
         let mut earliest = *self.groups.iter().filter(is_ready).min_by_key(|it| it.pc)?;
         let mut next = usize::MAX;

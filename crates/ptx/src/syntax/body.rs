@@ -7,6 +7,8 @@ use super::declaration::{Declaration, StateSpace};
 use super::lexer::{Lexer, Mark, Token};
 use crate::error::Result;
 
+const MAX_MNEMONIC_BYTES: usize = 256;
+
 #[derive(Clone, Debug)]
 pub(crate) enum Operand<'a> {
     /// A register, a variable, a function or a label, with any `.x` that follows it.
@@ -68,6 +70,7 @@ impl<'a> Lexer<'a> {
         self.expect("{")?;
         let mut statements = Vec::new();
         while !self.take_sign("}")? {
+            self.count_item()?;
             statements.extend(match self.token {
                 Token::Sign("{") => Some(Statement::Scope(self.nested(Self::scope)?)),
                 Token::Sign(";") => self.advance().map(|_| None)?,
@@ -130,6 +133,9 @@ impl<'a> Lexer<'a> {
         while let Token::Directive(modifier) = self.token {
             mnemonic.to_mut().extend([".", modifier]);
             self.advance()?;
+        }
+        if mnemonic.len() > MAX_MNEMONIC_BYTES {
+            return Err(self.too_many(MAX_MNEMONIC_BYTES, "bytes in the name of an instruction"));
         }
         let is_call = word.split('.').next() == Some("call");
         let operands = self.list(";", |lexer| match is_call && lexer.take_sign("(")? {

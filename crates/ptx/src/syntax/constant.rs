@@ -60,6 +60,11 @@ impl Constant {
         Ok(match (ty, self, self.integer()) {
             (Type::F32 | Type::B32, Self::Single(bits), _) => bits.into(),
             (Type::F32, ..) | (Type::B32, _, None) => (self.float() as f32).to_bits().into(),
+            (Type::F64, Self::Single(_), _) => {
+                return Err(Error::unsupported(
+                    "a `0f` constant cannot stand for an `.f64`",
+                ));
+            }
             (Type::F64, ..) | (Type::B64, Self::Double(_), _) => self.float().to_bits(),
             (Type::Pred, _, Some(value)) => (value != 0).into(),
             (_, _, Some(value)) => value,

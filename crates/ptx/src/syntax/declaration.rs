@@ -10,6 +10,8 @@ use crate::form::Type;
 /// The most bytes of one variable.
 const MAX_VARIABLE_BYTES: usize = 1 << 31;
 
+const MAX_DIMENSIONS: usize = 32;
+
 /// The greatest alignment of a variable.
 const MAX_ALIGN: u32 = 1 << 16;
 
@@ -41,6 +43,8 @@ impl StateSpace {
 pub(crate) struct Declaration {
     pub(crate) name: Arc<str>,
     pub(crate) line: u32,
+    /// Where its name is, which tells it from every other declaration.
+    pub(crate) mark: Mark,
     pub(crate) space: StateSpace,
     pub(crate) ty: Type,
     /// The 4 of `.v4`, or 1.
@@ -131,6 +135,7 @@ impl<'a> Lexer<'a> {
         Ok(Declaration {
             name: Arc::default(),
             line,
+            mark: self.mark,
             space,
             ty,
             vector,
@@ -158,12 +163,16 @@ impl<'a> Lexer<'a> {
 
     /// Parses a name and what follows it.
     fn declarator(&mut self, mut declaration: Declaration) -> Result<Declaration> {
+        declaration.mark = self.mark;
         declaration.name = self.word()?.into();
         if self.take_sign("<")? {
             declaration.family = Some(self.count()?);
             self.expect(">")?;
         }
         while self.take_sign("[")? {
+            if declaration.dimensions.len() == MAX_DIMENSIONS {
+                return Err(self.too_many(MAX_DIMENSIONS, "dimensions in an array"));
+            }
             let length = if self.is_at("]") { 0 } else { self.integer()? };
             declaration.dimensions.push(length as usize);
             self.expect("]")?;

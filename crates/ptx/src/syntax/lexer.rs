@@ -5,7 +5,11 @@ use std::fmt;
 use crate::error::{Error, Result};
 
 /// How deeply braces, parentheses and operators may nest. It bounds the parser's recursion.
-pub(super) const MAX_NESTING: usize = 100;
+const MAX_NESTING: usize = 100;
+
+/// How many statements, operands and declarations one body may have, or the outline of a module. It
+/// bounds the memory of what is parsed.
+const MAX_ITEMS: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Token<'a> {
@@ -53,6 +57,7 @@ pub(super) struct Lexer<'a> {
     /// Where `token` ends.
     end: usize,
     depth: usize,
+    items: usize,
 }
 
 fn is_in_name(byte: u8) -> bool {
@@ -67,6 +72,7 @@ impl<'a> Lexer<'a> {
             mark,
             end: mark.offset,
             depth: 0,
+            items: 0,
         };
         lexer.advance()?;
         Ok(lexer)
@@ -74,6 +80,19 @@ impl<'a> Lexer<'a> {
 
     pub(super) fn error(&self, message: impl Into<String>) -> Error {
         Error::malformed(message).at(self.mark.line)
+    }
+
+    pub(super) fn too_many(&self, limit: usize, what: &str) -> Error {
+        Error::too_large(format!("there are more than {limit} {what}")).at(self.mark.line)
+    }
+
+    /// Counts something that is kept once it is parsed.
+    pub(super) fn count_item(&mut self) -> Result<()> {
+        self.items += 1;
+        match self.items > MAX_ITEMS {
+            true => Err(self.too_many(MAX_ITEMS, "statements, operands and declarations")),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn expected(&self, what: &str) -> Error {
@@ -218,6 +237,32 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    /// Parses the number and the path of a `.file`. NVRTC does not escape the quotes within a path,
+    /// so it ends only at a quote that is followed by what may follow a path.
+    pub(super) fn numbered_path(&mut self) -> Result<(u32, &'a str)> {
+        let (text, start) = (
+            self.text,
+            self.scan(self.end, |byte| matches!(byte, b' ' | b'\t')),
+        );
+        let number = match self.token {
+            Token::Number(digits) if self.byte(start) == b'"' => digits.parse().ok(),
+            _ => None,
+        };
+        let number = number.ok_or_else(|| self.expected("the number and the path of a file"))?;
+        let mut end = start;
+        loop {
+            end = self.skip_string(end)? - 1;
+            let next = self.scan(end + 1, |byte| matches!(byte, b' ' | b'\t' | b'\r'));
+            match &[self.byte(next), self.byte(next + 1)] {
+                [0 | b'\n', _] | b"//" | b"/*" | [b',', b' ' | b'0'..=b'9'] => break,
+                [b'.', _] if next > end + 1 => break,
+                _ => {}
+            }
+        }
+        self.end = end + 1;
+        self.advance().map(|_| (number, &text[start + 1..end]))
+    }
+
     /// Parses items between commas, and then takes `close`.
     pub(super) fn list<T>(
         &mut self,
@@ -228,6 +273,10 @@ impl<'a> Lexer<'a> {
         if !self.is_at(close) {
             items.push(item(self)?);
             while self.take_sign(",")? {
+                // The elements of an initialiser are not kept.
+                if size_of::<T>() > 0 {
+                    self.count_item()?;
+                }
                 items.push(item(self)?);
             }
         }

@@ -9,4 +9,5 @@ mod outline;
 pub(crate) use body::{Instruction, Operand, Position, Statement, parse_body};
 pub(crate) use constant::Constant;
 pub(crate) use declaration::{Declaration, Initial, StateSpace};
+pub(crate) use lexer::Mark;
 pub(crate) use outline::{Function, Outline};

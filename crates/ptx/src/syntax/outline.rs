@@ -43,6 +43,7 @@ impl Outline {
         let mut outline = Self::default();
         let mut aliases = Vec::new();
         while lexer.token != Token::End {
+            lexer.count_item()?;
             outline.item(&mut lexer, &mut aliases)?;
         }
         for (alias, original, line) in aliases {
@@ -117,17 +118,9 @@ impl Outline {
     }
 
     fn file(&mut self, lexer: &mut Lexer<'_>) -> Result<()> {
-        let number = lexer.count()?;
-        if !matches!(lexer.token, Token::Text(_)) {
-            return Err(lexer.expected("a path"));
-        }
+        let (number, path) = lexer.numbered_path()?;
         // Some compilers write the folder and the name as two strings.
-        let mut parts = Vec::new();
-        while let Token::Text(part) = lexer.token {
-            parts.push(part);
-            lexer.advance()?;
-        }
-        self.files.insert(number, parts.join("/").into());
+        self.files.insert(number, path.replace("\" \"", "/").into());
         while lexer.take_sign(",")? {
             lexer.integer()?;
         }
