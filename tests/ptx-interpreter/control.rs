@@ -62,6 +62,14 @@ fn value_from_the_last_iteration_keeps_its_slot() {
     case(2, body).gives(|_| 7 + 8);
 }
 
+#[test]
+fn advice_for_caches_and_profilers_changes_nothing() {
+    let body = "griddepcontrol.wait; griddepcontrol.launch_dependents; pmevent 1;
+        prefetch.global.L2 [%in+4096]; createpolicy.fractional.L2::evict_last.b64 %d1, 0.5;
+        st.global.L2::cache_hint.u32 [%mine], %t, %d1;";
+    case(2, body).gives(|t| t);
+}
+
 /// A block of a random program: some steps `d = a * 3 + b`, which some lanes skip, and then a branch.
 struct Block {
     steps: Vec<([usize; 3], bool)>,

@@ -69,6 +69,8 @@ impl<'a> Decoder<'a> {
                 let time = self.source(&exactly::<1>(operands)?[0], Type::U32)?;
                 self.emit(Action::Sleep, &[], &[time], Flow::None);
             }
+            // Launches never overlap here, so there is no earlier grid to wait for.
+            "griddepcontrol" => drop(m.take_any(&["wait", "launch_dependents"])),
             // It only signals a profiler.
             "pmevent" => drop(m.take("mask")),
             _ => {

@@ -300,7 +300,7 @@ impl<'a> Decoder<'a> {
             "mbarrier" => self.mbarrier(m, operands),
             "bra" | "brx" => self.branch(opcode == "brx", m, operands),
             "call" => self.call(m, operands),
-            "ret" | "exit" | "trap" | "brkpt" | "pmevent" | "nanosleep" => {
+            "ret" | "exit" | "trap" | "brkpt" | "pmevent" | "nanosleep" | "griddepcontrol" => {
                 self.simple_control(opcode, m, operands)
             }
             "alloca" | "stacksave" | "stackrestore" => self.stack(opcode, m, operands),
