@@ -19,7 +19,8 @@ fn copy_lands_only_when_its_group_is_waited_for() {
              cp.async.ca.shared.global [words], [%in], 4; cp.async.commit_group;
              cp.async.ca.shared.global [words+4], [%in+4], 4; cp.async.commit_group;
              cp.async.ca.shared.global [words+8], [%in+8], 4; {wait}
-             ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [words]; st.global.v4.u32 [%out], {{%r4, %r5, %r6, %r7}};"
+             ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [words];
+             st.global.v4.u32 [%out], {{%r4, %r5, %r6, %r7}};"
         );
         let out = case(1, &body).input(&[1, 2, 3]).words(4).run();
         assert_eq!(out[..3], expected, "{wait}");
@@ -32,7 +33,8 @@ fn copy_fills_with_zeros_what_it_does_not_read() {
         let body = format!(
             "{WORDS} st.shared.v4.u32 [words], {{9, 9, 9, 9}}; setp.eq.u32 %p0, %t, 0;
              cp.async.cg.shared.global [words], [%in], 16, {size}; cp.async.wait_all;
-             ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [words]; st.global.v4.u32 [%out], {{%r4, %r5, %r6, %r7}};"
+             ld.shared.v4.u32 {{%r4, %r5, %r6, %r7}}, [words];
+             st.global.v4.u32 [%out], {{%r4, %r5, %r6, %r7}};"
         );
         case(1, &body).input(&[1, 2]).words(4)
     };
@@ -81,7 +83,8 @@ fn mbarrier_waits_for_the_copies_of_other_threads() {
 fn dropped_arrival_is_not_expected_again() {
     let body = gate(5)
         + "mbarrier.arrive_drop.noComplete.shared.b64 %d1, [gate], 2;
-        mbarrier.arrive.shared.b64 _, [gate], 3; mbarrier.arrive.noComplete.shared.b64 %d2, [gate], 1;
+        mbarrier.arrive.shared.b64 _, [gate], 3;
+        mbarrier.arrive.noComplete.shared.b64 %d2, [gate], 1;
         mbarrier.pending_count.b64 %r4, %d1; mbarrier.pending_count.b64 %r5, %d2;
         st.global.v2.u32 [%out], {%r4, %r5};";
     assert_eq!(case(1, &body).words(2).run(), [5, 3]);

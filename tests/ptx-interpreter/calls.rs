@@ -9,9 +9,11 @@ const FIBONACCI: &str = ".func (.param .u32 result) fibonacci(.param .u32 n) {
     .reg .pred %p; .reg .u32 %r<4>; .local .u32 kept;
     ld.param.u32 %r0, [n]; setp.lt.u32 %p, %r0, 2; @%p bra done;
     st.local.u32 [kept], %r0; sub.u32 %r1, %r0, 1;
-    { .param .u32 a; .param .u32 b; st.param.u32 [a], %r1; call (b), fibonacci, (a); ld.param.u32 %r2, [b]; }
+    { .param .u32 a; .param .u32 b; st.param.u32 [a], %r1; call (b), fibonacci, (a);
+    ld.param.u32 %r2, [b]; }
     ld.local.u32 %r1, [kept]; sub.u32 %r1, %r1, 2;
-    { .param .u32 a; .param .u32 b; st.param.u32 [a], %r1; call (b), fibonacci, (a); ld.param.u32 %r3, [b]; }
+    { .param .u32 a; .param .u32 b; st.param.u32 [a], %r1; call (b), fibonacci, (a);
+    ld.param.u32 %r3, [b]; }
     add.u32 %r0, %r2, %r3;
     done: st.param.u32 [result], %r0; ret;
 }";

@@ -70,7 +70,8 @@ fn advice_for_caches_and_profilers_changes_nothing() {
     case(2, body).gives(|t| t);
 }
 
-/// A block of a random program: some steps `d = a * 3 + b`, which some lanes skip, and then a branch.
+/// A block of a random program: some steps `d = a * 3 + b`, which some lanes skip, and then a
+/// branch.
 struct Block {
     steps: Vec<([usize; 3], bool)>,
     tested: usize,

@@ -14,7 +14,8 @@ fn overrun_names_the_argument_the_block_and_the_thread() {
 
 #[test]
 fn each_space_has_its_bounds() {
-    let module = ".global .u32 _ZN2ns5tableE[8]; .const .u32 fixed[8]; .extern .shared .u32 dynamic[]; \
+    let module = ".global .u32 _ZN2ns5tableE[8]; .const .u32 fixed[8];
+    .extern .shared .u32 dynamic[]; \
         .shared .u32 _ZZ1kPiE4tile[8]; .shared .u32 next[8];";
     let cases = [
         (
@@ -90,7 +91,8 @@ fn one_stray_lane_is_found_among_good_ones() {
             (2, MisalignedAddress),
         ] {
             let body = format!(
-                ".shared .u32 s[32]; .local .u32 l[32]; mov.u64 %d1, {base}; mul.wide.u32 %d2, %t, 4;
+                ".shared .u32 s[32]; .local .u32 l[32]; mov.u64 %d1, {base};
+                mul.wide.u32 %d2, %t, 4;
                  setp.eq.u32 %p0, %t, 19; @%p0 mov.u64 %d2, {offset}; add.u64 %d1, %d1, %d2;
                  @!%p0 ld.{space}.u32 %r1, [%d1];
                  ld.{space}.u32 %r1, [%d1];"

@@ -277,8 +277,10 @@ fn wmma_multiplies_matrices_in_memory() {
 #[test]
 fn ldmatrix_takes_a_row_from_each_lane() {
     // Element `i` of shared memory holds `i`, and lane `l` gives the row `31 - l`.
-    let setup = ".shared .align 16 .u16 tiles[256]; mov.u32 %r1, tiles; mad.lo.u32 %r2, %t, 16, %r1;
-        mad.wide.u32 %d1, %t, 16, %in; cp.async.cg.shared.global [%r2], [%d1], 16; cp.async.wait_all;
+    let setup =
+        ".shared .align 16 .u16 tiles[256]; mov.u32 %r1, tiles; mad.lo.u32 %r2, %t, 16, %r1;
+        mad.wide.u32 %d1, %t, 16, %in; cp.async.cg.shared.global [%r2], [%d1], 16;
+        cp.async.wait_all;
         bar.sync 0; xor.b32 %r3, %t, 31; mad.lo.u32 %r3, %r3, 16, %r1;";
     let input = for_threads(128, |word| (2 * word) | (2 * word + 1) << 16);
     let element = |row: u32, column: u32| (31 - 24 - row) * 8 + column;

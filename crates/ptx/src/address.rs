@@ -28,8 +28,8 @@ pub(crate) const ARGUMENTS_START: u64 = 1 << 30;
 /// is meant for, and an index that is out of bounds does not land in the next variable.
 pub(crate) const SHARED_STRIDE: u64 = 1 << 20;
 
-/// The numbers of the two shared variables that every kernel has: its dynamic memory, and the memory
-/// that cooperative groups use for tiles of several warps. Those that it declares follow.
+/// The numbers of the two shared variables that every kernel has: its dynamic memory, and the
+/// memory that cooperative groups use for tiles of several warps. Those that it declares follow.
 pub(crate) const DYNAMIC_SHARED: usize = 0;
 pub(crate) const RESERVED_SHARED: usize = 1;
 pub(crate) const DECLARED_SHARED: usize = 2;

@@ -60,9 +60,11 @@ pub struct BufferUse {
 /// How a launch ended.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// The fault, if there was one. Of blocks that fault at about the same time, it is the lowest's.
+    /// The fault, if there was one. Of blocks that fault at about the same time, it is the
+    /// lowest's.
     pub result: Result<(), Fault>,
-    /// What the kernel printed and nobody has taken with [`take_output`](crate::Launch::take_output).
+    /// What the kernel printed and nobody has taken with
+    /// [`take_output`](crate::Launch::take_output).
     pub output: Vec<u8>,
     /// What became of each of [`LaunchConfig::buffers`], in their order.
     pub buffers: Vec<BufferUse>,

@@ -48,8 +48,8 @@
 //! | Link | `link` | Orders the code so that lanes reconverge, and shares slots between registers by liveness. |
 //! | Run | `run` | Runs each op on 32 lanes under a mask, with AVX2 if the CPU has it. |
 //!
-//! **Lanes.** A warp runs the lanes that are earliest in the code. Lanes meet at a warp operation by
-//! its kind and mask, so the two arms of a branch may each have their own copy of it.
+//! **Lanes.** A warp runs the lanes that are earliest in the code. Lanes meet at a warp operation
+//! by its kind and mask, so the two arms of a branch may each have their own copy of it.
 //!
 //! **Waiting.** A warp gives way to the others of its block after some thousands of ops. It gives
 //! way at once, to its own other lanes too, when a volatile or atomic read keeps seeing the same

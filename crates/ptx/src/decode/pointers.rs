@@ -1,9 +1,9 @@
 //! Proves which of a kernel's parameters nothing is written through.
 //!
 //! Each register gets the set of parameters that its value may be computed from, in any order of
-//! the instructions. A parameter is written if it reaches the address of a write, or if it is itself
-//! stored to memory. If some write may go through a pointer that was loaded from memory, or that has
-//! no known origin, nothing is proved for any parameter.
+//! the instructions. A parameter is written if it reaches the address of a write, or if it is
+//! itself stored to memory. If some write may go through a pointer that was loaded from memory, or
+//! that has no known origin, nothing is proved for any parameter.
 //!
 //! The proof assumes what C++ does: that an address stays within the object that its pointer came
 //! from, and that a product or a quotient is an offset and not a pointer.

@@ -107,7 +107,8 @@ impl Context<'_, '_> {
                     }
                     parcel.push(match size {
                         0 => &[],
-                        // SAFETY: The bytes are on the lane's stack, which only this thread touches.
+                        // SAFETY: The bytes are on the lane's stack, which only this thread
+                        // touches.
                         _ => unsafe { std::slice::from_raw_parts(start, size) },
                     });
                 }

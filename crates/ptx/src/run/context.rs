@@ -71,8 +71,8 @@ impl<'a, 'g> Context<'a, 'g> {
         warp: &'a mut Warp,
     ) -> Self {
         let (grid, program) = (global.grid, global.grid.program());
-        // SAFETY: The warp has `register_rows` rows and the context borrows it. The linker gives out
-        // only slots before the spare rows, and no constant as a destination.
+        // SAFETY: The warp has `register_rows` rows and the context borrows it. The linker gives
+        // out only slots before the spare rows, and no constant as a destination.
         let registers =
             unsafe { Registers::new(warp.registers.as_mut_ptr(), program.constants.as_ptr()) };
         Self {

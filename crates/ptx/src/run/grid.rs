@@ -66,7 +66,8 @@ pub(crate) struct Grid {
     next_block: CachePadded,
     blocks_made: AtomicUsize,
     memory_bytes: AtomicUsize,
-    /// The fault of the lowest block, and that block's rank, which is `u64::MAX` until there is one.
+    /// The fault of the lowest block, and that block's rank, which is `u64::MAX` until there is
+    /// one.
     fault: Mutex<Option<Fault>>,
     failed_block: AtomicU64,
     output: Mutex<Vec<u8>>,

@@ -92,7 +92,8 @@ impl Context<'_, '_> {
         }
         if self.block.races.is_some()
             && let (Space::Shared, address) = space.resolve(address)
-            // Cooperative groups have lanes store the same value there, which is no fault of the user's.
+            // Cooperative groups have lanes store the same value there, which is no fault of the
+            // user's.
             && shared_number(address) != RESERVED_SHARED
         {
             self.check_race(address, pointer, size, touch, lane)?;

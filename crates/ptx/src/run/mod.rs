@@ -1,8 +1,8 @@
 //! Runs the blocks of a launch.
 //!
 //! A [`Grid`] is shared by all the threads that work on a launch. Everything else here belongs to
-//! one thread: its blocks, their warps, and its view of global memory. Kernel memory is touched only
-//! through raw pointers, which come from the checks in `memory`.
+//! one thread: its blocks, their warps, and its view of global memory. Kernel memory is touched
+//! only through raw pointers, which come from the checks in `memory`.
 
 mod asynchronous;
 mod atomic;

@@ -1,9 +1,9 @@
 //! Finds races in shared memory, with a vector clock for each thread.
 //!
-//! Two threads race if they touch the same byte, at least one with a plain write, and nothing orders
-//! them. Each byte remembers its last plain write and two other accesses, so a race with a third
-//! reader can be missed. Where the model is simple it orders too much, and so never sees a race that
-//! is not there.
+//! Two threads race if they touch the same byte, at least one with a plain write, and nothing
+//! orders them. Each byte remembers its last plain write and two other accesses, so a race with a
+//! third reader can be missed. Where the model is simple it orders too much, and so never sees a
+//! race that is not there.
 
 use super::grid::Grid;
 use crate::lanes::{WARP, each};
