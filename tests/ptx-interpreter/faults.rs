@@ -99,7 +99,7 @@ fn one_stray_lane_is_found_among_good_ones() {
             );
             case(32, &body)
                 .input(&[0; 32])
-                .faults(kind, &["line 7", "thread (19, 0, 0)"]);
+                .faults(kind, &["line 8", "thread (19, 0, 0)"]);
         }
     }
 }

@@ -68,6 +68,8 @@
 //! - `cp.async` reads its source at once, and writes at the wait or at `cp.async.mbarrier.arrive`.
 //! - `%clock` and `%globaltimer` advance only when they are read, and by `nanosleep`. There is one
 //!   multiprocessor.
+//! - The payload of a NaN can differ after `neg`, `abs`, a few conversions, and an f64 operation on
+//!   several NaNs. The scalar video instructions follow the ISA where ptxas departs from it.
 //! - A shuffle from a lane that takes no part gives 0.
 //! - Textures, surfaces, sparse `mma`, `wgmma`, TMA and clusters are refused.
 
