@@ -75,8 +75,9 @@ pub(crate) const CHECKER: &[Header] = headers!("checker":
 /// NVRTC has no standard headers at all. Those that only host code can use get a stand-in too.
 const NVRTC: &[Header] = headers!("nvrtc":
     "algorithm" | "utility",
+    "assert.h" | "cassert",
     "limits",
-    "se_c_library.h" | "assert.h" | "cassert" | "cctype" | "cfloat" | "chrono" | "climits" | "cmath"
+    "se_c_library.h" | "cctype" | "cfloat" | "chrono" | "climits" | "cmath"
         | "cstddef" | "cstdio" | "cstdlib" | "cstring" | "ctime" | "ctype.h" | "errno.h" | "fcntl.h"
         | "float.h" | "fstream" | "functional" | "initializer_list" | "iomanip" | "iostream"
         | "limits.h" | "map" | "math.h" | "memory" | "memory.h" | "new" | "numeric" | "random"
@@ -85,6 +86,7 @@ const NVRTC: &[Header] = headers!("nvrtc":
         | "unistd.h" | "vector",
     "se_constants.h",
     "se_integers.h" | "cinttypes" | "cstdint" | "inttypes.h" | "stdint.h",
+    "se_ndebug.h",
     "se_prelude.h",
     "se_signatures_only.h",
     "type_traits",

@@ -70,7 +70,7 @@ impl Dialect {
                 && toolkit.has(name)
                 && (toolkit.has(CCCL_LANDMARK) || name.starts_with("cuda_"))
         };
-        let mut start = headers::start(unit, &preludes, "");
+        let mut start = headers::start(unit, &preludes, "#include <se_ndebug.h>\n");
         if self != Self::Plain && unit.system_headers.iter().any(is_long_long) {
             start.insert_str(0, "#define SE_LONG long long\n");
         }
