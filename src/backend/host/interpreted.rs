@@ -187,7 +187,16 @@ impl Interpreted {
         threads::share(helpers as usize, &|| launch.work(stop));
         let report = launch.finish();
         stdout::write(&report.output);
-        report.result.map_err(|fault| fault.to_string())
+        report.result.map_err(|fault| fault.to_string())?;
+        let mut uses = args.buffers().zip(report.buffers);
+        match uses.find_map(|(buffer, used)| Some((buffer, used.first_unwritten?))) {
+            Some((buffer, offset)) => Err(format!(
+                "nothing was written at offset {offset} of argument {} ({} bytes), which was \
+                 passed with `as_write`",
+                buffer.number, buffer.region.len
+            )),
+            None => Ok(()),
+        }
     }
 
     fn config(&self, shape: LaunchShape, args: &ArgPack) -> ptx::LaunchConfig {
@@ -204,7 +213,7 @@ impl Interpreted {
                 false => ptx::Origin::Argument(buffer.number),
             },
             is_writable: buffer.is_written,
-            record_writes: false,
+            record_writes: buffer.is_overwritten && self.settings.checks_overwrites,
         });
         ptx::LaunchConfig {
             grid: shape.grid,
@@ -213,7 +222,6 @@ impl Interpreted {
             arguments,
             buffers: buffers.collect(),
             find_races: self.settings.checks() == KernelChecks::MemoryAndRaces,
-            ..ptx::LaunchConfig::default()
         }
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Case {
     pub(super) rounds: Option<usize>,
     pub(super) once_on: Vec<Target>,
     pub(super) long_on: Vec<Target>,
+    /// Why the case holds only for the C++ compiler's code, if that is so.
+    native_only: Option<&'static str>,
 }
 
 impl Case {
@@ -59,6 +61,7 @@ impl Case {
             rounds: None,
             once_on: Vec::new(),
             long_on: Vec::new(),
+            native_only: None,
         }
     }
 
@@ -113,6 +116,24 @@ impl Case {
     /// Has Host and Mock run CUDA C on one engine, which is `native` or `ptx`.
     pub(crate) fn on_engine(self, engine: &'static str) -> Self {
         self.env("STREAM_EXECUTOR_CPU_ENGINE", engine)
+    }
+
+    /// Reports the case's run on the PTX engine as skipped, for `reason`.
+    pub(crate) fn native_only(mut self, reason: &'static str) -> Self {
+        self.native_only = Some(reason);
+        self
+    }
+
+    /// Makes this the run of the case that takes CUDA C through NVRTC to the PTX engine.
+    pub(crate) fn on_ptx(self) -> Self {
+        let case = match self.native_only {
+            Some(reason) => self.except(&Target::CPU, reason),
+            None => self,
+        };
+        (case.variant("on_ptx").on_engine("ptx"))
+            .only(&Target::CPU, "only the CPU has the PTX engine")
+            .needs(Need::Nvrtc)
+            .once_on(&Target::CPU)
     }
 
     /// Leaves out a full run's second seed on `targets`.

@@ -1,4 +1,4 @@
-// Kernels that every platform runs from this source. Each has a twin in the simulated driver.
+// Kernels that every platform runs from this source.
 
 __global__ void nothing() {}
 

@@ -1,5 +1,4 @@
-// Kernels with module variables, namespaces, bounds and much shared memory. Each has a twin in the
-// simulated driver.
+// Kernels with module variables, namespaces, bounds and much shared memory.
 
 __constant__ unsigned factors[4] = {1, 2, 3, 4};
 __device__ unsigned launches;

@@ -5,11 +5,12 @@ use stream_executor::{
     Result,
 };
 
-use super::{Loaded, line_of, source};
+use super::{Loaded, is_on_ptx, line_of, source};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::{assert_error, read};
 
 const CULPRIT: &str = "in block (2, 0, 0), thread (37, 0, 0)";
+const CPP: &str = "it is about how the C++ compiler's code is laid out";
 const LEN: i32 = 100;
 
 /// Kernels that touch element `at` of their buffer, and whether they write it.
@@ -50,15 +51,15 @@ cases![
     index_before_a_constant_is_a_fault,
     index_before_a_local_array_is_a_fault,
     name_of_a_constant_may_be_declared_again,
-    overrun_may_not_land_on_the_state_of_the_scheduler,
-    destructors_of_shared_and_static_variables_never_run,
+    overrun_may_not_land_on_the_state_of_the_scheduler.native_only(CPP),
+    destructors_of_shared_and_static_variables_never_run.native_only(CPP),
     thread_keeps_to_its_own_stack,
     recursion_with_large_frames_is_a_fault,
-    frame_that_no_gpu_could_hold_is_refused,
+    frame_that_no_gpu_could_hold_is_refused.native_only(CPP),
     null_and_wild_pointers_leave_the_process_alive,
     declared_buffers_count_as_arguments,
     lowest_block_is_the_one_reported,
-    setting_governs_the_modules_loaded_after_it,
+    setting_governs_the_modules_loaded_after_it.native_only("the PTX engine always checks"),
 ];
 
 fn line(text: &str) -> String {
@@ -334,17 +335,14 @@ async fn thread_keeps_to_its_own_stack(cx: Context) -> Outcome {
         "smashes_its_stack",
         8,
         1000,
-        &["a local variable", &line("// smashes")],
+        &["local", &line("// smashes")],
     )
     .await?;
-    assert_limit(
-        cx,
-        "in_other_stack",
-        0,
-        1,
-        &["out-of-bounds read", &line("// borrows")],
-    )
-    .await?;
+    // In PTX, as on a GPU, the address of a local means each thread's own.
+    if !is_on_ptx() {
+        let words = ["out-of-bounds read", &line("// borrows")];
+        assert_limit(cx, "in_other_stack", 0, 1, &words).await?;
+    }
     assert_limit(cx, "recurses", 100, 1 << 20, &["stack overflow"]).await
 }
 

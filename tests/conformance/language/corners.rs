@@ -2,7 +2,7 @@
 
 use stream_executor::{LaunchDims, Result};
 
-use super::{Loaded, scattered, source};
+use super::{Loaded, scattered, source, uses_nvrtc};
 use crate::harness::{Context, Outcome, Target, cases};
 
 cases![
@@ -108,7 +108,7 @@ async fn wide_shifts_lose_every_bit(cx: Context) -> Outcome {
         let mut expected = row(n);
         // C++ leaves these shifts undefined, and NVRTC makes one rotate of the second column's two.
         // That differs from the shifts only for a count over 32.
-        if cx.target == Target::Cuda && found[1] != expected[1] {
+        if uses_nvrtc(cx) && found[1] != expected[1] {
             expected[1] = word.rotate_left(n).into();
         }
         assert_eq!(found, expected, "for a count of {n}");

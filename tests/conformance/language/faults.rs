@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 
-use stream_executor::{ErrorKind, Platform};
+use stream_executor::{ErrorKind, ModuleSpec, Platform};
 
-use super::{Loaded, line_of, source};
+use super::{Loaded, answer_of, line_of, source};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_error;
 
@@ -19,11 +19,17 @@ cases![
         "NVIDIA's driver writes these to standard error"
     ),
     trap_loses_the_device.needs(crate::harness::Need::Compiler),
-    division_by_zero_is_a_fault_and_not_a_signal.only(&Target::CPU, UNDEFINED),
+    division_by_zero_is_a_fault_and_not_a_signal
+        .only(&Target::CPU, UNDEFINED)
+        .native_only(SATURATES),
     barrier_that_cannot_be_met_is_a_fault_and_not_a_hang.only(&Target::CPU, UNDEFINED),
     lane_outside_its_own_mask_is_a_fault.only(&Target::CPU, UNDEFINED),
-    wide_shift_in_an_assignment_is_a_fault.only(&Target::CPU, SATURATES),
-    cast_that_a_gpu_would_saturate_is_a_fault.only(&Target::CPU, SATURATES),
+    wide_shift_in_an_assignment_is_a_fault
+        .only(&Target::CPU, SATURATES)
+        .native_only(SATURATES),
+    cast_that_a_gpu_would_saturate_is_a_fault
+        .only(&Target::CPU, SATURATES)
+        .native_only(SATURATES),
     fault_stops_the_blocks_that_spin_on_its_lock
         .only(&Target::CPU, "NVIDIA's driver writes to standard error"),
     ndebug_turns_asserts_off,
@@ -109,6 +115,14 @@ async fn ndebug_turns_asserts_off(cx: Context) -> Outcome {
     // SAFETY: it takes no buffers.
     let result = unsafe { loaded.run("asserts", (4, 64), (37u32,)) }.await;
     assert!(result.is_ok(), "{result:?}");
+
+    let source = "#define NDEBUG\n#include <cassert>
+        __global__ void answer(int* out) { assert(*out == 1); *out = 42; }";
+    // SAFETY: it writes one int.
+    assert_eq!(
+        unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?,
+        42
+    );
     Ok(())
 }
 

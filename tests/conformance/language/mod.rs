@@ -20,7 +20,7 @@ use stream_executor::{
     Platform, Result,
 };
 
-use crate::harness::{Case, Context, Target};
+use crate::harness::{Case, Context, Environment, Outcome, Target, sim};
 
 /// Set in the process of a case that is run again with checks on.
 const CHECKED: &str = "STREAM_EXECUTOR_TEST_CHECKED";
@@ -38,27 +38,72 @@ pub(crate) fn cases() -> Vec<Case> {
         ];
         modules.into_iter().flatten()
     };
+    let checks = || {
+        let modules = [accesses::cases(), races::cases(), overwrites::cases()];
+        modules.into_iter().flatten()
+    };
+    let compiles = || {
+        let modules = [refusals::cases(), sources::cases(), cache::cases()];
+        modules.into_iter().flatten()
+    };
+
+    let ptx_only = || portable::ptx_only_cases().into_iter();
+    let on_gpus = ptx_only().map(|case| case.only(&Target::CUDA_BACKEND, "it needs PTX"));
+    let plain = kernels()
+        .chain(on_gpus)
+        .map(|case| case.once_on(&[Target::Sim]).prepare(use_our_headers));
     let again = kernels().map(|case| {
         let case = case.except(&[Target::Mock], "Mock checks memory in the plain run");
-        case.variant("checked").prepare(|environment| {
-            environment.set(CHECKED, "1");
+        case.variant("checked").env(CHECKED, "1")
+    });
+    let checked = again.chain(checks());
+    let checked =
+        checked.map(|case| case.only(&Target::CPU, "kernels are checked only on the CPU"));
+    // Mock compiles with Host's code, and these cases compile afresh each time.
+    let compiled = compiles().map(|case| {
+        let case = case.except(&[Target::Sim], "the simulated NVRTC compiles nothing");
+        case.long_on(&[Target::Mock])
+    });
+    let native = (plain.chain(checked).chain(compiled)).map(|case| case.on_engine("native"));
+
+    // The engine always checks memory. Mock's run also looks for races, which there must not be.
+    let on_ptx = kernels().chain(ptx_only()).map(|case| {
+        case.prepare(|environment| {
+            if environment.target == Target::Mock {
+                environment.set(CHECKED, "1");
+            }
             Ok(())
         })
     });
-    let checked = (again
-        .chain(accesses::cases())
-        .chain(races::cases())
-        .chain(overwrites::cases()))
-    .map(|case| case.except(&[Target::Cuda], "kernels are checked only on the CPU"));
-    // Mock compiles with Host's code, and these cases compile afresh each time.
-    let compiles = [refusals::cases(), sources::cases(), cache::cases()];
-    let compiles = (compiles.into_iter().flatten()).map(|case| case.long_on(&[Target::Mock]));
-    let reason = "the simulated driver runs only Rust twins, not CUDA C";
-    (kernels().chain(checked).chain(compiles))
-        .map(|case| case.on_engine("native"))
-        .map(|case| case.except(&[Target::Sim], reason))
+    let compiled =
+        compiles().map(|case| case.except(&[Target::Mock], "Mock compiles as Host does"));
+    let on_ptx = on_ptx
+        .chain(checks())
+        .chain(compiled)
+        .chain(portable::toolkit_cases())
+        .map(Case::on_ptx);
+    (native.chain(on_ptx))
         .map(|case| case.except(&[Target::OpenCl], "it is about CUDA C itself"))
         .collect()
+}
+
+/// A recording must not depend on whether NVIDIA's headers are installed. So the simulated driver
+/// runs the library's own, while the PTX engine on the CPU runs NVIDIA's if there are any.
+fn use_our_headers(environment: &mut Environment) -> Outcome {
+    if environment.target == Target::Sim {
+        sim::hide_real_nvrtc(environment);
+    }
+    Ok(())
+}
+
+/// Whether this process runs CUDA C on the CPU's PTX engine.
+fn is_on_ptx() -> bool {
+    std::env::var_os("STREAM_EXECUTOR_CPU_ENGINE").is_some_and(|engine| engine == "ptx")
+}
+
+/// Whether NVRTC compiles the CUDA C of this process.
+fn uses_nvrtc(cx: Context) -> bool {
+    is_on_ptx() || Target::CUDA_BACKEND.contains(&cx.target)
 }
 
 /// A file of `kernels/`.

@@ -2,7 +2,7 @@
 
 use stream_executor::{ErrorKind, KernelChecks, LaunchDims, Result};
 
-use super::{Loaded, line_of, source};
+use super::{Loaded, is_on_ptx, line_of, source};
 use crate::harness::{Context, Outcome, cases};
 use crate::support::assert_error;
 
@@ -89,7 +89,12 @@ async fn syncwarp_orders_only_the_lanes_of_its_mask(cx: Context) -> Outcome {
 }
 
 async fn shuffles_and_volatile_accesses_order_only_their_warp(cx: Context) -> Outcome {
-    assert_race(cx, "shuffles", &["by thread (33, 0, 0)"]).await?;
+    // The engines run the warps in different orders, so they meet the race from different ends.
+    let earlier = match is_on_ptx() {
+        true => "by thread (1, 0, 0)",
+        false => "by thread (33, 0, 0)",
+    };
+    assert_race(cx, "shuffles", &[earlier]).await?;
     assert_race(cx, "steps_together", &["volatile read"]).await
 }
 

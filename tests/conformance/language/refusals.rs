@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stream_executor::{ErrorKind, ModuleSpec};
 
-use super::answer_of;
+use super::{answer_of, uses_nvrtc};
 use crate::harness::{Context, Environment, Outcome, Target, cases};
 use crate::support::{assert_error, eventually};
 
@@ -14,17 +14,22 @@ const HOST: &[Target] = &Target::CPU;
 const NO_PROCESS: &str = "NVRTC is not a process";
 
 cases![
-    what_needs_a_gpu_is_refused_by_name.only(HOST, "it is about what the CPU lacks"),
+    what_needs_a_gpu_is_refused_by_name
+        .only(HOST, "it is about what the CPU lacks")
+        .native_only("the PTX engine has most of these"),
     ptx_that_no_kernel_uses_does_no_harm,
     launches_in_the_source_are_refused_by_name,
     calls_that_end_the_process_are_refused_by_name,
-    variable_outside_the_module_is_refused.only(HOST, "it is about how the CPU finds variables"),
+    variable_outside_the_module_is_refused
+        .only(HOST, "it is about how the CPU finds variables")
+        .native_only("it is about the C++ compiler's headers"),
     no_code_runs_as_a_module_loads,
     too_much_static_shared_memory_is_refused,
     source_over_16_mib_is_refused,
     slow_compile_is_given_up,
     slow_compiler_is_stopped
         .only(HOST, NO_PROCESS)
+        .native_only(NO_PROCESS)
         .prepare(stuck_compiler),
     process_can_exit_in_the_middle_of_a_compile.rounds(4),
 ];
@@ -119,7 +124,7 @@ async fn variable_outside_the_module_is_refused(cx: Context) -> Outcome {
 async fn no_code_runs_as_a_module_loads(cx: Context) -> Outcome {
     let mut lines = vec!["__device__ int x = (crash(), 1);"];
     let mut words = &["initialization"][..];
-    if Target::CPU.contains(&cx.target) {
+    if !uses_nvrtc(cx) {
         words = &["static constructors"];
         lines.push("__attribute__((constructor)) void early() { crash(); }");
         lines.push("struct Late { ~Late() { crash(); } } late;");
@@ -204,7 +209,7 @@ async fn process_can_exit_in_the_middle_of_a_compile(cx: Context) -> Outcome {
     tokio::time::sleep(Duration::from_millis(2 + 60 * cx.round as u64)).await;
     drop(compile);
     // NVRTC is safe only from an exit on the main thread.
-    if Target::CPU.contains(&cx.target) {
+    if !uses_nvrtc(cx) {
         std::process::exit(0);
     }
     Ok(())

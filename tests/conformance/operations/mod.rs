@@ -11,6 +11,7 @@ mod launches;
 mod modules;
 mod observing;
 mod printing;
+mod ptx;
 mod rust_kernels;
 mod stand_ins;
 mod timers;
@@ -22,6 +23,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         buffers::cases(),
         transfers::cases(),
         modules::cases(),
+        ptx::cases(),
         launches::cases(),
         rust_kernels::cases(),
         stand_ins::cases(),

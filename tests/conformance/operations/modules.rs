@@ -12,6 +12,7 @@ use crate::kernels::{ADVANCE_PTX, assert_advances, plain_module, plain_spec};
 use crate::support::{Gate, assert_error, assert_pending, read};
 
 const CUDA: &[Target] = &Target::CUDA_BACKEND;
+const NO_PTX: &str = "it runs no PTX";
 const IMAGES: &str = "images hold GPU code";
 
 /// Its third line does not compile.
@@ -35,13 +36,13 @@ cases![
             environment.set("CUDA_DISABLE_PTX_JIT", "1");
             Ok(())
         }),
-    ptx_runs.only(CUDA, IMAGES),
+    ptx_runs.except(&[Target::OpenCl], NO_PTX),
     cubin_runs.only(CUDA, IMAGES),
-    fatbin_runs.only(CUDA, IMAGES),
+    fatbin_runs.except(&[Target::OpenCl], NO_PTX),
     images_are_preferred_to_source.only(CUDA, IMAGES),
-    ptx_launch_is_checked_and_its_pointers_count_as_written.only(CUDA, IMAGES),
+    ptx_launch_is_checked_and_its_pointers_count_as_written.except(&[Target::OpenCl], NO_PTX),
     ptx_newer_than_the_driver_gives_the_log_and_the_version.only(CUDA, IMAGES),
-    malformed_images_are_errors.only(CUDA, IMAGES),
+    malformed_images_are_errors.except(&[Target::OpenCl], NO_PTX),
 ];
 
 async fn many_tasks_load_one_source_at_once(cx: Context) -> Outcome {
@@ -204,6 +205,8 @@ fn fatbin(cx: Context) -> ModuleSpec {
 async fn ptx_runs(cx: Context) -> Outcome {
     let device = cx.device().await?;
     assert_advances(&device, ModuleSpec::ptx(ADVANCE_PTX)).await?;
+    let as_windows_saves_it = format!("\u{feff}{}", ADVANCE_PTX.replace('\n', "\r\n"));
+    assert_advances(&device, ModuleSpec::ptx(as_windows_saves_it)).await?;
     // As NVRTC hands it over.
     assert_advances(&device, ModuleSpec::ptx(format!("{ADVANCE_PTX}\0"))).await
 }

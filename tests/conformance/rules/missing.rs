@@ -52,6 +52,10 @@ cases![
         .only(&[Target::Host], "only Host uses the C++ compiler")
         .on_engine("native")
         .prepare(hide_the_compiler),
+    no_compiler_leaves_the_ptx_engine_working
+        .only(&[Target::Host], "only Host uses the C++ compiler")
+        .needs(Need::Nvrtc)
+        .prepare(hide_the_compiler),
     compiler_named_by_cxx_is_missing
         .only(&[Target::Host], "only Host uses the C++ compiler")
         .on_engine("native")
@@ -172,6 +176,12 @@ async fn no_compiler_leaves_rust_kernels_working(cx: Context) -> Outcome {
     );
     assert_advances(&device, rust.clone()).await?;
     assert_advances(&device, plain_spec().with(rust)).await
+}
+
+async fn no_compiler_leaves_the_ptx_engine_working(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    assert_advances(&device, plain_spec()).await?;
+    assert_advances(&device, ModuleSpec::ptx(ADVANCE_PTX)).await
 }
 
 fn name_a_missing_compiler(environment: &mut Environment) -> Outcome {

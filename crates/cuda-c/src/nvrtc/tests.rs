@@ -86,6 +86,12 @@ fn every_kernel_file_has_the_same_signatures_on_both_targets() {
             &mut paths,
         );
     }
+    // The C++ compiler does not run these, and some need headers that may not be installed.
+    paths.retain(|path| {
+        !path
+            .parent()
+            .is_some_and(|folder| folder.ends_with("ptx_only"))
+    });
     assert!(paths.len() > 5, "{paths:?}");
     for path in paths {
         let source = source_at(&path);

@@ -4,7 +4,7 @@ use cuda_sim::Link;
 
 use crate::history::{Access, Mode};
 use crate::memory::{Kind, repeat_into};
-use crate::state::{Handle, State};
+use crate::state::State;
 use crate::violation::{require, violation};
 use crate::work::{Fill, Origin};
 
@@ -13,7 +13,7 @@ const MAX_EXACT_ROWS: usize = 4096;
 
 impl State {
     /// Checks that an access is in a live block and ordered against all others, and notes it.
-    fn touch(&mut self, origin: &Origin, mode: Mode, address: u64, len: usize) {
+    pub(crate) fn touch(&mut self, origin: &Origin, mode: Mode, address: u64, len: usize) {
         let Origin { tick, label, .. } = origin;
         let (block, range) = self.memory.locate(address, len, label);
         let verb = mode.verb();
@@ -71,13 +71,18 @@ impl State {
     pub(crate) fn write(&mut self, origin: &Origin, address: u64, bytes: &[u8], sender: usize) {
         self.touch(origin, Mode::Write, address, bytes.len());
         self.memory.check_watches(address, bytes.len(), Some(bytes));
-        let (block, range) = self.memory.locate(address, bytes.len(), &origin.label);
-        let dropped = block.kind != Kind::Pinned
-            && self.config.links[sender][block.device] == Link::DropsWrites
-            && self.devices[sender].grants[block.device].is_some();
-        if !dropped {
+        let (block, _) = self.memory.locate(address, bytes.len(), &origin.label);
+        let (kind, owner) = (block.kind, block.device);
+        if kind == Kind::Pinned || !self.drops_writes(sender, owner) {
+            let (block, range) = self.memory.locate(address, bytes.len(), &origin.label);
             block.bytes(range).copy_from_slice(bytes);
         }
+    }
+
+    /// Whether what device `sender` writes to the memory of `owner` is lost on the way.
+    pub(crate) fn drops_writes(&self, sender: usize, owner: usize) -> bool {
+        self.config.links[sender][owner] == Link::DropsWrites
+            && self.devices[sender].grants[owner].is_some()
     }
 
     pub(crate) fn copy(&mut self, origin: &Origin, to: u64, from: u64, len: usize) {
@@ -118,7 +123,6 @@ impl State {
 pub(crate) struct Accessor<'a> {
     pub(crate) state: &'a mut State,
     pub(crate) origin: &'a Origin,
-    pub(crate) module: Handle,
 }
 
 impl Accessor<'_> {
@@ -145,20 +149,6 @@ impl cuda_sim::twin::Device for Accessor<'_> {
             self.check(address, align, bytes.len());
             self.state
                 .write(self.origin, address, bytes, self.origin.device);
-        }
-    }
-
-    fn print(&mut self, text: &str) {
-        self.state.printed += text;
-    }
-
-    fn global(&self, name: &str) -> u64 {
-        match self.state.modules[&self.module].globals.get(name) {
-            Some((address, _)) => *address,
-            None => violation!(
-                "the module of {} has no variable `{name}`",
-                self.origin.label
-            ),
         }
     }
 }

@@ -47,7 +47,7 @@ impl Layer {
 
     fn insert(&mut self, mut new: Access) {
         self.newest = new.tick.count;
-        // Neighbours too, so that a twin that goes element by element leaves one range.
+        // Neighbours too, so that work that goes piece by piece leaves one range.
         let near = new.range.start.saturating_sub(1)..new.range.end + 1;
         let starts: Vec<usize> = self.overlapping(near).map(|old| old.range.start).collect();
         for start in starts {

@@ -1,59 +1,33 @@
-//! Finds the twin of a PTX entry.
+//! What runs when a kernel is launched.
 
-use cuda_sim::twin::{Param, Twin};
+use cuda_sim::twin::Twin;
 
-use crate::ptx::{Class, Entry, Variable};
-use crate::violation::{require, violation};
-
-/// The twin with the entry's mangled name, else one with its source name, whose parameters agree.
-pub(crate) fn twin_of(entry: &Entry) -> &'static Twin {
-    let name = source_name(&entry.name);
-    let named = |name: &str| {
-        cuda_sim::twins::all()
-            .filter(|twin| twin.name == name)
-            .collect()
-    };
-    let mut twins: Vec<&Twin> = named(&entry.name);
-    if twins.is_empty() {
-        twins = named(&name);
-    }
-    require!(
-        !twins.is_empty(),
-        "the kernel `{name}` ({}) has no twin: add one in tests/cuda-sim/src/twins",
-        entry.name
-    );
-    let agrees = |twin: &&&Twin| {
-        twin.params.len() == entry.params.len()
-            && twin
-                .params
-                .iter()
-                .zip(&entry.params)
-                .all(|(param, ptx)| accepts(*param, ptx))
-    };
-    twins.iter().find(agrees).unwrap_or_else(|| {
-        let declared: Vec<_> = entry
-            .params
-            .iter()
-            .map(|param| (param.class, param.size))
-            .collect();
-        violation!(
-            "the PTX of `{name}` takes {declared:?}, but its twin takes {:?}",
-            twins[0].params
-        )
-    })
+#[derive(Clone, Debug)]
+pub(crate) enum Body {
+    Ptx(ptx::Kernel),
+    Twin(&'static Twin),
 }
 
-fn accepts(param: Param, ptx: &Variable) -> bool {
-    let (class, size) = match param {
-        Param::I8 => (Class::Integer, 1),
-        Param::I16 => (Class::Integer, 2),
-        Param::I32 => (Class::Integer, 4),
-        Param::I64 | Param::Ptr => (Class::Integer, 8),
-        Param::F32 => (Class::Float, 4),
-        Param::F64 => (Class::Float, 8),
-        Param::Bytes(size) => (Class::Array, size),
-    };
-    ptx.size == size && (ptx.class == class || ptx.class == Class::Bits)
+impl Body {
+    /// The twin of the kernel called `symbol` if it has one, and otherwise its PTX.
+    pub(crate) fn of(
+        symbol: &str,
+        ptx: Result<ptx::Kernel, ptx::Error>,
+    ) -> Result<Self, ptx::Error> {
+        let name = source_name(symbol);
+        match cuda_sim::twins::ALL.iter().find(|twin| twin.name == name) {
+            Some(twin) => Ok(Self::Twin(twin)),
+            None => ptx.map(Self::Ptx),
+        }
+    }
+
+    /// The kernel's name in its source.
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::Ptx(kernel) => source_name(&kernel.signature().name),
+            Self::Twin(twin) => twin.name.to_owned(),
+        }
+    }
 }
 
 /// The qualified name in an Itanium symbol, without template arguments or unnamed namespaces.

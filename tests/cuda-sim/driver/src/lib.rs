@@ -8,6 +8,7 @@
 //!
 //! - `api`, `nvrtc` and `hooks` are the exported symbols; `call` is what each of them goes through.
 //! - `state` holds the resources, `schedule` decides when queued `work` runs; a `graph` is a list of it.
+//! - `image` reads PTX, and `interpret` runs it, both through the PTX engine.
 //! - `clock`, `history`, `memory` and `access` judge whether each access is ordered.
 //! - `timing` is a model of the driver's costs. If it is on, `timed!` hands a call to it instead.
 
@@ -19,11 +20,12 @@ mod ffi;
 mod graph;
 mod history;
 mod hooks;
+mod image;
+mod interpret;
 mod kernel;
 mod memory;
 mod nvrtc;
 mod pinned;
-mod ptx;
 mod schedule;
 mod state;
 mod timing;

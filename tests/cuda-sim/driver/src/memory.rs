@@ -101,21 +101,39 @@ impl Memory {
         if let Some(total) = self.total_for(kind, device) {
             *total += len as u64;
         }
+        let block = self.insert(kind, device, address..address + len as u64, born, storage);
+        let garbage: [u8; 61] = std::array::from_fn(|_| 1 + rng.below(255) as u8);
+        repeat_into(block.bytes(0..len), &garbage);
+        block
+    }
+
+    /// Makes the block of a module's variable, at the address that its kernels know it by.
+    pub(crate) fn add_variable(&mut self, device: usize, address: u64, initial: &[u8], born: u64) {
+        let addresses = address..address + initial.len() as u64;
+        let storage = Storage::Device(initial.to_vec());
+        self.insert(Kind::Global, device, addresses, born, storage);
+    }
+
+    fn insert(
+        &mut self,
+        kind: Kind,
+        device: usize,
+        addresses: Range<u64>,
+        born: u64,
+        storage: Storage,
+    ) -> &mut Block {
         let (uses, history) = Default::default();
-        let mut block = Block {
+        self.blocks.entry(addresses.start).or_insert(Block {
             kind,
             device,
-            address,
-            len,
+            address: addresses.start,
+            len: (addresses.end - addresses.start) as usize,
             born,
             is_pooled: false,
             uses,
             history,
             storage,
-        };
-        let garbage: [u8; 61] = std::array::from_fn(|_| 1 + rng.below(255) as u8);
-        repeat_into(block.bytes(0..len), &garbage);
-        self.blocks.entry(address).or_insert(block)
+        })
     }
 
     pub(crate) fn remove(&mut self, address: u64) -> Option<Block> {
@@ -142,6 +160,12 @@ impl Memory {
 
     pub(crate) fn starting_at(&self, address: u64) -> Option<&Block> {
         self.blocks.get(&address)
+    }
+
+    /// Whether `address` is in a live block.
+    pub(crate) fn holds(&self, address: u64) -> bool {
+        let before = self.blocks.range(..=address).next_back();
+        before.is_some_and(|(_, block)| block.addresses().contains(&address))
     }
 
     /// Whether `address` is in memory that the driver has handed out at some time.

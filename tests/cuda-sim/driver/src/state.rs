@@ -11,8 +11,8 @@ use cuda_sim::{Config, MAX_DEVICES, Rng};
 use crate::call::{Outcome, Tally, ThreadState};
 use crate::clock::{Clock, Tick};
 use crate::graph::{Exec, Graph};
+use crate::image::Entry;
 use crate::memory::Memory;
-use crate::ptx;
 use crate::violation::{require, violation};
 use crate::work::Item;
 
@@ -89,6 +89,8 @@ pub(crate) struct Module {
     pub(crate) functions: Vec<Handle>,
     /// The address and size of each variable.
     pub(crate) globals: BTreeMap<String, (u64, usize)>,
+    /// The variables have their addresses from this, and no other module gets those while it lives.
+    pub(crate) _code: Option<ptx::Module>,
     pub(crate) uses: Clock,
 }
 
@@ -96,7 +98,7 @@ pub(crate) struct Module {
 pub(crate) struct Function {
     pub(crate) device: usize,
     pub(crate) module: Handle,
-    pub(crate) entry: ptx::Entry,
+    pub(crate) entry: Entry,
     pub(crate) c_name: CString,
     pub(crate) loaded: bool,
     pub(crate) max_dynamic_shared: usize,

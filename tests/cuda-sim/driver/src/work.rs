@@ -4,10 +4,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cuda_sim::code::Code;
-use cuda_sim::twin::{Dims, Launch, Twin};
+use cuda_sim::twin::{Dims, Launch};
 
 use crate::access::Accessor;
 use crate::clock::{Clock, Tick};
+use crate::kernel::Body;
 use crate::state::{Handle, Record, State};
 
 /// Who makes an access, and what that is ordered after.
@@ -89,7 +90,7 @@ impl Fill {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Kernel {
-    pub(crate) twin: &'static Twin,
+    pub(crate) body: Body,
     pub(crate) module: Handle,
     pub(crate) dims: Dims,
     pub(crate) args: Vec<Vec<u8>>,
@@ -132,16 +133,18 @@ impl State {
             }
             Work::Flag { to, value } => self.raise_flag(origin, *to, *value),
             Work::Fill(fill) => self.fill(origin, fill),
-            Work::Kernel(kernel) => {
-                let mut device = Accessor {
-                    state: self,
-                    origin,
-                    module: kernel.module,
-                };
-                let mut launch = Launch::new(kernel.dims, &kernel.args, &mut device);
-                fault = (kernel.twin.run)(&mut launch).err().map(|trap| trap.0);
-                stated = launch.duration();
-            }
+            Work::Kernel(kernel) => match &kernel.body {
+                Body::Ptx(code) => fault = self.interpret(origin, code, kernel),
+                Body::Twin(twin) => {
+                    let mut device = Accessor {
+                        state: self,
+                        origin,
+                    };
+                    let mut launch = Launch::new(kernel.dims, &kernel.args, &mut device);
+                    fault = (twin.run)(&mut launch).err().map(|trap| trap.0);
+                    stated = launch.duration();
+                }
+            },
             Work::Free(address) => self.free_in_order(origin, *address),
             Work::Fault(code) => fault = Some(*code),
         }

@@ -5,6 +5,7 @@ use cuda_sim::twin::{Dims, Launch, Trap, Twin};
 
 use crate::call::call;
 use crate::ffi::{In, Out};
+use crate::kernel::Body;
 use crate::state::{Handle, stale};
 use crate::violation::require;
 use crate::work::{Kernel, Work};
@@ -24,7 +25,6 @@ fn status(code: Code) -> Status {
 /// Its arguments are m, n, k, the three leading dimensions, alpha, beta, and the three matrices.
 static SGEMM: Twin = Twin {
     name: "cublasSgemm",
-    params: &[],
     run: sgemm,
 };
 
@@ -116,7 +116,7 @@ extern "C" fn cublasSgemm_v2(
         let factors = [alpha, beta].map(|factor| factor.get(0).to_ne_bytes().to_vec());
         let matrices = [a, b, c].map(|address| address.to_ne_bytes().to_vec());
         let kernel = Kernel {
-            twin: &SGEMM,
+            body: Body::Twin(&SGEMM),
             module: 0,
             dims: Dims {
                 grid: [1; 3],

@@ -19,7 +19,7 @@ const PREFER_EQUAL: u32 = 3;
 impl Function {
     pub(super) fn max_threads(&self) -> usize {
         self.entry
-            .max_threads
+            .max_threads()
             .unwrap_or(MAX_THREADS)
             .min(MAX_THREADS)
     }

@@ -6,8 +6,7 @@ use cuda_sim::twin::Dims;
 use super::device::{MAX_BLOCK, MAX_GRID};
 use crate::call::call;
 use crate::ffi::In;
-use crate::kernel::twin_of;
-use crate::ptx::Entry;
+use crate::image::Entry;
 use crate::state::{Function, Handle, State};
 use crate::timing::timed;
 use crate::violation::{require, violation};
@@ -39,7 +38,7 @@ fn check_sizes(function: &Function, dims: Dims) {
         threads <= limit,
         "bad launch size: {threads} threads in a block is over {limit}"
     );
-    if let Some(required) = function.entry.required_block {
+    if let Some(required) = function.entry.signature.required_block {
         require!(
             dims.block == required,
             "bad launch size: the block is {:?}, but `.reqntid` says {required:?}",
@@ -83,11 +82,11 @@ fn read_args(entry: &Entry, params: In<In<u8>>, extra: In<In<u8>>) -> Vec<Vec<u8
         "the arguments are given both as a list and as a buffer"
     );
     let (buffer, size) = packed_args(extra);
-    let needed = entry.param_bytes();
+    let needed = entry.signature.parameter_bytes;
     let Some(buffer) = buffer.filter(|_| size == Some(needed)) else {
         violation!(
             "`{}` takes a buffer of {needed} bytes, but the size given is {size:?}",
-            entry.name
+            entry.signature.name
         )
     };
     entry
@@ -104,8 +103,12 @@ pub(super) fn read_launch(
     extra: In<In<u8>>,
 ) -> Kernel {
     check_sizes(function, dims);
+    let body = function.entry.body.clone().unwrap_or_else(|error| {
+        let name = &function.entry.signature.name;
+        violation!("the PTX engine cannot run `{name}`: {error}")
+    });
     Kernel {
-        twin: twin_of(&function.entry),
+        body,
         module: function.module,
         dims,
         args: read_args(&function.entry, params, extra),
@@ -114,7 +117,7 @@ pub(super) fn read_launch(
 
 impl State {
     pub(super) fn submit_kernel(&mut self, stream: usize, kernel: Kernel) {
-        let origin = self.next_origin(stream, &format!("the kernel `{}`", kernel.twin.name));
+        let origin = self.next_origin(stream, &format!("the kernel `{}`", kernel.body.name()));
         self.module(kernel.module).uses.include(origin.tick);
         self.submit(origin, Work::Kernel(kernel));
     }

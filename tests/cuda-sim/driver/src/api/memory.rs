@@ -52,7 +52,7 @@ impl State {
             &format!("the {:?} memory at {address:#x}", block.kind),
             &block.uses,
         );
-        // Only running a twin shows what it touches. Those that might touch the block run now, in
+        // Only running a kernel shows what it touches. Those that might touch the block run now, in
         // case the program never waits for them.
         let mut suspects = Clock::default();
         for item in self.streams.iter().flat_map(|stream| &stream.queue) {

@@ -13,8 +13,7 @@ use super::device::SHARED_BYTES;
 use crate::call::{call, call_since};
 use crate::clock::Clock;
 use crate::ffi::{In, Out};
-use crate::memory::Kind;
-use crate::ptx::{self, Ptx};
+use crate::image::{self, Entry, Ptx};
 use crate::state::{Function, Handle, Module, State};
 use crate::timing;
 use crate::violation::require;
@@ -60,7 +59,7 @@ fn read_real_cubin(image: In<u8>, config: &Config) -> Result<Ptx, Refusal> {
 
 fn read_image(image: In<u8>, config: &Config) -> Result<Ptx, Refusal> {
     if image.starts_with(&CUBIN_START) {
-        let ptx = ptx::parse(&image.skip(CUBIN_PTX_OFFSET).text())
+        let ptx = image::parse(&image.skip(CUBIN_PTX_OFFSET).text())
             .map_err(|problem| (code::INVALID_IMAGE, problem))?;
         return check_cubin(ptx.target, config).map(|()| ptx);
     }
@@ -107,21 +106,22 @@ fn compile(text: &str, config: &Config) -> Result<Ptx, Refusal> {
         )
     };
     let (major, minor) = driver.newest_ptx();
-    if let Some(found) = ptx::version(text).filter(|found| *found > (major, minor)) {
+    if let Some(found) = image::version(text).filter(|found| *found > (major, minor)) {
         let problem = format!(
             "Unsupported .version {}.{}; current version is '{major}.{minor}'",
             found.0, found.1
         );
         return Err(fatal(code::UNSUPPORTED_PTX_VERSION, problem));
     }
-    let ptx = ptx::parse(text).map_err(|problem| fatal(code::INVALID_PTX, problem))?;
+    let ptx = image::parse(text).map_err(|problem| fatal(code::INVALID_PTX, problem))?;
     let max_params = if driver.number() >= 12010 {
         32_764
     } else {
         4096
     };
-    let too_large =
-        |entry: &&ptx::Entry| entry.shared_bytes > SHARED_BYTES || entry.param_bytes() > max_params;
+    let too_large = |entry: &&Entry| {
+        entry.shared_bytes > SHARED_BYTES || entry.signature.parameter_bytes > max_params
+    };
     let problem = match ptx.entries.iter().find(too_large) {
         _ if ptx.target > architecture => format!(
             "the target sm_{} is newer than sm_{architecture}",
@@ -129,7 +129,7 @@ fn compile(text: &str, config: &Config) -> Result<Ptx, Refusal> {
         ),
         Some(entry) => format!(
             "'{}' has too much shared data or too many parameters",
-            entry.name
+            entry.signature.name
         ),
         None => return Ok(ptx),
     };
@@ -150,37 +150,27 @@ fn write_log(kind: u32, text: &str, options: &[u32], values: &Out<usize>) {
 
 impl State {
     fn load(&mut self, device: usize, ptx: Ptx, registers: u32) -> Result<Handle, Code> {
-        if ptx
-            .globals
-            .iter()
-            .any(|global| global.size as u64 > self.config.memory)
-        {
+        let variables = Vec::from_iter(ptx.module.iter().flat_map(ptx::Module::variables));
+        if (variables.iter()).any(|(_, variable)| variable.size as u64 > self.config.memory) {
             return Err(code::OUT_OF_MEMORY);
         }
         self.flush_printed();
         let module = self.new_handle();
         let mut globals = BTreeMap::new();
-        for global in ptx.globals {
-            let block = self.memory.allocate(
-                Kind::Global,
-                device,
-                global.size,
-                self.tally.items,
-                &mut self.rng,
-            );
-            let (given, rest) = block
-                .bytes(0..global.size)
-                .split_at_mut(global.initial.len());
-            given.copy_from_slice(&global.initial);
-            rest.fill(0);
-            globals.insert(global.name, (block.address, global.size));
+        for (name, ptx::Variable { address, size, .. }) in variables {
+            // SAFETY: `ptx` keeps the variable alive, and none of its kernels has run.
+            let initial = unsafe { std::slice::from_raw_parts(address as *const u8, size) };
+            let (address, born) = (address as u64, self.tally.items);
+            self.memory.add_variable(device, address, initial, born);
+            globals.insert(name.to_owned(), (address, size));
         }
         let mut functions = Vec::new();
         for entry in ptx.entries {
             let function = Function {
                 device,
                 module,
-                c_name: CString::new(entry.name.as_str()).expect("it comes from a C string"),
+                c_name: CString::new(entry.signature.name.as_str())
+                    .expect("it comes from a C string"),
                 loaded: false,
                 max_dynamic_shared: SHARED_BYTES.saturating_sub(entry.shared_bytes),
                 carveout: -1,
@@ -188,7 +178,7 @@ impl State {
                 entry,
             };
             let handle = self.new_handle();
-            timing::note_function(handle, &function.entry.name);
+            timing::note_function(handle, &function.entry.signature.name);
             self.functions.insert(handle, function);
             functions.push(handle);
         }
@@ -198,6 +188,7 @@ impl State {
                 device,
                 functions,
                 globals,
+                _code: ptx.module,
                 uses: Clock::default(),
             },
         );
@@ -277,7 +268,7 @@ extern "C" fn cuModuleGetFunction(out: Out<Handle>, module: Handle, name: In<u8>
         let (functions, name) = (sim.current_module(module)?.functions.clone(), name.text());
         let found = functions
             .into_iter()
-            .find(|handle| sim.functions[handle].entry.name == name);
+            .find(|handle| sim.functions[handle].entry.signature.name == name);
         let handle = found.ok_or(code::NOT_FOUND)?;
         out.set(handle);
         sim.load_function(handle)

@@ -3,6 +3,7 @@
 mod program;
 mod real;
 mod recording;
+mod request;
 mod store;
 
 use std::collections::BTreeMap;

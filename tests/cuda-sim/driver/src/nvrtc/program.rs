@@ -6,8 +6,11 @@ use std::ffi::CString;
 use cuda_sim::DriverVersion;
 
 use super::recording::{PROGRAM_NAME, Recording};
-use super::{COMPILATION, INVALID_OPTION, SUCCESS, Status, real, store};
+use super::{COMPILATION, INVALID_OPTION, SUCCESS, Status, real, request, store};
 use crate::violation::violation;
+
+/// How the options begin that change what a kernel computes.
+const ARITHMETIC_OPTIONS: [&str; 4] = ["use_fast_math", "fmad", "ftz", "prec-"];
 
 /// The architectures that the NVRTC of each version accepts.
 pub(super) fn architectures(version: DriverVersion) -> &'static [u32] {
@@ -132,10 +135,10 @@ impl Source {
     }
 
     fn recording(&self, options: &Options) -> Recording {
-        let key = self.key(&options.defines);
+        let key = self.key(options);
         let Some(library) = std::env::var_os("CUDA_SIM_RECORD").filter(|path| !path.is_empty())
         else {
-            return store::find(&key).unwrap_or_else(|| {
+            let found = store::find(&key).unwrap_or_else(|| {
                 violation!(
                     "no recording of `{}` (key {key}, defines {:?}, name expressions {:?}). Run this \
                      test once with CUDA_SIM_RECORD=/path/to/libnvrtc.so.13, then commit what \
@@ -146,6 +149,13 @@ impl Source {
                     self.text
                 )
             });
+            let defines = options.defines.iter().map(|define| format!("-D{define}"));
+            request::note(
+                &key,
+                self,
+                &Vec::from_iter(defines.chain(options.others.clone())),
+            );
+            return found;
         };
         let recording = real::compile(library.as_ref(), self, &options.defines, &options.others);
         // Any other status is about what the key leaves out, such as a bad option.
@@ -156,13 +166,21 @@ impl Source {
     }
 
     /// An FNV-1a hash, which no release of Rust can change.
-    fn key(&self, defines: &[String]) -> String {
+    fn key(&self, options: &Options) -> String {
         let mut expressions = self.expressions.clone();
         expressions.sort();
+        let changes_results = |option: &&String| {
+            let name = option.trim_start_matches('-');
+            ARITHMETIC_OPTIONS
+                .iter()
+                .any(|start| name.starts_with(start))
+        };
+        let arithmetic = options.others.iter().filter(changes_results);
+        let settings = Vec::from_iter(options.defines.iter().chain(arithmetic).cloned());
         let parts = [
             self.text.replace("\r\n", "\n"),
             expressions.join("\n"),
-            defines.join("\n"),
+            settings.join("\n"),
         ];
         let hash = parts
             .join("\0")

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use libloading::Library;
 
 use super::program::Source;
-use super::recording::{PROGRAM_NAME, Recording, declarations};
+use super::recording::{PROGRAM_NAME, Recording, without_notes};
 use super::{SUCCESS, Status};
 use crate::violation::{require, violation};
 
@@ -64,7 +64,8 @@ fn c_strings<S: AsRef<str>>(texts: impl IntoIterator<Item = S>) -> (Vec<CString>
     (owned, pointers)
 }
 
-/// Compiles for sm_90 whatever was asked for, so that one recording serves every target.
+/// Compiles for sm_89 whatever was asked for, so that one recording serves every target, and holds
+/// only instructions that the PTX engine has.
 pub(super) fn compile(
     path: &Path,
     source: &Source,
@@ -73,7 +74,7 @@ pub(super) fn compile(
 ) -> Recording {
     let library = open(path);
     // With its cache on, NVRTC calls into the driver, which would upset the simulator's counts.
-    let mut options = vec!["-arch=sm_90".to_owned()];
+    let mut options = vec!["-arch=sm_89".to_owned()];
     if !others.iter().any(|option| option.ends_with("-no-cache")) {
         options.push("--no-cache".to_owned());
     }
@@ -123,7 +124,7 @@ pub(super) fn compile(
             .replace(&format!("{name}("), &format!("{PROGRAM_NAME}("))
             .replace(&format!("\"{name}\""), &format!("\"{PROGRAM_NAME}\""));
         if recording.status == SUCCESS {
-            recording.ptx = declarations(&output("nvrtcGetPTX"));
+            recording.ptx = without_notes(&output("nvrtcGetPTX"));
             for (expression, pointer) in source.expressions.iter().zip(&expressions) {
                 let mut name: Text = ptr::null();
                 let found = nvrtc!(library, "nvrtcGetLoweredName",

@@ -61,27 +61,19 @@ impl fmt::Display for Recording {
     }
 }
 
-/// NVRTC's PTX without instructions, comments and debug data, which the simulator never reads.
-///
-/// That keeps a recording short, and the same when only the inside of a header changes.
-pub(super) fn declarations(ptx: &str) -> String {
+/// NVRTC's PTX without comments, blank lines and debug data. That keeps a recording short, and free
+/// of the paths of the machine that made it.
+pub(super) fn without_notes(ptx: &str) -> String {
     let mut kept = String::new();
-    let mut depth = 0;
     for line in ptx.lines() {
-        let code = line.split("//").next().unwrap_or_default().trim_end();
-        let Some(word) = code.split_whitespace().next() else {
-            continue;
-        };
-        // Debug data comes last.
-        if depth == 0 && [".file", ".section"].contains(&word) {
-            break;
-        }
-        let before = depth;
-        depth = depth + code.matches('{').count() - code.matches('}').count();
-        if before > 0 && depth == 0 {
-            kept.push_str("\tret;\n}\n");
-        } else if before == 0 || [".shared", ".local"].contains(&word) {
-            kept.extend([code, "\n"]);
+        let code = line.split("//").next().unwrap_or_default();
+        let words = Vec::from_iter(code.split_whitespace());
+        match words.first() {
+            // Debug data comes last.
+            Some(&".file" | &".section") => break,
+            Some(&".loc") | None => {}
+            Some(label) if label.starts_with("$L__func_") || label.starts_with("$L__tmp") => {}
+            Some(_) => kept.extend([&words.join(" "), "\n"]),
         }
     }
     kept
@@ -104,12 +96,9 @@ mod tests {
     }
 
     #[test]
-    fn only_declarations_are_kept() {
-        let ptx = "// note\n\n.entry f()\n{\n\t.reg .b32 r;\n\t.shared .b8 s[4];\n\t{ // call\n\
-                   \tcall g;\n\t}\n}\n\t.file\t1 \"a.cu\"\n";
-        assert_eq!(
-            declarations(ptx),
-            ".entry f()\n{\n\t.shared .b8 s[4];\n\tret;\n}\n"
-        );
+    fn only_code_is_kept() {
+        let ptx = "// note\n\n.entry f()\n{\n\t.loc\t1 2 0\n$L__tmp0:\n\t{ // call\n\
+                   \tcall \tg;\n\t}\n}\n\t.file\t1 \"a.cu\"\n";
+        assert_eq!(without_notes(ptx), ".entry f()\n{\n{\ncall g;\n}\n}\n");
     }
 }

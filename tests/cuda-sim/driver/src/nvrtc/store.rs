@@ -6,7 +6,6 @@ use std::{env, fs, io};
 
 use super::recording::Recording;
 use crate::kernel::source_name;
-use crate::ptx;
 use crate::violation::violation;
 
 /// The name and the text of each committed file, so that a copied library needs nothing beside it.
@@ -39,11 +38,11 @@ pub(super) fn save(key: &str, recording: &Recording) {
     let folder = other_folder()
         .unwrap_or_else(|| concat!(env!("CARGO_MANIFEST_DIR"), "/../recordings").into());
     // Named for its first kernel, which unlike the program's name follows from the key.
-    let first = ptx::parse(&recording.ptx).map(|ptx| ptx.entries.into_iter().next());
-    let title = match first {
-        Ok(Some(entry)) => source_name(&entry.name).replace("::", "_"),
-        Ok(None) => "empty".to_owned(),
-        Err(_) => "error".to_owned(),
+    let first = recording.ptx.split_once(".entry ");
+    let title = match first.and_then(|(_, rest)| rest.split('(').next()) {
+        Some(symbol) => source_name(symbol).replace("::", "_"),
+        None if recording.ptx.is_empty() => "error".to_owned(),
+        None => "empty".to_owned(),
     };
     let path = folder.join(format!("{title}-{key}.txt"));
     if let Err(error) = replace_file(&path, &recording.to_string()) {
@@ -52,7 +51,7 @@ pub(super) fn save(key: &str, recording: &Recording) {
 }
 
 /// Writes by a rename, so that parallel processes never leave or see half a file.
-fn replace_file(path: &std::path::Path, text: &str) -> io::Result<()> {
+pub(super) fn replace_file(path: &std::path::Path, text: &str) -> io::Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     // Leaving an equal file alone spares a rebuild.
     if fs::read_to_string(path).is_ok_and(|current| current == text) {

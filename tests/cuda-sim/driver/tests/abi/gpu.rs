@@ -11,14 +11,44 @@ pub(crate) const PTX: &str = ".version 8.0
 .target sm_90
 .address_size 64
 .const .align 4 .b8 table[8] = {0, 0, 128, 63, 0, 0, 0, 64};
-.visible .entry _Z5saxpyifPKfPf(.param .u32 n, .param .f32 a, .param .u64 x, .param .u64 y) { ret; }
-.visible .entry probe_pause(.param .u32 ms, .param .u32 code) .maxntid 128, 1, 1 {
-    .shared .align 4 .b8 tile[1024];
+.visible .entry _Z5saxpyifPKfPf(.param .u32 n, .param .f32 a, .param .u64 x, .param .u64 y) {
+    .reg .pred %past;
+    .reg .u32 %r<5>;
+    .reg .u64 %x, %y;
+    .reg .f32 %f<3>;
+    mov.u32 %r0, %ctaid.x;
+    mov.u32 %r1, %ntid.x;
+    mov.u32 %r2, %tid.x;
+    mad.lo.u32 %r3, %r0, %r1, %r2;
+    ld.param.u32 %r4, [n];
+    setp.ge.u32 %past, %r3, %r4;
+    @%past ret;
+    ld.param.f32 %f0, [a];
+    ld.param.u64 %x, [x];
+    ld.param.u64 %y, [y];
+    mad.wide.u32 %x, %r3, 4, %x;
+    mad.wide.u32 %y, %r3, 4, %y;
+    ld.f32 %f1, [%x];
+    ld.f32 %f2, [%y];
+    fma.rn.f32 %f2, %f0, %f1, %f2;
+    st.f32 [%y], %f2;
     ret;
 }
-.visible .entry probe_global(.param .u64 out) { ret; }
+.visible .entry probe_pause(.param .u32 ms, .param .u32 code) .maxntid 128, 1, 1 {
+    .shared .align 4 .b8 tile[1024];
+    st.shared.u32 [tile], 0;
+    ret;
+}
+.visible .entry probe_global(.param .u64 out) {
+    .reg .u32 %value;
+    .reg .u64 %out;
+    ld.param.u64 %out, [out];
+    ld.const.u32 %value, [table+4];
+    st.u32 [%out], %value;
+    ret;
+}
 .visible .entry orphan() { ret; }
-.visible .entry saxpy(.param .u32 n, .param .f64 a, .param .u64 x, .param .u64 y) { ret; }
+.visible .entry on_hopper() { wgmma.fence.sync.aligned; ret; }
 ";
 
 /// A context with two streams and a module.

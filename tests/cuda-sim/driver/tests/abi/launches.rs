@@ -1,4 +1,4 @@
-//! Launch sizes, arguments and twins.
+//! Launch sizes, arguments, and what kernels touch.
 
 use cuda_sim::code;
 
@@ -36,11 +36,12 @@ violations! {
     };
     a_block_is_over_the_launch_bounds: "is over 128", |gpu| launch_pause(gpu, [1, 129, 0]);
     shared_memory_lacks_its_opt_in: "is over 48128", |gpu| launch_pause(gpu, [1, 1, 48 << 10]);
-    a_kernel_has_no_twin: "`orphan` (orphan) has no twin", |gpu| {
-        launch(gpu.function(c"orphan"), gpu.a, [1, 1, 0], &[]);
+    a_kernel_needs_what_the_engine_lacks: "cannot run `on_hopper`", |gpu| {
+        launch(gpu.function(c"on_hopper"), gpu.a, [1, 1, 0], &[]);
     };
-    a_twin_disagrees_with_the_ptx: "but its twin takes", |gpu| {
-        launch(gpu.function(c"saxpy"), gpu.a, [1, 1, 0], &[0; 4]);
+    a_kernel_follows_a_wild_pointer: "has a fault: out-of-bounds", |gpu| {
+        gpu.saxpy(gpu.a, 1, 64, alloc(4));
+        sync(gpu.a);
     };
     the_arguments_are_missing: "argument pointer is null", |gpu| {
         ok!(cuLaunchKernel(gpu.function(c"probe_global"), 1, 1, 1, 1, 1, 1, 0, gpu.a, 0, 0));
@@ -95,7 +96,7 @@ fn the_suggested_block_keeps_to_the_limits() {
 }
 
 #[test]
-fn a_twin_sees_the_variables_of_its_module() {
+fn a_kernel_sees_the_variables_of_its_module() {
     passes(|| {
         let gpu = Gpu::open(0);
         let (out, mut size) = (alloc(4), 0usize);

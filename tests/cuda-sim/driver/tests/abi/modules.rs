@@ -68,7 +68,13 @@ fn a_bad_image_gives_its_error_and_leaves_the_device_usable() {
             (
                 format!("{PTX} nonsense").into_bytes(),
                 code::INVALID_PTX,
-                "near 'nonsense'",
+                "nonsense",
+            ),
+            (
+                PTX.replace("%r0, %r1, %r2", "%r0, %r1, %undeclared")
+                    .into_bytes(),
+                code::INVALID_PTX,
+                "%undeclared",
             ),
             (b"not ptx".to_vec(), code::INVALID_PTX, ".version"),
             (vec![1, 2, 0xff], code::INVALID_IMAGE, "not a cubin"),
