@@ -119,10 +119,8 @@ async fn ndebug_turns_asserts_off(cx: Context) -> Outcome {
     let source = "#define NDEBUG\n#include <cassert>
         __global__ void answer(int* out) { assert(*out == 1); *out = 42; }";
     // SAFETY: it writes one int.
-    assert_eq!(
-        unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?,
-        42
-    );
+    let answer = unsafe { answer_of(cx, ModuleSpec::cuda(source)) }.await?;
+    assert_eq!(answer, 42);
     Ok(())
 }
 
