@@ -34,7 +34,8 @@
 //! | Record work once, and replay it | [`Device::graph`], [`Graph`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
-//! | See what happens | [`Timeline`], [`Counters`], and `tracing` spans |
+//! | Outlive a stuck kernel | [`DeviceConfig::watchdog`], [`Device::abandon`], [`Platform::reopen`] |
+//! | See what happens | [`Timeline`], [`Counters`], [`Backlog`], and `tracing` spans |
 //! | Test with no GPU | [`Mock`], [`KernelChecks`], [`CpuEngine`] |
 //! | Call cuBLAS or NCCL, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
 //!
@@ -67,7 +68,8 @@ mod threads;
 mod types;
 
 pub use api::device::Device;
-pub use api::device::pool::{DevicePool, PoolLease};
+pub use api::device::pool::DevicePool;
+pub use api::device::pool::lease::PoolLease;
 pub use api::graph::Graph;
 pub use api::graph::builder::GraphBuilder;
 pub use api::graph::scalar::{GraphScalar, GraphValue};
@@ -95,6 +97,7 @@ pub use api::timeline::Timeline;
 /// The version of cudarc whose types this crate takes and gives.
 #[cfg(feature = "cuda")]
 pub use cudarc;
+pub use types::backlog::{Backlog, OperationState, UnfinishedOperation};
 pub use types::config::{
     DeviceConfig, KernelChecks, Priority, QueueLimits, StreamConfig, WaitPolicy,
 };
@@ -143,6 +146,7 @@ pub mod manual {
     #[cfg(any(feature = "cuda", not(doctest)))]
     page!(interop, "interop.md");
     page!(opencl, "opencl.md");
+    page!(operating, "operating.md");
     page!(service, "service.md");
     page!(observing, "observing.md");
     page!(mock, "mock.md");

@@ -41,6 +41,10 @@ fn handles_are_clone_send_and_sync() {
     handle::<stream_executor::Timeline>();
     handle::<stream_executor::Operation>();
     handle::<stream_executor::Counters>();
+    handle::<stream_executor::Backlog>();
+    handle::<stream_executor::UnfinishedOperation>();
+    handle::<DevicePool<Graph>>();
+    handle::<PoolLease<Graph>>();
     movable::<stream_executor::Hold>();
     handle::<GraphScalar<i32>>();
     handle::<GraphValue>();

@@ -46,9 +46,7 @@ async fn serve(options: Options, stop: impl Future) -> Result<()> {
     };
     let service = Service::new(platform, options.settings).await?;
     for device in service.devices() {
-        let device = device.clone();
         println!("device {device} ({})", device.description().name());
-        tokio::spawn(async move { eprintln!("service: {}", device.lost().await) });
     }
     println!("listening on http://{}", listener.local_addr()?);
     service.serve(listener, stop).await

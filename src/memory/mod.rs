@@ -11,7 +11,6 @@ mod pool;
 mod segments;
 #[cfg(test)]
 mod tests;
-mod timer;
 mod waiting;
 
 pub(crate) use pool::{Lease, MemoryPool};

@@ -6,8 +6,8 @@
 //! The heap is never called under the lock of the state, because a free may wait for the whole GPU.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use futures::channel::oneshot;
@@ -15,8 +15,8 @@ use tokio::sync::Notify;
 
 use super::ledger::{Growth, Ledger};
 use super::segments::{Extent, Layout, Taken};
-use super::timer::{self, Alarm};
 use crate::backend::Heap;
+use crate::threads::timer::Alarm;
 use crate::threads::{self, Venue, caught, foreign, lock};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -78,7 +78,7 @@ impl MemoryPool {
             ledger: Ledger::new(layout, bounded(limit), heap.cache_limit()),
             is_freeing: false,
             // Nothing on a Mock may depend on real time.
-            cache_timeout: matches!(venue, Venue::Worker).then_some(CACHE_TIMEOUT),
+            cache_timeout: matches!(venue, Venue::Worker(_)).then_some(CACHE_TIMEOUT),
             alarm: None,
             listeners: 0,
             queue: Queue::default(),
@@ -106,7 +106,7 @@ impl MemoryPool {
             state.ledger.cache_limit = limit;
             state.ledger.evict_excess();
         }
-        if let (Some(timeout), Venue::Worker) = (config.cache_timeout, self.venue) {
+        if let (Some(timeout), Venue::Worker(_)) = (config.cache_timeout, &self.venue) {
             state.cache_timeout = Instant::now().checked_add(timeout).map(|_| timeout);
             state.alarm = None;
         }
@@ -211,7 +211,7 @@ impl MemoryPool {
             pool: self.clone(),
             span,
             bytes,
-            ticket: OnceLock::new(),
+            ticket: AtomicU64::new(HELD),
             abandoned: AtomicBool::new(false),
         }
     }
@@ -263,11 +263,10 @@ impl MemoryPool {
         if state.alarm.is_none()
             && state.ledger.cached() > 0
             && let Some(timeout) = state.cache_timeout
-            && let Some(due) = Instant::now().checked_add(timeout)
         {
             let pool = Arc::downgrade(self);
             let ring = move || pool.upgrade().iter().for_each(Self::evict_idle);
-            state.alarm = timer::set(due, ring).map(|alarm| (alarm, state.ledger.now()));
+            state.alarm = Alarm::set(timeout, ring).map(|alarm| (alarm, state.ledger.now()));
         }
         if !state.ledger.evicted.is_empty() && !std::mem::replace(&mut state.is_freeing, true) {
             drop(state);
@@ -336,7 +335,7 @@ impl MemoryPool {
     fn start(self: &Arc<Self>, job: fn(&Arc<Self>)) {
         match self.venue {
             Venue::Caller => job(self),
-            Venue::Worker => {
+            Venue::Worker(_) => {
                 let pool = self.clone();
                 threads::spawn(move || job(&pool));
             }
@@ -366,12 +365,17 @@ impl Drop for MemoryPool {
     }
 }
 
+/// In `Lease::ticket`, these say that it is not leaving yet, and that the ledger has let go of it.
+const HELD: u64 = u64::MAX;
+const ENDED: u64 = u64::MAX - 1;
+
 /// The use of one span. Dropping it never blocks.
 pub(crate) struct Lease {
     pool: Arc<MemoryPool>,
     span: Taken,
     bytes: usize,
-    ticket: OnceLock<u64>,
+    /// Its ticket once it is leaving. It changes only under the lock of the pool.
+    ticket: AtomicU64,
     abandoned: AtomicBool,
 }
 
@@ -388,21 +392,37 @@ impl Lease {
 
     /// Says that only queued work holds the lease now, so that allocations may wait for it.
     pub(crate) fn leave(&self) {
-        self.ticket
-            .get_or_init(|| lock(&self.pool.state).ledger.announce_leaving(self.bytes));
+        let mut state = lock(&self.pool.state);
+        if self.ticket.load(Relaxed) == HELD {
+            (self.ticket).store(state.ledger.announce_leaving(self.bytes), Relaxed);
+        }
     }
 
     /// Leaks the span, and so its segment, because a faulted driver might still touch it.
     pub(crate) fn abandon(&self) {
         self.abandoned.store(true, Relaxed);
     }
+
+    /// Leaks the span now. A stuck thread may hold the lease for ever, so nobody must wait for it.
+    pub(crate) fn write_off(&self) {
+        self.abandon();
+        self.end();
+    }
+
+    fn end(&self) {
+        let mut state = lock(&self.pool.state);
+        let ticket = self.ticket.load(Relaxed);
+        if ticket != ENDED {
+            self.ticket.store(ENDED, Relaxed);
+            let span = (!self.abandoned.load(Relaxed)).then_some(self.span);
+            (state.ledger).release(self.bytes, span, (ticket != HELD).then_some(ticket));
+            self.pool.offer_room(state);
+        }
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let span = (!*self.abandoned.get_mut()).then_some(self.span);
-        let mut state = lock(&self.pool.state);
-        state.ledger.release(self.bytes, span, self.ticket.take());
-        self.pool.offer_room(state);
+        self.end();
     }
 }

@@ -1,4 +1,4 @@
-//! Running a user's callback, and noticing when one awaits its own stream.
+//! Running a user's callback or destructor, and noticing when one awaits its own stream.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -28,15 +28,22 @@ pub(super) fn is_within(stream: Address, count: u64) -> bool {
 }
 
 pub(super) fn own_stream_error() -> Error {
-    Error::invalid("a callback awaited its own stream, which cannot go on until the callback ends")
+    Error::invalid(
+        "a callback awaited its own stream, which cannot go on until the callback ends \
+         (the destructor of a value that the stream holds counts as one)",
+    )
+}
+
+/// Has this thread count as within the callback `at`, or within none, until the result is dropped.
+#[inline]
+pub(super) fn enter(at: Option<Position>) -> impl Sized {
+    scopeguard::guard(CURRENT.replace(at), |outer| CURRENT.set(outer))
 }
 
 /// Runs a callback on `device`, or one poll of one. A panic becomes an error.
 pub(super) fn run<T>(at: Position, device: &impl Display, code: impl FnOnce() -> T) -> Result<T> {
-    let outer = CURRENT.replace(Some(at));
-    let result = foreign(code);
-    CURRENT.set(outer);
-    result.map_err(|message| {
+    let _scope = enter(Some(at));
+    foreign(code).map_err(|message| {
         Error::new(
             ErrorKind::Callback,
             format!("callback on {device}: it panicked: {message}"),

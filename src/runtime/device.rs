@@ -1,10 +1,12 @@
 //! A device as its operations see it: its backend, its memory and its fault.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
+use futures::future::{Either, select};
 use tokio::sync::Notify;
 
 use super::journal::Journals;
@@ -13,8 +15,9 @@ use crate::backend::clock_map::ClockMap;
 use crate::backend::common::finish;
 use crate::backend::{Backend, Fence, NativeQueue, Program, host};
 use crate::memory::{Lease, MemoryPool};
+use crate::scheduler::Nanos;
 use crate::threads::forecast::Forecasts;
-use crate::threads::{CallQueue, Hint, Venue, foreign, lock};
+use crate::threads::{CallQueue, Hint, Venue, foreign, fork, lock, shielded};
 use crate::types::config::DeviceConfig;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::Form;
@@ -23,7 +26,19 @@ use crate::types::hints::BankConfig;
 /// Whoever has queued work to fail when a device is lost.
 pub(super) trait FaultListener: Send + Sync {
     /// Fails the work, and calls [`DeviceCore::set_fault`] in the same instant. Gives its result.
-    fn lose(self: Arc<Self>, fault: &Error) -> bool;
+    fn lose(self: Arc<Self>, fault: &Error, loss: Loss) -> bool;
+
+    /// Fails the work that may be stuck within `peer`, which has been abandoned for `fault`.
+    fn abandon_peer(self: Arc<Self>, peer: &DeviceCore, fault: &Error);
+}
+
+/// How a device is lost.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Loss {
+    /// Work that has started resolves once its thread comes back.
+    Fault,
+    /// No thread is waited for.
+    Abandonment,
 }
 
 /// What all the handles, streams and buffers of one device share.
@@ -47,11 +62,13 @@ pub(crate) struct DeviceCore {
     /// How many streams users have made.
     pub(super) streams_made: AtomicU64,
     /// The settings so far, for a dispatcher that takes the place of one that is gone.
-    pub(super) settings: Mutex<DeviceConfig>,
+    pub(crate) settings: Mutex<DeviceConfig>,
     label: String,
     fault: OnceLock<Error>,
     /// Whether it is lost through no fault of its hardware, which goes on with what it was given.
     pub(super) runs_on: AtomicBool,
+    /// Whether any of its memory is in [quarantine](super::Storage::quarantine).
+    pub(super) has_quarantine: AtomicBool,
     faulted: Notify,
     listener: Mutex<Option<Weak<dyn FaultListener>>>,
     /// For this device's side of the copies that other devices' streams run.
@@ -62,7 +79,7 @@ impl DeviceCore {
     /// A device on the host's clock, whose blocking calls run on workers. Blocks.
     pub(crate) fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
         static ZERO: LazyLock<Instant> = LazyLock::new(Instant::now);
-        Self::with(backend, Venue::Worker, || ZERO.elapsed())
+        Self::with(backend, Venue::worker(), || ZERO.elapsed())
     }
 
     pub(super) fn with(
@@ -74,10 +91,10 @@ impl DeviceCore {
         let description = backend.description();
         let pinned_heap = (backend.pinned_heap()).unwrap_or_else(|| Arc::new(host::SystemHeap));
         Arc::new(Self {
-            pool: MemoryPool::new(backend.heap(), description.memory_bytes, venue),
-            staging_pool: MemoryPool::new(pinned_heap.clone(), host_bytes, venue),
-            pinned_pool: MemoryPool::new(pinned_heap, host_bytes, venue),
-            host_pool: MemoryPool::new(Arc::new(host::SystemHeap), host_bytes, venue),
+            pool: MemoryPool::new(backend.heap(), description.memory_bytes, venue.clone()),
+            staging_pool: MemoryPool::new(pinned_heap.clone(), host_bytes, venue.clone()),
+            pinned_pool: MemoryPool::new(pinned_heap, host_bytes, venue.clone()),
+            host_pool: MemoryPool::new(Arc::new(host::SystemHeap), host_bytes, venue.clone()),
             bank_config: Hint::default(),
             links: Links::new(),
             venue,
@@ -91,6 +108,7 @@ impl DeviceCore {
             label: description.label(),
             fault: OnceLock::new(),
             runs_on: AtomicBool::new(false),
+            has_quarantine: AtomicBool::new(false),
             faulted: Notify::new(),
             listener: Mutex::default(),
             guest_queue: Mutex::new(backend.native_queue()),
@@ -120,13 +138,19 @@ impl DeviceCore {
         (self.clock)()
     }
 
+    #[inline]
+    pub(super) fn nanos(&self) -> Nanos {
+        self.now().as_nanos() as Nanos
+    }
+
     /// Whether this device's copies and kernels may use the memory of `other`.
     pub(crate) fn reaches(&self, other: &Self) -> bool {
         std::ptr::eq(self, other) || self.links.is(other, |link| link.is_enabled)
     }
 
-    /// Fails with the fault, if the device has had one.
+    /// Fails with the fault, if the device has had one, and in a forked child.
     pub(crate) fn check(&self) -> Result<()> {
+        fork::check()?;
         self.fault.get().map_or(Ok(()), |fault| Err(fault.clone()))
     }
 
@@ -140,7 +164,15 @@ impl DeviceCore {
             if let Err(fault) = self.check() {
                 return fault;
             }
-            faulted.await;
+            shielded(faulted).await;
+        }
+    }
+
+    /// Awaits `work`, which may be stuck in the driver, unless the device is lost first.
+    pub(crate) async fn unless_lost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match select(pin!(work), pin!(self.lost())).await {
+            Either::Left((result, _)) => result,
+            Either::Right((fault, _)) => Err(fault),
         }
     }
 
@@ -155,15 +187,29 @@ impl DeviceCore {
 
     /// Fails the whole device and its failure domain, and gives the device's first fault.
     pub(crate) fn lose(&self, error: Error) -> Error {
-        let fault = self.fault_from(&error);
-        if self.is_lost() {
-            return self.lose_alone(fault);
+        self.lose_by(Loss::Fault, &error)
+    }
+
+    /// Like [`lose`](Self::lose), and goes on without the threads that work for those devices. It
+    /// does that even if they are lost already.
+    pub(crate) fn abandon(&self, reason: String) {
+        self.runs_on.store(true, Relaxed);
+        self.lose_by(
+            Loss::Abandonment,
+            &Error::new(ErrorKind::DeviceLost, reason),
+        );
+    }
+
+    fn lose_by(&self, loss: Loss, error: &Error) -> Error {
+        let fault = self.fault_from(error);
+        if self.is_lost() && loss == Loss::Fault {
+            return self.lose_alone(loss, fault);
         }
         // The others go first, so that whoever sees the fault here finds them lost too.
-        self.lose_domain(&fault);
-        let fault = self.lose_alone(fault);
+        self.lose_domain(loss, &fault);
+        let fault = self.lose_alone(loss, fault);
         // A device may have joined meanwhile.
-        self.lose_domain(&fault);
+        self.lose_domain(loss, &fault);
         fault
     }
 
@@ -171,25 +217,28 @@ impl DeviceCore {
     ///
     /// Their hardware is sound, and goes on with what it has been given. So the devices to whose
     /// memory they may still write are lost with them, and first.
-    pub(crate) fn lose_domain(&self, fault: &Error) {
+    pub(crate) fn lose_domain(&self, loss: Loss, fault: &Error) {
         let mut doomed = self.links.peers(|link| link.shares_failure);
         let mut next = 0;
         while let Some(device) = doomed.get(next) {
             next += 1;
-            for peer in (device.links).peers(|link| link.shares_failure || link.is_written) {
+            // What a lost device may write has been seen to, and it takes no new work.
+            let may_write = !device.is_lost();
+            for peer in (device.links).peers(|it| it.shares_failure || may_write && it.is_written) {
                 if !std::ptr::eq(&*peer, self) && !doomed.iter().any(|it| Arc::ptr_eq(it, &peer)) {
                     doomed.push(peer);
                 }
             }
         }
-        for device in doomed.iter().rev().filter(|device| !device.is_lost()) {
+        doomed.retain(|device| loss == Loss::Abandonment || !device.is_lost());
+        for device in doomed.iter().rev() {
             let message = format!("{device} is lost with its failure domain: {fault}");
             device.runs_on.store(true, Relaxed);
-            device.lose_alone(Error::new(ErrorKind::DeviceLost, message));
+            device.lose_alone(loss, fault.recast(ErrorKind::DeviceLost, message));
         }
     }
 
-    fn lose_alone(&self, fault: Error) -> Error {
+    fn lose_alone(&self, loss: Loss, fault: Error) -> Error {
         let registered = lock(&self.listener);
         let is_first = match registered.as_ref().and_then(Weak::upgrade) {
             // The lock keeps a new listener from missing the fault.
@@ -200,13 +249,23 @@ impl DeviceCore {
             }
             Some(listener) => {
                 drop(registered);
-                listener.lose(&fault)
+                listener.lose(&fault, loss)
             }
         };
+        let fault = self.fault.get().cloned().unwrap_or(fault);
+        if loss == Loss::Abandonment {
+            self.backend.stop();
+            for peer in self.links.peers(|_| true) {
+                let listener = lock(&peer.listener).as_ref().and_then(Weak::upgrade);
+                listener
+                    .into_iter()
+                    .for_each(|it| it.abandon_peer(self, &fault));
+            }
+        }
         if is_first {
             self.announce(&fault);
         }
-        self.fault.get().cloned().unwrap_or(fault)
+        fault
     }
 
     /// The error with which to lose the device after a panic of our own, which stops no hardware.
@@ -217,7 +276,7 @@ impl DeviceCore {
 
     /// The call that notices a fault is rarely the one that caused it, so it is not named.
     pub(super) fn fault_from(&self, error: &Error) -> Error {
-        Error::new(ErrorKind::DeviceLost, format!("{self} is lost: {error}"))
+        error.recast(ErrorKind::DeviceLost, format!("{self} is lost: {error}"))
     }
 
     /// Makes `fault` the device's, and says whether it is the first. That one must be announced.
@@ -289,9 +348,8 @@ impl DeviceCore {
     ) -> Result<T> {
         self.check()?;
         let device = self.clone();
-        self.venue
-            .call(move || device.attempt(action, || call(&device)))
-            .await
+        let call = move || device.attempt(action, || call(&device));
+        self.unless_lost(self.venue.call(call)).await
     }
 
     /// Loads the best of `forms`. Dropping the future stops the compiler, unless another load shares it.
@@ -303,7 +361,7 @@ impl DeviceCore {
             }
             device.attempt("load", || device.backend.load(&forms, interest))
         });
-        loading.await
+        self.unless_lost(loading).await
     }
 
     /// Its name, for a message about `other`. Devices of two Host platforms have the same name.

@@ -2,23 +2,27 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, fence};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, fence,
+};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::device::{DeviceCore, FaultListener};
-use super::op::Runtime;
+use super::device::{DeviceCore, FaultListener, Loss};
+use super::op::{PeerMemory, Runtime};
 use super::op_pool::OpPool;
 use super::settle::settle;
+use super::watchdog;
 use crate::scheduler::{
-    Action, Actions, Home, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
+    Action, Actions, Home, Overdue, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
     StreamTimeline,
 };
 use crate::threads::prefetch;
 use crate::threads::sync::{OrderedMutex, Rank, thread};
-use crate::threads::{self, foreign, lock};
+use crate::threads::{self, foreign, lock, timer};
+use crate::types::backlog::Backlog;
 use crate::types::config::DeviceConfig;
 use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
@@ -27,6 +31,11 @@ use crate::types::error::{Error, ErrorKind, Result};
 pub(super) trait Spawner: Send + Sync {
     /// Has the [step loop](super::step_loop) run for `role` in `stream`, soon.
     fn spawn(&self, stream: StreamRef, role: Role);
+
+    /// Has `ring`, which does not block, called after `delay` on the device's clock.
+    fn set_alarm(&self, delay: Duration, ring: Box<dyn FnOnce() + Send>) {
+        timer::after(delay, ring);
+    }
 
     /// Whether its work runs only as tasks of the runtimes that queue or await it.
     fn is_cooperative(&self) -> bool {
@@ -104,12 +113,13 @@ impl Dispatcher {
     /// The dispatcher of `device`, which has none now. It fails if the device is lost.
     pub(super) fn new(
         device: Arc<DeviceCore>,
-        max_batch: usize,
+        (max_batch, submits_ahead): (usize, usize),
         spawner: impl Spawner + 'static,
     ) -> Result<Arc<Self>> {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let profile = Profile {
             max_batch,
+            submits_ahead,
             has_free_fences: device.backend.is_synchronous(),
             waits_for_peers: device.backend.waits_for_peers(),
         };
@@ -179,6 +189,10 @@ impl Dispatcher {
         result
     }
 
+    pub(super) fn is_locked(&self) -> bool {
+        self.scheduler.is_locked()
+    }
+
     /// Carries out `actions`, and then those that they cause on other devices.
     #[inline(never)]
     pub(super) fn carry_out(self: &Arc<Self>, actions: Actions) {
@@ -203,6 +217,11 @@ impl Dispatcher {
             Action::Patrol(patrol) => {
                 let dispatcher = self.clone();
                 threads::spawn(move || dispatcher.patrol(patrol));
+            }
+            Action::Alarm(delay) => {
+                let dispatcher = Arc::downgrade(self);
+                let ring = move || dispatcher.upgrade().iter().for_each(Self::watch);
+                self.spawner.set_alarm(delay, Box::new(ring));
             }
             Action::Want(dependency) => {
                 if let Some(other) = Self::of(&dependency.timeline) {
@@ -234,10 +253,11 @@ impl Dispatcher {
             Action::Wake(waker) => drop(foreign(|| waker.wake())),
             Action::Abort(handle) => drop(foreign(|| handle.abort())),
             Action::Free(value) => drop(foreign(|| drop(value))),
+            Action::TrimHeap => trim_heap(),
         }
     }
 
-    /// The watchdog's work. It holds a thread only while the scheduler wants the patrol.
+    /// Holds a thread for as long as the scheduler wants `patrol`.
     fn patrol(self: &Arc<Self>, patrol: Patrol) {
         let interval = match patrol {
             // Work that nobody awaits or depends on retires up to twice this late.
@@ -251,6 +271,56 @@ impl Dispatcher {
                 break;
             }
         }
+    }
+
+    /// As [`with`](Self::with), for a question whose answer depends on the time.
+    fn at_present<T>(self: &Arc<Self>, ask: impl FnOnce(&mut Scheduler<Runtime>) -> T) -> T {
+        let now = self.device.nanos();
+        self.with(|scheduler| {
+            scheduler.set_time(now);
+            ask(scheduler)
+        })
+    }
+
+    /// The watchdog's look. It abandons the device if any work has run for too long.
+    fn watch(self: &Arc<Self>) {
+        let Some(overdue) = self.at_present(Scheduler::watchdog) else {
+            return;
+        };
+        let (
+            Overdue {
+                stream,
+                culprit,
+                limit,
+                fence,
+            },
+            dispatcher,
+        ) = (overdue, self.clone());
+        let conclude = move |has_ended| match has_ended {
+            true => dispatcher.at_present(|scheduler| scheduler.acquit(stream)),
+            false => dispatcher.device.abandon(format!(
+                "the {culprit} has run for longer than the watchdog's limit of {limit:?}"
+            )),
+        };
+        match fence {
+            Some(queued) => watchdog::confirm(queued.fence, conclude),
+            None => conclude(false),
+        }
+    }
+
+    /// Has the scheduler `evict` threads. Their work retires only once its memory is in quarantine.
+    fn evict(
+        self: &Arc<Self>,
+        fault: &Error,
+        evict: impl FnOnce(&mut Scheduler<Runtime>) -> Vec<PeerMemory>,
+    ) {
+        let mut actions = None;
+        for (storage, touch) in self.locked(evict, &mut actions).into_iter().flatten() {
+            storage.quarantine(touch, fault);
+        }
+        actions
+            .into_iter()
+            .for_each(|actions| self.carry_out(actions));
     }
 
     /// Loses the device after a panic of our own, and resolves every future of its work.
@@ -287,29 +357,71 @@ impl Dispatcher {
     pub(crate) fn counters(self: &Arc<Self>) -> Counters {
         Counters {
             memory: self.device.pool.stats(),
-            ..self.with(|scheduler| scheduler.counters())
+            ..self.at_present(Scheduler::counters)
         }
+    }
+
+    pub(crate) fn backlog(self: &Arc<Self>) -> Backlog {
+        let (mut operations, total) = self.at_present(Scheduler::backlog);
+        (operations.iter_mut()).for_each(|each| each.kernel = each.title.name.text());
+        Backlog {
+            device: self.device.to_string(),
+            fault: self.device.check().err(),
+            operations,
+            total,
+        }
+    }
+
+    /// The longest that any work has now been running, and the longest that any has run and ended.
+    pub(crate) fn longest_runs(self: &Arc<Self>) -> (Duration, Duration) {
+        self.at_present(Scheduler::longest_runs)
     }
 }
 
 impl FaultListener for Dispatcher {
-    fn lose(self: Arc<Self>, fault: &Error) -> bool {
+    fn lose(self: Arc<Self>, fault: &Error, loss: Loss) -> bool {
+        let mut is_first = false;
         // The device and its streams fail under one lock, so nobody sees one without the other.
-        let is_first = self.with(|scheduler| {
-            let is_first = self.device.set_fault(fault);
-            scheduler.lose(fault);
-            is_first
+        self.evict(fault, |scheduler| {
+            is_first = self.device.set_fault(fault);
+            match loss {
+                Loss::Abandonment => return scheduler.abandon(fault),
+                Loss::Fault => scheduler.lose(fault),
+            }
+            Vec::new()
         });
         if is_first {
             self.spawner.interrupt(&self.device);
         }
         is_first
     }
+
+    fn abandon_peer(self: Arc<Self>, peer: &DeviceCore, fault: &Error) {
+        let is_of_it = |memory: &PeerMemory| {
+            (memory.iter()).any(|(storage, _)| std::ptr::eq(&*storage.device, peer))
+        };
+        self.evict(fault, |scheduler| scheduler.abandon_peer(fault, is_of_it));
+    }
 }
 
 /// Has a worker drop `error`, if it may hold a value of the user's.
 fn dispose(error: Error) {
     if error.kind() == ErrorKind::Callback {
-        threads::spawn_quietly(move || drop(error));
+        threads::spawn_brief(move || drop(error));
+    }
+}
+
+/// glibc keeps freed memory below any that is still in use, until it is asked for it. Asking takes long,
+/// so it is done once for all the requests of a second.
+fn trim_heap() {
+    static IS_DUE: AtomicBool = AtomicBool::new(false);
+    let trim = || {
+        IS_DUE.store(false, Relaxed);
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: it has no preconditions.
+        let _ = unsafe { libc::malloc_trim(0) };
+    };
+    if !IS_DUE.swap(true, Relaxed) {
+        timer::after(Duration::from_secs(1), move || threads::spawn(trim));
     }
 }

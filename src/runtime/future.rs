@@ -10,6 +10,7 @@ use super::dispatcher::{Attendance, Dispatcher, StreamRef};
 use super::executors::inline;
 use super::oneshot::Oneshot;
 use crate::scheduler::StreamTimeline;
+use crate::threads::fork;
 use crate::threads::spin::{self, Backoff};
 use crate::threads::sync::{local, now};
 use crate::types::config::WaitPolicy;
@@ -101,6 +102,7 @@ impl<T> OpFuture<T> {
             WITHOUT_YIELD.set(streak + 1);
         }
         if !self.oneshot.is_resolved() {
+            fork::check()?;
             if callback_scope::is_within(self.awaited.0, self.awaited.1) {
                 return Poll::Ready(Err(callback_scope::own_stream_error()));
             }

@@ -24,12 +24,14 @@ mod step_loop;
 mod storage;
 mod stream;
 mod submit;
+mod task;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod trace;
+mod watchdog;
 
 pub(crate) use callback_scope::in_callback;
-pub(crate) use device::DeviceCore;
+pub(crate) use device::{DeviceCore, Loss};
 pub(crate) use dispatcher::Dispatcher;
 pub(crate) use executors::{Latch, Simulation, on_workers};
 pub(crate) use future::OpFuture;

@@ -4,6 +4,7 @@ use std::mem::needs_drop;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
+use super::callback_scope;
 use crate::threads::sync::atomic::{AtomicU8, Ordering};
 use crate::threads::sync::{OrderedMutex, Rank};
 use crate::threads::{self, foreign};
@@ -146,6 +147,8 @@ impl<T: Send> Answer for Oneshot<T> {
         if self.state.fetch_or(RESOLVED, Ordering::AcqRel) & HAS_WAKER != 0
             && let Some(waker) = self.take_waker()
         {
+            // A waker may poll its task at once, and that task is no callback.
+            let _scope = callback_scope::enter(None);
             let _ = foreign(|| waker.wake());
         }
     }

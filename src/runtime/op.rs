@@ -8,11 +8,12 @@ use smallvec::SmallVec;
 use super::fence::{Queue, QueuedFence};
 use super::oneshot::Reply;
 use super::ops::Work;
-use super::storage::Storage;
+use super::storage::{Storage, Touch};
 use super::trace::Trace;
 use crate::scheduler::{Header, Payloads, Schedulable};
 use crate::threads::prefetch;
-use crate::types::error::Error;
+use crate::types::error::{Error, Result};
+use crate::types::operation::OperationKind;
 
 /// The types that the runtime has its schedulers carry.
 pub(super) enum Runtime {}
@@ -22,6 +23,13 @@ impl Payloads for Runtime {
     type Reply = Reply;
     type Queue = Queue;
     type Fence = QueuedFence;
+    type PeerMemory = PeerMemory;
+
+    fn stand_in(header: Header, reply: Option<Reply>) -> Op {
+        let mut op = Body::empty();
+        (op.header, op.reply) = (header, reply);
+        op
+    }
 
     fn is_awaited(reply: &Reply) -> bool {
         reply.0.is_awaited()
@@ -32,6 +40,8 @@ impl Payloads for Runtime {
     }
 }
 
+pub(super) type PeerMemory = Vec<(Arc<Storage>, Touch)>;
+
 /// It is boxed because it is moved from list to list, mostly under the scheduler's lock.
 pub(super) type Op = Box<Body>;
 
@@ -39,8 +49,9 @@ pub(super) type Op = Box<Body>;
 #[repr(C, align(64))]
 pub(super) struct Body {
     pub(super) header: Header,
-    /// The allocations that it accesses.
+    /// The allocations that it accesses. It writes to the first `written` of them.
     pub(super) holds: SmallVec<[Arc<Storage>; 4]>,
+    written: usize,
     /// Taken when the operation is resolved, unless it can be resolved in place.
     pub(super) reply: Option<Reply>,
     pub(super) trace: Option<Box<Trace>>,
@@ -53,10 +64,30 @@ impl Body {
         Box::new(Self {
             header: Work::Marker.header(),
             holds: SmallVec::new(),
+            written: 0,
             reply: None,
             trace: None,
             work: Work::Marker,
         })
+    }
+
+    /// Keeps `storage` alive until it retires.
+    #[inline]
+    pub(super) fn hold(&mut self, storage: &Arc<Storage>, is_written: bool) {
+        let last = self.holds.len();
+        // The box may be one that is being reused.
+        self.written = self.written.min(last);
+        self.holds.push(storage.clone());
+        if is_written {
+            self.holds.swap(self.written, last);
+            self.written += 1;
+        }
+    }
+
+    /// Fails if the work of an abandoned device may still touch its memory in a way that conflicts.
+    pub(super) fn check_quarantine(&self) -> Result<()> {
+        let mut holds = self.holds.iter().enumerate();
+        holds.try_for_each(|(index, storage)| storage.check_quarantine(index < self.written))
     }
 
     /// Starts to fetch it from the core that wrote it last: as much as a small callback fills.
@@ -104,6 +135,7 @@ impl Drop for Body {
 
 impl Schedulable for Op {
     type Reply = Reply;
+    type PeerMemory = PeerMemory;
 
     fn header(&self) -> &Header {
         &self.header
@@ -117,12 +149,22 @@ impl Schedulable for Op {
         self.reply.as_ref().is_some_and(Runtime::is_awaited)
     }
 
-    fn take_reply(&mut self) -> Option<Reply> {
-        self.reply.take()
-    }
-
     fn reply(&self) -> Option<&Reply> {
         self.reply.as_ref()
+    }
+
+    fn reply_mut(&mut self) -> &mut Option<Reply> {
+        &mut self.reply
+    }
+
+    fn peer_memory(&self) -> PeerMemory {
+        let is_copy = self.header.kind() == Some(OperationKind::Copy);
+        let touch = |index| match (index < self.written, is_copy) {
+            (true, _) => Touch::Writes,
+            (false, true) => Touch::Copies,
+            (false, false) => Touch::Reads,
+        };
+        Vec::from_iter(self.holds.iter().cloned().zip((0..).map(touch)))
     }
 
     fn peer_fault(&self) -> Option<Error> {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::callback_scope;
 use super::device::DeviceCore;
 use super::op::{Op, Runtime};
 use super::op_pool::OpPool;
@@ -21,6 +22,8 @@ pub(super) fn settle(
     if retired.is_empty() {
         return;
     }
+    // No future of the stream resolves until this thread goes on, so a destructor may await none.
+    let _scope = callback_scope::enter(Some((timeline.address, 0)));
     for value in retired.kept.drain(..) {
         let _ = foreign(|| drop(value));
     }
@@ -54,7 +57,7 @@ pub(super) fn settle(
 fn release(op: &mut Op, failure: Option<Error>, device: &DeviceCore) -> Result<()> {
     // A user's code may change the thread's CUDA context, which must then be bound again. On a
     // synchronous backend even a command may own some, as a kernel that is a closure.
-    let is_foreign = op.header.class != Class::Command || device.backend.is_synchronous();
+    let is_foreign = op.header.class() != Class::Command || device.backend.is_synchronous();
     let release = || {
         op.holds.clear();
         // SAFETY: an operation that has retired with no failure has run to its end.

@@ -1,12 +1,13 @@
 //! The loop that every thread with a role in a stream runs: report, get a step, settle, take the step.
 
-use std::time::Duration;
-
+use super::callback_scope;
 use super::device::DeviceCore;
 use super::dispatcher::StreamRef;
 use super::fence::QueuedFence;
 use super::op::Runtime;
-use crate::scheduler::{Batch, Calls, Outcome, Prospect, Report, Retired, Role, Step, Thread};
+use crate::scheduler::{
+    Batch, Calls, Nanos, Outcome, Prospect, Report, Retired, Role, Step, Thread,
+};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -15,6 +16,10 @@ use crate::types::error::Result;
 pub(super) trait Executor {
     /// What the thread can do at its next step, if it is the submitter. `None` gives up that role.
     fn thread(&mut self) -> Option<Thread>;
+
+    fn settle(&mut self, stream: &StreamRef, retired: &mut Retired<Runtime>) {
+        stream.settle(retired);
+    }
 
     /// `None` means that the role has moved elsewhere, where the loop will be run again.
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>>;
@@ -33,9 +38,9 @@ pub(super) trait Executor {
         queued.fence.wait()
     }
 
-    /// The device's time. It is read under the scheduler's lock.
-    fn now(&self, device: &DeviceCore) -> Duration {
-        device.now()
+    /// The device's time.
+    fn now(&self, device: &DeviceCore) -> Nanos {
+        device.nanos()
     }
 
     /// Spins briefly for a signal, if the thread is one that spins.
@@ -91,12 +96,12 @@ fn take_steps(
     };
     loop {
         let thread = executor.thread();
-        let now = || Some(executor.now(stream.device()));
+        let now = executor.now(stream.device());
         let (step, at) = next_step(stream, (role, thread), (report, now), &mut retired);
         if !matches!(step, Step::Linger(_) | Step::Leave) || !retired.is_empty() {
             executor.begin_work(matches!(step, Step::Wait(..)));
         }
-        stream.settle(&mut retired);
+        executor.settle(stream, &mut retired);
         report = Report::Nothing;
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
@@ -111,6 +116,8 @@ fn take_steps(
             }
             Step::Linger(prospect) => executor.linger(&at, prospect),
             Step::Fail(replies, cause) => {
+                // A reply whose future is gone drops the user's value.
+                let _scope = callback_scope::enter(Some((stream.timeline.address, 0)));
                 for reply in replies {
                     reply.resolve(Err(cause.clone()));
                 }
@@ -125,13 +132,11 @@ fn take_steps(
 fn next_step<'a>(
     stream: &'a StreamRef,
     (role, thread): (Role, Option<Thread>),
-    (report, now): (Report<Runtime>, impl FnOnce() -> Option<Duration>),
+    (report, now): (Report<Runtime>, Nanos),
     retired: &mut Retired<Runtime>,
 ) -> (Step<Runtime>, Context<'a>) {
     stream.with(|scheduler, key| {
-        if scheduler.needs_time(key) {
-            scheduler.now = now().unwrap_or(scheduler.now);
-        }
+        scheduler.set_time(now);
         let step = scheduler.step((key, role, thread), report, retired);
         let at = Context {
             stream,
@@ -148,7 +153,7 @@ pub(super) fn pass_on(stream: &StreamRef, report: Report<Runtime>) {
     next_step(
         stream,
         (Role::Submitter, None),
-        (report, || None),
+        (report, stream.device().nanos()),
         &mut retired,
     );
     stream.settle(&mut retired);

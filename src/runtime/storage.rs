@@ -1,7 +1,8 @@
 //! An allocation, with the accesses to it that are queued.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
@@ -10,6 +11,7 @@ use crate::backend::Program;
 use crate::memory::Lease;
 use crate::scheduler::{Claim, HazardMap};
 use crate::threads::sync::{OrderedGuard, OrderedMutex, Rank};
+use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
 
 /// Buffers and queued operations share it; the memory is freed with the last of them.
@@ -17,6 +19,20 @@ pub(crate) struct Storage {
     memory: Memory,
     pub(crate) device: Arc<DeviceCore>,
     hazards: OrderedMutex<HazardMap>,
+    /// The fault of another device that was abandoned with work on this memory.
+    quarantine: OnceLock<Error>,
+    /// Whether that work writes to it.
+    is_being_written: AtomicBool,
+}
+
+/// What an operation does to an allocation.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Touch {
+    /// It only moves the bytes elsewhere.
+    Copies,
+    /// It runs a kernel, which might go astray if the bytes changed under it.
+    Reads,
+    Writes,
 }
 
 enum Memory {
@@ -46,6 +62,8 @@ impl Storage {
             memory,
             device,
             hazards: OrderedMutex::new(Rank::Hazards, HazardMap::default()),
+            quarantine: OnceLock::new(),
+            is_being_written: AtomicBool::new(false),
         })
     }
 
@@ -73,6 +91,38 @@ impl Storage {
             Memory::Adopted(owner) => std::mem::forget(owner.clone()),
         }
     }
+
+    /// Keeps all later work from conflicting with work that was abandoned for `fault`, and that may
+    /// go on for ever. Whoever then sees that work retire sees this too.
+    pub(super) fn quarantine(&self, touch: Touch, fault: &Error) {
+        if self.device.is_lost() {
+            return;
+        }
+        self.abandon();
+        self.lease().inspect(|lease| lease.write_off());
+        // A copy by the CPU must not race with a write, even though nobody uses what it reads.
+        if touch != Touch::Copies || self.device.backend.is_host_memory() {
+            self.is_being_written
+                .fetch_or(touch == Touch::Writes, Relaxed);
+            let _ = self.quarantine.set(fault.clone());
+            self.device.has_quarantine.store(true, Relaxed);
+        }
+    }
+
+    /// Fails if a read of it, or one who `writes`, would conflict with abandoned work.
+    pub(super) fn check_quarantine(&self, writes: bool) -> Result<()> {
+        let conflicts = |_: &&Error| writes || self.is_being_written.load(Relaxed);
+        self.quarantine
+            .get()
+            .filter(conflicts)
+            .map_or(Ok(()), |fault| {
+                let device = &self.device;
+                let advice = format!(
+                    "abandoned work may still use a buffer on {device}, so allocate another"
+                );
+                Err(fault.clone().during(advice))
+            })
+    }
 }
 
 /// Some bytes of an allocation.
@@ -80,22 +130,38 @@ impl Storage {
 pub(crate) struct Place<'a> {
     pub(crate) storage: &'a Arc<Storage>,
     pub(crate) region: Region,
+    /// The number of the argument that gives or declares it, or 0.
+    pub(crate) argument: u16,
 }
 
 impl<'a> Place<'a> {
+    pub(crate) fn new(storage: &'a Arc<Storage>, region: Region) -> Self {
+        Self {
+            storage,
+            region,
+            argument: 0,
+        }
+    }
+
+    /// The same bytes, as those of argument `number`.
+    pub(crate) fn of_argument(self, number: usize) -> Self {
+        let argument = number.try_into().unwrap_or(0);
+        Self { argument, ..self }
+    }
+
     /// What a launch "reads" of its module: every variable, and byte 0, where none can be.
     ///
     /// Which variables a kernel uses, and how, is not known. As a reader it is ordered against
     /// writes to them, and still runs beside other launches.
     pub(crate) fn all_variables(storage: &'a Arc<Storage>) -> Self {
-        Self {
+        let len = usize::MAX;
+        Self::new(
             storage,
-            region: Region {
-                block: 0,
-                offset: 0,
-                len: usize::MAX,
+            Region {
+                len,
+                ..Region::NULL
             },
-        }
+        )
     }
 
     /// The bytes that `access` must also have to itself. A launch may have written a variable, so a
@@ -127,7 +193,15 @@ impl<'a> Hazards<'a> {
             let map = self.maps.len();
             self.maps.push(group[0].0.storage.hazards.lock());
             for &(place, access) in group {
-                let mut claim = |range, access| self.claims.push(Claim { map, range, access });
+                let argument = place.argument;
+                let mut claim = |range, access| {
+                    self.claims.push(Claim {
+                        map,
+                        range,
+                        access,
+                        argument,
+                    })
+                };
                 claim(place.region.range(), access);
                 if let Some(range) = place.also_excludes(access) {
                     claim(range, Access::Exclusive);

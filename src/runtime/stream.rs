@@ -15,12 +15,15 @@ use super::op::{Body, Op};
 use super::ops::Work;
 use super::storage::{Hazards, Place};
 use super::trace::Trace;
-use crate::scheduler::{Address, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions};
-use crate::threads::{foreign, prefetch};
+use crate::scheduler::{
+    Address, Class, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions,
+};
+use crate::threads::{foreign, fork, prefetch};
 use crate::types::config::{Priority, StreamConfig, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Access;
 use crate::types::shutdown::ShutdownGroup;
+use crate::types::title::StreamName;
 
 /// What the handles of one stream share. Dropping it leaves queued work to run.
 #[repr(C)]
@@ -61,7 +64,13 @@ impl StreamCore {
             class,
             borrows_threads: config.inline,
         };
-        let timeline = dispatcher.with(|scheduler| scheduler.add_stream(options))?;
+        let description = dispatcher.device.backend.description();
+        let name = StreamName {
+            device: (description.kind, description.ordinal),
+            id,
+            label: config.label.clone(),
+        };
+        let timeline = dispatcher.with(|scheduler| scheduler.add_stream(name, options))?;
         Ok(Self {
             stream: StreamRef::new(dispatcher, timeline),
             hints: Default::default(),
@@ -107,6 +116,7 @@ impl StreamCore {
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<OpFuture<T>, Refusal> {
         let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
+        fork::check().map_err(Refusal::Closed)?;
         let mut op = self.op(work);
         op.reply = Some(Reply(oneshot.clone()));
         let (count, policy) = self.admit(op, accesses)?;
@@ -120,6 +130,7 @@ impl StreamCore {
         work: Work,
         after: Option<Dependency>,
     ) -> Result<(), Refusal> {
+        fork::check().map_err(Refusal::Closed)?;
         let mut op = self.op(work);
         op.header.dependencies.extend(after);
         self.admit(op, &[]).map(drop)
@@ -131,6 +142,7 @@ impl StreamCore {
         let trace = Trace::of(&work, (self.device(), self.id, &self.config));
         let mut op = self.dispatcher().op_pool.op(work);
         (op.header.is_traced, op.trace) = (trace.is_some(), trace);
+        op.header.summary.queued = self.device().nanos();
         op
     }
 
@@ -144,11 +156,15 @@ impl StreamCore {
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
         for (Place { storage, .. }, access) in accesses {
-            op.holds.push(Arc::clone(storage));
+            op.hold(storage, *access != Access::Read);
             if !Arc::ptr_eq(&storage.device, self.device()) {
                 op.header.uses_peer = true;
                 let writes = *access != Access::Read && storage.is_reached_by(self.device());
                 (self.device().links).with(&storage.device, |link| link.is_written |= writes);
+                if op.header.class() == Class::Unordered {
+                    // The peer must find this device, whose submitter is about to enter its driver.
+                    storage.device.links.with(self.device(), |_| ());
+                }
             }
         }
         if !accesses.is_empty() {
@@ -202,6 +218,7 @@ impl StreamCore {
 
     /// Waits for room in the stream, and then in its device.
     pub(crate) async fn ready(&self) -> Result<()> {
+        fork::check()?;
         for limit in [Limit::Stream, Limit::Device] {
             let mut ticket = scopeguard::guard(None, |mut ticket| {
                 if ticket.is_some() {
@@ -261,7 +278,7 @@ pub(crate) fn observe(dependency: &Dependency) -> OpFuture<()> {
 /// `dispatchers`. With `force`, first cancels what has not started.
 pub(crate) fn shut_down(
     group: &Arc<ShutdownGroup>,
-    dispatchers: &[&Arc<Dispatcher>],
+    dispatchers: &[Arc<Dispatcher>],
     force: bool,
 ) -> impl Future<Output = Result<()>> + use<> {
     let cause = force.then(|| Error::new(ErrorKind::Cancelled, "cancelled by a forced shutdown"));
@@ -276,6 +293,7 @@ pub(crate) fn shut_down(
         dispatcher.carry_out(actions);
     }
     async move {
+        fork::check()?;
         let is_own = |end: &Dependency| {
             !end.is_retired() && callback_scope::is_within(end.timeline.address, end.count)
         };

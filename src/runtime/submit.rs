@@ -1,5 +1,7 @@
 //! Giving a batch to its native queue.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use super::device::DeviceCore;
 use super::fence::Queue;
 use super::op::{Op, Runtime};
@@ -10,15 +12,16 @@ use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 
 /// Submits the operations of `batch`, as far as the first failure or until the stream `is_stopped`.
+/// Where each runs as it is submitted, `begun` tells others which one that is.
 pub(super) fn submit(
     mut batch: Batch<Runtime>,
     (device, policy): (&DeviceCore, WaitPolicy),
-    is_stopped: impl Fn() -> bool,
+    (is_stopped, begun): (impl Fn() -> bool, &AtomicUsize),
 ) -> Outcome<Runtime> {
     batch.ops.iter().for_each(|op| op.prefetch_holds());
     let mut outcome = Outcome::finished(std::mem::take(&mut batch.ops), 0, None);
     outcome.queue = batch.queue.take();
-    let run = || run(&batch, (device, policy), is_stopped, &mut outcome);
+    let run = || run(&batch, (device, policy), (is_stopped, begun), &mut outcome);
     if let Err(panic) = caught(run) {
         device.lose(device.panicked(panic));
         outcome.ops[..outcome.begun]
@@ -31,7 +34,7 @@ pub(super) fn submit(
 fn run(
     batch: &Batch<Runtime>,
     (device, policy): (&DeviceCore, WaitPolicy),
-    is_stopped: impl Fn() -> bool,
+    (is_stopped, begun): (impl Fn() -> bool, &AtomicUsize),
     outcome: &mut Outcome<Runtime>,
 ) {
     let queue = (outcome.queue).get_or_insert_with(|| Queue::new(device.backend.native_queue()));
@@ -45,13 +48,19 @@ fn run(
         .iter()
         .try_for_each(|other| queue.native.wait(&*other.fence));
     waited.unwrap_or_else(fatal);
+    let (is_synchronous, has_several) = (device.backend.is_synchronous(), outcome.ops.len() > 1);
     for op in &mut outcome.ops {
         if is_stopped() || outcome.error.is_some() {
             break;
         }
+        if is_synchronous && has_several {
+            begun.store(outcome.begun, Relaxed);
+        }
         outcome.begun += 1;
         outcome.error = submit_one(op, &mut *queue.native, device).err();
-        queue.note(op.work.traits());
+        if !is_synchronous {
+            queue.note(op.work.traits());
+        }
     }
     // A queue with waits in it is busy, even if no operation follows them.
     if batch.needs_fence || outcome.error.is_some() || outcome.begun == 0 {
@@ -67,6 +76,9 @@ fn run(
 
 fn submit_one(op: &mut Op, queue: &mut dyn NativeQueue, device: &DeviceCore) -> Result<()> {
     op.peer_fault().map_or(Ok(()), Err)?;
+    if op.header.uses_peer || device.has_quarantine.load(Relaxed) {
+        op.check_quarantine()?;
+    }
     let op = &mut **op;
     // SAFETY: the API has checked the work against this device. The operation holds its memory until
     // a fence behind it is reached, and the scheduler has ordered it against every conflicting access.

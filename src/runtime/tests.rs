@@ -129,7 +129,7 @@ fn enqueue(
     access: Access,
 ) -> OpFuture<()> {
     let region = BYTE;
-    let accesses = [(Place { storage, region }, access)];
+    let accesses = [(Place::new(storage, region), access)];
     stream.enqueue(work, &accesses, Oneshot::unit()).unwrap()
 }
 
@@ -200,7 +200,7 @@ fn refusal_during_a_users_panic_leaks_nothing() {
     impl Drop for EnqueuesOnDrop<'_> {
         fn drop(&mut self) {
             let (storage, region) = (&self.1, BYTE);
-            let accesses = [(Place { storage, region }, Access::Read)];
+            let accesses = [(Place::new(storage, region), Access::Read)];
             let refused = self.0.enqueue(Work::Marker, &accesses, Oneshot::unit());
             self.2.store(refused.is_err(), Relaxed);
         }

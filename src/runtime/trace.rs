@@ -42,7 +42,7 @@ impl Trace {
     #[cold]
     fn new(work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
         let header = work.header();
-        let (kind, bytes) = (header.kind?, header.bytes);
+        let (kind, bytes) = (header.kind()?, header.summary.bytes);
         let label = match id {
             0 => Some("allocation".into()),
             1.. => config.label.clone(),

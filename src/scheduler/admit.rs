@@ -51,7 +51,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let (header, stream) = (op.header_mut(), &self.streams[key]);
         let count = stream.admitted() + 1;
-        let dependencies = &mut header.dependencies;
+        let (title, dependencies) = (header.summary.title, &mut header.dependencies);
         if !dependencies.is_empty() {
             dependencies.retain(|each| !each.is_on(timeline));
         }
@@ -59,6 +59,8 @@ impl<P: Payloads> Scheduler<P> {
             let mut newcomer = Newcomer {
                 timeline,
                 count,
+                title,
+                argument: 0,
                 dependencies,
                 join: &mut |many| self.join(many),
             };
@@ -73,7 +75,7 @@ impl<P: Payloads> Scheduler<P> {
         let is_submitter = is_next
             && stream.options.borrows_threads
             && stream.activity == Activity::Idle
-            && header.class.suits_borrowed_thread();
+            && header.class().suits_borrowed_thread();
         stream.pending.push_back(op);
         // Behind a pending operation, whatever gets that one going gets to this one too.
         if is_submitter {
@@ -115,12 +117,12 @@ impl<P: Payloads> Scheduler<P> {
         let stream = &mut self.streams[key];
         let count = stream.admitted();
         stream.want(count);
-        let has_failed = stream.timeline.has_failed();
-        Dependency {
-            timeline: stream.timeline.clone(),
-            count,
-            inherits: if has_failed { u64::MAX } else { count },
-        }
+        let inherits = if stream.timeline.has_failed() {
+            u64::MAX
+        } else {
+            count
+        };
+        Dependency::new(stream.timeline.clone(), count, inherits)
     }
 
     /// Has `reply` resolved once every operation of `dependency` is, and gives the key of their
@@ -172,6 +174,13 @@ impl<P: Payloads> Scheduler<P> {
         if let Some(limits) = config.queue_limits {
             self.limits = limits;
             self.wake_tasks(|_| true);
+        }
+        if let Some(limit) = config.watchdog {
+            self.set_watchdog(limit);
+        }
+        if let Some(limit) = config.callback_threads {
+            self.callback_threads.limit = limit;
+            self.grant_threads();
         }
         if let Some(limit) = config.lanes {
             for class in [QueueClass::Shared, QueueClass::Urgent] {

@@ -6,8 +6,8 @@ use super::native_queues::{Loan, Turn};
 use super::operation::{Class, Ops, Payloads, Schedulable};
 use super::protocol::{Batch, Calls, Retired, Role, Step, Thread};
 use super::state::Scheduler;
-use super::stream::Activity;
-use super::timeline::{Dependency, Standing, StreamKey};
+use super::stream::{Activity, Handed};
+use super::timeline::{Dependencies, Dependency, Standing, StreamKey};
 use crate::types::error::Error;
 
 /// The most skipped operations to retire in one step.
@@ -38,8 +38,8 @@ impl<P: Payloads> Scheduler<P> {
         out: &mut Retired<P>,
     ) -> Option<Step<P>> {
         let stream = &self.streams[key];
-        let class = stream.pending.front()?.header().class;
-        if stream.timeline.has_failed() {
+        let class = stream.pending.front()?.header().class();
+        if stream.is_skipping() {
             return self.skip(key, out);
         }
         let (waits, is_unproven) = match self.clearance(key, class.is_ordered_by_device()) {
@@ -57,10 +57,15 @@ impl<P: Payloads> Scheduler<P> {
             return None;
         }
         if !class.needs_native_queue() {
+            if class == Class::Callback && !self.borrow_thread(key) {
+                return None;
+            }
             return Some(Step::Call(self.take_callbacks(key, thread)));
         }
-        // A completion waiter is about to start, and must not resolve later work ahead of this.
-        if class.blocks() && !out.is_empty() && stream.is_on_device() {
+        // A completion waiter is about to start, and must not resolve later work ahead of this. And
+        // a watchdog must not take the time of a user's destructor for the device's.
+        let has_watchdog = self.runs.limit.is_some();
+        if !out.is_empty() && (has_watchdog || class.blocks() && stream.is_on_device()) {
             return Some(Step::Continue(Role::Submitter));
         }
         let room = Some(self.borrow_queue(key)).filter(|&room| room > 0)?;
@@ -69,8 +74,8 @@ impl<P: Payloads> Scheduler<P> {
         let may_follow = |op: &P::Op| {
             let header = op.header();
             let suits = match thread {
-                Thread::Own { .. } => !header.class.blocks(),
-                Thread::Borrowed { .. } => header.class.suits_borrowed_thread(),
+                Thread::Own { .. } => !header.class().blocks(),
+                Thread::Borrowed { .. } => header.class().suits_borrowed_thread(),
             };
             suits && header.dependencies.iter().all(Dependency::is_spent)
         };
@@ -86,8 +91,10 @@ impl<P: Payloads> Scheduler<P> {
             if !ops.is_empty() {
                 header.dependencies.clear();
             }
+            // The watchdog times a kernel by the fence behind it.
+            header.is_wanted |= has_watchdog && header.summary.title.runs_kernels();
             let is_last =
-                stream.pending.is_empty() || op.header().class.blocks() || op.needs_fence();
+                stream.pending.is_empty() || op.header().class().blocks() || op.needs_fence();
             ops.push(op);
             if is_last || ops.len() >= room {
                 break;
@@ -98,6 +105,8 @@ impl<P: Payloads> Scheduler<P> {
                 .extend(stream.offers.drain(..).map(|offer| offer.1));
         }
         self.note_taken(key, ops.len());
+        self.hand_over(key, &mut ops, false);
+        self.begin_run(key);
         Some(self.batch(key, thread, (ops, waits)))
     }
 
@@ -113,7 +122,7 @@ impl<P: Payloads> Scheduler<P> {
         (ops, waits): (Ops<P>, Vec<P::Fence>),
     ) -> Step<P> {
         let stream = &mut self.streams[key];
-        let blocks = ops.first().is_some_and(|op| op.header().class.blocks());
+        let blocks = ops.first().is_some_and(|op| op.header().class().blocks());
         let is_full = stream.taken - stream.fenced >= self.profile.max_batch as u64;
         let is_wanted = |last: &P::Op| match thread {
             Thread::Own { .. } => last.needs_fence(),
@@ -153,7 +162,7 @@ impl<P: Payloads> Scheduler<P> {
         let stream = &mut self.streams[key];
         let limit = (self.limits.stream.operations).min(self.limits.device.operations);
         let room = self.profile.max_batch.min(limit / PARTS_OF_LIMIT);
-        let is_async = stream.pending[0].header().class == Class::AsyncCallback;
+        let is_async = stream.pending[0].header().class() == Class::AsyncCallback;
         let is_trusted =
             !is_async && matches!(thread, Thread::Own { is_in_flood, .. } if is_in_flood);
         let mut ops = Ops::<P>::new();
@@ -172,8 +181,39 @@ impl<P: Payloads> Scheduler<P> {
         stream.abort = handle;
         let first = stream.taken;
         self.note_taken(key, ops.len());
+        self.hand_over(key, &mut ops, is_trusted);
         self.return_queue(key);
         Calls { ops, first, abort }
+    }
+
+    /// Keeps what it takes to go on without `ops`, which the submitter is about to get. It does not
+    /// look at a flood's callbacks, of which none is begun unless all are alike.
+    fn hand_over(&mut self, key: StreamKey, ops: &mut Ops<P>, is_flood: bool) {
+        let mut handed = self.spare_handed.pop().unwrap_or_else(|| {
+            Box::new(Handed {
+                since: 0,
+                summaries: Vec::new(),
+                reply: None,
+                behind: Dependencies::new(),
+                peer_memory: Vec::new(),
+            })
+        });
+        handed.since = self.now;
+        let first = ops[0].header();
+        if is_flood && ops.len() > 1 {
+            handed.summaries.resize(ops.len(), first.summary);
+        } else {
+            handed.behind.extend(first.dependencies.iter().cloned());
+            for op in &*ops {
+                handed.summaries.push(op.header().summary);
+                (handed.peer_memory).extend(op.header().uses_peer.then(|| op.peer_memory()));
+            }
+            if let Some(last) = ops.last_mut().filter(|last| last.is_awaited()) {
+                last.header_mut().is_reply_kept = true;
+                handed.reply = last.reply_mut().take();
+            }
+        }
+        self.streams[key].handed = Some(handed);
     }
 
     /// Counts `count` operations as no longer pending.
@@ -195,7 +235,7 @@ impl<P: Payloads> Scheduler<P> {
         if stream.pending[0].header().dependencies.is_empty() {
             return Clearance::Behind { waits, is_unproven };
         }
-        let (address, is_skipping) = (stream.timeline.address, stream.timeline.has_failed());
+        let (address, is_skipping) = (stream.timeline.address, stream.is_skipping());
         let mut dependencies = std::mem::take(&mut stream.pending[0].header_mut().dependencies);
         let mut unseen = (0..dependencies.len()).rev();
         let clearance = loop {
@@ -207,7 +247,13 @@ impl<P: Payloads> Scheduler<P> {
                 dependency.inherits = 0;
             }
             match dependency.standing() {
-                Standing::Failed(cause) => break Clearance::Failed(cause),
+                Standing::Failed(cause) => {
+                    let stream = &self.streams[key];
+                    let site = stream
+                        .timeline
+                        .site(stream.pending[0].header().summary.title);
+                    break Clearance::Failed(dependency.explain(cause, site));
+                }
                 Standing::Retired => drop(dependencies.swap_remove(index)),
                 // The dependency stays, in case the operation is skipped after all.
                 Standing::Open => {
@@ -228,6 +274,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Retires failed operations, unrun, as soon as all that they come after has retired.
     fn skip(&mut self, key: StreamKey, out: &mut Retired<P>) -> Option<Step<P>> {
+        self.return_thread(key);
         if !self.streams[key].is_drained() {
             self.request_sweep(key);
             return None;

@@ -1,17 +1,16 @@
-//! Lending native queues to streams, and removing a stream that needs nothing more.
+//! Lending native queues and threads for callbacks to streams, and removing a stream that needs
+//! nothing more.
 //!
 //! Streams take turns at the native queues by time. Work that has been submitted cannot be taken
 //! back, so while every queue is lent, a stream keeps no more in flight than it has lately got
 //! through in one turn. The last stream to borrow has kept to that from the start, so a queue soon
-//! comes free. While one is spare, nothing is held back and no time is needed.
-
-use std::time::Duration;
+//! comes free. While one is spare, nothing is held back.
 
 use super::native_queues::{Loan, QueueClass, Turn};
-use super::operation::Payloads;
+use super::operation::{Nanos, Payloads};
 use super::protocol::Action;
-use super::state::Scheduler;
-use super::stream::Activity;
+use super::state::{Scheduler, shrink_after_burst};
+use super::stream::{Activity, Permit};
 use super::timeline::StreamKey;
 
 /// The most operations in a native queue. A CUDA launch blocks behind about a thousand entries, and
@@ -20,7 +19,7 @@ const MAX_IN_FLIGHT: u64 = 256;
 
 /// While others wait for a native queue, a stream gives its own up after this long. Each change of
 /// streams drains the queue and may wake a thread, which takes a few hundredths of this.
-const TURN: Duration = Duration::from_millis(4);
+const TURN: Nanos = 4_000_000;
 
 /// A turn also ends after this many operations, since those of a Mock may take no time at all.
 const MAX_IN_TURN: u64 = 1024;
@@ -32,12 +31,6 @@ const FIRST_WINDOW: u64 = 4;
 const GROWTH: u64 = 4;
 
 impl<P: Payloads> Scheduler<P> {
-    /// Whether [`now`](Self::now) must be set before the stream's next step.
-    pub(crate) fn needs_time(&mut self, key: StreamKey) -> bool {
-        let class = self.streams[key].options.class;
-        self.native_queues.lender(class).spare() <= 1
-    }
-
     /// How many more operations the stream may give to a native queue, which it then has. With room
     /// for none, it is woken when that changes.
     pub(super) fn borrow_queue(&mut self, key: StreamKey) -> usize {
@@ -49,7 +42,7 @@ impl<P: Payloads> Scheduler<P> {
         {
             let (elapsed, done) = (self.now.saturating_sub(turn.began), retired - turn.retired);
             if done > 0 {
-                let in_a_turn = TURN.as_nanos() as u64 * done / (elapsed.as_nanos() as u64).max(1);
+                let in_a_turn = TURN * done / elapsed.max(1);
                 let most = (GROWTH * done).max(stream.window.into());
                 stream.window = in_a_turn.min(most).clamp(1, MAX_IN_FLIGHT) as u16;
             }
@@ -103,6 +96,45 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
+    /// Whether the stream may run host callbacks now. If not, it is woken when it may.
+    pub(super) fn borrow_thread(&mut self, key: StreamKey) -> bool {
+        let (threads, permit) = (&mut self.callback_threads, &mut self.streams[key].permit);
+        if *permit == Permit::None && threads.held < threads.limit {
+            (threads.held, *permit) = (threads.held + 1, Permit::Held);
+        } else if *permit == Permit::None {
+            let place = threads
+                .requests
+                .last_key_value()
+                .map_or(0, |last| last.0 + 1);
+            threads.requests.insert(place, key);
+            *permit = Permit::Requested(place);
+        }
+        *permit == Permit::Held
+    }
+
+    /// Ends the stream's permit to run host callbacks, or its request for one.
+    pub(super) fn return_thread(&mut self, key: StreamKey) {
+        match std::mem::replace(&mut self.streams[key].permit, Permit::None) {
+            Permit::None => {}
+            Permit::Requested(place) => _ = self.callback_threads.requests.remove(&place),
+            Permit::Held => {
+                self.callback_threads.held -= 1;
+                self.grant_threads();
+            }
+        }
+    }
+
+    /// Grants requests in order, so that there are some only while no permit is free.
+    pub(super) fn grant_threads(&mut self) {
+        let threads = &mut self.callback_threads;
+        while threads.held < threads.limit
+            && let Some((_, key)) = threads.requests.pop_first()
+        {
+            (threads.held, self.streams[key].permit) = (threads.held + 1, Permit::Held);
+            self.streams[key].wake(&mut self.actions);
+        }
+    }
+
     /// Notes that the last handle of the stream is gone. Its work goes on.
     pub(crate) fn drop_stream(&mut self, key: StreamKey) {
         self.streams[key].has_handles = false;
@@ -115,6 +147,7 @@ impl<P: Payloads> Scheduler<P> {
             || stream.load.operations > 0
             || stream.activity != Activity::Idle
             || stream.sweep.is_running
+            || stream.evicted.is_some_and(|away| away > 0)
             || matches!(stream.loan, Loan::Requested);
         if is_needed {
             return;
@@ -126,6 +159,7 @@ impl<P: Payloads> Scheduler<P> {
             let lender = queues.lender(QueueClass::Dedicated);
             lender.take_back(&mut stream.loan);
         }
-        self.actions.push(Action::Free(Box::new(stream)));
+        self.actions.push(Action::Free(stream));
+        shrink_after_burst(&mut self.streams, &mut self.peaks[0], &mut self.actions);
     }
 }

@@ -9,7 +9,9 @@
 //! number and its dependencies, *resolved* when its future has the answer, and *retired* when it
 //! and all that it depends on have stopped touching memory. A stream's operations retire in order.
 
+mod abandon;
 mod admit;
+mod backlog;
 mod batch;
 mod failure;
 mod hazards;
@@ -21,6 +23,7 @@ mod proof;
 mod protocol;
 mod ready;
 mod retire;
+mod runs;
 mod state;
 mod step;
 mod stream;
@@ -33,12 +36,13 @@ mod watch;
 pub(crate) use admit::Refusal;
 pub(crate) use hazards::{Claim, HazardMap};
 pub(crate) use native_queues::QueueClass;
-pub(crate) use operation::{Class, Header, Ops, Payloads, Schedulable};
+pub(crate) use operation::{Class, Header, Nanos, Ops, Payloads, Schedulable};
 pub(crate) use protocol::{
     Action, Actions, Batch, Calls, Fencing, Outcome, Patrol, Prospect, Report, Retired, Role, Step,
     Thread,
 };
 pub(crate) use ready::Limit;
+pub(crate) use runs::Overdue;
 pub(crate) use state::{Profile, Scheduler};
 pub(crate) use stream::StreamOptions;
 pub(crate) use timeline::{Address, Dependency, Home, Owner, StreamKey, StreamTimeline};

@@ -12,8 +12,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::time::Duration;
 
+use super::operation::Nanos;
 use super::timeline::StreamKey;
 use crate::types::config::Priority;
 
@@ -26,6 +26,9 @@ const MAX_IMPORTS: usize = 64;
 /// A waiting stream is overtaken by this many later ones at most for each level of priority between
 /// them, so that none starves.
 const OVERTAKES: u64 = 1024;
+
+/// Room for more requests than this is given back once a burst is over.
+const MAX_IDLE_REQUESTS: usize = 16 << 10;
 
 /// Where a stream gets its native queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,7 +73,7 @@ pub(super) enum Loan<Q> {
 /// A stretch of one stream's use of a native queue.
 #[derive(Clone, Copy)]
 pub(super) struct Turn {
-    pub(super) began: Duration,
+    pub(super) began: Nanos,
     /// How many of the stream's operations had retired by then.
     pub(super) retired: u64,
 }
@@ -161,6 +164,9 @@ impl<Q> Lender<Q> {
             return None;
         }
         let Reverse((_, stream)) = self.requests.pop()?;
+        if self.requests.is_empty() {
+            self.requests.shrink_to(MAX_IDLE_REQUESTS);
+        }
         Some((stream, self.lend()))
     }
 

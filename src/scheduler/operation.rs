@@ -8,16 +8,25 @@ use super::timeline::Dependencies;
 use crate::types::config::Load;
 use crate::types::error::Error;
 use crate::types::operation::OperationKind;
+use crate::types::title::Title;
+
+/// A time on a device's clock, or a span of one, in nanoseconds.
+pub(crate) type Nanos = u64;
 
 /// The types that pass through a scheduler. It stores them and hands them back.
 pub(crate) trait Payloads: 'static {
-    type Op: Schedulable<Reply = Self::Reply>;
+    type Op: Schedulable<Reply = Self::Reply, PeerMemory = Self::PeerMemory>;
     /// The way to resolve a future.
     type Reply: Send;
     /// A driver's in-order queue.
     type Queue: Send;
     /// A point in a native queue, which can be waited for.
     type Fence: Clone + Send;
+    /// The memory of an operation that uses another device's.
+    type PeerMemory: Send;
+
+    /// An operation that does nothing and holds nothing, in place of one that a stuck thread has.
+    fn stand_in(header: Header, reply: Option<Self::Reply>) -> Self::Op;
 
     /// Whether the future of `reply` still exists.
     fn is_awaited(reply: &Self::Reply) -> bool;
@@ -29,6 +38,7 @@ pub(crate) trait Payloads: 'static {
 /// An operation, as the scheduler sees it.
 pub(crate) trait Schedulable: Send {
     type Reply;
+    type PeerMemory;
 
     fn header(&self) -> &Header;
 
@@ -37,24 +47,26 @@ pub(crate) trait Schedulable: Send {
     /// Whether the operation has a future, and that still exists.
     fn is_awaited(&self) -> bool;
 
-    /// Takes the way to resolve its future, to fail that before the operation can retire.
-    fn take_reply(&mut self) -> Option<Self::Reply>;
-
     /// The way to resolve its future, unless that has been taken.
     fn reply(&self) -> Option<&Self::Reply>;
+
+    /// Its place for that, from which it is taken to fail the future before the operation can retire.
+    fn reply_mut(&mut self) -> &mut Option<Self::Reply>;
+
+    fn peer_memory(&self) -> Self::PeerMemory;
 
     /// The fault of another device whose memory it uses, if one is lost.
     fn peer_fault(&self) -> Option<Error>;
 
     /// Whether anyone waits for this operation in particular, so that a fence must follow it.
     fn needs_fence(&self) -> bool {
-        self.header().is_wanted || self.is_awaited()
+        self.header().is_wanted || self.header().is_reply_kept || self.is_awaited()
     }
 
     /// Whether it is a host callback whose end nobody can see, so that it may retire with the next.
     fn is_unwatched_callback(&self) -> bool {
         let header = self.header();
-        header.class == Class::Callback && !header.is_traced && !self.needs_fence()
+        header.class() == Class::Callback && !header.is_traced && !self.needs_fence()
     }
 }
 
@@ -102,40 +114,65 @@ impl Class {
 pub(crate) struct Header {
     /// What it waits for in other streams. Each is removed once it is met.
     pub(crate) dependencies: Dependencies,
-    /// `None` if it only orders or times other work.
-    pub(crate) kind: Option<OperationKind>,
-    /// How many bytes it copies or fills.
-    pub(crate) bytes: usize,
-    pub(crate) class: Class,
+    pub(crate) summary: Summary,
     /// Whether a span or a record shows when it ends.
     pub(crate) is_traced: bool,
     /// Whether it uses the memory of another device.
     pub(crate) uses_peer: bool,
     /// Whether an event or another stream waits for this very operation.
     pub(super) is_wanted: bool,
+    /// Whether it is awaited, and the scheduler has kept its reply while a submitter has the rest.
+    pub(super) is_reply_kept: bool,
     /// Whether it retired only because its device was lost. The driver may still touch its memory.
     pub(crate) may_be_running: bool,
 }
 
+/// What the scheduler needs to count an operation and to tell of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Summary {
+    /// How many bytes it copies or fills.
+    pub(crate) bytes: usize,
+    pub(crate) queued: Nanos,
+    pub(crate) title: Title,
+    pub(crate) class: Class,
+}
+
 impl Header {
-    pub(crate) fn new(class: Class, kind: Option<OperationKind>, bytes: usize) -> Self {
+    pub(crate) fn new(class: Class, title: Title, bytes: usize) -> Self {
+        Self::of(Summary {
+            bytes,
+            queued: 0,
+            title,
+            class,
+        })
+    }
+
+    pub(super) fn of(summary: Summary) -> Self {
         Self {
             dependencies: Dependencies::new(),
-            kind,
-            bytes,
-            class,
+            summary,
             is_traced: false,
             uses_peer: false,
             is_wanted: false,
+            is_reply_kept: false,
             may_be_running: false,
         }
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        self.summary.class
+    }
+
+    /// `None` if it only orders or times other work.
+    pub(crate) fn kind(&self) -> Option<OperationKind> {
+        self.summary.title.kind
     }
 
     /// What it counts against the queue limits, whose bytes are those of host memory.
     pub(super) fn load(&self) -> Load {
         use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
-        let bytes = match self.kind {
-            Some(Upload | Download) => self.bytes,
+        let bytes = match self.kind() {
+            Some(Upload | Download) => self.summary.bytes,
             Some(Launch | Replay | Native | Copy | Fill | Callback) | None => 0,
         };
         Load {

@@ -3,7 +3,7 @@
 //! A thread that queues work or awaits it cannot stay until the work ends, and waking a worker for
 //! each operation would cost more than borrowing the thread saves. So it *parks* the stream: it
 //! leaves work on the device with no thread to see it end. Whoever next queues, awaits or depends on
-//! that work becomes the submitter, or starts one. Failing all of those, the watchdog starts one.
+//! that work becomes the submitter, or starts one. Failing all of those, a patrol starts one.
 
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Patrol, Retired, Role, Step, Thread};
@@ -54,7 +54,7 @@ impl<P: Payloads> Scheduler<P> {
             }
             return Some(Step::Continue(Role::Submitter));
         }
-        let next = stream.pending.front().map(|op| op.header().class);
+        let next = stream.pending.front().map(|op| op.header().class());
         if stream.timeline.has_failed() || next.is_some_and(|class| !class.suits_borrowed_thread())
         {
             return None;

@@ -37,7 +37,10 @@ impl<P: Payloads> Scheduler<P> {
                 self.stall(address, &open.order_only(), false);
                 return false;
             }
-            let failure = dependencies.iter().find_map(Dependency::failure_or_fault);
+            let site = || self.streams[key].timeline.site(op.header().summary.title);
+            let inherited =
+                |each: &Dependency| Some(each.explain(each.failure_or_fault()?, site()));
+            let failure = dependencies.iter().find_map(inherited);
             if let Some(cause) = failure.or_else(|| op.peer_fault()) {
                 self.fail(key, number, cause);
             }

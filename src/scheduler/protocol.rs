@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use futures::future::{AbortHandle, AbortRegistration};
 use smallvec::SmallVec;
@@ -23,6 +24,8 @@ pub(crate) enum Role {
     CompletionWaiter,
     /// Fails the futures of operations that will not run, but cannot retire yet.
     Sweeper,
+    /// The submitter of a stream whose threads have been [evicted](super::abandon).
+    Salvager,
 }
 
 /// What the submitter's thread is able to do.
@@ -183,6 +186,8 @@ pub(crate) enum Action {
     Start(Arc<StreamTimeline>, Role),
     /// Call [`patrol`](super::Scheduler::patrol) at intervals, until that says to stop.
     Patrol(Patrol),
+    /// Call [`watchdog`](super::Scheduler::watchdog) once, after this long.
+    Alarm(Duration),
     /// Pass the dependency to its own scheduler's [`want`](super::Scheduler::want).
     Want(Dependency),
     /// Pass these to the [`watch`](super::Scheduler::watch) of the dependency's own scheduler. The
@@ -195,11 +200,13 @@ pub(crate) enum Action {
     Abort(AbortHandle),
     /// Drop this, which would take too long under the lock.
     Free(Box<dyn Send>),
+    /// Have the allocator return to the system what a burst has freed.
+    TrimHeap,
 }
 
 pub(crate) type Actions = SmallVec<[Action; 2]>;
 
-/// What a device's watchdog looks after.
+/// What a thread looks after at intervals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Patrol {
     /// Streams that have work on the device, and no thread.

@@ -111,7 +111,7 @@ impl<P: Payloads> Scheduler<P> {
             });
         }
         // A forgotten future leaves its key behind, after its stream is gone.
-        let is_chosen = |key| self.streams.get(key).is_none_or(&which);
+        let is_chosen = |key| self.streams.get(key).is_none_or(|it| which(it));
         self.wait_queue.wake_all(is_chosen, &mut self.actions);
         if self.wait_queue.is_held_up() {
             self.request_patrol(Patrol::WaitQueues);

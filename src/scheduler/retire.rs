@@ -4,14 +4,15 @@
 use super::native_queues::Loan;
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Fencing, Outcome, Report, Retired};
-use super::state::Scheduler;
+use super::state::{MAX_IDLE_CAPACITY, Scheduler};
 use super::stream::Checkpoint;
 use super::timeline::StreamKey;
 use super::watch::ALL;
 use crate::types::operation::OperationKind;
 
-/// A list that a flood has grown beyond this gives its memory back once it is empty.
-const MAX_IDLE_CAPACITY: usize = 4096;
+/// The scheduler keeps this many records of submitters for reuse, which is two for each native queue
+/// that a device has by default.
+const MAX_SPARE_HANDED: usize = 16;
 
 impl<P: Payloads> Scheduler<P> {
     /// Takes in what came of a thread's last step.
@@ -32,6 +33,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     fn take_back(&mut self, key: StreamKey, mut outcome: Outcome<P>) {
+        self.end_handover(key, &mut outcome);
         let stream = &mut self.streams[key];
         let unbegun = outcome.ops.len() - outcome.begun;
         if unbegun > 0 {
@@ -80,9 +82,31 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
+    /// Makes the operations of `outcome` whole again, and counts the waits of those that were begun.
+    fn end_handover(&mut self, key: StreamKey, outcome: &mut Outcome<P>) {
+        let Some(mut handed) = self.streams[key].handed.take() else {
+            return;
+        };
+        if let Some(last) = outcome.ops.last_mut().filter(|_| handed.reply.is_some()) {
+            last.header_mut().is_reply_kept = false;
+            *last.reply_mut() = handed.reply.take();
+        }
+        for op in &outcome.ops[..outcome.begun] {
+            self.queue_wait += u128::from(handed.since.saturating_sub(op.header().summary.queued));
+        }
+        self.return_thread(key);
+        if self.spare_handed.len() < MAX_SPARE_HANDED {
+            // The operations still hold all that these do.
+            handed.behind.clear();
+            handed.peer_memory.clear();
+            handed.summaries.clear();
+            self.spare_handed.push(handed);
+        }
+    }
+
     /// Retires what the reached checkpoints cover. The caller has settled all that it retired before.
     pub(super) fn retire_finished(&mut self, key: StreamKey, out: &mut Retired<P>) {
-        let is_lost = self.is_lost();
+        let is_lost = self.is_lost() || self.streams[key].evicted.is_some();
         let stream = &mut self.streams[key];
         stream.settled = stream.timeline.retired();
         let mut count = stream.settled;
@@ -111,6 +135,8 @@ impl<P: Payloads> Scheduler<P> {
         for _ in stream.settled..count {
             out.ops.extend(stream.in_flight.pop_front());
         }
+        let has_progressed = count > stream.settled;
+        self.continue_run(key, has_progressed);
         self.publish(key, count, out);
     }
 
@@ -137,10 +163,10 @@ impl<P: Payloads> Scheduler<P> {
             }
             counters.done += 1;
             use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
-            match header.kind {
-                Some(Upload) => counters.uploaded_bytes += header.bytes as u64,
-                Some(Download) => counters.downloaded_bytes += header.bytes as u64,
-                Some(Copy) => counters.copied_bytes += header.bytes as u64,
+            match header.kind() {
+                Some(Upload) => counters.uploaded_bytes += header.summary.bytes as u64,
+                Some(Download) => counters.downloaded_bytes += header.summary.bytes as u64,
+                Some(Copy) => counters.copied_bytes += header.summary.bytes as u64,
                 Some(Launch | Replay | Native | Fill | Callback) | None => {}
             }
         }

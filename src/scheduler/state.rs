@@ -1,23 +1,32 @@
 //! The scheduler's state, and making and finding its streams.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use slab::Slab;
 
 use super::native_queues::{NativeQueues, QueueClass};
-use super::operation::Payloads;
+use super::operation::{Nanos, Payloads};
 use super::protocol::{Action, Actions, Patrol};
-use super::stream::{Checkpoints, Stream, StreamOptions, Watchers};
+use super::stream::{Checkpoints, Handed, Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, Priority, QueueLimits, WaitPolicy};
 use crate::types::counters::Counters;
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::title::StreamName;
 
 /// As many as CUDA can have hardware queues.
 const MAX_DEDICATED: usize = 32;
+
+/// A list that a flood has grown beyond this gives its memory back.
+pub(super) const MAX_IDLE_CAPACITY: usize = 4096;
+
+/// This many streams take some 50 MB, which is worth asking the allocator to give back.
+const LARGE_BURST: usize = 1 << 16;
+
+/// A few thousand threads are within every system's limits, and more than a service blocks at once.
+const DEFAULT_CALLBACK_THREADS: usize = 4096;
 
 /// How a device likes to get its work.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +37,8 @@ pub(crate) struct Profile {
     pub(crate) has_free_fences: bool,
     /// Whether its native queues can wait for the fences of other devices.
     pub(crate) waits_for_peers: bool,
+    /// How many of a stream's pending operations a cancel comes too late for, as if a driver had them.
+    pub(crate) submits_ahead: usize,
 }
 
 pub(super) enum Health {
@@ -58,32 +69,78 @@ pub(super) struct Join {
     pub(super) watchers: Watchers,
 }
 
+/// A stream that has work on the device, or on its way there.
+pub(super) struct Run {
+    pub(super) key: StreamKey,
+    /// When its oldest work could begin: when it was handed over, or the work before was seen to end.
+    pub(super) since: Nanos,
+    /// Whether that work is known not to wait on the device for another stream.
+    pub(super) is_clear: bool,
+}
+
+/// The streams that are running, and what is measured of them.
+#[derive(Default)]
+pub(super) struct Runs {
+    /// There is one at most for each native queue.
+    pub(super) current: Vec<Run>,
+    /// When `current` last ceased to be empty.
+    pub(super) busy_since: Nanos,
+    /// How long it was not empty before that.
+    pub(super) busy: Nanos,
+    /// The longest time in which a run has made no progress, and then has.
+    pub(super) longest_ended: Nanos,
+    /// The watchdog's limit.
+    pub(super) limit: Option<Nanos>,
+    pub(super) has_alarm: bool,
+}
+
+/// The bound on host callbacks that run at once.
+pub(super) struct CallbackThreads {
+    pub(super) limit: usize,
+    pub(super) held: usize,
+    /// The streams that wait, by their places.
+    pub(super) requests: BTreeMap<u64, StreamKey>,
+}
+
 /// The streams of one device.
 #[repr(C)]
 pub(crate) struct Scheduler<P: Payloads> {
     pub(super) load: Load,
-    /// `memory` and `queued` are not kept here; they are filled in on read.
+    /// `memory`, `queued` and `times` are not kept here; they are filled in on read.
     pub(super) counters: Counters,
+    /// The time, as of the latest step or question.
+    pub(super) now: Nanos,
+    /// The sum of the times from admission until a submitter had the operation.
+    pub(super) queue_wait: u128,
+    pub(super) runs: Runs,
+    pub(super) callback_threads: CallbackThreads,
+    /// The records of submitters that have come back, for the next.
+    #[allow(
+        clippy::vec_box,
+        reason = "each goes back into a stream, where it is boxed"
+    )]
+    pub(super) spare_handed: Vec<Box<Handed<P>>>,
     pub(super) native_queues: NativeQueues<P::Queue>,
     /// The `in_flight` and `checkpoints` of streams that have gone idle, for those that get busy.
     pub(super) spare_lists: Vec<(VecDeque<P::Op>, Checkpoints<P>)>,
     pub(super) wait_queue: WaitQueue,
     /// The keys of parked streams. Some may be stale, or reused.
     pub(super) parked: Vec<StreamKey>,
-    /// The patrols that the watchdog is making.
+    /// The patrols that are being made.
     pub(super) patrols: Vec<Patrol>,
     /// What the calls so far have left to do. The caller takes these before it lets go of the lock.
     pub(crate) actions: Actions,
     pub(super) joins: Slab<Join>,
+    /// The most streams, and joins, that there have been since their lists last shrank.
+    pub(super) peaks: [usize; 2],
     timelines_made: u64,
-    pub(super) streams: Slab<Stream<P>>,
+    /// The records are boxed, so that a stream that outlasts a burst keeps little of its memory.
+    pub(super) streams: Slab<Box<Stream<P>>>,
     pub(super) health: Health,
     pub(super) home: Arc<Home>,
     pub(super) profile: Profile,
     pub(super) limits: QueueLimits,
     pub(crate) policy: WaitPolicy,
-    /// The time, as of the last step that [needed it](Self::needs_time).
-    pub(crate) now: Duration,
 }
 
 impl<P: Payloads> Scheduler<P> {
@@ -101,6 +158,7 @@ impl<P: Payloads> Scheduler<P> {
             parked: Vec::new(),
             patrols: Vec::new(),
             joins: Slab::new(),
+            peaks: [0; 2],
             timelines_made: 0,
             streams: Slab::new(),
             health: Health::Sound,
@@ -108,12 +166,30 @@ impl<P: Payloads> Scheduler<P> {
             profile,
             limits: QueueLimits::default(),
             policy: WaitPolicy::default(),
-            now: Duration::ZERO,
+            now: 0,
+            queue_wait: 0,
+            runs: Runs::default(),
+            callback_threads: CallbackThreads {
+                limit: DEFAULT_CALLBACK_THREADS,
+                held: 0,
+                requests: BTreeMap::new(),
+            },
+            spare_handed: Vec::new(),
         }
     }
 
+    /// Tells it the time, which is needed before each step and each question about times.
+    pub(crate) fn set_time(&mut self, now: Nanos) {
+        // The clock was read before the lock was taken.
+        self.now = self.now.max(now);
+    }
+
     /// Makes a stream. Only a dedicated one can be refused.
-    pub(crate) fn add_stream(&mut self, mut options: StreamOptions) -> Result<Arc<StreamTimeline>> {
+    pub(crate) fn add_stream(
+        &mut self,
+        name: StreamName,
+        mut options: StreamOptions,
+    ) -> Result<Arc<StreamTimeline>> {
         let key = self.streams.vacant_key();
         if (options.class, options.priority) == (QueueClass::Shared, Priority::High) {
             options.class = QueueClass::Urgent;
@@ -129,22 +205,27 @@ impl<P: Payloads> Scheduler<P> {
             }
             dedicated.push(key);
         }
-        let timeline = self.new_timeline(Node::Stream(key));
+        let timeline = self.new_timeline(Node::Stream(key), Some(name));
         if let Some(fault) = self.health.fault() {
             timeline.fail(0, fault.clone());
         }
-        self.streams.insert(Stream::new(timeline.clone(), options));
+        self.streams
+            .insert(Box::new(Stream::new(timeline.clone(), options)));
         Ok(timeline)
     }
 
-    pub(super) fn new_timeline(&mut self, node: Node) -> Arc<StreamTimeline> {
+    pub(super) fn new_timeline(
+        &mut self,
+        node: Node,
+        name: Option<StreamName>,
+    ) -> Arc<StreamTimeline> {
         self.timelines_made += 1;
-        StreamTimeline::new(self.home.clone(), self.timelines_made, node)
+        StreamTimeline::new(self.home.clone(), self.timelines_made, node, name)
     }
 
     /// Where a stream's record and its first pending operation are kept, for the runtime to prefetch.
     pub(crate) fn addresses(&self, key: StreamKey) -> [usize; 2] {
-        let stream = &self.streams[key];
+        let stream = &*self.streams[key];
         let pending = stream.pending.as_slices().0;
         [std::ptr::from_ref(stream).addr(), pending.as_ptr().addr()]
     }
@@ -161,14 +242,6 @@ impl<P: Payloads> Scheduler<P> {
         &self.streams[key].options
     }
 
-    /// The device's counters, apart from those of its memory.
-    pub(crate) fn counters(&self) -> Counters {
-        Counters {
-            queued: self.load.operations as u64 - self.counters.in_flight,
-            ..self.counters
-        }
-    }
-
     pub(super) fn is_lost(&self) -> bool {
         self.health.fault().is_some()
     }
@@ -181,11 +254,23 @@ impl<P: Payloads> Scheduler<P> {
         keys
     }
 
-    /// Has the watchdog make `patrol`, unless it does already.
+    /// Has `patrol` made, unless it is being made already.
     pub(super) fn request_patrol(&mut self, patrol: Patrol) {
         if !self.patrols.contains(&patrol) {
             self.patrols.push(patrol);
             self.actions.push(Action::Patrol(patrol));
         }
+    }
+}
+
+/// Gives back the memory of `slab`, from which an entry has just gone, each time that it has fallen to
+/// a quarter of its `peak`.
+pub(super) fn shrink_after_burst<T>(slab: &mut Slab<T>, peak: &mut usize, actions: &mut Actions) {
+    if slab.len() > *peak {
+        *peak = slab.len();
+    } else if *peak > MAX_IDLE_CAPACITY.max(4 * slab.len()) {
+        *peak = slab.len();
+        actions.extend((slab.capacity() > LARGE_BURST).then_some(Action::TrimHeap));
+        slab.shrink_to_fit();
     }
 }

@@ -1,6 +1,5 @@
 //! Deciding what each thread that has a role in a stream does next.
 
-use super::failure::give_up;
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Patrol, Prospect, Report, Retired, Role, Step, Thread};
 use super::state::{Health, Scheduler};
@@ -21,31 +20,36 @@ impl<P: Payloads> Scheduler<P> {
         report: Report<P>,
         out: &mut Retired<P>,
     ) -> Step<P> {
-        if let Health::Wrecked(_) = self.health {
-            if let Report::Ran(outcome) = report {
-                give_up(outcome.ops, &self.streams[key].timeline, out);
-                std::mem::forget((outcome.queue, outcome.fencing, outcome.error));
-            }
+        let is_evicted = match role {
+            Role::Submitter | Role::CompletionWaiter => self.streams[key].evicted.is_some(),
+            Role::Sweeper | Role::Salvager => false,
+        };
+        if is_evicted || matches!(self.health, Health::Wrecked(_)) {
+            self.turn_away(key, report, out);
             return Step::Leave;
         }
         self.accept(key, report);
         let step = match (role, thread) {
             (Role::Sweeper, _) => Some(self.sweep(key)),
             (Role::CompletionWaiter, _) => Some(self.wait_or_leave(key, out)),
-            (Role::Submitter, None) => None,
-            (Role::Submitter, Some(Thread::Borrowed { awaits })) => {
+            (Role::Submitter | Role::Salvager, None) => None,
+            (Role::Submitter | Role::Salvager, Some(Thread::Borrowed { awaits })) => {
                 self.submit_or_park(key, awaits, out)
             }
-            (Role::Submitter, Some(thread @ Thread::Own { may_spin, .. })) => {
+            (Role::Submitter | Role::Salvager, Some(thread @ Thread::Own { may_spin, .. })) => {
                 let may_spin = may_spin && self.policy != WaitPolicy::Sleep;
                 let step = self.submit(key, thread, out);
                 Some(step.unwrap_or_else(|| self.finish(key, (thread, may_spin), out)))
             }
         };
-        step.unwrap_or_else(|| {
-            self.streams[key].start(Role::Submitter, &mut self.actions);
-            Step::Leave
-        })
+        match step {
+            Some(Step::Continue(next)) => Step::Continue(self.streams[key].cast(next)),
+            Some(step) => step,
+            None => {
+                self.streams[key].start(Role::Submitter, &mut self.actions);
+                Step::Leave
+            }
+        }
     }
 
     /// The submitter's step, if it has anything to give to the device, to call or to skip.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures::future::AbortHandle;
 
 use super::native_queues::{Loan, QueueClass};
-use super::operation::{Payloads, Schedulable};
+use super::operation::{Nanos, Payloads, Schedulable, Summary};
 use super::protocol::{Action, Actions, Role};
-use super::timeline::{Address, Dependency, Owner, StreamTimeline};
+use super::timeline::{Address, Dependencies, Dependency, Owner, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, Priority};
 use crate::types::shutdown::ShutdownGroup;
@@ -49,7 +49,7 @@ impl Activity {
     }
 }
 
-/// How long a stream has been on the watchdog's list of parked streams.
+/// How long a stream has been on the patrol's list of parked streams.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Parking {
     Unlisted,
@@ -64,6 +64,26 @@ pub(super) struct Sweep {
     pub(super) is_running: bool,
     /// The failed operations below this number have been dealt with.
     pub(super) next: u64,
+}
+
+/// What the scheduler keeps of the operations that the submitter has, since that may never come back.
+pub(super) struct Handed<P: Payloads> {
+    pub(super) since: Nanos,
+    pub(super) summaries: Vec<Summary>,
+    /// That of the last, if it is awaited. No other is.
+    pub(super) reply: Option<P::Reply>,
+    /// What the first waits for on the device.
+    pub(super) behind: Dependencies,
+    pub(super) peer_memory: Vec<P::PeerMemory>,
+}
+
+/// A stream's hold on one of the threads for host callbacks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Permit {
+    None,
+    /// With its place in the queue. The stream is woken when it is granted one.
+    Requested(u64),
+    Held,
 }
 
 /// A point behind the first `count` operations of a stream.
@@ -107,6 +127,7 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) options: StreamOptions,
     pub(super) wait_queue: WaitQueue,
 
+    pub(super) handed: Option<Box<Handed<P>>>,
     pub(super) in_flight: VecDeque<P::Op>,
     pub(super) checkpoints: Checkpoints<P>,
     /// How many operations some checkpoint covers or has covered.
@@ -118,6 +139,11 @@ pub(super) struct Stream<P: Payloads> {
     /// The last [unproven](super::proof) operation is among this many.
     pub(super) unproven: u64,
     pub(super) loan: Loan<P::Queue>,
+    pub(super) permit: Permit,
+    /// Whether it is among the scheduler's [runs](super::runs).
+    pub(super) is_running: bool,
+    /// Once its threads have been [evicted](super::abandon), how many of them have not come back.
+    pub(super) evicted: Option<u8>,
 
     pub(super) watchers: Watchers,
     /// Futures of events, by how many operations they cover. Each fails if one of so many does.
@@ -144,6 +170,10 @@ impl<P: Payloads> Stream<P> {
             timeline,
             options,
             wait_queue: WaitQueue::default(),
+            handed: None,
+            permit: Permit::None,
+            is_running: false,
+            evicted: None,
             in_flight: VecDeque::new(),
             checkpoints: VecDeque::new(),
             fenced: 0,
@@ -167,6 +197,16 @@ impl<P: Payloads> Stream<P> {
     /// How many operations the submitter has reported as begun.
     pub(super) fn submitted(&self) -> u64 {
         self.timeline.retired() + self.in_flight.len() as u64
+    }
+
+    pub(super) fn is_in_callback(&self) -> bool {
+        let first = self.handed.as_ref().map(|handed| handed.summaries[0]);
+        first.is_some_and(|first| !first.class.needs_native_queue())
+    }
+
+    /// Whether its pending operations are all to be skipped.
+    pub(super) fn is_skipping(&self) -> bool {
+        self.timeline.failed_from() <= self.taken
     }
 
     /// Whether its native queue may still have work. A batch that a failure stopped before its
@@ -240,7 +280,15 @@ impl<P: Payloads> Stream<P> {
 
     /// Has an executor take `role`, which has been reserved.
     pub(super) fn start(&self, role: Role, actions: &mut Actions) {
-        actions.push(Action::Start(self.timeline.clone(), role));
+        actions.push(Action::Start(self.timeline.clone(), self.cast(role)));
+    }
+
+    /// What the thread that takes `role` from now on is called.
+    pub(super) fn cast(&self, role: Role) -> Role {
+        match (role, self.evicted) {
+            (Role::Submitter, Some(_)) => Role::Salvager,
+            (Role::Submitter | Role::CompletionWaiter | Role::Sweeper | Role::Salvager, _) => role,
+        }
     }
 
     /// Gets a submitter to see its work through, if the stream is parked.

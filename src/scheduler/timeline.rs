@@ -8,7 +8,9 @@ use std::sync::{Arc, Weak};
 use smallvec::SmallVec;
 
 use crate::types::error::Error;
+use crate::types::poison::Poison;
 use crate::types::sync::{Mutex, atomic::AtomicU64, lock};
+use crate::types::title::{Site, StreamName, Title};
 
 /// A stream's index in its scheduler. It is reused once the stream is dropped and drained.
 pub(crate) type StreamKey = usize;
@@ -72,8 +74,8 @@ impl Address {
 /// A failure is published before the retirement of the operation that failed. A reader without the
 /// lock must therefore ask whether an operation has retired first, and whether it has failed second.
 ///
-/// The fields are in three cache lines: one that seldom changes, one that retirement writes, and one
-/// that admission writes.
+/// The fields are in four cache lines: one that seldom changes, one that the submitter writes, one that
+/// admission writes, and one for messages.
 #[derive(Debug)]
 #[repr(C)]
 pub(crate) struct StreamTimeline {
@@ -89,8 +91,12 @@ pub(crate) struct StreamTimeline {
     observed: AtomicU64,
     /// This many operations are expected to retire within a wake-up's time.
     pub(super) imminent: AtomicU64,
+    /// Which operation of its batch the submitter last began, if the device runs work as it is submitted.
+    pub(crate) begun: AtomicUsize,
     cause: Mutex<Option<Error>>,
     pub(crate) signal: Signal,
+    /// `None` for a join.
+    pub(crate) name: Option<StreamName>,
 }
 
 /// What a submitter spins on.
@@ -103,12 +109,19 @@ pub(crate) struct Signal {
 }
 
 impl StreamTimeline {
-    pub(super) fn new(home: Arc<Home>, serial: u64, node: Node) -> Arc<Self> {
+    pub(super) fn new(
+        home: Arc<Home>,
+        serial: u64,
+        node: Node,
+        name: Option<StreamName>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             retired: AtomicU64::new(0),
             observed: AtomicU64::new(0),
             imminent: AtomicU64::new(0),
             failed_from: AtomicU64::new(u64::MAX),
+            begun: AtomicUsize::new(0),
+            name,
             signal: Signal::default(),
             hints: Default::default(),
             address: Address {
@@ -125,6 +138,11 @@ impl StreamTimeline {
     pub(crate) fn key(&self) -> StreamKey {
         let (Node::Stream(index) | Node::Join(index)) = self.address.node;
         index
+    }
+
+    /// Names one of its stream's operations. A join has none.
+    pub(super) fn site(&self, title: Title) -> Option<Site> {
+        Some(Site(title, self.name.clone()?))
     }
 
     /// How many operations have retired.
@@ -195,6 +213,17 @@ pub(crate) struct Dependency {
     pub(crate) count: u64,
     /// The dependent fails if one of this many operations does. 0 asks only for order.
     pub(super) inherits: u64,
+    /// `None` unless the dependent reads what these operations write.
+    pub(super) flow: Option<Flow>,
+}
+
+/// What it takes to explain the poison that a failed write leaves.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Flow {
+    /// The last operation whose failure is inherited.
+    pub(super) writer: Title,
+    /// The number of the reader's argument, or 0.
+    pub(super) argument: u16,
 }
 
 pub(super) type Dependencies = SmallVec<[Dependency; 1]>;
@@ -207,6 +236,30 @@ pub(super) enum Standing {
 }
 
 impl Dependency {
+    /// A dependency that is not for the sake of any bytes.
+    pub(super) fn new(timeline: Arc<StreamTimeline>, count: u64, inherits: u64) -> Self {
+        Self {
+            timeline,
+            count,
+            inherits,
+            flow: None,
+        }
+    }
+
+    /// The error of the `dependent`, an operation or else a join, that inherits this `failure`.
+    #[cold]
+    pub(super) fn explain(&self, failure: Error, dependent: Option<Site>) -> Error {
+        let Some(Flow { writer, argument }) = self.flow else {
+            return failure;
+        };
+        let poison = Poison {
+            reader: dependent.map(|site| (site, argument)),
+            writer: self.timeline.site(writer),
+            origin: None,
+        };
+        poison.error(failure)
+    }
+
     pub(crate) fn is_retired(&self) -> bool {
         self.timeline.retired() >= self.count
     }
@@ -246,10 +299,7 @@ impl Dependency {
     }
 
     pub(super) fn order_only(&self) -> Self {
-        Self {
-            inherits: 0,
-            ..self.clone()
-        }
+        Self::new(self.timeline.clone(), self.count, 0)
     }
 
     pub(super) fn is_on(&self, timeline: &Arc<StreamTimeline>) -> bool {
@@ -265,12 +315,9 @@ mod models {
     fn whoever_sees_a_failed_operation_retired_sees_its_cause() {
         loom::model(|| {
             let home = Home::new(0, Weak::<()>::new(), drop);
-            let timeline = StreamTimeline::new(Arc::new(home), 0, Node::Stream(0));
-            let [good, failed] = [1, 2].map(|count| Dependency {
-                timeline: timeline.clone(),
-                count,
-                inherits: count,
-            });
+            let timeline = StreamTimeline::new(Arc::new(home), 0, Node::Stream(0), None);
+            let [good, failed] =
+                [1, 2].map(|count| Dependency::new(timeline.clone(), count, count));
             let scheduler = loom::thread::spawn(move || {
                 timeline.fail(1, Error::invalid("failed"));
                 timeline.set_retired(2);

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Actions};
-use super::state::{Join, Scheduler};
+use super::state::{Join, Scheduler, shrink_after_burst};
 use super::stream::{Watcher, Watchers};
-use super::timeline::{Address, Dependencies, Dependency, Node, Owner, Standing, StreamKey};
+use super::timeline::{Address, Dependencies, Dependency, Flow, Node, Owner, Standing, StreamKey};
 
 type Choice = fn(&Watcher) -> bool;
 
@@ -164,7 +164,7 @@ impl<P: Payloads> Scheduler<P> {
     pub(super) fn join(&mut self, dependencies: Dependencies) -> Dependency {
         dependencies.iter().for_each(|each| self.want(each));
         let inherits = dependencies.iter().any(|each| each.inherits > 0).into();
-        let timeline = self.new_timeline(Node::Join(self.joins.vacant_key()));
+        let timeline = self.new_timeline(Node::Join(self.joins.vacant_key()), None);
         let index = self.joins.insert(Join {
             timeline: timeline.clone(),
             dependencies,
@@ -175,6 +175,7 @@ impl<P: Payloads> Scheduler<P> {
             timeline,
             count: 1,
             inherits,
+            flow: Some(Flow::default()),
         }
     }
 
@@ -187,7 +188,7 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Retired => drop(join.dependencies.pop()),
                 Standing::Failed(cause) => {
                     last.inherits = 0;
-                    join.timeline.fail(0, cause);
+                    join.timeline.fail(0, last.explain(cause, None));
                     release(&mut join.watchers, (1, ALL), local, &mut self.actions);
                 }
                 Standing::Open => {
@@ -199,6 +200,7 @@ impl<P: Payloads> Scheduler<P> {
         join.timeline.set_retired(1);
         let mut watchers = self.joins.remove(index).watchers;
         release(&mut watchers, (1, ALL), local, &mut self.actions);
+        shrink_after_burst(&mut self.joins, &mut self.peaks[1], &mut self.actions);
     }
 }
 

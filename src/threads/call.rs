@@ -45,36 +45,45 @@ struct Calls {
     runners: usize,
 }
 
-/// For all calls but loads, which can take minutes and so have a queue on each device.
-static SHORT_CALLS: LazyLock<Arc<CallQueue>> = LazyLock::new(Arc::default);
-
 /// Where a device's blocking calls run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub(crate) enum Venue {
-    Worker,
+    /// Each device has a queue of its own, so calls that are stuck in one hold up no other's.
+    Worker(Arc<CallQueue>),
     /// On Mock. A paused clock would run on while a task waits for a worker.
     Caller,
 }
 
 impl Venue {
-    pub(crate) async fn call<T: Send + 'static>(
-        self,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.call_in(&SHORT_CALLS, |_| work()).await
+    pub(crate) fn worker() -> Self {
+        Self::Worker(Arc::default())
     }
 
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self {
+            Self::Worker(queue) => queue.call(|_| work()).await,
+            Self::Caller => work(),
+        }
+    }
+
+    /// Like [`call`](Self::call), for calls that may take minutes, and so have a `queue` of their own.
     pub(crate) async fn call_in<T: Send + 'static>(
-        self,
+        &self,
         queue: &Arc<CallQueue>,
         work: impl FnOnce(&Interest) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         match self {
-            Self::Worker => queue.call(work).await,
+            Self::Worker(_) => queue.call(work).await,
             Self::Caller => work(&Interest::LASTING),
         }
     }
 }
+
+/// For the calls that belong to no device.
+static PROCESS_CALLS: LazyLock<Arc<CallQueue>> = LazyLock::new(Arc::default);
 
 /// Runs `work` on a worker, and awaits its result on any executor.
 ///
@@ -82,7 +91,7 @@ impl Venue {
 pub(crate) async fn call<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    Venue::Worker.call(work).await
+    PROCESS_CALLS.call(|_| work()).await
 }
 
 impl CallQueue {
@@ -161,8 +170,8 @@ mod tests {
         for _ in 0..10_000 {
             drop(call(|| Ok(())).now_or_never());
         }
-        assert!(lock(&SHORT_CALLS.0).waiting.len() <= 7 * MAX_RUNNERS);
-        assert_eq!(lock(&SHORT_CALLS.0).runners, MAX_RUNNERS);
+        assert!(lock(&PROCESS_CALLS.0).waiting.len() <= 7 * MAX_RUNNERS);
+        assert_eq!(lock(&PROCESS_CALLS.0).runners, MAX_RUNNERS);
         drop(closed);
         assert_eq!(futures::executor::block_on(call(|| Ok(7))).unwrap(), 7);
     }

@@ -3,6 +3,7 @@
 mod call;
 pub(crate) mod forecast;
 mod foreign;
+pub(crate) mod fork;
 mod hint;
 #[cfg(all(test, loom))]
 mod models;
@@ -12,16 +13,17 @@ mod pool;
 pub(crate) mod prefetch;
 pub(crate) mod spin;
 pub(crate) mod sync;
+pub(crate) mod timer;
 
 use std::ops::Deref;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use call::{CallQueue, Interest, Venue, call};
-pub(crate) use foreign::{caught, epoch, foreign};
+pub(crate) use foreign::{caught, epoch, foreign, shielded};
 pub(crate) use hint::Hint;
-pub(crate) use os_thread::OsThread;
+pub(crate) use os_thread::{OsThread, is_ours};
 pub(crate) use parallel::{share, share_beside};
-pub(crate) use pool::{Job, Worker, WorkerPool, is_worker, spawn, spawn_quietly, start};
+pub(crate) use pool::{Job, Worker, WorkerPool, spawn, spawn_brief, spawn_quietly, start};
 
 /// Locks `mutex`. No user code runs under our locks, so poisoning carries no information.
 #[track_caller]

@@ -1,4 +1,19 @@
-//! Asking the system whether a thread is asleep.
+//! What is known of a thread: whether it is ours, and whether it is asleep.
+
+use std::cell::Cell;
+
+thread_local! {
+    static IS_OURS: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(super) fn mark_as_ours() {
+    IS_OURS.set(true);
+}
+
+/// Whether this thread is a worker or the timer's.
+pub(crate) fn is_ours() -> bool {
+    IS_OURS.get()
+}
 
 /// A thread as the system knows it.
 pub(crate) struct OsThread(Option<std::path::PathBuf>);

@@ -9,13 +9,18 @@
 //! work recruits its own replacement, so threads are added one at a time, and only as fast as they
 //! fail to empty the queue.
 //!
+//! That alone would let a flood of jobs that wait for one lock take any number of threads. So a job of
+//! a pool that borrows says when it [blocks](Worker::blocking), and the pool adds no thread while a few
+//! workers have not said so. They may yet be stuck in a user's destructor, so if no job starts for a
+//! while, an alarm adds a thread after all. The same alarm asks again for one that was refused.
+//!
 //! In a flood of very short jobs a second worker would only fight the first for their locks. So it
 //! *stands by*: it remains the searcher, but looks at the queue only now and then.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{self as plain, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
@@ -25,6 +30,7 @@ use super::spin::{self, ALERT_SPIN, Backoff, LINGER, Permit};
 use super::sync::atomic::{AtomicBool, Ordering};
 use super::sync::thread::{self, Thread};
 use super::sync::{OrderedGuard, OrderedMutex, Rank, global, now};
+use super::{fork, os_thread, timer};
 use crate::types::error::{Error, ErrorKind, Result};
 
 /// An idle thread exits after this long, unless no other is idle.
@@ -43,6 +49,17 @@ const FLOOD_SAMPLE: u32 = 16;
 /// How often a worker that stands by looks. If a job of a flood blocks, the next may wait twice this.
 const STANDBY: Duration = Duration::from_micros(200);
 
+/// A pool that borrows adds threads at once only while fewer workers than this are not known to block.
+/// They share one scheduler's lock, so more would gain nothing.
+const MAX_UNBLOCKED: usize = 4;
+
+/// How long jobs wait for a thread that was withheld or refused. It is many time slices, so that a
+/// busy machine does not pass for workers that are stuck.
+const RETRY: Duration = Duration::from_millis(100);
+
+/// A queue that a flood has grown beyond this gives its memory back when a worker leaves.
+const MAX_IDLE_CAPACITY: usize = 4096;
+
 /// Compilers and callbacks expect a main thread's stack. Untouched pages cost nothing.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -52,6 +69,11 @@ pub(crate) trait Job: Send + Sized + 'static {
 
     /// Starts to fetch what the job will need, when only `ahead` others are before it.
     fn prefetch(&self, _ahead: usize) {}
+
+    /// Whether it would only wait for a lock, as the pool's other workers may be doing.
+    fn is_locked_out(&self) -> bool {
+        false
+    }
 }
 
 type Closure = Box<dyn FnOnce() + Send>;
@@ -64,18 +86,16 @@ impl Job for Closure {
 
 global! {
     static PROCESS_POOL: Arc<WorkerPool<Closure>> = WorkerPool::new(Source::System);
+    static BRIEF_POOL: Arc<WorkerPool<Closure>> = WorkerPool::borrowing();
     static IS_SHORT: CachePadded<AtomicBool> = CachePadded::new(AtomicBool::new(false));
     static IS_STARTED: OrderedMutex<bool> = OrderedMutex::new(Rank::Startup, false);
 }
 
-thread_local! {
-    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Makes sure of one thread, which stays for the life of the process.
+/// Makes sure of one worker, which stays for the life of the process.
 ///
 /// After that, a failure to add a thread only delays jobs.
 pub(crate) fn start() -> Result<()> {
+    fork::check()?;
     let mut is_started = IS_STARTED.lock();
     if !*is_started {
         let added = PROCESS_POOL.recruit(PROCESS_POOL.state.lock());
@@ -83,8 +103,11 @@ pub(crate) fn start() -> Result<()> {
             let message = format!("cannot start a worker thread: {error}");
             Error::new(ErrorKind::Unavailable, message)
         })?;
+        fork::watch();
         *is_started = true;
     }
+    // The timer is needed when the system refuses threads, and so cannot wait until then for its own.
+    let _ = timer::start();
     Ok(())
 }
 
@@ -96,6 +119,11 @@ pub(crate) fn spawn(work: impl FnOnce() + Send + 'static) {
 /// Like [`spawn`], for a caller that may hold a lock, and so must not run a `tracing` subscriber.
 pub(crate) fn spawn_quietly(work: impl FnOnce() + Send + 'static) {
     let _ = PROCESS_POOL.try_push(Box::new(work));
+}
+
+/// Like [`spawn_quietly`], for work that should not block, and of which there may be a flood.
+pub(crate) fn spawn_brief(work: impl FnOnce() + Send + 'static) {
+    let _ = BRIEF_POOL.try_push(Box::new(work));
 }
 
 /// Whether jobs wait in the process's pool since the system refused it a thread. Borrowed threads
@@ -111,11 +139,6 @@ fn report(recruited: io::Result<()>) {
     }
 }
 
-/// Whether this thread is one of ours.
-pub(crate) fn is_worker() -> bool {
-    IS_WORKER.get()
-}
-
 /// Where a pool gets its threads.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -128,6 +151,16 @@ pub(crate) struct WorkerPool<J> {
     /// Whether a job is queued, for spinners to read without the lock.
     has_jobs: AtomicBool,
     source: Source,
+    blockers: CachePadded<Blockers>,
+}
+
+/// Whoever writes one of these then reads the other, so at least one of two sees the other's write.
+#[derive(Default)]
+struct Blockers {
+    /// How many workers have said that they block.
+    count: plain::AtomicUsize,
+    /// Whether a thread has been withheld because they were too few.
+    is_withholding: plain::AtomicBool,
 }
 
 #[repr(C)]
@@ -138,6 +171,8 @@ struct State<J> {
     searching: usize,
     /// Whether a new worker has been asked for, and has not begun.
     is_recruiting: bool,
+    has_alarm: bool,
+    workers: usize,
     /// The most recently idle is woken first, so that the others time out.
     sleepers: Vec<Thread>,
     /// The searcher that stands by.
@@ -156,6 +191,8 @@ impl<J: Job> WorkerPool<J> {
             started: 0,
             searching: 0,
             is_recruiting: false,
+            has_alarm: false,
+            workers: 0,
             sleepers: Vec::new(),
             standby: None,
         };
@@ -163,6 +200,7 @@ impl<J: Job> WorkerPool<J> {
             state: CachePadded::new(OrderedMutex::new(Rank::Workers, state)),
             has_jobs: AtomicBool::new(false),
             source,
+            blockers: CachePadded::default(),
         })
     }
 
@@ -189,13 +227,45 @@ impl<J: Job> WorkerPool<J> {
             drop(state);
             sleeper.unpark();
         } else if !state.is_recruiting {
-            self.recruit(state)?;
+            match self.withholds(&state) {
+                true => self.set_alarm(state),
+                false => self.recruit(state)?,
+            }
         } else if self.source == Source::ProcessPool && is_short() {
             // Its request is still waiting, and the system may have a thread by now.
             drop(state);
             PROCESS_POOL.keep_a_searcher(PROCESS_POOL.state.lock())?;
         }
         Ok(())
+    }
+
+    /// Whether enough of the workers, all of which are running jobs, should soon be done with theirs.
+    fn withholds(&self, state: &State<J>) -> bool {
+        if self.source == Source::System || state.workers < MAX_UNBLOCKED {
+            return false;
+        }
+        self.blockers.is_withholding.store(true, SeqCst);
+        state.workers >= MAX_UNBLOCKED + self.blockers.count.load(SeqCst)
+    }
+
+    /// Has the pool look again in a while, and add a thread if no job has started by then.
+    fn set_alarm(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) {
+        if std::mem::replace(&mut state.has_alarm, true) {
+            return;
+        }
+        let (pool, started) = (self.clone(), state.started);
+        drop(state);
+        timer::after(RETRY, move || {
+            let mut state = pool.state.lock();
+            state.has_alarm = false;
+            let is_unattended = state.searching == 0 && state.sleepers.is_empty();
+            let could_run = (state.jobs.front()).is_some_and(|job| !job.is_locked_out());
+            let is_stuck = could_run && state.started == started && is_unattended;
+            let _ = match is_stuck && !state.is_recruiting {
+                true => pool.recruit(state),
+                false => pool.keep_a_searcher(state),
+            };
+        });
     }
 
     fn recruit(self: &Arc<Self>, mut state: OrderedGuard<'_, State<J>>) -> io::Result<()> {
@@ -207,7 +277,7 @@ impl<J: Job> WorkerPool<J> {
             Source::System => {
                 let builder = thread::Builder::new().name("stream-executor".into());
                 let spawned = builder.stack_size(STACK_BYTES).spawn(move || {
-                    IS_WORKER.set(true);
+                    os_thread::mark_as_ours();
                     spin::cores();
                     pool.work();
                 });
@@ -215,6 +285,7 @@ impl<J: Job> WorkerPool<J> {
                     let mut state = self.state.lock();
                     state.is_recruiting = false;
                     IS_SHORT.store(!state.jobs.is_empty(), Ordering::Relaxed);
+                    self.set_alarm(state);
                 })?;
             }
         }
@@ -232,6 +303,7 @@ impl<J: Job> WorkerPool<J> {
         };
         let mut state = self.state.lock();
         (state.is_recruiting, state.searching) = (false, state.searching + 1);
+        state.workers += 1;
         let mut pace = Pace::from(state.started);
         loop {
             let is_spare = pace.is_flood(state.started);
@@ -264,7 +336,7 @@ impl<J: Job> WorkerPool<J> {
             let _ = foreign(|| job.run(&mut worker));
             state = worker.search();
             if self.source == Source::ProcessPool && is_short() {
-                state.searching -= 1;
+                (state.searching, state.workers) = (state.searching - 1, state.workers - 1);
                 return report(self.keep_a_searcher(state));
             }
         }
@@ -290,6 +362,8 @@ impl<J: Job> WorkerPool<J> {
             let left = deadline.saturating_duration_since(now());
             if left.is_zero() && state.sleepers.len() > to_keep {
                 state.sleepers.remove(place);
+                state.workers -= 1;
+                state.jobs.shrink_to(MAX_IDLE_CAPACITY);
                 return None;
             }
             drop(state);
@@ -381,6 +455,19 @@ impl<'pool, J: Job> Worker<'pool, J> {
     /// Whether other jobs are waiting.
     pub(crate) fn is_in_demand(&self) -> bool {
         self.pool.has_jobs.load(Ordering::Relaxed) || is_short()
+    }
+
+    /// Says that the worker may well block until the result is dropped. Something other than the pool
+    /// must bound how many workers say so at once.
+    pub(crate) fn blocking(&self) -> impl Sized + use<'pool, J> {
+        let blockers = &*self.pool.blockers;
+        blockers.count.fetch_add(1, SeqCst);
+        if blockers.is_withholding.load(SeqCst) {
+            let state = self.pool.state.lock();
+            blockers.is_withholding.store(false, SeqCst);
+            report(self.pool.keep_a_searcher(state));
+        }
+        scopeguard::guard((), |()| _ = blockers.count.fetch_sub(1, SeqCst))
     }
 
     /// Says that the worker is about to do work that may block.

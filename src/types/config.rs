@@ -35,6 +35,8 @@ pub struct DeviceConfig {
     pub(crate) lanes: Option<usize>,
     pub(crate) queue_limits: Option<QueueLimits>,
     pub(crate) wait_policy: Option<WaitPolicy>,
+    pub(crate) watchdog: Option<Duration>,
+    pub(crate) callback_threads: Option<usize>,
     pub(crate) kernel_checks: Option<KernelChecks>,
     pub(crate) cpu_engine: Option<CpuEngine>,
     pub(crate) check_overwrites: Option<bool>,
@@ -51,6 +53,8 @@ impl DeviceConfig {
             lanes: newer.lanes.or(self.lanes),
             queue_limits: newer.queue_limits.or(self.queue_limits),
             wait_policy: newer.wait_policy.or(self.wait_policy),
+            watchdog: newer.watchdog.or(self.watchdog),
+            callback_threads: newer.callback_threads.or(self.callback_threads),
             kernel_checks: newer.kernel_checks.or(self.kernel_checks),
             cpu_engine: newer.cpu_engine.or(self.cpu_engine),
             check_overwrites: newer.check_overwrites.or(self.check_overwrites),
@@ -135,6 +139,66 @@ impl DeviceConfig {
         self
     }
 
+    /// Has the device [abandoned](crate::Device::abandon) when one operation runs on it for longer
+    /// than `limit`. The fault names the kernel and its stream. By default there is no limit, and
+    /// `Duration::MAX` removes one.
+    ///
+    /// Time in the library's queue, in a callback or behind another stream's work does not count. A
+    /// replay counts as one operation. A kernel does count as running while it waits for room on a
+    /// GPU, so choose a limit well above all that the streams may run at once.
+    ///
+    /// To time each kernel apart, the device records an event behind each, which on a GPU adds a
+    /// driver call or two to a launch.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use stream_executor::{DeviceConfig, LaunchShape, Mock, ModuleSpec};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> stream_executor::Result<()> {
+    /// let mock = Mock::builder().build()?;
+    /// let device = mock.device(DeviceConfig::new(0).watchdog(Duration::from_secs(30))).await?;
+    /// let spec = ModuleSpec::rust("solve", |_: LaunchShape| {});
+    /// let solve = device.load(spec).await?.kernel("solve").await?;
+    ///
+    /// let _never_ends = mock.hold_kernel("solve");
+    /// // SAFETY: the kernel touches no memory.
+    /// let fault = unsafe { device.stream().launch(&solve, (1, 1), ())? }.await.unwrap_err();
+    /// assert_eq!(
+    ///     fault.to_string(),
+    ///     "mock:0 is lost: the launch of `solve` on stream 1 of mock:0 has run for longer than \
+    ///      the watchdog's limit of 30s"
+    /// );
+    /// # Ok(()) }
+    /// ```
+    pub fn watchdog(mut self, limit: Duration) -> Self {
+        self.watchdog = Some(limit);
+        self
+    }
+
+    /// The most host callbacks of the device's streams that run at once, each on a thread. Others
+    /// wait their turn, first come, first served. The default is 4,096.
+    ///
+    /// If that many callbacks all wait for one that has not begun, none of them ends. Async callbacks
+    /// hold no thread, and do not count.
+    ///
+    /// ```
+    /// use stream_executor::{DeviceConfig, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).callback_threads(1)).await?;
+    /// static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    /// let is_alone = || ONE_AT_A_TIME.try_lock().is_ok();
+    /// let first = device.stream().then_do_host_callback(is_alone)?;
+    /// let second = device.stream().then_do_host_callback(is_alone)?;
+    /// assert!(first.await? && second.await?);
+    /// # Ok(()) }
+    /// ```
+    pub fn callback_threads(mut self, threads: usize) -> Self {
+        self.callback_threads = Some(threads);
+        self
+    }
+
     /// What to check as CUDA C runs on the CPU. It governs the modules that are loaded afterwards.
     ///
     /// Only Host and Mock can check. Opening any other device with checks fails with
@@ -198,6 +262,14 @@ impl DeviceConfig {
             return Err(Error::invalid(format!(
                 "lanes is {lanes}, but must be from 1 to 128"
             )));
+        }
+        if self.watchdog == Some(Duration::ZERO) {
+            return Err(Error::invalid("watchdog is 0, but must be some time"));
+        }
+        if self.callback_threads == Some(0) {
+            return Err(Error::invalid(
+                "callback_threads is 0, but must be at least 1",
+            ));
         }
         let Some(QueueLimits {
             stream,

@@ -111,7 +111,7 @@ impl DeviceDescription {
 
     /// The name that messages use and that opens the device: `cuda:0`.
     pub(crate) fn label(&self) -> String {
-        format!("{}:{}", self.kind, self.ordinal).to_ascii_lowercase()
+        self.kind.device_name(self.ordinal)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The crate's one error type.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub enum ErrorKind {
     Cancelled,
     /// A callback panicked, or returned an [`Error::other`].
     Callback,
-    /// The device faulted. This is the one fatal kind: nothing more runs on that device.
+    /// The device faulted or was abandoned. This is the one fatal kind: nothing more runs on that device.
     DeviceLost,
     /// The platform was shut down, or the runtime of an async callback is gone.
     Shutdown,
@@ -35,7 +36,8 @@ pub enum ErrorKind {
 
 /// An error with a [kind](Self::kind) and a message that names its cause.
 ///
-/// Work that fails because earlier work did gets a clone of that first error.
+/// Work that fails because earlier work did gets a clone of that first error. If it fails on
+/// [poison](Self::is_poison), the message says so before it gives that error's.
 ///
 /// ```
 /// use stream_executor::{Device, ErrorKind};
@@ -57,16 +59,44 @@ pub struct Error(Arc<Cause>);
 #[derive(Debug, thiserror::Error)]
 enum Cause {
     #[error("{message}")]
-    Described { kind: ErrorKind, message: String },
+    Described {
+        kind: ErrorKind,
+        message: String,
+        driver_code: Option<i32>,
+    },
     #[error("{0}")]
     NotInstalled(String),
     #[error("{action}: {cause}")]
     During { action: String, cause: Error },
+    #[error("{poison}: {cause}")]
+    Poisoned {
+        poison: Box<dyn Account>,
+        cause: Error,
+    },
     #[error("{0}")]
     Other(#[source] Box<dyn StdError + Send + Sync>),
 }
 
+/// What is known of some poison.
+pub(super) trait Account: Any + fmt::Debug + fmt::Display + Send + Sync {}
+
 impl Error {
+    /// Makes an error of any kind, for a [`DeviceFactory`](crate::DeviceFactory), a callback or a
+    /// test to return. Its kind changes nothing: a callback that returns `DeviceLost` fails only its
+    /// stream.
+    ///
+    /// ```
+    /// use stream_executor::{Error, ErrorKind};
+    ///
+    /// let error = Error::new(ErrorKind::Unavailable, "the licence server is down");
+    /// assert_eq!(error.kind(), ErrorKind::Unavailable);
+    /// assert_eq!(error.to_string(), "the licence server is down");
+    /// ```
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self::from_driver(kind, message.into(), None)
+    }
+
     /// Wraps an error of your own, or a message, to return from a callback.
     ///
     /// Its kind is [`ErrorKind::Callback`], and [`source`](StdError::source) gives it back.
@@ -86,15 +116,91 @@ impl Error {
         match &*self.0 {
             Cause::Described { kind, .. } => *kind,
             Cause::NotInstalled(_) => ErrorKind::Unavailable,
-            Cause::During { cause, .. } => cause.kind(),
+            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.kind(),
             Cause::Other(_) => ErrorKind::Callback,
         }
     }
 
+    /// Returns whether work failed because it read [poisoned](crate::Stream#failure) bytes, or came
+    /// behind work that did. Nothing is wrong with that work: it succeeds on a new stream once the
+    /// bytes have been overwritten.
+    ///
+    /// The message names the argument, and the operation and stream that should have written it.
+    /// The [kind](Self::kind) is that of their failure.
+    ///
+    /// ```
+    /// use stream_executor::ErrorKind;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Platform::host(1)?.device(0).await?;
+    /// let (stream, x) = (device.stream(), device.alloc::<u32>(4).await?);
+    /// stream.then_do_async_callback(std::future::pending::<()>)?;
+    /// let fill = stream.fill(&x, 1)?;
+    /// stream.cancel();
+    /// assert!(!fill.await.unwrap_err().is_poison());
+    ///
+    /// let error = device.stream().download(&x)?.await.unwrap_err();
+    /// assert_eq!((error.is_poison(), error.kind()), (true, ErrorKind::Cancelled));
+    /// assert_eq!(
+    ///     error.to_string(),
+    ///     "download on stream 2 of host:0: its source is poisoned, because the fill on stream 1 \
+    ///      of host:0 should have written it, and failed: the stream on host:0 was cancelled"
+    /// );
+    /// # Ok(()) }
+    /// ```
+    pub fn is_poison(&self) -> bool {
+        match &*self.0 {
+            Cause::Poisoned { .. } => true,
+            Cause::During { cause, .. } => cause.is_poison(),
+            Cause::Described { .. } | Cause::NotInstalled(_) | Cause::Other(_) => false,
+        }
+    }
+
+    /// Returns the status that a driver gave, if the first cause is one: a `CUresult`, which is
+    /// positive, or an OpenCL error code, which is negative.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// const ECC_UNCORRECTABLE: i32 = 214;
+    /// let code = device.fault().and_then(|fault| fault.driver_code());
+    /// assert_ne!(code, Some(ECC_UNCORRECTABLE), "this GPU needs a reset");
+    /// # Ok(()) }
+    /// ```
+    pub fn driver_code(&self) -> Option<i32> {
+        match &*self.0 {
+            Cause::Described { driver_code, .. } => *driver_code,
+            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.driver_code(),
+            Cause::NotInstalled(_) | Cause::Other(_) => None,
+        }
+    }
+
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Arc::new(Cause::Described { kind, message }))
+    pub(crate) fn from_driver(kind: ErrorKind, message: String, driver_code: Option<i32>) -> Self {
+        Self(Arc::new(Cause::Described {
+            kind,
+            message,
+            driver_code,
+        }))
+    }
+
+    /// Another kind and message for the same cause, with the same driver's code.
+    #[cold]
+    pub(crate) fn recast(&self, kind: ErrorKind, message: String) -> Self {
+        Self::from_driver(kind, message, self.driver_code())
+    }
+
+    pub(super) fn poisoned(poison: impl Account, cause: Self) -> Self {
+        let poison = Box::new(poison);
+        Self(Arc::new(Cause::Poisoned { poison, cause }))
+    }
+
+    /// The parts that [`poisoned`](Self::poisoned) was given, if that made it.
+    pub(super) fn as_poisoned(&self) -> Option<(&dyn Any, &Self)> {
+        match &*self.0 {
+            Cause::Poisoned { poison, cause } => Some((&**poison, cause)),
+            _ => None,
+        }
     }
 
     #[cold]
@@ -126,7 +232,7 @@ impl Error {
         match &*self.0 {
             Cause::NotInstalled(_) => true,
             Cause::During { cause, .. } => cause.is_not_installed(),
-            Cause::Described { .. } | Cause::Other(_) => false,
+            Cause::Described { .. } | Cause::Poisoned { .. } | Cause::Other(_) => false,
         }
     }
 
@@ -172,7 +278,7 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &*self.0 {
-            Cause::During { cause, .. } => cause.source(),
+            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.source(),
             cause => cause.source(),
         }
     }

@@ -33,6 +33,11 @@ pub enum PlatformKind {
 }
 
 impl PlatformKind {
+    /// What its device `ordinal` prints as, such as `cuda:0`.
+    pub(crate) fn device_name(self, ordinal: usize) -> String {
+        format!("{self}:{ordinal}").to_ascii_lowercase()
+    }
+
     const ALL: [Self; 5] = [
         Self::Cuda,
         Self::OpenCl,

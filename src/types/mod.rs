@@ -1,6 +1,7 @@
 //! Plain values that all layers share.
 
 pub(crate) mod args;
+pub(crate) mod backlog;
 pub(crate) mod config;
 pub(crate) mod counters;
 pub(crate) mod cpu_engine;
@@ -14,8 +15,10 @@ pub(crate) mod kind;
 pub(crate) mod mock;
 pub(crate) mod operation;
 pub(crate) mod peers;
+pub(crate) mod poison;
 pub(crate) mod region;
 pub(crate) mod shutdown;
 pub(crate) mod signature;
 pub(crate) mod stats;
 pub(crate) mod sync;
+pub(crate) mod title;

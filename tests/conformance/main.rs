@@ -12,6 +12,7 @@ mod model;
 mod opencl;
 mod operations;
 mod property;
+mod recovery;
 mod rules;
 mod service;
 mod support;
@@ -20,6 +21,7 @@ fn main() -> std::process::ExitCode {
     let groups = [
         operations::cases(),
         rules::cases(),
+        recovery::cases(),
         model::cases(),
         language::cases(),
         property::cases(),

@@ -6,6 +6,7 @@ mod faults;
 mod hardware;
 mod history;
 mod kernels;
+mod recovery;
 mod runtimes;
 mod time;
 mod timeline;

@@ -1,8 +1,10 @@
 //! Devices that hang, fail or run out of memory, on Mock.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::try_join_all;
 use stream_executor::{ErrorKind, Hold, Mock, MockStep, Operation, OperationKind};
 
 use crate::Outcome;
@@ -69,9 +71,12 @@ async fn hung_kernel_gets_504_and_keeps_its_slot_until_it_ends() -> Outcome {
     let (hold, mut client) = hang(&mock, &server, &five_tiles()).await?;
     client.answer().await?.assert_is(504, "within 2s");
     client.post(b"").await?.assert_is(503, "limit of 1");
-    assert_eq!(server.health().await?.0, 200);
+    until(async || Ok(server.health().await?.0 == 503)).await?;
+    let stuck = server.health().await?.1["devices"][0]["stuck"].to_string();
+    assert!(stuck.contains("launch of `weighted_blur`"), "{stuck}");
     hold.release();
     server.until_busy(0).await?;
+    assert_eq!(server.health().await?.0, 200);
     assert_eq!(launches(&mock).len(), 1, "work behind the hung kernel ran");
     server.assert_serves().await?;
     assert_ends_cleanly(mock, server).await
@@ -132,6 +137,51 @@ async fn lost_device_turns_the_health_red_and_the_other_serves_on() -> Outcome {
     answer.assert_is(503, "every device is lost");
     server.stop().await?;
     server.outcome().await
+}
+
+#[tokio::test]
+async fn stuck_device_is_given_up_and_replaced_while_requests_keep_coming() -> Outcome {
+    let mock = Mock::builder().devices(2).submit_ahead(256).build()?;
+    let server = Server::start(mock.platform(), "--watchdog 0.3 --reopen-after 0.05").await?;
+    let (sample, first) = (Sample::small(), mock.device(0).await?);
+    // The first blur never ends.
+    let has_hung = AtomicBool::new(false);
+    mock.kernel_time_with("weighted_blur", move |_| {
+        match has_hung.swap(true, SeqCst) {
+            true => Duration::from_millis(1),
+            false => Duration::MAX,
+        }
+    });
+    let mut hung = server.connect().await?;
+    hung.send_picture(&sample.file).await?;
+    until(async || Ok(mock.steps(MockStep::Launch) == 1)).await?;
+
+    let is_back = async || std::io::Result::Ok(first.is_lost() && server.health().await?.0 == 200);
+    let client = async || {
+        while !is_back().await? {
+            let answer = server.post(&sample.file).await?;
+            match answer.status {
+                500 => answer.assert_is(500, "watchdog"),
+                _ => sample.check(&answer),
+            }
+        }
+        std::io::Result::Ok(())
+    };
+    in_time(try_join_all((0..4).map(|_| client()))).await?;
+    hung.answer()
+        .await?
+        .assert_is(500, "the launch of `weighted_blur`");
+
+    server.until_busy(0).await?;
+    mock.take_log();
+    for _ in 0..2 {
+        server.assert_serves().await?;
+    }
+    assert!(
+        devices_used(&mock).contains(&0),
+        "the replacement gets no work"
+    );
+    assert_ends_cleanly(mock, server).await
 }
 
 #[tokio::test]
@@ -224,8 +274,8 @@ async fn shutdown_gives_up_on_a_hung_kernel() -> Outcome {
     let error = server.outcome().await.unwrap_err().to_string();
     assert_eq!(error, "gave up after 100ms; requests in progress: 1");
     assert_eq!(client.rest().await?, b"");
-    hold.release();
     mock.assert_no_leaks().await;
-    assert_eq!(launches(&mock).len(), 1);
+    hold.release();
+    assert!(launches(&mock).is_empty());
     Ok(())
 }

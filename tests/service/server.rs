@@ -18,7 +18,8 @@ use crate::client::{Answer, Client, in_time, png};
 use crate::pictures::{noise, reference};
 
 /// No limit of time is reached by a slow machine, but only by a test that sets it.
-const NO_HURRY: &str = "service --timeout 999 --client-timeout 999 --grace 999";
+const NO_HURRY: &str = "service --timeout 999 --client-timeout 999 --grace 999 \
+    --watchdog 999 --reopen-after 999";
 
 pub(crate) struct Server {
     pub(crate) address: SocketAddr,

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use stream_executor::{Buffer, Device, ErrorKind, Kernel, LaunchDims, ModuleSpec, Result, Stream};
+use stream_executor::{
+    Buffer, Device, ErrorKind, Kernel, LaunchDims, ModuleSpec, Result, Stream, StreamConfig,
+};
 use tokio::time::timeout;
 
 use super::Outcome;
@@ -40,7 +42,7 @@ pub(crate) struct Service {
     /// so this must always equal `balances`, whose lock is held across each call on it.
     ledger: Buffer<u32>,
     balances: Mutex<Vec<u32>>,
-    /// Long-lived streams, which many jobs share.
+    /// Long-lived streams, which many jobs share. Every fourth is inline.
     streams: [Stream; 16],
     /// Every closure holds a reference.
     pub(crate) witness: Arc<()>,
@@ -67,7 +69,9 @@ impl Service {
             weights: device.alloc_from(Vec::from_iter(0..LEN as u32)).await?,
             ledger: device.alloc(clients).await?,
             balances: Mutex::new(vec![0; clients]),
-            streams: std::array::from_fn(|_| device.stream()),
+            streams: std::array::from_fn(|at| {
+                device.stream_with(StreamConfig::new().inline(at % 4 == 0))
+            }),
             witness: Arc::default(),
             operations: AtomicU64::new(0),
             endings: Default::default(),
@@ -115,7 +119,7 @@ impl Service {
         let (len, cancels) = (rng.usize(2..=LEN), rng.u8(..16) == 0);
         let (data, mut model) = (self.device.alloc(len).await?, vec![0; len]);
         let streams = [(); 2].map(|()| match cancels || rng.bool() {
-            true => self.device.stream(),
+            true => (self.device).stream_with(StreamConfig::new().inline(rng.u8(..4) == 0)),
             false => self.streams[rng.usize(..self.streams.len())].clone(),
         });
         for _ in 0..rng.usize(1..4) {
@@ -123,6 +127,10 @@ impl Service {
             for _ in 0..rng.usize(1..24) {
                 let stream = &streams[rng.usize(..2)];
                 self.step(stream, (&data, &mut model), &mut rng)?;
+            }
+            if rng.u8(..8) == 0 {
+                self.replay_twice(&streams, (&data, &mut model), rng.u32(..))
+                    .await?;
             }
             let download = streams[0].download(&data)?;
             self.operations.fetch_add(1, Relaxed);
@@ -190,6 +198,31 @@ impl Service {
             }
         }
         self.operations.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    /// Records a graph that reads the weights, and replays it on both `streams`.
+    async fn replay_twice(
+        &self,
+        streams: &[Stream; 2],
+        (data, model): (&Buffer<u32>, &mut [u32]),
+        salt: u32,
+    ) -> Result<()> {
+        let (len, mut builder) = (data.len(), self.device.graph());
+        let (dims, weights) = (LaunchDims::for_len(len), self.weights.slice(..len)?);
+        // SAFETY: the kernels touch the `len` elements of each buffer.
+        unsafe {
+            builder.launch(&self.advance, dims, (len as u32, salt, data))?;
+            builder.launch(&self.blend, dims, (len as u32, &weights, data))?;
+        }
+        let graph = builder.build().await?;
+        for stream in streams {
+            stream.replay(&graph)?;
+            for (at, value) in (0..).zip(&mut *model) {
+                *value = stepped(stepped(*value, salt), at);
+            }
+        }
+        self.operations.fetch_add(2, Relaxed);
         Ok(())
     }
 

@@ -11,14 +11,20 @@ const PARTS: usize = 5;
 
 const MIB: usize = 1 << 20;
 
-/// What is measured, its unit, and by how much it may rise from the second part to the last, beyond
-/// a quarter of itself. The slack covers how the work in flight varies, and the workers that the
-/// pool adds while a busy machine keeps jobs waiting.
-const FIGURES: [(&str, usize, usize); 3] = [
-    ("heap KiB", 1024, 2 * MIB),
-    ("resident KiB", 1024, 32 * MIB),
-    ("threads", 1, 32),
-];
+/// What is measured, and its unit.
+const FIGURES: [(&str, usize); 3] = [("heap KiB", 1024), ("resident KiB", 1024), ("threads", 1)];
+
+/// By how much the first two may rise from the second part to the last, beyond a quarter of
+/// themselves. It covers how the work in flight varies.
+const SLACKS: [usize; 2] = [2 * MIB, 32 * MIB];
+
+/// What the manual allows the main device: two threads for each of 8 native queues and of 8 for
+/// allocations, 4 others, and 128 for calls such as the building of graphs. Its kernels have one block.
+const DEVICE_THREADS: usize = 2 * (8 + 8) + 4 + 128;
+
+/// The same for each device of the pool, whose 4 clients and 1 hang use no more native queues or calls
+/// than that.
+const POOL_THREADS: usize = 2 * (2 * 5 + 4 + 5);
 
 /// The threads that may stay with an idle device: one for each of 8 native queues, and a few more.
 const RESTING_THREADS: usize = 12;
@@ -89,13 +95,15 @@ impl Record {
         })
     }
 
-    /// Takes a reading, after `queued` operations.
-    pub(crate) fn sample(&mut self, queued: u64) -> Outcome {
+    /// Takes a reading, after `queued` operations. The heap's leaves out what is `leaked` on purpose.
+    pub(crate) fn sample(&mut self, queued: u64, leaked: usize) -> Outcome {
         // The tasks are winding down after the last part.
         let index = queued / self.operations.div_ceil(PARTS as u64);
         if let Some(part) = self.parts.get_mut(index as usize) {
             part.samples += 1;
-            for (figure, value) in now()?.into_iter().enumerate() {
+            let mut values = now()?;
+            values[0] = values[0].saturating_sub(leaked);
+            for (figure, value) in values.into_iter().enumerate() {
                 part.sums[figure] += value;
                 part.peaks[figure] = part.peaks[figure].max(value);
             }
@@ -108,13 +116,30 @@ impl Record {
         if early.samples == 0 || late.samples == 0 {
             return Err("the run was too short to measure".into());
         }
-        for (figure, (name, unit, slack)) in FIGURES.into_iter().enumerate() {
+        for (figure, ((name, unit), slack)) in FIGURES.into_iter().zip(SLACKS).enumerate() {
             let (early, late) = (early.mean(figure), late.mean(figure));
             if late > early + early / 4 + slack {
                 return Err(format!("{name} grew from {} to {}", early / unit, late / unit).into());
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn check_threads(&self, for_callbacks: usize) -> Outcome {
+        let peak = self
+            .parts
+            .iter()
+            .map(|part| part.peaks[2])
+            .max()
+            .unwrap_or(0);
+        let (added, bound) = (
+            peak.saturating_sub(self.threads_before),
+            DEVICE_THREADS + POOL_THREADS + for_callbacks,
+        );
+        match added <= bound {
+            true => Ok(()),
+            false => Err(format!("{added} threads were added, and the bound is {bound}").into()),
+        }
     }
 
     pub(crate) fn threads_are_at_rest(&self) -> bool {
@@ -125,7 +150,7 @@ impl Record {
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "mean (peak) in each fifth of the run")?;
-        for (figure, (name, unit, _)) in FIGURES.into_iter().enumerate() {
+        for (figure, (name, unit)) in FIGURES.into_iter().enumerate() {
             write!(f, "\n{name:<14}")?;
             for part in &self.parts {
                 let (mean, peak) = (part.mean(figure) / unit, part.peaks[figure] / unit);

@@ -1,9 +1,12 @@
 //! The devices' share of a request.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
-use stream_executor::{Buffer, Device, DevicePool, PoolLease, Result};
+use stream_executor::{
+    Buffer, Device, DevicePool, ErrorKind, Kernel, Module, Platform, PoolLease, Result,
+};
 
 use super::Slot;
 use super::codec::Tiles;
@@ -15,21 +18,53 @@ use crate::filter::{self, SOBEL_REACH};
 /// has been given, so more would only be more to waste.
 const TILES_AHEAD: usize = 2;
 
+/// What each device has for all its requests.
+struct Model {
+    blur: Kernel,
+    sobel: Kernel,
+    /// Kernels take it as `const`, so no request waits for another on its account, and a request that
+    /// fails or is cancelled cannot poison it.
+    weights: Buffer<i32>,
+}
+
 #[derive(Debug)]
 pub(super) struct Engine {
-    pool: DevicePool,
-    /// One copy for each device. Kernels take it as `const`, so no request waits for another on its
-    /// account, and a request that fails or is cancelled cannot poison it.
-    weights: Vec<Buffer<i32>>,
+    pool: DevicePool<Model>,
 }
 
 impl Engine {
     pub(super) async fn new(devices: Vec<Device>, weights: [i32; 5]) -> Result<Self> {
-        let copies = devices.iter().map(|device| device.alloc_from(weights));
-        Ok(Self {
-            weights: try_join_all(copies).await?,
-            pool: DevicePool::new(devices, filter::spec()).await?,
-        })
+        let prepare = move |device: Device, module: Module| async move {
+            Ok(Model {
+                blur: module.kernel("weighted_blur").await?,
+                sobel: module.kernel("sobel").await?,
+                weights: device.alloc_from(weights).await?,
+            })
+        };
+        let pool = DevicePool::with_state(devices, filter::spec(), prepare).await?;
+        Ok(Self { pool })
+    }
+
+    /// Replaces device number `index` of `platform` each time that it is lost. It ends only if the
+    /// platform cannot do that.
+    pub(super) async fn recover(&self, platform: &Platform, index: usize, pause: Duration) {
+        loop {
+            eprintln!("service: {}", self.devices()[index].lost().await);
+            // Each loss leaks a little, so a request that causes one must not do so without pause.
+            tokio::time::sleep(pause).await;
+            let replace = async {
+                self.pool
+                    .replace(index, platform.reopen(index).await?)
+                    .await
+            };
+            match replace.await {
+                Ok(()) => eprintln!("service: {} is back", self.devices()[index]),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return eprintln!("service: {error}");
+                }
+                Err(error) => eprintln!("service: {error}"),
+            }
+        }
     }
 
     pub(super) fn devices(&self) -> &[Device] {
@@ -43,24 +78,27 @@ impl Engine {
             let reason = format!("every device is lost: {fault}");
             Refusal(StatusCode::SERVICE_UNAVAILABLE, reason)
         })?;
-        // A kernel that has started outlasts a cancel. The slot and the lease last as long, so a
-        // stuck device gathers no more than the limit, and the pool prefers the others.
-        let _guard = on.stream().cancel_on_drop().keeping((slot, on.clone()));
-        Ok(filter_tiles(&on, &self.weights[on.index()], tiles).await?)
+        // A kernel that has started outlasts a cancel. The slot lasts as long, so a stuck device
+        // gathers no more than the limit.
+        let _guard = on.stream().cancel_on_drop().keeping(slot);
+        Ok(filter_tiles(&on, tiles).await?)
     }
 }
 
 /// The stream runs in order, so all tiles use the same three buffers.
-async fn filter_tiles(on: &PoolLease, weights: &Buffer<i32>, tiles: Tiles) -> Result<Tiles> {
-    let blur = on.module().kernel("weighted_blur").await?;
-    let sobel = on.module().kernel("sobel").await?;
+async fn filter_tiles(on: &PoolLease<Model>, tiles: Tiles) -> Result<Tiles> {
+    let Model {
+        blur,
+        sobel,
+        weights,
+    } = on.state();
     let largest = tiles.first().map_or(0, |(_, pixels)| pixels.len());
     let alloc = || on.stream().alloc::<u8>(largest);
     let (input, blurred, output) = tokio::try_join!(alloc(), alloc(), alloc())?;
 
     let queue = on.stream();
     let filter_tile = |(tile, pixels): (Tile, Vec<u8>)| {
-        let (blur, sobel, input, blurred, output) = (&blur, &sobel, &input, &blurred, &output);
+        let (input, blurred, output) = (&input, &blurred, &output);
         async move {
             let (wide, size) = (tile.size_with(SOBEL_REACH), tile.size_with(0));
             let input = input.slice(..pixels.len())?;

@@ -16,9 +16,10 @@ mod upload;
 use std::sync::Arc;
 
 use axum::serve::Listener;
-use futures::future::try_join_all;
+use futures::FutureExt;
+use futures::future::{join_all, try_join_all};
 use hyper_util::server::graceful::GracefulShutdown;
-use stream_executor::{Device, Platform};
+use stream_executor::{Device, DeviceConfig, Platform};
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -45,7 +46,9 @@ pub(crate) struct Service {
 impl Service {
     /// Loads the kernels and the weights on every device of `platform`.
     pub(crate) async fn new(platform: Platform, settings: Settings) -> Result<Self> {
-        let devices = (0..platform.device_count()).map(|ordinal| platform.device(ordinal));
+        let open =
+            |ordinal| platform.device(DeviceConfig::new(ordinal).watchdog(settings.watchdog));
+        let devices = (0..platform.device_count()).map(open);
         let engine = Engine::new(try_join_all(devices).await?, settings.weights).await?;
         Ok(Self {
             slots: Arc::new(Semaphore::new(settings.limit.get().into())),
@@ -67,6 +70,9 @@ impl Service {
         let settings = &service.settings;
         let router = routes::router(service.clone());
         let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
+        let recover =
+            |index| (service.engine).recover(&service.platform, index, settings.reopen_after);
+        let mut recovery = join_all((0..service.devices().len()).map(recover)).fuse();
         tokio::pin!(stop);
         loop {
             tokio::select! {
@@ -77,10 +83,11 @@ impl Service {
                     connections.spawn(connection::serve(socket, router, time_limit, stop));
                 }
                 Some(_) = connections.join_next() => {}
+                _ = &mut recovery => {}
                 _ = &mut stop => break,
             }
         }
-        drop(listener);
+        drop((listener, recovery));
 
         let drain = async {
             graceful.shutdown().await;
@@ -95,8 +102,11 @@ impl Service {
         let Ok(outcome) = timeout(settings.grace, drain).await else {
             let (busy, grace) = (service.busy(), settings.grace);
             connections.shutdown().await;
-            // Not awaited: a kernel that never ends must not keep the process alive.
-            drop(service.platform.force_shutdown());
+            for device in service.devices() {
+                eprintln!("service: {}", device.backlog());
+                device.abandon("the service is shutting down");
+            }
+            service.platform.force_shutdown().await?;
             return Err(format!("gave up after {grace:?}; requests in progress: {busy}").into());
         };
         outcome

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use serde_json::json;
+use serde_json::{Value, json};
 use stream_executor::Device;
 use tokio::time::timeout;
 
@@ -79,7 +79,13 @@ async fn filter(service: &Service, file: Vec<u8>, slot: &Slot) -> Result<Vec<u8>
 /// Takes no slot and queues nothing, so it answers however busy or stuck the devices are.
 async fn health(State(service): State<Arc<Service>>) -> impl IntoResponse {
     let describe = |device: &Device| {
+        let counters = device.counters();
+        // Work that has run for longer than a request may take serves nobody.
+        let is_stuck = counters.longest_running() >= service.settings.timeout;
         json!({
+            "stuck": is_stuck.then(|| device.backlog().to_string()),
+            "busy_seconds": counters.busy_time().as_secs_f64(),
+            "oldest_work_seconds": counters.oldest_age().as_secs_f64(),
             "name": device.to_string(),
             "fault": device.fault().map(|fault| fault.to_string()),
             "bytes_in_use": device.memory_stats().in_use(),
@@ -87,7 +93,8 @@ async fn health(State(service): State<Arc<Service>>) -> impl IntoResponse {
         })
     };
     let devices = Vec::from_iter(service.devices().iter().map(describe));
-    let (status, colour) = match devices.iter().all(|device| device["fault"].is_null()) {
+    let is_well = |device: &Value| device["fault"].is_null() && device["stuck"].is_null();
+    let (status, colour) = match devices.iter().all(is_well) {
         true => (StatusCode::OK, "green"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "red"),
     };

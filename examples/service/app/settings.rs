@@ -20,6 +20,12 @@ pub(crate) struct Settings {
     /// The time that a client has for each of: sending a head, sending a body, taking an answer
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
     pub(crate) client_timeout: Duration,
+    /// A device on which one kernel runs for longer than this is given up
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub(crate) watchdog: Duration,
+    /// The pause before each attempt to replace a lost device
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    pub(crate) reopen_after: Duration,
     /// How long a shutdown waits for requests in progress
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
     pub(crate) grace: Duration,

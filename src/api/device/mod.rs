@@ -12,6 +12,7 @@ use crate::api::module::spec::ModuleSpec;
 use crate::api::platform::registry::Registry;
 use crate::api::stream::Stream;
 use crate::runtime::{DeviceCore, Dispatcher, QueueClass, ShutdownGroup, StreamCore};
+use crate::types::backlog::Backlog;
 use crate::types::config::StreamConfig;
 use crate::types::counters::Counters;
 use crate::types::description::DeviceDescription;
@@ -161,6 +162,34 @@ impl Device {
         self.core.lost().await
     }
 
+    /// Gives up on the device, whose work may never end. It is lost from now on, with a fault that
+    /// gives `reason`, and so is its [failure domain](crate::Platform::share_failure_domain).
+    ///
+    /// Unlike a fault, this waits for nothing that has started, and it also helps a device that is lost
+    /// already. Every future of the device's work fails promptly, as does work on other devices that
+    /// depends on it. The memory that such work may still touch is leaked, and a thread that is stuck
+    /// stays so. [The manual](crate::manual::operating#hangs) has the details.
+    ///
+    /// ```
+    /// use stream_executor::{ErrorKind, LaunchShape, ModuleSpec, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = Platform::host(1)?;
+    /// let device = platform.device(0).await?;
+    /// let spec = ModuleSpec::rust("stuck", |_: LaunchShape| loop { std::thread::park() });
+    /// let stuck = device.load(spec).await?.kernel("stuck").await?;
+    /// // SAFETY: the kernel touches no memory.
+    /// let launch = unsafe { device.stream().launch(&stuck, (1, 1), ())? };
+    ///
+    /// device.abandon("it has stopped answering");
+    /// assert_eq!(launch.await.unwrap_err().kind(), ErrorKind::DeviceLost);
+    /// platform.force_shutdown().await
+    /// # }
+    /// ```
+    pub fn abandon(&self, reason: &str) {
+        self.core.abandon(format!("it was abandoned: {reason}"));
+    }
+
     /// Makes a stream. Streams are cheap: an idle stream holds no thread and no driver object.
     ///
     /// ```
@@ -267,6 +296,7 @@ impl Device {
     }
 
     /// Returns how much work the device has queued, in flight and ended, for a metrics exporter.
+    /// While it has any work, this looks at each of its streams.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -278,6 +308,31 @@ impl Device {
     /// ```
     pub fn counters(&self) -> Counters {
         self.dispatcher.counters()
+    }
+
+    /// Lists the device's unfinished operations, with what each waits for. Print it to explain a stall.
+    /// It calls no driver, so it answers however stuck the device is.
+    ///
+    /// ```
+    /// use stream_executor::{OperationState, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Platform::host(1)?.device(0).await?;
+    /// let (writer, reader, x) = (device.stream(), device.stream(), device.alloc::<u32>(4).await?);
+    /// writer.then_do_async_callback(std::future::pending::<()>)?;
+    /// writer.fill(&x, 1)?;
+    /// reader.download(&x)?;
+    ///
+    /// let backlog = device.backlog();
+    /// println!("{backlog}");
+    /// let download = backlog.operations().iter().find(|it| it.stream() == reader.id()).unwrap();
+    /// assert_eq!(download.state(), OperationState::WaitsForStream);
+    /// assert_eq!(download.awaited_stream(), Some((device.kind(), 0, writer.id())));
+    /// # writer.cancel();
+    /// # Ok(()) }
+    /// ```
+    pub fn backlog(&self) -> Backlog {
+        self.dispatcher.backlog()
     }
 
     pub(crate) fn check_open(&self, action: &str) -> Result<()> {

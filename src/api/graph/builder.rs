@@ -22,6 +22,10 @@ use crate::types::dims::LaunchDims;
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
 
+/// A replay orders each range on the caller's thread and under the device's lock, which for this many
+/// takes tens of milliseconds. It leaves room for the weights of the largest models.
+const MAX_RANGES: usize = 1 << 16;
+
 const BUILDING: &str = "building a graph";
 
 /// Records the commands of a [`Graph`], which run in the order of the calls.
@@ -199,6 +203,8 @@ impl GraphBuilder {
     /// Makes the graph. On CUDA the driver compiles it, on a worker.
     ///
     /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it uses more than 65,536 separate
+    /// ranges of memory. Slices that adjoin and are used alike count as one.
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has no room for it,
     /// [`DeviceLost`](crate::ErrorKind::DeviceLost) after a fault, and
     /// [`Shutdown`](crate::ErrorKind::Shutdown) once the platform is shut down.
@@ -218,6 +224,13 @@ impl GraphBuilder {
         if self.device.core.backend.graph_maker().is_some() {
             let replaced = self.replace_odd_fills().await;
             replaced.map_err(|error| error.during(BUILDING))?;
+        }
+        let ranges = self.recording.footprint.accesses().count();
+        if ranges > MAX_RANGES {
+            let message = format!(
+                "its {ranges} separate ranges of memory are over the limit of {MAX_RANGES}; split it"
+            );
+            return Err(self.device.core.failed(BUILDING, Error::invalid(message)));
         }
         self.recording.footprint.exclude_itself(&self.device.core);
         let (nodes, patches): (Vec<_>, Vec<_>) = self.commands.into_iter().unzip();

@@ -50,7 +50,7 @@ impl Footprint {
                 len: 1,
                 ..Region::NULL
             };
-            self.add(&[(Place { storage, region }, Access::Exclusive)]);
+            self.add(&[(Place::new(storage, region), Access::Exclusive)]);
         }
     }
 
@@ -64,7 +64,7 @@ impl Footprint {
                     offset: range.start,
                     len: range.len(),
                 };
-                (Place { storage, region }, access)
+                (Place::new(storage, region), access)
             })
         })
     }

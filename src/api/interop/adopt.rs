@@ -86,7 +86,7 @@ impl Device {
         stream.enqueue(ACTION, Work::Marker, &written, Oneshot::unit())?;
         let (device, slice) = (self.core.clone(), slice.clone());
         let detach = move || CudaDevice::of(&*device.backend).map(|cuda| slice.detach(cuda));
-        self.core.venue.call(detach).await?;
+        self.core.unless_lost(self.core.venue.call(detach)).await?;
         Ok(buffer)
     }
 }

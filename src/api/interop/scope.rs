@@ -139,7 +139,7 @@ fn accesses<'a>(device: &DeviceCore, buffers: &'a [Arg]) -> Result<Accesses<'a>>
             .map(|(buffer, access)| (buffer, *access));
         for (buffer, access) in declared.chain(given) {
             check_reach(device, buffer, number)?;
-            accesses.push((buffer.place(), access));
+            accesses.push((buffer.place().of_argument(number), access));
         }
     }
     Ok(accesses)

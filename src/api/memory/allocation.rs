@@ -15,6 +15,7 @@ use crate::api::stream::Stream;
 use crate::api::stream::host_data::Lent;
 use crate::memory::{MemoryPool, Shortage};
 use crate::runtime::{self, DeviceCore, Storage, StreamCore};
+use crate::threads::shielded;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
 use crate::types::stats::MemoryStats;
@@ -127,7 +128,7 @@ impl Device {
             &self.core.host_pool,
             &self.core.staging_pool,
         ] {
-            pool.empty_cache().await?;
+            self.core.unless_lost(pool.empty_cache()).await?;
         }
         let trim = |core: &DeviceCore| {
             core.backend.trim();
@@ -199,14 +200,8 @@ pub(super) async fn lease<T, F: Future<Output = Error>>(
                 }
                 pool.allocate(bytes, Shortage::Fail).await.map_err(failed)
             };
-            let unless_lost = async {
-                match select(pin!(allocating), pin!(device.lost())).await {
-                    Either::Left((lease, _)) => lease,
-                    Either::Right((fault, _)) => Err(fault),
-                }
-            };
             // The box keeps the future small for the requests that the cache serves.
-            Box::pin(unless_lost).await?
+            Box::pin(device.unless_lost(shielded(allocating))).await?
         }
     };
     let region = lease.region();

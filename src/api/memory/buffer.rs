@@ -58,10 +58,7 @@ impl Drop for UserShare {
 
 impl RawBuffer {
     pub(crate) fn place(&self) -> Place<'_> {
-        Place {
-            storage: &self.owner.0,
-            region: self.region,
-        }
+        Place::new(&self.owner.0, self.region)
     }
 
     pub(crate) fn device(&self) -> &Arc<DeviceCore> {
@@ -246,7 +243,7 @@ impl<T: Element> Buffer<T> {
     /// timed_out.then_do_async_callback(std::future::pending::<()>)?;
     /// timed_out.fill(&work, 1)?;
     /// timed_out.cancel();
-    /// assert!(device.stream().download(&work)?.await.is_err());
+    /// assert!(device.stream().download(&work)?.await.unwrap_err().is_poison());
     ///
     /// let next = device.stream();
     /// // SAFETY: the kernel is safe Rust.

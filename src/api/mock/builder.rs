@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Mock;
 use crate::api::platform::{MAX_VIRTUAL_DEVICES, Platform};
-use crate::backend::mock::{Hardware, MockDevice, Script};
-use crate::runtime::{Journal, Simulation};
+use crate::backend::mock::{Hardware, Script};
+use crate::runtime::Simulation;
 use crate::threads;
 use crate::types::dims::LaunchLimits;
 use crate::types::error::{Error, Result};
@@ -49,6 +49,7 @@ impl MockBuilder {
             hardware: Hardware {
                 memory_bytes: 16 << 30,
                 limits: LaunchLimits::SM_90,
+                submits_ahead: 0,
                 host_bandwidth: None,
                 memory_bandwidth: None,
                 peer_bandwidth: None,
@@ -126,6 +127,29 @@ impl MockBuilder {
         self
     }
 
+    /// Has a [cancel](crate::Stream::cancel) come too late for up to this many `operations` behind the
+    /// one that a stream is running. The default is 0, and a GPU is given up to 256.
+    ///
+    /// As on a GPU, those operations run and keep their real outcome. They end at a callback, or at work
+    /// that waits for another device or for work that has not started.
+    ///
+    /// ```
+    /// use stream_executor::Mock;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> stream_executor::Result<()> {
+    /// let device = Mock::builder().submit_ahead(256).build()?.device(0).await?;
+    /// let (stream, x) = (device.stream(), device.alloc::<u32>(1).await?);
+    /// let fill = stream.fill(&x, 7)?;
+    /// let callback = stream.then_do_host_callback(|| ())?;
+    /// stream.cancel();
+    /// assert!(fill.await.is_ok() && callback.await.is_err());
+    /// # Ok(()) }
+    /// ```
+    pub fn submit_ahead(mut self, operations: usize) -> Self {
+        self.hardware.submits_ahead = operations;
+        self
+    }
+
     /// Makes the Mock, which shares nothing with any other. Its clock starts now, at zero.
     ///
     /// # Errors
@@ -134,17 +158,8 @@ impl MockBuilder {
     pub fn build(self) -> Result<Mock> {
         self.check().map_err(|error| error.during("opening Mock"))?;
         threads::start()?;
-        let script = Arc::new(Script::new(self.hardware));
-        let simulation = Simulation::new(script.clone(), self.seed);
-        let log = Arc::new(Journal::default());
-        let open = |ordinal| {
-            let backend = Arc::new(MockDevice::open(ordinal, script.clone()));
-            let dispatcher = simulation.open(backend)?;
-            dispatcher.device.journals.attach(&log, ordinal);
-            Ok(dispatcher)
-        };
-        let devices = (0..self.devices).map(open).collect::<Result<_>>()?;
-        Mock::of(&Platform::of_mock(devices, simulation, log))
+        let simulation = Simulation::new(Arc::new(Script::new(self.hardware)), self.seed);
+        Mock::of(&Platform::of_mock(self.devices, simulation)?)
     }
 
     fn check(&self) -> Result<()> {

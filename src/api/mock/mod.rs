@@ -192,8 +192,7 @@ impl Mock {
     /// # Errors
     /// As for [any operation](Stream#errors), and if the stream is not this Mock's.
     pub fn hold_stream(&self, stream: &Stream) -> Result<Hold> {
-        let mut own = self.platform.opened();
-        if !own.any(|core| Arc::ptr_eq(core, stream.0.device())) {
+        if !(self.platform.opened()).any(|core| Arc::ptr_eq(&core, stream.0.device())) {
             let error = Error::invalid("the stream belongs to another platform");
             return Err(stream.refuse("hold", error));
         }
@@ -256,13 +255,13 @@ impl Mock {
             }
         }
         assert!(leaks.is_empty(), "leaked buffers: {}", leaks.join("; "));
-        if !self.platform.opened().any(|core| core.is_lost()) {
+        if !self.platform.has_lost_a_device() {
             let misspelt = self.simulation.script.misspelt_names();
             assert!(misspelt.is_empty(), "{}", misspelt.join("; "));
         }
     }
 
-    fn core(&self, device: usize) -> Result<&Arc<DeviceCore>> {
+    fn core(&self, device: usize) -> Result<Arc<DeviceCore>> {
         self.platform.opened().nth(device).ok_or_else(|| {
             let last = self.platform.device_count() - 1;
             Error::invalid(format!(

@@ -91,7 +91,7 @@ fn bind<'a>(
             check(number, arg, param)?;
         }
         let mut uses = |buffer: &'a RawBuffer, access| {
-            accesses.push((buffer.place(), access));
+            accesses.push((buffer.place().of_argument(number), access));
             check_reach(device, buffer, number)
         };
         for (buffer, access) in &arg.declared {

@@ -10,6 +10,7 @@ use crate::types::dims::{LaunchDims, LaunchLimits};
 use crate::types::error::{Error, Result};
 use crate::types::hints::CacheConfig;
 use crate::types::signature::{Param, ParamKind};
+use crate::types::title::Name;
 
 /// A kernel of a loaded [`Module`](crate::Module), for the streams of that module's device.
 ///
@@ -28,6 +29,7 @@ use crate::types::signature::{Param, ParamKind};
 #[doc(alias = "KernelBase", alias = "TypedKernel", alias = "KernelMetadata")]
 pub struct Kernel {
     pub(crate) function: Arc<dyn Function>,
+    pub(crate) name: Name,
     pub(crate) device: Arc<DeviceCore>,
     /// The device's limits, less what the kernel itself takes or rules out.
     pub(crate) limits: LaunchLimits,
@@ -54,6 +56,7 @@ impl Kernel {
         limits.required_block = info.required_block;
         Self {
             read_only: function.read_only().into(),
+            name: Name::of(&info.name),
             function,
             device,
             limits,

@@ -21,6 +21,11 @@ impl DeviceCore {
     /// Gives this device access to `peer`, another device of its platform. Only a failure that may
     /// pass, such as a lack of memory, is tried again by a later call.
     pub(crate) async fn enable_access(self: Arc<Self>, peer: Arc<Self>) -> Result<PeerStatus> {
+        let attempt = self.clone().attempt_access(peer.clone());
+        self.unless_lost(peer.unless_lost(attempt)).await
+    }
+
+    async fn attempt_access(self: Arc<Self>, peer: Arc<Self>) -> Result<PeerStatus> {
         let mut verdict = self
             .links
             .with(&peer, |link| link.verdict.clone())
@@ -41,7 +46,7 @@ impl DeviceCore {
         };
         let leases = [lease(&self).await?, lease(&peer).await?];
         // The worker owns the lock, so an attempt ends properly even if this future is dropped.
-        self.venue
+        (self.venue.clone())
             .call(move || {
                 let status = self.try_link(&peer, &leases)?;
                 self.links

@@ -3,21 +3,22 @@
 pub(crate) mod device_name;
 pub(crate) mod gpu_id;
 mod link;
+mod opening;
 mod peers;
 pub(crate) mod registry;
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst, fence};
+use std::sync::{Arc, Mutex};
 
+use self::opening::{Intent, open_fresh, open_mock, open_shared};
 use crate::api::device::Device;
 use crate::api::mock::Mock;
-use crate::backend::{Backend, cuda, host, opencl};
+use crate::backend::{cuda, host, opencl};
 use crate::runtime::{self, DeviceCore, Dispatcher, Journal, ShutdownGroup, Simulation};
 use crate::threads::{self, lock};
 use crate::types::config::DeviceConfig;
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::finding::Finding;
 use crate::types::kind::PlatformKind;
 
@@ -49,7 +50,8 @@ struct PlatformState {
     kind: PlatformKind,
     /// Whether its devices are the process's real ones, which all who open them share.
     is_shared: bool,
-    devices: Box<[OnceLock<Arc<Dispatcher>>]>,
+    devices: Box<[Mutex<Option<Arc<Dispatcher>>>]>,
+    has_reopened: AtomicBool,
     group: Arc<ShutdownGroup>,
     /// A Mock's log.
     mock: Option<(Arc<Simulation>, Arc<Journal>)>,
@@ -144,11 +146,12 @@ impl Platform {
     }
 
     fn new(kind: PlatformKind, count: usize, is_shared: bool) -> Self {
-        let devices = (0..count).map(|_| OnceLock::new()).collect();
+        let devices = (0..count).map(|_| Mutex::default()).collect();
         Self(Arc::new(PlatformState {
             kind,
             is_shared,
             devices,
+            has_reopened: AtomicBool::new(false),
             group: Arc::default(),
             mock: None,
         }))
@@ -163,18 +166,17 @@ impl Platform {
         Ok(Mock::builder().devices(devices).build()?.platform())
     }
 
-    pub(crate) fn of_mock(
-        devices: Vec<Arc<Dispatcher>>,
-        simulation: Arc<Simulation>,
-        log: Arc<Journal>,
-    ) -> Self {
-        Self(Arc::new(PlatformState {
+    pub(crate) fn of_mock(count: usize, simulation: Arc<Simulation>) -> Result<Self> {
+        let mock = (simulation, Arc::default());
+        let open = |ordinal| Ok(Mutex::new(Some(open_mock(&mock, ordinal)?)));
+        Ok(Self(Arc::new(PlatformState {
             kind: PlatformKind::Mock,
             is_shared: false,
-            devices: devices.into_iter().map(OnceLock::from).collect(),
+            devices: (0..count).map(open).collect::<Result<_>>()?,
+            has_reopened: AtomicBool::new(false),
             group: Arc::default(),
-            mock: Some((simulation, log)),
-        }))
+            mock: Some(mock),
+        })))
     }
 
     pub(crate) fn mock_parts(&self) -> Option<(Arc<Simulation>, Arc<Journal>)> {
@@ -182,12 +184,17 @@ impl Platform {
     }
 
     /// The devices that are open, which on a Mock is all of them.
-    pub(crate) fn opened(&self) -> impl Iterator<Item = &Arc<DeviceCore>> {
-        self.dispatchers().map(|dispatcher| &dispatcher.device)
+    pub(crate) fn opened(&self) -> impl Iterator<Item = Arc<DeviceCore>> {
+        self.dispatchers()
+            .map(|dispatcher| dispatcher.device.clone())
     }
 
-    fn dispatchers(&self) -> impl Iterator<Item = &Arc<Dispatcher>> {
-        self.0.devices.iter().filter_map(OnceLock::get)
+    fn dispatchers(&self) -> impl Iterator<Item = Arc<Dispatcher>> {
+        self.0.devices.iter().filter_map(|slot| lock(slot).clone())
+    }
+
+    pub(crate) fn has_lost_a_device(&self) -> bool {
+        self.0.has_reopened.load(SeqCst) || self.opened().any(|core| core.is_lost())
     }
 
     /// Which platform this is.
@@ -220,46 +227,109 @@ impl Platform {
     /// [`Shutdown`](crate::ErrorKind::Shutdown) after [`shutdown`](Self::shutdown).
     #[doc(alias = "ExecutorForDevice", alias = "GetExecutor")]
     pub async fn device(&self, config: impl Into<DeviceConfig>) -> Result<Device> {
-        let config = config.into();
+        self.configured(config.into(), Intent::Open).await
+    }
+
+    /// Opens a new device in place of one that is lost, by its ordinal or with a [`DeviceConfig`]. From
+    /// then on [`device`](Self::device) gives the new one. If the device is not lost, this gives that,
+    /// so any number of tasks may call it for one loss.
+    ///
+    /// The new device has the settings of the old, and nothing else: no buffers, modules, peer access or
+    /// failure domain. The old one is [abandoned](Device::abandon), and its handles stay lost.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let platform = stream_executor::Platform::host(2)?;
+    /// let old = platform.device(1).await?;
+    /// old.abandon("it has stopped answering");
+    ///
+    /// let new = platform.reopen(1).await?;
+    /// assert_eq!(new.stream().download(&new.alloc_from([7u32]).await?)?.await?, [7]);
+    /// assert!(old.is_lost() && platform.device(1).await? == new);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Unsupported`](ErrorKind::Unsupported) on CUDA, where a lost GPU needs a new process. On OpenCL,
+    /// the driver's error if it will not make a new context. Otherwise as for [`device`](Self::device).
+    pub async fn reopen(&self, config: impl Into<DeviceConfig>) -> Result<Device> {
+        self.configured(config.into(), Intent::Reopen).await
+    }
+
+    async fn configured(&self, config: DeviceConfig, intent: Intent) -> Result<Device> {
         let (kind, ordinal) = (self.kind(), config.ordinal);
         let opened = async {
             config.check(kind)?;
-            self.dispatcher(ordinal).await
+            if config.watchdog.is_some() {
+                let refused = |error| format!("cannot start the watchdog's thread: {error}");
+                threads::timer::start()
+                    .map_err(|error| Error::new(ErrorKind::Unavailable, refused(error)))?;
+            }
+            self.dispatcher(ordinal, intent).await
         };
         let dispatcher = opened
             .await
-            .map_err(|error| error.during(format!("opening {kind} device {ordinal}")))?;
+            .map_err(|error| error.during(format!("{intent} {kind} device {ordinal}")))?;
         dispatcher.configure(&config);
         Ok(Device::new(dispatcher, self.0.group.clone()))
     }
 
     pub(crate) async fn core(&self, ordinal: usize) -> Result<Arc<DeviceCore>> {
-        Ok(self.dispatcher(ordinal).await?.device.clone())
+        Ok(self.dispatcher(ordinal, Intent::Open).await?.device.clone())
     }
 
-    async fn dispatcher(&self, ordinal: usize) -> Result<Arc<Dispatcher>> {
-        let PlatformState {
-            kind, is_shared, ..
-        } = *self.0;
+    async fn dispatcher(&self, ordinal: usize, intent: Intent) -> Result<Arc<Dispatcher>> {
+        threads::fork::check()?;
         self.check_open()?;
-        let Some(cell) = self.0.devices.get(ordinal) else {
+        let Some(slot) = self.0.devices.get(ordinal) else {
             let last = self.device_count() - 1;
             return Err(Error::invalid(format!(
                 "there is no such device; the ordinals are 0 to {last}"
             )));
         };
-        let dispatcher = match cell.get() {
-            Some(dispatcher) => dispatcher,
-            None => {
-                let open = if is_shared { open_shared } else { open_fresh };
-                let opened = threads::call(move || open(kind, ordinal)).await?;
-                cell.get_or_init(|| opened)
+        let current = lock(slot).clone();
+        let dispatcher = match current {
+            Some(open) if intent == Intent::Open || !open.device.is_lost() => open,
+            old => {
+                let new = self.successor(ordinal, intent, old.as_deref()).await?;
+                let mut slot = lock(slot);
+                // Another task may have been quicker.
+                if slot.as_ref().map(Arc::as_ptr) == old.as_ref().map(Arc::as_ptr) {
+                    *slot = None;
+                }
+                slot.get_or_insert(new).clone()
             }
         };
         // This pairs with the fence in `shut_down`.
         fence(SeqCst);
         dispatcher.device.check()?;
-        Ok(dispatcher.clone())
+        Ok(dispatcher)
+    }
+
+    /// Opens the device that is to take the place of `lost`, or to be the first with its ordinal.
+    async fn successor(
+        &self,
+        ordinal: usize,
+        intent: Intent,
+        lost: Option<&Dispatcher>,
+    ) -> Result<Arc<Dispatcher>> {
+        let (kind, lost) = (self.kind(), lost.map(|lost| &lost.device));
+        let settings = lost.map(|lost| lock(&lost.settings).clone());
+        if let Some(lost) = lost {
+            opening::check_replaceable(kind, lost.check())?;
+            // A shutdown can no longer find it, so nothing must be left to wait for.
+            lost.abandon("it has been reopened".to_owned());
+            self.0.has_reopened.store(true, SeqCst);
+        }
+        let open = if self.0.is_shared {
+            open_shared
+        } else {
+            open_fresh
+        };
+        match &self.0.mock {
+            Some(mock) => open_mock(mock, ordinal).inspect(|new| opening::inherit(new, settings)),
+            None => threads::call(move || open(kind, ordinal, (intent, settings))).await,
+        }
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {
@@ -317,36 +387,6 @@ impl Platform {
         fence(SeqCst);
         runtime::shut_down(&self.0.group, &Vec::from_iter(self.dispatchers()), force)
     }
-}
-
-fn open_fresh(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
-    let backend: Arc<dyn Backend> = match kind {
-        PlatformKind::Cuda => cuda::open(ordinal)?,
-        PlatformKind::OpenCl | PlatformKind::OpenClAltera => opencl::open(kind, ordinal)?,
-        PlatformKind::Host => Arc::new(host::HostDevice::open(ordinal)),
-        PlatformKind::Mock => unreachable!("a Mock is built with all its devices open"),
-    };
-    runtime::on_workers(DeviceCore::new(backend))
-}
-
-/// Returns the device that is already open in this process, or opens it if there is none or it is
-/// lost. A lost Host device is thus replaced, while a GPU's driver gives the fault again.
-fn open_shared(kind: PlatformKind, ordinal: usize) -> Result<Arc<Dispatcher>> {
-    type Cell = Arc<Mutex<(Weak<DeviceCore>, Weak<Dispatcher>)>>;
-    static OPEN: LazyLock<Mutex<HashMap<(PlatformKind, usize), Cell>>> =
-        LazyLock::new(Mutex::default);
-    let cell = lock(&OPEN).entry((kind, ordinal)).or_default().clone();
-    let mut shared = lock(&cell);
-    // Buffers and modules keep a device open, but not its dispatcher.
-    let dispatcher = match shared.0.upgrade().filter(|core| !core.is_lost()) {
-        Some(core) => (shared.1.upgrade()).map_or_else(|| runtime::on_workers(core), Ok)?,
-        None => open_fresh(kind, ordinal)?,
-    };
-    *shared = (
-        Arc::downgrade(&dispatcher.device),
-        Arc::downgrade(&dispatcher),
-    );
-    Ok(dispatcher)
 }
 
 impl fmt::Debug for Platform {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::{StreamExt, stream};
 
 use super::Platform;
-use crate::runtime::DeviceCore;
+use crate::runtime::{DeviceCore, Loss};
 use crate::threads::lock;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::peers::{PeerAccessMap, PeerReport, PeerStatus};
@@ -133,7 +133,7 @@ impl Platform {
         for device in &members {
             device
                 .check()
-                .unwrap_or_else(|fault| device.lose_domain(&fault));
+                .unwrap_or_else(|fault| device.lose_domain(Loss::Fault, &fault));
         }
         Ok(())
     }

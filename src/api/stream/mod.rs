@@ -53,7 +53,9 @@ use crate::types::region::Access;
 /// fails too. Other streams are not affected, so make a new stream to go on.
 ///
 /// Bytes that failed work should have written are *poisoned*: an operation that reads them fails,
-/// until a fill, an upload or a copy overwrites them. A device fault fails the whole device.
+/// until a fill, an upload or a copy overwrites them, or a launch takes them
+/// [`as_write`](crate::Buffer::as_write) or [`as_scratch`](crate::Buffer::as_scratch). A device fault
+/// fails the whole device.
 ///
 /// # Errors
 /// A call that is refused returns `Err` at once, and leaves the stream and all data as they were:
@@ -174,6 +176,7 @@ impl Stream {
             Some(shape) => (
                 Work::Launch(Launch {
                     function: kernel.function.clone(),
+                    name: kernel.name,
                     shape,
                     args: pack,
                 }),

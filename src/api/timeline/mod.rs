@@ -49,8 +49,8 @@ impl Timeline {
             }
             core.journals.attach(&journal, distinct.len());
             distinct.push(device);
-            if matches!(core.venue, Venue::Worker) {
-                venue = Venue::Worker;
+            if matches!(core.venue, Venue::Worker(_)) {
+                venue = Venue::worker();
             }
         }
         Self {

@@ -43,6 +43,8 @@ pub(super) struct Context {
     pub(super) safe: Mutex<BTreeMap<Option<usize>, Arc<CudaContext>>>,
     /// Whether the driver has been given pageable memory because no memory could be pinned.
     pub(super) has_copied_unstaged: AtomicBool,
+    /// Whether it may be running a kernel that never ends, behind which every free would wait.
+    pub(super) is_abandoned: AtomicBool,
     /// The idle streams, indexed by whether they have high priority.
     streams: [Mutex<Vec<Shared<CUstream>>>; 2],
     /// The idle events, indexed by whether they are timed.
@@ -88,6 +90,7 @@ impl Context {
             raw,
             safe,
             has_copied_unstaged,
+            is_abandoned: AtomicBool::new(false),
             streams,
             events,
         };

@@ -316,7 +316,11 @@ impl std::fmt::Display for Failure {
 
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
-        Self::new(failure.kind(), failure.to_string())
+        Self::from_driver(
+            failure.kind(),
+            failure.to_string(),
+            Some(failure.code() as i32),
+        )
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Event {
 /// Turns `failure` into `DeviceLost`, for a call without which we cannot learn that work has
 /// finished.
 pub(super) fn fatal(failure: Failure) -> Error {
-    Error::new(ErrorKind::DeviceLost, failure.to_string())
+    Error::from(failure).recast(ErrorKind::DeviceLost, failure.to_string())
 }
 
 impl Event {

@@ -225,5 +225,5 @@ pub(crate) fn describe_error(error: DriverError) -> Error {
         ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
         _ => ErrorKind::Callback,
     };
-    Error::new(kind, failure.to_string())
+    Error::from(failure).recast(kind, failure.to_string())
 }

@@ -186,6 +186,6 @@ fn load(
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         let compiler = image.compiler.as_ref().map(|nvrtc| format!(", the code is from {nvrtc}")).unwrap_or_default();
         let message = format!("{failure} (the driver is of CUDA {major}.{minor}, the GPU is sm_{sm_major}{sm_minor}{compiler})\n{log}");
-        Error::new(failure.kind(), message.trim_end())
+        Error::from(failure).recast(failure.kind(), message.trim_end().to_owned())
     })
 }

@@ -29,7 +29,7 @@ use super::graph::GraphMaker;
 use super::{Backend, Heap, NativeQueue, Program, own};
 use crate::threads::Interest;
 use crate::types::description::DeviceDescription;
-use crate::types::error::Result;
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::Form;
 use crate::types::hints::BankConfig;
 
@@ -46,6 +46,10 @@ pub(crate) struct CudaDevice {
 /// Blocks.
 pub(crate) fn open(ordinal: usize) -> Result<Arc<dyn Backend>> {
     let context = Context::of(Driver::get()?, ordinal)?;
+    if context.is_abandoned.load(Relaxed) {
+        let message = "it has been abandoned, and what it was running cannot be stopped";
+        return Err(Error::new(ErrorKind::DeviceLost, message));
+    }
     Ok(Arc::new(CudaDevice {
         context,
         description: describe::describe(context, ordinal)?,
@@ -63,6 +67,10 @@ impl Backend for CudaDevice {
 
     fn pinned_heap(&self) -> Option<Arc<dyn Heap>> {
         Some(Arc::new(heap::PinnedHeap(self.context)))
+    }
+
+    fn stop(&self) {
+        self.context.is_abandoned.store(true, Relaxed);
     }
 
     fn borrow_thread(&self, work: &mut dyn FnMut()) {

@@ -20,6 +20,8 @@ pub(crate) type KernelTime = Arc<dyn Fn(LaunchShape) -> Duration + Send + Sync>;
 pub(crate) struct Hardware {
     pub(crate) memory_bytes: usize,
     pub(crate) limits: LaunchLimits,
+    /// How many operations behind its running one a stream has submitted, as far as a cancel can tell.
+    pub(crate) submits_ahead: usize,
     pub(crate) host_bandwidth: Option<u64>,
     pub(crate) memory_bandwidth: Option<u64>,
     pub(crate) peer_bandwidth: Option<u64>,
@@ -42,7 +44,7 @@ impl Hardware {
 
 /// The settings and counters that all the devices of one Mock share.
 pub(crate) struct Script {
-    pub(super) hardware: Hardware,
+    pub(crate) hardware: Hardware,
     /// The virtual time in nanoseconds. Only the simulation writes it.
     pub(crate) now: AtomicU64,
     /// The device of each allocation of a heap, by its first address.

@@ -10,6 +10,6 @@ pub(crate) fn device_count(_: PlatformKind) -> Result<usize> {
     Err(compiled_out("opencl"))
 }
 
-pub(crate) fn open(_: PlatformKind, _: usize) -> Result<Arc<dyn Backend>> {
+pub(crate) fn open(_: PlatformKind, _: usize, _: bool) -> Result<Arc<dyn Backend>> {
     Err(compiled_out("opencl"))
 }

@@ -37,12 +37,20 @@ pub(super) struct Context {
 }
 
 impl Context {
-    pub(super) fn of(group: &Group, device: &Device) -> Result<&'static Self> {
+    /// The device's context. One that has faulted is replaced if the caller `renews` it, by one that
+    /// the device shares with no peer.
+    pub(super) fn of(group: &Group, device: &Device, renews: bool) -> Result<&'static Self> {
         static CONTEXTS: Mutex<BTreeMap<usize, &'static Context>> = Mutex::new(BTreeMap::new());
+        let known = lock(&CONTEXTS).get(&(device.id() as usize)).copied();
+        let raw = match known.map(|context| context.audit().map(|()| context)) {
+            None => group.context()?,
+            Some(Err(_)) if renews => group.new_context(&[*device])?,
+            Some(known) => return known,
+        };
         let max_block_bytes = device.max_mem_alloc_size().of(INFO)?;
         let (idle_queues, unaudited, spent_events) = Default::default();
         let context = Self {
-            raw: Handle(group.context()?),
+            raw: Handle(raw),
             device: Handle(device.id()),
             has_svm: group.has_svm,
             is_cpu: device.dev_type().of(INFO)? & CL_DEVICE_TYPE_CPU != 0,
@@ -52,10 +60,17 @@ impl Context {
             unaudited,
             spent_events,
         };
-        let context: &Self = lock(&CONTEXTS)
-            .entry(device.id() as usize)
-            .or_insert_with(|| Box::leak(Box::new(context)));
-        context.audit().map(|()| context)
+        let mut contexts = lock(&CONTEXTS);
+        // Two platforms may list one device, so another thread may have been quicker.
+        let current = contexts.get(&(device.id() as usize)).copied();
+        if let Some(newer) =
+            current.filter(|it| known.is_none_or(|known| !std::ptr::eq(known, *it)))
+        {
+            return Ok(newer);
+        }
+        let context: &Self = Box::leak(Box::new(context));
+        contexts.insert(device.id() as usize, context);
+        Ok(context)
     }
 
     /// Takes an idle in-order queue, or creates one. Returns the queue and its index in

@@ -40,11 +40,16 @@ impl Group {
         if let Some(context) = *context {
             return Ok(context.0);
         }
-        let ids = Vec::from_iter(self.devices.iter().map(Device::id));
+        Ok(context.insert(Handle(self.new_context(&self.devices)?)).0)
+    }
+
+    /// Makes a context of these `devices` of the group.
+    pub(super) fn new_context(&self, devices: &[Device]) -> Result<cl_context> {
+        let ids = Vec::from_iter(devices.iter().map(Device::id));
         let platform = self.platform.id() as cl_context_properties;
         let properties = [CL_CONTEXT_PLATFORM, platform, 0];
         let made = hold_exit(|| create_context(&ids, properties.as_ptr(), None, null_mut()));
-        Ok(context.insert(Handle(made.of("clCreateContext")?)).0)
+        made.of("clCreateContext")
     }
 }
 

@@ -47,13 +47,13 @@ pub(crate) fn device_count(kind: PlatformKind) -> Result<usize> {
     Ok(inventory::devices(kind)?.len())
 }
 
-/// Blocks.
-pub(crate) fn open(kind: PlatformKind, ordinal: usize) -> Result<Arc<dyn Backend>> {
+/// Blocks. If a command of the device has failed, this fails too, unless it `renews` the context.
+pub(crate) fn open(kind: PlatformKind, ordinal: usize, renews: bool) -> Result<Arc<dyn Backend>> {
     let devices = inventory::devices(kind)?;
     let missing = || Error::invalid("there is no such device");
     let (group, device) = devices.get(ordinal).ok_or_else(missing)?;
     Ok(Arc::new(OpenClDevice {
-        context: Context::of(group, device)?,
+        context: Context::of(group, device, renews)?,
         description: describe::describe(device, kind, ordinal)?,
     }))
 }

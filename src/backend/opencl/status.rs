@@ -19,17 +19,18 @@ impl<T, E: Into<ClError>> Status<T> for Result<T, E> {
     fn of(self, call: &str) -> Result<T> {
         self.map_err(|error| {
             let ClError(code) = error.into();
-            Error::new(kind(code), describe(call, code))
+            failure(kind(code), call, code)
         })
     }
 
     fn fatal(self, call: &str) -> Result<T> {
-        self.map_err(|error| Error::new(ErrorKind::DeviceLost, describe(call, error.into().0)))
+        self.map_err(|error| failure(ErrorKind::DeviceLost, call, error.into().0))
     }
 }
 
-fn describe(call: &str, code: cl_int) -> String {
-    format!("{call} gave {} ({code})", error_text(code))
+fn failure(kind: ErrorKind, call: &str, code: cl_int) -> Error {
+    let message = format!("{call} gave {} ({code})", error_text(code));
+    Error::from_driver(kind, message, Some(code))
 }
 
 fn kind(code: cl_int) -> ErrorKind {

@@ -63,7 +63,11 @@ impl Executor for Borrowed<'_> {
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
         let is_stopped = || at.stream.timeline.has_failed();
         let on = (at.stream.device(), at.policy);
-        Some(submit_batch(batch, on, is_stopped))
+        Some(submit_batch(
+            batch,
+            on,
+            (is_stopped, &at.stream.timeline.begun),
+        ))
     }
 
     fn poll(&mut self, at: &Context<'_>, _: u64, queued: &QueuedFence) -> Result<bool> {

@@ -94,16 +94,13 @@ impl Waiter {
                     forecasts.nap(time);
                     fence.poll()?
                 }
-                advice => {
-                    let polled = match (advice, Permit::take()) {
-                        (Advice::Poll(left), Some(_permit)) => {
-                            alert(at, count);
-                            fence.poll_for(left + WORKER_SPIN, || false)?
-                        }
-                        _ => false,
-                    };
+                Advice::Poll(left) if let Some(permit) = Permit::take() => {
+                    alert(at, count);
+                    let polled = fence.poll_for(left + WORKER_SPIN, || false)?;
+                    drop(permit);
                     polled || fence.wait().map(|()| true)?
                 }
+                Advice::Poll(_) | Advice::None | Advice::Sleep => fence.wait().map(|()| true)?,
             };
             if is_reached {
                 self.learn(at, queued);

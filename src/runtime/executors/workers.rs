@@ -13,7 +13,7 @@ use crate::runtime::op::{Body, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::scheduler::{
-    Batch, Calls, Fencing, Outcome, Prospect, Report, Role, Schedulable, Scheduler, Thread,
+    Batch, Calls, Fencing, Outcome, Prospect, Report, Retired, Role, Schedulable, Scheduler, Thread,
 };
 use crate::threads::spin::{self, LINGER, Permit};
 use crate::threads::{Job, Worker, WorkerPool, prefetch};
@@ -40,7 +40,7 @@ const GATHERING: Duration = Duration::from_micros(8);
 
 /// A dispatcher for `device`, with workers of its own. It fails if the device is lost.
 pub(crate) fn on_workers(device: Arc<DeviceCore>) -> Result<Arc<Dispatcher>> {
-    Dispatcher::new(device, MAX_BATCH, Workers(WorkerPool::borrowing()))
+    Dispatcher::new(device, (MAX_BATCH, 0), Workers(WorkerPool::borrowing()))
 }
 
 struct Workers(Arc<WorkerPool<RoleJob>>);
@@ -65,6 +65,10 @@ impl Job for RoleJob {
             waiter: Waiter::default(),
         };
         step_loop::run(&stream, (role, Report::Nothing), &mut executor);
+    }
+
+    fn is_locked_out(&self) -> bool {
+        self.0.dispatcher.is_locked()
     }
 
     fn prefetch(&self, ahead: usize) {
@@ -107,9 +111,18 @@ impl Executor for OnWorker<'_, '_> {
         self.worker.stop_searching();
     }
 
+    fn settle(&mut self, stream: &StreamRef, retired: &mut Retired<Runtime>) {
+        // A value is kept for the sake of its destructor, which is as likely to block as a callback.
+        let _blocking = (!retired.kept.is_empty()).then(|| self.worker.blocking());
+        stream.settle(retired);
+    }
+
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
         let is_stopped = || at.stream.timeline.has_failed();
-        let outcome = submit(batch, (at.stream.device(), at.policy), is_stopped);
+        let (on, begun) = ((at.stream.device(), at.policy), &at.stream.timeline.begun);
+        let blocking = self.worker.blocking();
+        let outcome = submit(batch, on, (is_stopped, begun));
+        drop(blocking);
         // With no fence to poll, a worker that other streams wait for need not be asked to linger.
         let is_done = matches!(outcome.fencing, Fencing::Finished) && self.worker.is_in_demand();
         (self.may_spin, self.unwatched) = (!is_done, 0);
@@ -117,7 +130,9 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
+        let blocking = calls.abort.is_none().then(|| self.worker.blocking());
         let outcome = call(at.stream, calls)?;
+        drop(blocking);
         self.may_spin = true;
         self.unwatched = match outcome.ops[..outcome.begun].last() {
             Some(last) if !last.needs_fence() => self.unwatched + outcome.begun,
@@ -134,6 +149,7 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn poll(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<bool> {
+        let _blocking = (at.policy == WaitPolicy::Spin).then(|| self.worker.blocking());
         let polled = (self.waiter).poll(at, (count, queued), || self.worker.is_in_demand());
         self.may_spin = !matches!(polled, Ok(Polled::InVain));
         self.steps_aside = matches!(polled, Ok(Polled::Interrupted)) && !at.is_signalled();
@@ -141,6 +157,7 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn wait(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<()> {
+        let _blocking = self.worker.blocking();
         self.waiter.wait(at, (count, queued))
     }
 

@@ -80,3 +80,21 @@ fn reader_on_another_device_runs_exactly_if_the_loss_has_spared_the_writer() {
         });
     }
 }
+
+/// The two writes touch one loom cell, so the model also fails if the second overlaps the first.
+#[test]
+fn writer_on_another_device_never_meets_abandoned_work() {
+    for pace in PACES {
+        check(pace, 1, |rig| {
+            let (near, far) = (rig.stream(0), rig.stream(1));
+            let first = rig.queue(&near, b'a', &[(1, Overwrite)]);
+            let second = rig.queue(&far, b'b', &[(1, Overwrite)]);
+            rig.abandon(0);
+            match (first.wait(), second.wait()) {
+                (Ok(()), Ok(())) => assert_eq!(rig.journal(), "ab"),
+                (LOST, Ok(())) => assert_eq!(rig.journal(), "b"),
+                outcome => assert_eq!(outcome, (LOST, LOST)),
+            }
+        });
+    }
+}

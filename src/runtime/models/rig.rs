@@ -94,6 +94,10 @@ impl Rig {
             .lose(Error::invalid("made to fault"));
     }
 
+    pub(super) fn abandon(&self, device: usize) {
+        self.devices[device].device.abandon("made to".to_owned());
+    }
+
     /// Queues work of that `name`, which makes `accesses` to the buffers of those numbers.
     pub(super) fn queue(
         &self,
@@ -101,10 +105,7 @@ impl Rig {
         name: u8,
         accesses: &[(usize, Access)],
     ) -> Answer {
-        let place = |buffer| Place {
-            storage: &self.buffers[buffer],
-            region: BYTE,
-        };
+        let place = |buffer| Place::new(&self.buffers[buffer], BYTE);
         let accesses = Vec::from_iter(accesses.iter().map(|&(at, access)| (place(at), access)));
         let (pattern, dst) = (smallvec![name], BYTE);
         let queued = stream.enqueue(

@@ -8,9 +8,11 @@ use crate::scheduler::Class;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
+use crate::types::title::Name;
 
 pub(crate) struct Launch {
     pub(crate) function: Arc<dyn Function>,
+    pub(crate) name: Name,
     pub(crate) shape: LaunchShape,
     pub(crate) args: ArgPack,
 }

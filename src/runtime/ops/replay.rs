@@ -18,6 +18,10 @@ use crate::threads::lock;
 use crate::types::args::ArgPack;
 use crate::types::error::Result;
 use crate::types::signature::KernelInfo;
+use crate::types::title::Name;
+
+/// Messages name a graph by this many of its kernels.
+const NAMED_KERNELS: usize = 3;
 
 /// The bytes of all the scalars of a graph, end to end.
 pub(crate) type Values = SmallVec<[u8; 32]>;
@@ -32,6 +36,7 @@ pub(crate) struct Patch {
 /// What the replays of one graph share. It holds modules, but no memory: each operation does.
 pub(crate) struct Plan {
     nodes: Arc<[Node]>,
+    name: Name,
     /// The launches that have patches, by their place in `nodes`, in order.
     patched: Vec<(usize, Vec<Patch>)>,
     peers: Vec<Arc<DeviceCore>>,
@@ -65,6 +70,7 @@ impl Plan {
             values: Some(defaults.clone()),
         });
         Ok(Self {
+            name: name_of(&nodes),
             nodes,
             patched,
             peers,
@@ -76,6 +82,29 @@ impl Plan {
     pub(crate) fn check_peers(&self) -> Result<()> {
         self.peers.iter().try_for_each(|peer| peer.check())
     }
+}
+
+fn kernels(nodes: &[Node]) -> impl Iterator<Item = &KernelInfo> {
+    nodes.iter().filter_map(|node| match node {
+        Node::Launch { function, .. } => Some(function.info()),
+        Node::Copy { .. } | Node::Fill { .. } => None,
+    })
+}
+
+/// The names of the first few different kernels of `nodes`.
+fn name_of(nodes: &[Node]) -> Name {
+    let mut names = Vec::new();
+    for kernel in kernels(nodes) {
+        if names.contains(&&*kernel.name) {
+            continue;
+        }
+        if names.len() == NAMED_KERNELS {
+            names.push("...");
+            break;
+        }
+        names.push(&kernel.name);
+    }
+    Name::of(&names.join(", "))
 }
 
 /// One run of a graph.
@@ -209,10 +238,11 @@ impl Replay {
     }
 
     pub(super) fn kernels(&self) -> impl Iterator<Item = &KernelInfo> {
-        self.plan.nodes.iter().filter_map(|node| match node {
-            Node::Launch { function, .. } => Some(function.info()),
-            Node::Copy { .. } | Node::Fill { .. } => None,
-        })
+        kernels(&self.plan.nodes)
+    }
+
+    pub(super) fn name(&self) -> Name {
+        self.plan.name
     }
 
     pub(super) fn abandon(&self) {
@@ -261,6 +291,7 @@ mod tests {
         };
         let plan = Plan {
             nodes: [1, 2, 3].map(fill).into(),
+            name: Name::default(),
             patched: Vec::new(),
             peers: Vec::new(),
             native: None,

@@ -17,6 +17,7 @@ use crate::scheduler::{Class, Header};
 use crate::types::error::Result;
 use crate::types::operation::OperationKind as Kind;
 use crate::types::signature::KernelInfo;
+use crate::types::title::{Name, Title};
 
 #[repr(u8)]
 pub(crate) enum Work {
@@ -54,7 +55,30 @@ impl Work {
             Self::AsyncCallback(hold) if hold.is_hold => (Class::AsyncCallback, None, 0),
             Self::AsyncCallback(_) => (Class::AsyncCallback, Some(Kind::Callback), 0),
         };
-        Header::new(class, kind, bytes)
+        Header::new(
+            class,
+            Title {
+                kind,
+                name: self.name(),
+            },
+            bytes,
+        )
+    }
+
+    /// What messages call its kernels.
+    #[inline(always)]
+    fn name(&self) -> Name {
+        match self {
+            Self::Launch(launch) => launch.name,
+            Self::Replay(replay) => replay.name(),
+            Self::Upload(_) | Self::Download(_) | Self::Copy(_) | Self::PeerCopy(_) => {
+                Name::default()
+            }
+            Self::Marker | Self::Fill(_) | Self::StartTimer(_) | Self::StopTimer(_) => {
+                Name::default()
+            }
+            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) => Name::default(),
+        }
     }
 
     /// Two numbers that work which takes equally long is likely to have in common.

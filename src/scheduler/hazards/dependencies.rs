@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::scheduler::timeline::{Dependencies, Dependency, StreamTimeline};
+use crate::scheduler::timeline::{Dependencies, Dependency, Flow, StreamTimeline};
+use crate::types::title::Title;
 
 /// A set of dependencies on more streams than this is joined. It is a device's default number of
 /// native queues: more streams than that cannot all be on the device, where waiting for each would
@@ -13,6 +14,9 @@ pub(super) const FEW: usize = 8;
 pub(in crate::scheduler) struct Newcomer<'a> {
     pub(in crate::scheduler) timeline: &'a Arc<StreamTimeline>,
     pub(in crate::scheduler) count: u64,
+    pub(in crate::scheduler) title: Title,
+    /// The number of the argument whose access is being recorded, or 0.
+    pub(in crate::scheduler) argument: u16,
     /// What it must wait for.
     pub(in crate::scheduler) dependencies: &'a mut Dependencies,
     /// Gives one dependency that stands for many: it retires when they all have, and fails if one does.
@@ -26,6 +30,15 @@ impl Newcomer<'_> {
             timeline: self.timeline.clone(),
             count: self.count,
             inherits: if inherited { self.count } else { 0 },
+            flow: inherited.then(|| self.flow()),
+        }
+    }
+
+    /// What a reader of its writes is to know of it.
+    pub(super) fn flow(&self) -> Flow {
+        Flow {
+            writer: self.title,
+            argument: 0,
         }
     }
 
@@ -36,9 +49,17 @@ impl Newcomer<'_> {
             return;
         }
         if reads {
-            add(self.dependencies, dependency);
+            let argument = self.argument;
+            let flow = dependency.flow.map(|flow| Flow { argument, ..flow });
+            add(
+                self.dependencies,
+                Dependency {
+                    flow,
+                    ..dependency.clone()
+                },
+            );
         } else if !dependency.is_retired() {
-            add(self.dependencies, &dependency.order_only());
+            add(self.dependencies, dependency.order_only());
         }
     }
 
@@ -59,11 +80,11 @@ impl Newcomer<'_> {
 }
 
 /// Adds `dependency`, merging it with one of the last few if that is on the same stream.
-pub(super) fn add(dependencies: &mut Dependencies, dependency: &Dependency) {
+pub(super) fn add(dependencies: &mut Dependencies, dependency: Dependency) {
     let mut recent = dependencies.iter_mut().rev().take(FEW);
     match recent.find(|other| other.is_on(&dependency.timeline)) {
-        Some(other) => absorb(other, dependency),
-        None => dependencies.push(dependency.clone()),
+        Some(other) => absorb(other, &dependency),
+        None => dependencies.push(dependency),
     }
 }
 
@@ -82,5 +103,8 @@ pub(super) fn tidy(dependencies: &mut Dependencies) {
 
 fn absorb(dependency: &mut Dependency, other: &Dependency) {
     dependency.count = dependency.count.max(other.count);
-    dependency.inherits = dependency.inherits.max(other.inherits);
+    // If any of a stream's operations fails, its later ones do.
+    if other.inherits > dependency.inherits {
+        (dependency.inherits, dependency.flow) = (other.inherits, other.flow);
+    }
 }

@@ -33,6 +33,8 @@ pub(crate) struct Claim {
     pub(crate) map: usize,
     pub(crate) range: Range<usize>,
     pub(crate) access: Access,
+    /// The number of the argument that it is for, or 0.
+    pub(crate) argument: u16,
 }
 
 #[derive(Debug, Default)]
@@ -94,9 +96,10 @@ impl HazardMap {
     ) {
         // Overwrites go last, or one would hide poison from a read by the same operation.
         for overwrites in [false, true] {
-            for Claim { map, range, access } in claims {
-                if access.ignores_contents() == overwrites {
-                    maps[*map].access(range.clone(), *access, by);
+            for claim in claims {
+                if claim.access.ignores_contents() == overwrites {
+                    by.argument = claim.argument;
+                    maps[claim.map].access(claim.range.clone(), claim.access, by);
                 }
             }
         }
@@ -217,6 +220,7 @@ impl Visit<'_, '_> {
             Below::Leaf(Some(last)) if last.is_on(self.by.timeline) => {
                 last.count = self.by.count;
                 last.inherits = if inherited { last.count } else { 0 };
+                last.flow = Some(self.by.flow());
             }
             below => *below = Below::Leaf(Some(self.by.dependency(inherited))),
         }
@@ -250,7 +254,7 @@ impl Node {
                         .writers(by)
                         .iter()
                         .filter(|dependency| !dependency.is_spent());
-                    live.for_each(|dependency| add(&mut writers, dependency));
+                    live.for_each(|dependency| add(&mut writers, dependency.clone()));
                 }
                 by.condense(&mut writers);
                 writers

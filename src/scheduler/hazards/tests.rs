@@ -13,7 +13,12 @@ const FIRST_JOIN: usize = 1 << 30;
 
 fn timeline(key: usize) -> Arc<StreamTimeline> {
     let home = Home::new(0, Weak::<()>::new(), drop);
-    StreamTimeline::new(Arc::new(home), key as u64, timeline::Node::Stream(key))
+    StreamTimeline::new(
+        Arc::new(home),
+        key as u64,
+        timeline::Node::Stream(key),
+        None,
+    )
 }
 
 /// A map, the streams that use it, and the joins that it has asked for.
@@ -39,6 +44,8 @@ impl Bench {
         let mut by = Newcomer {
             timeline: &stream,
             count,
+            title: Default::default(),
+            argument: 0,
             dependencies: &mut dependencies,
             join: &mut |dependencies| {
                 self.dependencies += dependencies.len();
@@ -47,11 +54,7 @@ impl Bench {
                     .any(|dependency| dependency.inherits > 0)
                     .into();
                 self.joins.push(dependencies);
-                Dependency {
-                    timeline: timeline(FIRST_JOIN + self.joins.len() - 1),
-                    count: 1,
-                    inherits,
-                }
+                Dependency::new(timeline(FIRST_JOIN + self.joins.len() - 1), 1, inherits)
             },
         };
         for (range, access) in accesses {

@@ -7,8 +7,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::world::{BYTES, Event, Id, Work, World};
-use crate::scheduler::{Class, QueueClass, StreamOptions};
+use super::world::{BYTES, Event, Id, Record, Work, World};
+use crate::scheduler::{Class, QueueClass, Scheduler, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority};
 use crate::types::error::ErrorKind;
 use crate::types::region::Access;
@@ -32,6 +32,7 @@ enum Call {
     PollInline,
     Cancel,
     Lose,
+    Abandon,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +40,7 @@ struct Program {
     is_synchronous: [bool; 2],
     is_one_domain: bool,
     native_queues: usize,
+    has_watchdog: bool,
     /// How long each operation takes.
     millis: u64,
     streams: Vec<StreamPlan>,
@@ -98,18 +100,26 @@ fn program(max_moves: usize) -> impl Strategy<Value = Program> {
         20 => Just(Call::PollInline),
         5 => Just(Call::Cancel),
         1 => Just(Call::Lose),
+        1 => Just(Call::Abandon),
     ];
     let calls = vec(
         (any::<Index>(), call, vec(any::<Index>(), 0..max_moves)),
         0..80,
     );
-    let machine = (any::<[bool; 2]>(), any::<bool>(), 1..4usize, 0..4u64);
+    let machine = (
+        any::<[bool; 2]>(),
+        any::<bool>(),
+        1..4usize,
+        0..4u64,
+        any::<bool>(),
+    );
     (machine, vec(stream, 1..24), calls).prop_map(|(machine, streams, calls)| Program {
         // The devices of one domain are of one platform.
         is_synchronous: machine.0.map(|is_so| is_so && !machine.1),
         is_one_domain: machine.1,
         native_queues: machine.2,
         millis: machine.3,
+        has_watchdog: machine.4,
         streams,
         calls,
     })
@@ -131,7 +141,9 @@ fn execute(program: &Program) -> (World, Run) {
     world.is_one_domain = program.is_one_domain;
     world.duration = Duration::from_millis(program.millis);
     for device in 0..2 {
-        let config = DeviceConfig::new(device).lanes(program.native_queues);
+        let mut config = DeviceConfig::new(device).lanes(program.native_queues);
+        config.callback_threads = Some(program.native_queues);
+        config.watchdog = program.has_watchdog.then_some(Duration::from_secs(1));
         world.with(device, |scheduler| scheduler.configure(&config));
     }
     for plan in &program.streams {
@@ -166,12 +178,15 @@ fn execute(program: &Program) -> (World, Run) {
                 world.cancel(stream);
                 run.interrupted.push(stream);
             }
-            Call::Lose if program.is_one_domain => {
+            Call::Lose | Call::Abandon if program.is_one_domain => {
                 world.fault(device);
                 run.faulted = true;
             }
-            Call::Lose => {
-                world.lose(device);
+            Call::Lose | Call::Abandon => {
+                match call {
+                    Call::Abandon => world.abandon(device),
+                    _ => world.lose(device),
+                }
                 let streams = 0..program.streams.len();
                 (run.interrupted).extend(streams.filter(|&each| world.streams[each].0 == device));
             }
@@ -181,6 +196,8 @@ fn execute(program: &Program) -> (World, Run) {
                 world.make(*choice.get(moves));
             }
         }
+        let (listed, total) = world.with(device, Scheduler::backlog);
+        assert_eq!(listed.len(), total);
     }
     (world, run)
 }
@@ -234,11 +251,21 @@ fn check(program: &Program) {
         world.on(stream, |scheduler, key| scheduler.drop_stream(key));
     }
     world.run();
+    let hangs = |record: &Record| {
+        record.answer.is_none() && record.work.as_ref().is_none_or(|it| it.is_awaited)
+    };
+    assert!(
+        !world.records.iter().any(hangs),
+        "a future waits for a stuck thread"
+    );
+    world.unstick();
+    world.run();
     check_against_model(&world, &run);
     assert_eq!(world.threads(), 0);
-    for device in &world.devices {
-        let (scheduler, counters) = (&device.scheduler, device.scheduler.counters());
+    for device in &mut world.devices {
+        let (counters, scheduler) = (device.scheduler.counters(), &device.scheduler);
         assert!(scheduler.streams.is_empty() && scheduler.joins.is_empty());
+        assert!(scheduler.runs.current.is_empty() && scheduler.callback_threads.held == 0);
         assert_eq!((counters.queued(), counters.in_flight()), (0, 0));
     }
 }
@@ -266,6 +293,7 @@ proptest! {
         world.wreck(0);
         // Order on the other device is not promised any more, so it must not run anything either.
         world.lose(1);
+        world.unstick();
         world.run();
         prop_assert!(world.records.iter().all(|record| record.answer.is_some()));
         prop_assert_eq!(world.threads(), 0);

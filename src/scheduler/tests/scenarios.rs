@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use super::world::{BYTES, Device, Id, Work, World};
+use super::world::{BYTES, Device, Id, Move, Work, World};
 use crate::scheduler::{Class, Limit, Patrol, QueueClass, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority, QueueLimits};
 use crate::types::error::{Error, ErrorKind};
@@ -348,8 +348,11 @@ fn pipeline(is_one_domain: bool) -> (World, Vec<Id>) {
 fn devices_wait_for_each_other_on_the_device_only_within_a_failure_domain() {
     for (is_one_domain, submitted) in [(false, 1), (true, 10)] {
         let (mut world, stages) = pipeline(is_one_domain);
-        let in_flight = |device: &Device| device.scheduler.counters().in_flight();
-        assert_eq!(world.devices.iter().map(in_flight).sum::<u64>(), submitted);
+        let in_flight = |device: &mut Device| device.scheduler.counters().in_flight();
+        assert_eq!(
+            world.devices.iter_mut().map(in_flight).sum::<u64>(),
+            submitted
+        );
         world.run();
         assert!(stages.iter().all(|&id| world.answer(id) == OK));
     }
@@ -393,7 +396,7 @@ fn loss_of_a_peer_fails_work_on_its_memory_and_what_waited_for_that_on_the_devic
 }
 
 #[test]
-fn borrowed_thread_parks_its_stream_and_the_watchdog_finishes_it() {
+fn borrowed_thread_parks_its_stream_and_a_patrol_finishes_it() {
     let mut world = inline_world();
     let id = world.command(0);
     world.run_unwatched();
@@ -410,7 +413,7 @@ fn borrowed_thread_parks_its_stream_and_the_watchdog_finishes_it() {
 }
 
 #[test]
-fn parked_stream_needs_no_watchdog_if_it_is_awaited_or_depended_on() {
+fn parked_stream_needs_no_patrol_if_it_is_awaited_or_depended_on() {
     for dependent_device in [None, Some(0), Some(1)] {
         let mut world = inline_world();
         let id = world.add(0, Work::command(0..1, Overwrite));
@@ -568,4 +571,22 @@ fn loss_wakes_every_task_that_waits_for_room() {
             Poll::Ready(Err(ErrorKind::DeviceLost))
         );
     }
+}
+
+#[test]
+fn watchdog_times_work_only_from_when_nothing_holds_it_up_on_the_device() {
+    const LIMIT: Duration = Duration::from_secs(1);
+    let mut world = world(&[0, 0]);
+    world.with(0, |it| it.configure(&DeviceConfig::new(0).watchdog(LIMIT)));
+    world.add(0, Work::command(0..1, Overwrite));
+    world.add(1, Work::command(0..1, Read));
+    world.run_host();
+    assert_eq!(world.watchdog_after(0, LIMIT), None);
+
+    // The write starts and ends, and the read behind it never does.
+    (0..2).for_each(|_| world.make(Move::Queue(0)));
+    world.run_host();
+    assert_eq!(world.watchdog_after(0, LIMIT / 8), None);
+    assert_eq!(world.watchdog_after(0, LIMIT), None);
+    assert_eq!(world.watchdog_after(0, LIMIT / 8), Some(1));
 }

@@ -16,12 +16,17 @@ use crate::scheduler::{
     StreamOptions, StreamTimeline, Thread,
 };
 use crate::types::error::{Error, ErrorKind};
+use crate::types::kind::PlatformKind;
+use crate::types::operation::OperationKind;
 use crate::types::region::Access;
+use crate::types::title::{StreamName, Title};
 
 pub(super) const BYTES: usize = 16;
 
 /// Counts the operations and the observers of a world, in the order in which they were accepted.
 pub(super) type Id = usize;
+
+const STAND_IN: Id = Id::MAX;
 
 pub(super) enum Pretend {}
 
@@ -32,6 +37,17 @@ impl Payloads for Pretend {
     type Queue = usize;
     /// A queue, and how many of its entries come before the fence.
     type Fence = (usize, usize);
+    type PeerMemory = Id;
+
+    fn stand_in(header: Header, reply: Option<Id>) -> Op {
+        Op {
+            header,
+            id: STAND_IN,
+            reply,
+            is_awaited: true,
+            peer: None,
+        }
+    }
 
     fn is_awaited(_: &Id) -> bool {
         true
@@ -53,6 +69,7 @@ pub(super) struct Op {
 
 impl Schedulable for Op {
     type Reply = Id;
+    type PeerMemory = Id;
 
     fn header(&self) -> &Header {
         &self.header
@@ -66,8 +83,12 @@ impl Schedulable for Op {
         self.is_awaited && self.reply.is_some()
     }
 
-    fn take_reply(&mut self) -> Option<Id> {
-        self.reply.take()
+    fn reply_mut(&mut self) -> &mut Option<Id> {
+        &mut self.reply
+    }
+
+    fn peer_memory(&self) -> Id {
+        self.id
     }
 
     fn reply(&self) -> Option<&Id> {
@@ -231,6 +252,7 @@ pub(super) struct World {
     /// The devices that have yet to be told that they are lost.
     untold: Vec<usize>,
     runners: Vec<Runner>,
+    stuck: Vec<Runner>,
     actions: VecDeque<(usize, Action)>,
     hazards: HazardMap,
     memory: [Option<Id>; BYTES],
@@ -247,6 +269,7 @@ impl World {
                 max_batch: 4,
                 has_free_fences: is_synchronous,
                 waits_for_peers: !is_synchronous,
+                submits_ahead: 0,
             };
             Device {
                 scheduler: Scheduler::new(home, profile),
@@ -286,7 +309,12 @@ impl World {
     }
 
     pub(super) fn stream(&mut self, device: usize, options: StreamOptions) -> usize {
-        let timeline = self.devices[device].scheduler.add_stream(options);
+        let name = StreamName {
+            device: (PlatformKind::Mock, device),
+            id: self.streams.len() as u64 + 1,
+            label: None,
+        };
+        let timeline = self.devices[device].scheduler.add_stream(name, options);
         self.streams.push((device, timeline.unwrap()));
         self.streams.len() - 1
     }
@@ -298,10 +326,17 @@ impl World {
         after: Option<&Event>,
     ) -> Result<Id, ErrorKind> {
         let id = self.records.len();
+        let title = Title {
+            kind: Some(match work.class.needs_native_queue() {
+                true => OperationKind::Launch,
+                false => OperationKind::Callback,
+            }),
+            ..Title::default()
+        };
         let peer = || self.devices[1 - self.streams[stream].0].known_fault.clone();
         let mut op = Op {
             peer: work.uses_peer.then(peer),
-            header: Header::new(work.class, None, 0),
+            header: Header::new(work.class, title, 0),
             id,
             reply: Some(id),
             is_awaited: work.is_awaited,
@@ -312,6 +347,7 @@ impl World {
             map: 0,
             range,
             access,
+            argument: 0,
         };
         let claims = Vec::from_iter(work.accesses.iter().cloned().map(claim));
         let mut hazards = std::mem::take(&mut self.hazards);
@@ -403,6 +439,35 @@ impl World {
         self.with(device, |scheduler| scheduler.lose(&fault()));
     }
 
+    /// Gives up on a device. Each thread that has work of it, or sleeps on it, is stuck from now on.
+    pub(super) fn abandon(&mut self, device: usize) {
+        self.devices[device].is_lost = true;
+        let _ = self.devices[device].known_fault.set(fault());
+        let is_stuck = |runner: &mut Runner| {
+            let waits = matches!(runner.next, Next::Block(..));
+            runner.device == device
+                && (waits || matches!(runner.next, Next::Report(Report::Ran(_))))
+        };
+        let stuck = Vec::from_iter(self.runners.extract_if(.., is_stuck));
+        self.stuck.extend(stuck);
+        self.with(device, |scheduler| scheduler.abandon(&fault()));
+    }
+
+    /// Lets the threads that were stuck go on.
+    pub(super) fn unstick(&mut self) {
+        self.runners.append(&mut self.stuck);
+    }
+
+    /// Lets `time` pass, and has the device's watchdog look. Gives the stream that it finds overdue.
+    pub(super) fn watchdog_after(&mut self, device: usize, time: Duration) -> Option<u64> {
+        self.now += time;
+        let now = self.now.as_nanos() as u64;
+        self.with(device, |scheduler| {
+            scheduler.set_time(now);
+            scheduler.watchdog().map(|overdue| overdue.culprit.1.id - 1)
+        })
+    }
+
     pub(super) fn wreck(&mut self, device: usize) {
         self.devices[device].is_lost = true;
         let wreckage = self.with(device, |scheduler| scheduler.wreck(&fault()));
@@ -455,7 +520,7 @@ impl World {
         panic!("the world never comes to rest");
     }
 
-    /// Lets the threads do all that they can while the devices and the watchdogs stand still.
+    /// Lets the threads do all that they can while the devices and the patrols stand still.
     pub(super) fn run_host(&mut self) {
         self.run_while(|world, each| match each {
             Move::Thread(_) => true,
@@ -464,7 +529,7 @@ impl World {
         });
     }
 
-    /// Lets everything happen, apart from the watchdogs' patrols and the news of faults.
+    /// Lets everything happen, apart from the patrols and the news of faults.
     pub(super) fn run_unwatched(&mut self) {
         self.run_while(|world, each| match each {
             Move::Thread(_) | Move::Queue(_) => true,
@@ -559,7 +624,7 @@ impl World {
             }
             Action::Wake(waker) => waker.wake(),
             Action::Abort(handle) => handle.abort(),
-            Action::Free(_) => {}
+            Action::Alarm(_) | Action::Free(_) | Action::TrimHeap => {}
         }
     }
 
@@ -573,9 +638,7 @@ impl World {
                 let at = (runner.timeline.key(), runner.role, runner.thread);
                 let (mut retired, now) = (Retired::default(), self.now);
                 let step = self.with(runner.device, |scheduler| {
-                    if scheduler.needs_time(at.0) {
-                        scheduler.now = now;
-                    }
+                    scheduler.set_time(now.as_nanos() as u64);
                     scheduler.step(at, report, &mut retired)
                 });
                 Next::Take(step, Box::new(retired))
@@ -601,7 +664,7 @@ impl World {
         };
         let report = match step {
             Step::Submit(batch) => {
-                let suits = |op: &Op| op.header.class == Class::Command;
+                let suits = |op: &Op| op.header.class() == Class::Command;
                 assert!(!is_borrowed || batch.ops.iter().all(suits));
                 spun(true, false);
                 return Some(self.submit(runner.device, &runner.timeline, batch));
@@ -660,14 +723,14 @@ impl World {
         assert!(batch.priority.is_none() || is_idle, "a busy queue was lent");
         entries.extend(batch.waits.into_iter().map(Entry::Wait));
         let is_unordered =
-            (batch.ops.first()).is_some_and(|op| op.header.class == Class::Unordered);
+            (batch.ops.first()).is_some_and(|op| op.header.class() == Class::Unordered);
         let is_synchronous = self.devices[device].is_synchronous;
         let target = (!is_synchronous && !is_unordered).then_some(queue);
         let (begun, error) = self.begin(timeline, &batch.ops, target);
         let fence = (queue, self.queues[queue].entries.len());
         let needs_fence = batch.needs_fence || error.is_some() || begun == 0;
         self.fences += usize::from(needs_fence);
-        let blocks = (batch.ops.first()).is_some_and(|op| op.header.class == Class::Blocking);
+        let blocks = (batch.ops.first()).is_some_and(|op| op.header.class() == Class::Blocking);
         let oldest = batch.oldest.filter(|oldest| self.is_reached(oldest.1));
         let report = Report::Ran(Outcome {
             queue: Some(queue),
@@ -771,13 +834,11 @@ impl World {
 
     fn settle(&mut self, timeline: &StreamTimeline, retired: Retired<Pretend>) {
         for (count, op) in (retired.first + 1..).zip(retired.ops) {
-            let record = &mut self.records[op.id];
-            (record.is_retired, record.is_leaked) = (true, op.header.may_be_running);
-            assert!(
-                record.stage != Stage::Running || record.is_leaked,
-                "{} is freed",
-                op.id
-            );
+            if let Some(record) = self.records.get_mut(op.id) {
+                (record.is_retired, record.is_leaked) = (true, op.header.may_be_running);
+                let is_safe = record.stage != Stage::Running || record.is_leaked;
+                assert!(is_safe, "{} is freed", op.id);
+            }
             if let Some(id) = op.reply {
                 self.resolve(id, timeline.failure_within(count));
             }

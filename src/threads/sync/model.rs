@@ -187,7 +187,7 @@ pub(crate) mod thread {
         }
     }
 
-    /// Only the watchdog sleeps, and no model may rely on that, so it sleeps until the model is over.
+    /// Only the patrol sleeps, and no model may rely on that, so it sleeps until the model is over.
     pub(crate) fn sleep(_: Duration) {
         while !RUN.with_borrow(|run| run.is_over) {
             loom::thread::park();

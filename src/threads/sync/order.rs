@@ -83,6 +83,14 @@ impl<T> OrderedMutex<T> {
             guard: lock(&self.mutex),
         }
     }
+
+    /// Whether a thread holds it now. This never waits, so it has no place in the order.
+    pub(crate) fn is_locked(&self) -> bool {
+        matches!(
+            self.mutex.try_lock(),
+            Err(std::sync::TryLockError::WouldBlock)
+        )
+    }
 }
 
 pub(crate) struct OrderedGuard<'a, T> {

@@ -144,6 +144,20 @@ impl Trouble {
         unsafe { stream.launch(&self.slow_copy, dims, (milliseconds, n, from, to)) }
     }
 
+    /// Occupies the device for minutes at least, and would then write `to`.
+    pub(crate) fn hang(
+        &self,
+        stream: &Stream,
+        from: &Buffer<u32>,
+        to: &Buffer<u32>,
+    ) -> Result<Completion<()>> {
+        match self.target {
+            // Its time is at most its shared memory's size.
+            Target::Mock => self.slow_copy(stream, 200_000, from, to),
+            _ => self.slow_copy(stream, 3_600_000, from, to),
+        }
+    }
+
     pub(crate) fn fault(&self, stream: &Stream) -> Result<Completion<()>> {
         // SAFETY: the kernel touches no memory.
         unsafe { stream.launch(&self.fault, (1, 1), ()) }

@@ -45,7 +45,7 @@ cases![
         .prepare(splitting),
     small_buffer_does_not_keep_a_large_segment,
     cache_limit_evicts_what_was_used_longest_ago,
-    idle_memory_goes_back_and_leaves_no_thread.except(&[Target::Mock], "it has no real time"),
+    idle_memory_goes_back.except(&[Target::Mock], "it has no real time"),
     mock_keeps_idle_memory.only(&[Target::Mock], "others give it back"),
     out_of_memory_message_gives_the_holdings,
     nearly_full_gpu_serves_a_small_request
@@ -266,15 +266,7 @@ async fn cache_limit_evicts_what_was_used_longest_ago(cx: Context) -> Outcome {
     Ok(())
 }
 
-fn has_timer_thread() -> bool {
-    let mut tasks = std::fs::read_dir("/proc/self/task").expect("procfs is mounted");
-    tasks.any(|task| {
-        let name = task.and_then(|task| std::fs::read_to_string(task.path().join("comm")));
-        name.is_ok_and(|name| name.trim() == "se-idle-memory")
-    })
-}
-
-async fn idle_memory_goes_back_and_leaves_no_thread(cx: Context) -> Outcome {
+async fn idle_memory_goes_back(cx: Context) -> Outcome {
     let after = |timeout| cx.configured(DeviceConfig::new(0).cache_timeout(timeout));
     let device = after(Duration::from_secs(3600)).await?;
     let pinned = AllocatorAttributes::new()
@@ -283,7 +275,6 @@ async fn idle_memory_goes_back_and_leaves_no_thread(cx: Context) -> Outcome {
     let _live = unwritten(&device, KIB).await?;
     drop(unwritten(&device, MIB).await?);
     drop(device.alloc_pinned::<u8>(MIB).await?);
-    eventually("the timer runs", has_timer_thread).await;
 
     after(Duration::from_millis(5)).await?;
     eventually("only the live buffer is held", || {
@@ -291,13 +282,6 @@ async fn idle_memory_goes_back_and_leaves_no_thread(cx: Context) -> Outcome {
         (device.memory_stats().reserved(), pinned.reserved()) == (KIB, 0)
     })
     .await;
-    eventually("the timer ends", || !has_timer_thread()).await;
-
-    after(Duration::from_secs(3600)).await?;
-    drop(unwritten(&device, MIB).await?);
-    eventually("the timer runs again", has_timer_thread).await;
-    device.trim().await?;
-    eventually("a trim ends the timer", || !has_timer_thread()).await;
     Ok(())
 }
 
@@ -306,7 +290,7 @@ async fn mock_keeps_idle_memory(cx: Context) -> Outcome {
     let device = cx.configured(config).await?;
     drop(unwritten(&device, MIB).await?);
     settle().await;
-    assert!(device.memory_stats().cached() == MIB && !has_timer_thread());
+    assert_eq!(device.memory_stats().cached(), MIB);
     Ok(())
 }
 

@@ -26,6 +26,8 @@ cases![
         &[Target::Host],
         "only Host devices can be lost many times in a process"
     ),
+    error_has_the_drivers_own_code.prepare(pocl::allow_faults),
+    users_error_of_a_fatal_kind_fails_only_its_stream,
     fault_wakes_a_waiter_behind_a_long_kernel.only(&[Target::Sim], INJECTED),
     each_sticky_error_at_each_position
         .only(&[Target::Sim], INJECTED)
@@ -346,5 +348,46 @@ async fn auto_is_host_when_the_gpu_is_full(_: Context) -> Outcome {
     sim::control().fail_call("cuDevicePrimaryCtxRetain", 1, code::OUT_OF_MEMORY);
     assert_error(Device::open("gpu").await, ErrorKind::OutOfMemory, &["CUDA"]);
     assert_eq!(Device::open("auto").await?.to_string(), "cuda:0");
+    Ok(())
+}
+
+async fn error_has_the_drivers_own_code(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let too_long = device
+        .stream()
+        .upload(&device.alloc::<u8>(1).await?, [0; 2]);
+    assert_eq!(too_long.unwrap_err().driver_code(), None);
+    if cx.target == Target::Sim {
+        sim::control().fail_call("cuMemGetInfo", 1, code::NOT_SUPPORTED);
+        assert_eq!(
+            device.free_memory().await.unwrap_err().driver_code(),
+            Some(801)
+        );
+    }
+    let fault = lose(cx, &device).await?;
+    match (cx.target, fault.driver_code()) {
+        (Target::Host | Target::Mock, None) | (Target::OpenCl, Some(..0)) => {}
+        (Target::Sim | Target::Cuda, Some(code @ 700..720)) => {
+            assert!(fault.to_string().contains(&format!("error {code}")));
+        }
+        (_, code) => panic!("{code:?} for: {fault}"),
+    }
+    assert_eq!(
+        device.alloc::<u8>(1).await.unwrap_err().driver_code(),
+        fault.driver_code()
+    );
+    Ok(())
+}
+
+async fn users_error_of_a_fatal_kind_fails_only_its_stream(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let fails = || Err::<(), _>(Error::new(ErrorKind::DeviceLost, "another one is lost"));
+    let callback = device.stream().then_try_host_callback(fails)?;
+    assert_error(
+        callback.await,
+        ErrorKind::DeviceLost,
+        &["another one is lost"],
+    );
+    assert_eq!(read(&device, &device.alloc::<u8>(1).await?).await?, [0]);
     Ok(())
 }

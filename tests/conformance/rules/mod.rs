@@ -1,6 +1,7 @@
 //! The library's guarantees, one module for each.
 
 mod blocking;
+mod bounds;
 mod callbacks;
 mod cancellation;
 mod conflicts;
@@ -11,6 +12,7 @@ mod failure;
 mod faults;
 mod growth;
 mod guards;
+mod hangs;
 mod inline;
 mod limits;
 mod loading;
@@ -42,6 +44,8 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         priorities::cases(),
         growth::cases(),
         stacks::cases(),
+        bounds::cases(),
+        hangs::cases(),
         threads::cases(),
         shutdown::cases(),
         exit::cases(),

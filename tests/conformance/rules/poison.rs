@@ -1,9 +1,9 @@
 //! Bytes that failed work should have written cannot be read until they are overwritten.
 
-use stream_executor::{Buffer, Device, ErrorKind, Result, Stream};
+use stream_executor::{Buffer, Device, ErrorKind, LaunchDims, Result, Stream, StreamConfig};
 
 use crate::harness::{Context, Outcome, cases};
-use crate::kernels::Steps;
+use crate::kernels::{Steps, plain, stepped};
 use crate::support::{Gate, assert_error, failure_of, other_device, read};
 
 cases![
@@ -18,6 +18,11 @@ cases![
     failed_read_poisons_nothing_and_fails_no_writer,
     read_before_the_failed_write_is_unharmed,
     recycled_memory_is_not_poisoned,
+    error_names_the_argument_the_writer_and_its_stream,
+    error_of_a_long_chain_names_its_two_ends,
+    error_names_the_one_failed_writer_of_a_crowd,
+    failed_event_is_no_poison,
+    scratch_ignores_poison_on_a_stream_and_in_a_graph,
 ];
 
 const CAUSE: &str = "the writer failed";
@@ -214,5 +219,121 @@ async fn recycled_memory_is_not_poisoned(cx: Context) -> Outcome {
             [0; 64]
         );
     }
+    Ok(())
+}
+
+async fn error_names_the_argument_the_writer_and_its_stream(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let steps = Steps::load(&device).await?;
+    let (weights, scratch) = (device.alloc(4).await?, device.alloc(4).await?);
+    let writer = device.stream_with(StreamConfig::new().label("request 7"));
+    let _gate = Gate::on(&writer)?;
+    writer.fill(&device.alloc::<u32>(1).await?, 1)?;
+    let skipped = steps.advance(&writer, &scratch, 1)?;
+    writer.cancel();
+    assert!(!assert_error(skipped.await, ErrorKind::Cancelled, &[]).is_poison());
+
+    let (reader, id) = (device.stream(), writer.id());
+    let error = steps.blend(&reader, &weights, &scratch)?.await.unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        format!(
+            "launch of `blend` on stream {} of {device}: argument 3 is poisoned, because the launch of \
+             `advance` on stream {id} \"request 7\" of {device} should have written it, and failed: \
+             the stream on {device} was cancelled",
+            reader.id()
+        )
+    );
+    assert!(error.is_poison() && error.kind() == ErrorKind::Cancelled);
+    assert!(
+        reader
+            .synchronize()
+            .await
+            .is_err_and(|error| error.is_poison())
+    );
+    Ok(())
+}
+
+async fn error_of_a_long_chain_names_its_two_ends(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (steps, data) = (Steps::load(&device).await?, poisoned(&device, 1).await?);
+    for _ in 0..50 {
+        assert!(steps.advance(&device.stream(), &data, 1)?.await.is_err());
+    }
+    let words = [
+        "its source is poisoned",
+        "the launch of `advance`",
+        "began with the fill",
+        CAUSE,
+    ];
+    let error = assert_error(read(&device, &data).await, ErrorKind::Callback, &words);
+    assert!(error.to_string().len() < 300, "{error}");
+    assert!(std::error::Error::source(&error).is_some_and(|source| source.to_string() == CAUSE));
+    Ok(())
+}
+
+async fn error_names_the_one_failed_writer_of_a_crowd(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (data, mut gates) = (device.alloc::<u32>(30).await?, Vec::new());
+    for at in 0..data.len() {
+        let stream = device.stream_with(StreamConfig::new().label(format!("writer {at}")));
+        gates.push(Gate::on(&stream)?);
+        stream.fill(&data.slice(at..=at)?, 1)?;
+    }
+    let download = device.stream().download(&data)?;
+    gates.remove(11).fail(CAUSE);
+    drop(gates);
+    let words = [
+        "download on",
+        "its source is poisoned",
+        "the fill on",
+        "\"writer 11\"",
+        CAUSE,
+    ];
+    assert_error(download.await, ErrorKind::Callback, &words);
+    Ok(())
+}
+
+async fn failed_event_is_no_poison(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (producer, consumer) = (device.stream(), device.stream());
+    let gate = Gate::on(&producer)?;
+    consumer.wait(&producer.record()?)?;
+    gate.fail(CAUSE);
+    let error = assert_error(consumer.synchronize().await, ErrorKind::Callback, &[]);
+    assert_eq!(
+        (error.is_poison(), error.to_string()),
+        (false, CAUSE.to_owned())
+    );
+    Ok(())
+}
+
+async fn scratch_ignores_poison_on_a_stream_and_in_a_graph(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (advance, scratch) = (
+        plain(&device, "advance").await?,
+        device.alloc_from([1u32, 2]).await?,
+    );
+    let (dims, args) = (LaunchDims::for_len(1), || {
+        (1u32, 5u32, scratch.as_scratch())
+    });
+    let mut builder = device.graph();
+    // SAFETY: the kernel touches the first element.
+    unsafe { builder.launch(&advance, dims, args())? };
+    let (graph, mut expected) = (builder.build().await?, 1);
+    for in_graph in [false, true] {
+        skip(&device, |stream| stream.fill(&scratch, 9)).await?;
+        let stream = device.stream();
+        match in_graph {
+            true => stream.replay(&graph)?,
+            // SAFETY: as above.
+            false => unsafe { stream.launch(&advance, dims, args())? },
+        };
+        expected = stepped(expected, 5);
+        assert_eq!(read(&device, &scratch).await?, [expected, 2]);
+    }
+    // Scratch is written, so a launch on it that is skipped poisons it.
+    skip(&device, |stream| stream.replay(&graph)).await?;
+    assert_eq!(survey(&device, &scratch).await?, [None; 2]);
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{c_char, c_int, c_void};
 use std::fs;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 /// The CPU time of all threads so far.
@@ -44,6 +45,47 @@ unsafe extern "C" fn pthread_setname_np(thread: libc::pthread_t, name: *const c_
         let real = libc::dlsym(libc::RTLD_NEXT, c"pthread_setname_np".as_ptr());
         std::mem::transmute::<*mut c_void, Real>(real)(thread, name)
     }
+}
+
+static REFUSES_THREADS: AtomicBool = AtomicBool::new(false);
+
+/// Has every attempt to start a thread fail from now on, or succeed again.
+pub(crate) fn refuse_threads(refuses: bool) {
+    REFUSES_THREADS.store(refuses, SeqCst);
+}
+
+/// Stands in front of the C library's function of this name, for [`refuse_threads`].
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_create(
+    thread: *mut c_void,
+    attributes: *const c_void,
+    start: *const c_void,
+    argument: *mut c_void,
+) -> c_int {
+    type Real =
+        unsafe extern "C" fn(*mut c_void, *const c_void, *const c_void, *mut c_void) -> c_int;
+    if REFUSES_THREADS.load(SeqCst) {
+        return libc::EAGAIN;
+    }
+    // SAFETY: the C library has the function, with this signature, and gets the caller's arguments.
+    unsafe {
+        let real = libc::dlsym(libc::RTLD_NEXT, c"pthread_create".as_ptr());
+        std::mem::transmute::<*mut c_void, Real>(real)(thread, attributes, start, argument)
+    }
+}
+
+/// Awaits `work`, and also gives the most threads that the library was seen to have meanwhile.
+pub(crate) async fn with_peak_threads<T>(work: impl Future<Output = T>) -> (T, usize) {
+    let (stop, stopped) = std::sync::mpsc::channel::<()>();
+    let sampler = std::thread::spawn(move || {
+        let is_on = || stopped.recv_timeout(Duration::from_millis(2)).is_err();
+        let samples = std::iter::from_fn(|| is_on().then(library_threads));
+        // An idle thread stays for a while, so the last sample shows a peak that the others missed.
+        samples.max().unwrap_or(0).max(library_threads())
+    });
+    let output = work.await;
+    stop.send(()).unwrap();
+    (output, sampler.join().unwrap())
 }
 
 /// How many threads the library has.

@@ -10,6 +10,10 @@ pub(super) struct Agenda<T> {
     due: Vec<T>,
     /// By time, then by arrival. Every time is after `now`.
     later: BTreeMap<(u64, u64), T>,
+    /// Likewise. Time does not move for the sake of these alone, so a watchdog keeps no idle Mock awake.
+    alarms: BTreeMap<(u64, u64), T>,
+    /// What waits for the test, and not for a time.
+    held: Vec<T>,
     arrivals: u64,
     rng: Rng,
 }
@@ -20,6 +24,8 @@ impl<T> Agenda<T> {
             now: 0,
             due: Vec::new(),
             later: BTreeMap::new(),
+            alarms: BTreeMap::new(),
+            held: Vec::new(),
             arrivals: 0,
             rng: Rng::with_seed(seed),
         }
@@ -30,7 +36,7 @@ impl<T> Agenda<T> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.due.is_empty() && self.later.is_empty()
+        self.due.is_empty() && self.next_time().is_none()
     }
 
     pub(super) fn has_due(&self) -> bool {
@@ -39,7 +45,10 @@ impl<T> Agenda<T> {
 
     /// The time of the first item that is not due yet.
     pub(super) fn next_time(&self) -> Option<u64> {
-        self.later.first_key_value().map(|(&(time, _), _)| time)
+        let first = |items: &BTreeMap<(u64, u64), T>| items.keys().next().map(|key| key.0);
+        let is_at_work = !self.later.is_empty() || !self.held.is_empty();
+        let alarm = first(&self.alarms).filter(|_| is_at_work);
+        first(&self.later).into_iter().chain(alarm).min()
     }
 
     pub(super) fn push(&mut self, item: T) {
@@ -53,6 +62,21 @@ impl<T> Agenda<T> {
         }
         self.arrivals += 1;
         self.later.insert((time, self.arrivals), item);
+    }
+
+    /// Adds an item that is due after `delay`, which is not 0, if time gets that far.
+    pub(super) fn push_alarm(&mut self, delay: u64, item: T) {
+        self.arrivals += 1;
+        (self.alarms).insert((self.now.saturating_add(delay), self.arrivals), item);
+    }
+
+    pub(super) fn hold(&mut self, item: T) {
+        self.held.push(item);
+    }
+
+    /// Makes all that is held due now.
+    pub(super) fn release(&mut self) {
+        self.due.append(&mut self.held);
     }
 
     /// One of the items that are due, at random.
@@ -69,10 +93,9 @@ impl<T> Agenda<T> {
     /// Moves the clock towards `time`, as far as the next item.
     pub(super) fn advance(&mut self, time: u64) {
         self.now = self.next_time().unwrap_or(time).min(time).max(self.now);
-        while let Some(first) = self.later.first_entry()
-            && first.key().0 == self.now
-        {
-            self.due.push(first.remove());
+        for items in [&mut self.later, &mut self.alarms] {
+            let reached = items.extract_if(..=(self.now, u64::MAX), |_, _| true);
+            self.due.extend(reached.map(|(_, item)| item));
         }
     }
 
@@ -80,5 +103,7 @@ impl<T> Agenda<T> {
     pub(super) fn hasten(&mut self, mut chosen: impl FnMut(&T) -> bool) {
         let hastened = self.later.extract_if(.., |_, item| chosen(item));
         self.due.extend(hastened.map(|(_, item)| item));
+        self.due
+            .extend(self.held.extract_if(.., |item| chosen(item)));
     }
 }

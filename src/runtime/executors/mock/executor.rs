@@ -13,7 +13,7 @@ use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
 use crate::runtime::op::{Op, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
-use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
+use crate::scheduler::{Batch, Calls, Nanos, Outcome, Report, Role, Thread};
 use crate::threads::Venue;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -28,7 +28,12 @@ impl Simulation {
     pub(crate) fn open(self: &Arc<Self>, backend: Arc<dyn Backend>) -> Result<Arc<Dispatcher>> {
         let simulation = self.clone();
         let device = DeviceCore::with(backend, Venue::Caller, move || simulation.now());
-        Dispatcher::new(device, MAX_BATCH, InVirtualTime(self.clone()))
+        let submits_ahead = self.script.hardware.submits_ahead;
+        Dispatcher::new(
+            device,
+            (MAX_BATCH, submits_ahead),
+            InVirtualTime(self.clone()),
+        )
     }
 }
 
@@ -37,6 +42,14 @@ struct InVirtualTime(Arc<Simulation>);
 impl Spawner for InVirtualTime {
     fn spawn(&self, stream: StreamRef, role: Role) {
         self.0.push(steps(stream, role, Report::Nothing));
+    }
+
+    fn set_alarm(&self, delay: Duration, ring: Box<dyn FnOnce() + Send>) {
+        let job = Job {
+            device: usize::MAX,
+            code: Box::new(|_| ring()),
+        };
+        (self.0).schedule(|state| state.agenda.push_alarm(delay.as_nanos() as u64, job));
     }
 
     fn is_cooperative(&self) -> bool {
@@ -49,12 +62,7 @@ impl Spawner for InVirtualTime {
 
     fn interrupt(&self, device: &DeviceCore) {
         let is_on_it = |job: &Job| job.device == ordinal(device);
-        self.0.schedule(|state| {
-            state.agenda.hasten(is_on_it);
-            for job in state.held_jobs.extract_if(.., |job| is_on_it(job)) {
-                state.agenda.push(job);
-            }
-        });
+        self.0.schedule(|state| state.agenda.hasten(is_on_it));
     }
 }
 
@@ -66,8 +74,8 @@ impl Executor for InVirtualTime {
         })
     }
 
-    fn now(&self, _: &DeviceCore) -> Duration {
-        Duration::from_nanos(self.0.script.now())
+    fn now(&self, _: &DeviceCore) -> Nanos {
+        self.0.script.now()
     }
 
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
@@ -110,7 +118,7 @@ fn steps(stream: StreamRef, role: Role, report: Report<Runtime>) -> Job {
 
 /// Counts the operation that is about to start, and loses `device` if the test wants that now.
 fn count(script: &Script, device: &DeviceCore, ops: &[Op]) {
-    let counts = ops.iter().any(|op| op.header.kind.is_some());
+    let counts = ops.iter().any(|op| op.header.kind().is_some());
     if counts && script.is_fatal_operation(ordinal(device)) {
         device.lose(Script::fault());
     }
@@ -133,7 +141,10 @@ fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>
         (batch.ops.first_mut()).map_or(Ok(()), |op| inject(&simulation.script, device, op));
     let (outcome, nanos) = mock::billed(|| match injected {
         // The operation counts as started, so a cancel no longer stops it.
-        Ok(()) => submit(batch, (device, WaitPolicy::Sleep), || device.is_lost()),
+        Ok(()) => {
+            let progress = (|| device.is_lost(), &stream.timeline.begun);
+            submit(batch, (device, WaitPolicy::Sleep), progress)
+        }
         Err(error) => Outcome {
             queue: batch.queue,
             ..Outcome::finished(batch.ops, 1, Some(error))
@@ -150,7 +161,7 @@ fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>
 /// Fails if the test wants `op` to.
 fn inject(script: &Script, device: &DeviceCore, op: &mut Op) -> Result<()> {
     use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
-    let (kind, step) = match op.header.kind.filter(|_| !device.is_lost()) {
+    let (kind, step) = match op.header.kind().filter(|_| !device.is_lost()) {
         Some(kind @ (Launch | Replay)) => (kind, MockStep::Launch),
         Some(kind @ (Upload | Download | Copy)) => (kind, MockStep::Copy),
         Some(Fill | Callback | Native) | None => return Ok(()),

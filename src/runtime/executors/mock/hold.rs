@@ -21,9 +21,7 @@ impl Simulation {
         self.schedule(|state| {
             (state.held_kernels).retain(|(_, held)| !Arc::ptr_eq(held, latch));
             // Each looks again, and waits again if another latch holds it.
-            for job in state.held_jobs.drain(..) {
-                state.agenda.push(job);
-            }
+            state.agenda.release();
         });
     }
 
@@ -44,7 +42,7 @@ impl Simulation {
         if latches.is_empty() || device.is_lost() {
             return Some(batch);
         }
-        state.held_jobs.push(retry(batch));
+        state.agenda.hold(retry(batch));
         drop(state);
         for latch in latches {
             let _ = foreign(|| latch.reached.set(()));

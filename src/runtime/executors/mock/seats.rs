@@ -25,7 +25,7 @@ impl Site {
 
     /// `None` on one of our own workers, which acts for whoever uses the Mock.
     fn of_user() -> Option<Self> {
-        Some(Self::here()).filter(|site| *site != Self::Worker || !threads::is_worker())
+        Some(Self::here()).filter(|site| *site != Self::Worker || !threads::is_ours())
     }
 }
 

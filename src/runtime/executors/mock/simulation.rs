@@ -9,7 +9,7 @@ use tokio::sync::{Notify, SetOnce};
 use super::agenda::Agenda;
 use super::seats::{Seats, Site};
 use crate::backend::mock::Script;
-use crate::threads::lock;
+use crate::threads::{lock, shielded};
 
 pub(crate) struct Simulation {
     pub(crate) script: Arc<Script>,
@@ -24,8 +24,6 @@ pub(super) struct State {
     pub(super) seats: Seats,
     /// The names of the kernels that are held.
     pub(super) held_kernels: Vec<(String, Arc<Latch>)>,
-    /// The launches of those kernels that wait.
-    pub(super) held_jobs: Vec<Job>,
     /// How many jobs the runners are running now.
     pub(super) running: usize,
     /// How many host callbacks the runners have stopped waiting for.
@@ -51,7 +49,6 @@ impl Simulation {
                 agenda: Agenda::new(seed),
                 seats: Seats::new(),
                 held_kernels: Vec::new(),
-                held_jobs: Vec::new(),
                 running: 0,
                 blocked: 0,
                 paced_until: Instant::now(),
@@ -87,7 +84,7 @@ pub(crate) struct Latch {
 impl Latch {
     /// Resolves once work has come to the latch.
     pub(crate) async fn reached(&self) {
-        self.reached.wait().await;
+        shielded(self.reached.wait()).await;
     }
 
     /// Waits at the latch until it is released.
