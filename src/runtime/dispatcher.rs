@@ -16,7 +16,7 @@ use super::op_pool::OpPool;
 use super::settle::settle;
 use super::watchdog;
 use crate::scheduler::{
-    Action, Actions, Home, Overdue, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
+    Action, Actions, Home, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
     StreamTimeline,
 };
 use crate::threads::prefetch;
@@ -287,25 +287,21 @@ impl Dispatcher {
         let Some(overdue) = self.at_present(Scheduler::watchdog) else {
             return;
         };
-        let (
-            Overdue {
-                stream,
-                culprit,
-                limit,
-                fence,
-            },
-            dispatcher,
-        ) = (overdue, self.clone());
-        let conclude = move |has_ended| match has_ended {
-            true => dispatcher.at_present(|scheduler| scheduler.acquit(stream)),
-            false => dispatcher.device.abandon(format!(
-                "the {culprit} has run for longer than the watchdog's limit of {limit:?}"
-            )),
-        };
-        match fence {
-            Some(queued) => watchdog::confirm(queued.fence, conclude),
-            None => conclude(false),
+        let (stream, culprit, limit) = (overdue.stream, overdue.culprit, overdue.limit);
+        let reason =
+            format!("the {culprit} has run for longer than the watchdog's limit of {limit:?}");
+        if overdue.is_peer_copy {
+            let fault = Error::new(ErrorKind::DeviceLost, reason);
+            self.evict(&fault, |it| {
+                it.abandon_copies(&fault, |other, _| other == stream)
+            });
+            return self.at_present(|scheduler| scheduler.resume_watch(stream, 0));
         }
+        let dispatcher = self.clone();
+        watchdog::confirm(overdue.fences, move |ended| match ended {
+            Some(count) => dispatcher.at_present(|it| it.resume_watch(stream, count)),
+            None => dispatcher.device.abandon(reason),
+        });
     }
 
     /// Has the scheduler `evict` threads. Their work retires only once its memory is in quarantine.
@@ -397,10 +393,10 @@ impl FaultListener for Dispatcher {
     }
 
     fn abandon_peer(self: Arc<Self>, peer: &DeviceCore, fault: &Error) {
-        let is_of_it = |memory: &PeerMemory| {
+        let is_of_it = |_, memory: &PeerMemory| {
             (memory.iter()).any(|(storage, _)| std::ptr::eq(&*storage.device, peer))
         };
-        self.evict(fault, |scheduler| scheduler.abandon_peer(fault, is_of_it));
+        self.evict(fault, |scheduler| scheduler.abandon_copies(fault, is_of_it));
     }
 }
 

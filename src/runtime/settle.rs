@@ -52,6 +52,19 @@ pub(super) fn settle(
     }
 }
 
+/// Fails the futures of `retired` ahead of settling it, which runs destructors that may never return.
+pub(super) fn answer_failures(retired: &Retired<Runtime>, timeline: &StreamTimeline) {
+    let counts = (retired.first + 1..).zip(&retired.ops);
+    let ops = counts.filter_map(|(count, op)| Some((count, op.reply.as_ref()?)));
+    let observers = retired
+        .observers
+        .iter()
+        .map(|(count, reply)| (*count, reply));
+    for (count, reply) in ops.chain(observers) {
+        (timeline.failure_within(count).into_iter()).for_each(|cause| reply.0.answer(Err(cause)));
+    }
+}
+
 /// Drops what `op` holds, after giving its value to its future if it has no `failure`. Gives the
 /// outcome for that future.
 fn release(op: &mut Op, failure: Option<Error>, device: &DeviceCore) -> Result<()> {

@@ -13,7 +13,7 @@ use super::operation::{Class, Header, Payloads, Schedulable};
 use super::protocol::{Action, Report, Retired, Role};
 use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
-use super::timeline::{StreamKey, StreamTimeline};
+use super::timeline::{Address, StreamKey, StreamTimeline};
 use super::watch::{ALL, release};
 use crate::types::config::Load;
 use crate::types::error::Error;
@@ -34,18 +34,18 @@ impl<P: Payloads> Scheduler<P> {
         memory
     }
 
-    /// Fails each stream whose submitter is within the driver of another device that has been
-    /// abandoned for `fault`, and evicts it. `is_of_it` tells that device's memory. The result is as
-    /// for [`abandon`](Self::abandon).
-    pub(crate) fn abandon_peer(
+    /// Fails each stream whose submitter is in the midst of a `chosen` copy between devices, and evicts
+    /// it, since it may be stuck in another device's driver. The result is as for
+    /// [`abandon`](Self::abandon).
+    pub(crate) fn abandon_copies(
         &mut self,
         fault: &Error,
-        is_of_it: impl Fn(&P::PeerMemory) -> bool,
+        chosen: impl Fn(Address, &P::PeerMemory) -> bool,
     ) -> Vec<P::PeerMemory> {
         let is_within_it = |stream: &Stream<P>| {
             (stream.handed.as_ref()).is_some_and(|handed| {
                 handed.summaries[0].class == Class::Unordered
-                    && handed.peer_memory.iter().any(&is_of_it)
+                    && (handed.peer_memory.iter()).any(|it| chosen(stream.timeline.address, it))
             })
         };
         let mut memory = Vec::new();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::hazards::{Claim, HazardMap, Newcomer};
 use super::native_queues::QueueClass;
-use super::operation::{Header, Payloads, Schedulable};
+use super::operation::{Class, Header, Payloads, Schedulable};
 use super::state::Scheduler;
 use super::stream::{Activity, Stream};
 use super::timeline::{Dependency, StreamKey, StreamTimeline};
@@ -71,6 +71,10 @@ impl<P: Payloads> Scheduler<P> {
         let stream = &mut self.streams[key];
         stream.load += header.load();
         self.load += header.load();
+        stream.callbacks_in_a_row = match header.class() {
+            Class::Callback => stream.callbacks_in_a_row.saturating_add(1),
+            _ => 0,
+        };
         let is_next = stream.pending.is_empty();
         let is_submitter = is_next
             && stream.options.borrows_threads

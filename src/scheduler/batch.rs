@@ -163,8 +163,10 @@ impl<P: Payloads> Scheduler<P> {
         let limit = (self.limits.stream.operations).min(self.limits.device.operations);
         let room = self.profile.max_batch.min(limit / PARTS_OF_LIMIT);
         let is_async = stream.pending[0].header().class() == Class::AsyncCallback;
+        // Stand-ins for other work would lose the order that it keeps between devices.
+        let are_all_callbacks = stream.pending.len() <= stream.callbacks_in_a_row.into();
         let is_trusted =
-            !is_async && matches!(thread, Thread::Own { is_in_flood, .. } if is_in_flood);
+            are_all_callbacks && matches!(thread, Thread::Own { is_in_flood, .. } if is_in_flood);
         let mut ops = Ops::<P>::new();
         if is_trusted {
             ops.extend(stream.pending.drain(..room.min(stream.pending.len())));
@@ -187,7 +189,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     /// Keeps what it takes to go on without `ops`, which the submitter is about to get. It does not
-    /// look at a flood's callbacks, of which none is begun unless all are alike.
+    /// look at a flood's callbacks, of which none is begun if one is awaited.
     fn hand_over(&mut self, key: StreamKey, ops: &mut Ops<P>, is_flood: bool) {
         let mut handed = self.spare_handed.pop().unwrap_or_else(|| {
             Box::new(Handed {

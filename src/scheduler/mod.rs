@@ -42,7 +42,6 @@ pub(crate) use protocol::{
     Thread,
 };
 pub(crate) use ready::Limit;
-pub(crate) use runs::Overdue;
 pub(crate) use state::{Profile, Scheduler};
 pub(crate) use stream::StreamOptions;
 pub(crate) use timeline::{Address, Dependency, Home, Owner, StreamKey, StreamTimeline};

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::native_queues::QueueClass;
-use super::operation::{Nanos, Payloads, Schedulable, Summary};
+use super::operation::{Class, Nanos, Payloads, Schedulable, Summary};
 use super::protocol::Action;
 use super::state::{Profile, Run, Scheduler};
-use super::stream::Stream;
+use super::stream::{Checkpoint, Stream};
 use super::timeline::{Address, Dependency, StreamKey};
 use crate::types::title::Site;
 
@@ -24,16 +24,28 @@ pub(crate) struct Overdue<P: Payloads> {
     pub(crate) stream: Address,
     pub(crate) culprit: Site,
     pub(crate) limit: Duration,
-    /// The fence behind it, which may have been reached with no thread there to see it.
-    pub(crate) fence: Option<P::Fence>,
+    /// The stream's fences, with how many operations each covers. Some may have been reached with no
+    /// thread there to see it.
+    pub(crate) fences: Vec<(u64, P::Fence)>,
+    /// Whether it is a copy that other devices take part in, any of which may be the one that is stuck.
+    pub(crate) is_peer_copy: bool,
 }
 
 impl<P: Payloads> Scheduler<P> {
     /// Notes that the stream's submitter has been handed work for the device.
     pub(super) fn begin_run(&mut self, key: StreamKey) {
         let (stream, runs) = (&mut self.streams[key], &mut self.runs);
+        if stream.is_running {
+            // Work with no fence yet is timed together with this batch, and so with what that waits for.
+            let waits = (stream.handed.as_ref()).is_some_and(|handed| !handed.behind.is_empty());
+            if waits && stream.checkpoints.is_empty() {
+                let own = runs.current.iter_mut().filter(|run| run.key == key);
+                own.for_each(|run| run.is_clear = false);
+            }
+            return;
+        }
         // An import waits for the application's own work, which may take as long as it likes.
-        if stream.is_running || stream.options.class == QueueClass::Import {
+        if stream.options.class == QueueClass::Import {
             return;
         }
         stream.is_running = true;
@@ -108,14 +120,14 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Has the watchdog look as soon as more than `time` has passed.
-    fn set_alarm(&mut self, time: Nanos) {
+    fn set_alarm(&mut self, delay: Nanos) {
         self.runs.has_alarm = true;
-        (self.actions).push(Action::Alarm(Duration::from_nanos(time.saturating_add(1))));
+        self.actions
+            .push(Action::Alarm(Duration::from_nanos(delay)));
     }
 
     /// Returns the work that is most overdue. The caller must then abandon the device, or
-    /// [`acquit`](Self::acquit) the work. With none, it sets the next alarm if anything is running.
+    /// else call [`resume_watch`](Self::resume_watch). With none, it sets the next alarm if anything is running.
     pub(crate) fn watchdog(&mut self) -> Option<Overdue<P>> {
         self.runs.has_alarm = false;
         let limit = self.runs.limit?;
@@ -127,11 +139,11 @@ impl<P: Payloads> Scheduler<P> {
             let running = self.profile.running(stream);
             let kernels = running.filter(|&place| stream.summary(place).title.runs_kernels());
             let allowed = limit.saturating_mul(kernels.count().max(1) as u64);
-            let left = time.map_or(Some(limit / LOOKS), |time| allowed.checked_sub(time));
+            let left = time.map_or(limit.div_ceil(LOOKS), |time| allowed.saturating_sub(time));
             match left {
                 _ if stream.evicted.is_some() => {}
-                Some(left) => next = Some(next.map_or(left, |next| next.min(left))),
-                None => worst = worst.max(Some((time, index))),
+                0 => worst = worst.max(Some((time, index))),
+                _ => next = Some(next.map_or(left, |next| next.min(left))),
             }
         }
         let Some((_, index)) = worst else {
@@ -140,25 +152,30 @@ impl<P: Payloads> Scheduler<P> {
         };
         self.runs.has_alarm = true;
         let stream = &self.streams[self.runs.current[index].key];
-        let titles = self
+        let running = self
             .profile
             .running(stream)
-            .map(|place| stream.summary(place).title);
-        let culprit = titles.min_by_key(|title| !title.runs_kernels())?;
+            .map(|place| stream.summary(place));
+        let culprit = running.min_by_key(|summary| !summary.title.runs_kernels())?;
+        let fences = stream
+            .unseen()
+            .filter_map(|it| Some((it.count, it.fence.clone()?)));
         Some(Overdue {
             stream: stream.timeline.address,
-            culprit: stream.timeline.site(culprit)?,
+            culprit: stream.timeline.site(culprit.title)?,
             limit: Duration::from_nanos(limit),
-            fence: stream.oldest_fence().map(|(_, fence)| fence),
+            fences: fences.collect(),
+            is_peer_copy: culprit.class == Class::Unordered,
         })
     }
 
-    /// Restarts the time of the stream at `address`, whose overdue work has turned out to have ended.
-    pub(crate) fn acquit(&mut self, address: Address) {
+    /// Has the watchdog go on after it found work of the stream at `address` overdue. The first `ended`
+    /// operations of that stream have turned out to have ended, so its time starts anew.
+    pub(crate) fn resume_watch(&mut self, address: Address, ended: u64) {
         if let Some(key) = self.find(address) {
-            let runs = self.runs.current.iter_mut();
-            runs.filter(|run| run.key == key)
-                .for_each(|run| run.since = self.now);
+            self.streams[key].ended = ended;
+            let own = self.runs.current.iter_mut().filter(|run| run.key == key);
+            own.for_each(|run| (run.since, run.is_clear) = (self.now, false));
         }
         self.set_alarm(0);
     }
@@ -171,19 +188,25 @@ impl Profile {
         let submitted = stream.in_flight.len();
         let handed = stream.handed.as_ref().filter(|_| !stream.is_in_callback());
         let handed = handed.map_or(0, |handed| handed.summaries.len());
-        match stream.checkpoints.front() {
+        let place_of = |count: u64| count.saturating_sub(stream.timeline.retired()) as usize;
+        match stream.unseen().next() {
             Some(oldest) if oldest.is_reached => 0..0,
-            Some(oldest) => 0..(oldest.count - stream.timeline.retired()) as usize,
+            Some(oldest) => place_of(stream.ended)..place_of(oldest.count),
             None if self.has_free_fences && handed > 1 => {
                 let place = submitted + stream.timeline.begun.load(Relaxed).min(handed - 1);
                 place..place + 1
             }
-            None => 0..submitted + handed,
+            None => place_of(stream.ended)..submitted + handed,
         }
     }
 }
 
 impl<P: Payloads> Stream<P> {
+    /// Its checkpoints, apart from those that the watchdog has seen reached.
+    fn unseen(&self) -> impl Iterator<Item = &Checkpoint<P::Fence>> {
+        (self.checkpoints.iter()).skip_while(|each| each.count <= self.ended)
+    }
+
     /// The operation at `place`, counted from its oldest that has not retired.
     pub(super) fn summary(&self, place: usize) -> Summary {
         self.unfinished(place).0

@@ -122,6 +122,8 @@ pub(super) struct Stream<P: Payloads> {
     /// How many operations it may have in flight while native queues are scarce: as many as have
     /// lately taken one turn. It is 0 until that has been measured.
     pub(super) window: u16,
+    /// How many of its newest operations are host callbacks, as far as this can count.
+    pub(super) callbacks_in_a_row: u16,
 
     pub(super) timeline: Arc<StreamTimeline>,
     pub(super) options: StreamOptions,
@@ -142,6 +144,8 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) permit: Permit,
     /// Whether it is among the scheduler's [runs](super::runs).
     pub(super) is_running: bool,
+    /// How many operations the watchdog has found ended before they could retire.
+    pub(super) ended: u64,
     /// Once its threads have been [evicted](super::abandon), how many of them have not come back.
     pub(super) evicted: Option<u8>,
 
@@ -167,6 +171,8 @@ impl<P: Payloads> Stream<P> {
             parking: Parking::Unlisted,
             has_handles: true,
             window: 0,
+            callbacks_in_a_row: 0,
+            ended: 0,
             timeline,
             options,
             wait_queue: WaitQueue::default(),

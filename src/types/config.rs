@@ -139,8 +139,8 @@ impl DeviceConfig {
         self
     }
 
-    /// Has the device [abandoned](crate::Device::abandon) when one operation runs on it for longer
-    /// than `limit`. The fault names the kernel and its stream. By default there is no limit, and
+    /// Has the device [abandoned](crate::Device::abandon) when one operation has run on it for
+    /// longer than `limit`. The fault names the kernel and its stream. By default there is no limit, and
     /// `Duration::MAX` removes one.
     ///
     /// Time in the library's queue, in a callback or behind another stream's work does not count. A

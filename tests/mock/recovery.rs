@@ -117,3 +117,26 @@ async fn cancel_is_in_time_for_work_that_the_host_still_holds() -> Result<()> {
     assert_error(write.await, Cancelled, &[]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn endless_copy_through_the_host_fails_its_stream_and_neither_device() -> Result<()> {
+    let mock = Mock::builder().devices(2).host_bandwidth(1).build()?;
+    let (device, other) = (mock.device(watched()).await?, mock.device(1).await?);
+    let (from, to) = (other.alloc::<u32>(100).await?, device.alloc(100).await?);
+    assert_error(
+        device.stream().copy_to(&from, &to)?.await,
+        DeviceLost,
+        &["the copy on", "watchdog"],
+    );
+    assert!(!device.is_lost() && !other.is_lost());
+
+    let (kernel, data) = (counter(&device, "step").await?, device.alloc(1).await?);
+    let _hold = mock.hold_kernel("step");
+    assert_error(
+        run(&device.stream(), &kernel, &data)?.await,
+        DeviceLost,
+        &["`step`"],
+    );
+    assert_eq!(mock.now(), 2 * MINUTE);
+    Ok(())
+}

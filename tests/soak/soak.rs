@@ -154,7 +154,8 @@ async fn soak(options: &Options) -> Outcome {
         }
         let queued = service.operations.load(Relaxed);
         record.sample(queued, recovery.leaked.load(Relaxed))?;
-        if hanging.is_empty() && recovery.hangs() < queued * HANGS / options.operations {
+        if hanging.is_empty() && recovery.hangs() < (queued * HANGS / options.operations).min(HANGS)
+        {
             let recovery = recovery.clone();
             hanging.spawn_blocking(move || recovery.hang_once());
         }

@@ -51,19 +51,18 @@ impl<T: Element> HostBuffer<T> {
         };
         let (storage, region) = device.lease::<T>(pool, len).await?;
         let is_pinned = pinned && len > 0 && core.backend.pinned_heap().is_some();
-        core.venue
-            .call(move || {
-                let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
-                // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
-                unsafe { start.write_bytes(0, len) };
-                let pin = is_pinned.then(|| Pinned::list(&storage, region));
-                Ok(Self {
-                    elements: NonNull::slice_from_raw_parts(start, len),
-                    pin,
-                    _storage: storage,
-                })
+        let zeroing = core.venue.call(move || {
+            let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
+            // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
+            unsafe { start.write_bytes(0, len) };
+            let pin = is_pinned.then(|| Pinned::list(&storage, region));
+            Ok(Self {
+                elements: NonNull::slice_from_raw_parts(start, len),
+                pin,
+                _storage: storage,
             })
-            .await
+        });
+        core.unless_lost(zeroing).await
     }
 
     /// Returns whether the memory is page-locked. It never is on a platform that gains nothing from

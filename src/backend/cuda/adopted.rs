@@ -1,6 +1,6 @@
 //! Holds an application's `CudaSlice`, and frees it on a worker so that no caller's thread blocks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use cudarc::driver::CudaSlice;
@@ -66,13 +66,16 @@ impl<T> Drop for Adopted<T> {
         match self.take() {
             // On a worker, a free on the per-thread stream would not come after the slice's work.
             State::Offered(slice) if is_per_thread(slice.stream()) => drop(slice),
-            State::Offered(slice) => queue_free(Box::new(|| free(slice))),
+            State::Offered(slice) => queue_free(slice.ordinal(), Box::new(|| free(slice))),
             State::Detached(_, 0) | State::Gone => {}
-            State::Detached(context, address) => queue_free(Box::new(move || {
-                // SAFETY: the allocation is ours and idle. `cuMemFree` takes a pool's memory too,
-                // and needs no size.
-                unsafe { DeviceHeap(context).free(address, 0) }
-            })),
+            State::Detached(context, address) => queue_free(
+                context.ordinal,
+                Box::new(move || {
+                    // SAFETY: the allocation is ours and idle. `cuMemFree` takes a pool's memory too,
+                    // and needs no size.
+                    unsafe { DeviceHeap(context).free(address, 0) }
+                }),
+            ),
         }
     }
 }
@@ -89,20 +92,23 @@ fn free<T>(slice: CudaSlice<T>) {
 
 type FreeTask = Box<dyn FnOnce() + Send>;
 
-/// Runs `task` on a worker, after the tasks that were queued before it. A free may wait for the
-/// whole GPU, so with a worker for each task, dropping many buffers would start as many threads.
-fn queue_free(task: FreeTask) {
-    /// The tasks that have not started. It is `Some` while a worker is running them.
-    static TASKS: Mutex<Option<VecDeque<FreeTask>>> = Mutex::new(None);
-    let next = || {
+/// Runs `task` on a worker, after the tasks that were queued before it for the same `gpu`. A free may
+/// wait for the whole GPU, so with a worker for each task, dropping many buffers would start as many
+/// threads.
+fn queue_free(gpu: usize, task: FreeTask) {
+    /// The tasks that have not started. A GPU has an entry while a worker is running its tasks.
+    static TASKS: Mutex<BTreeMap<usize, VecDeque<FreeTask>>> = Mutex::new(BTreeMap::new());
+    let next = move || {
         let mut tasks = lock(&TASKS);
-        let task = tasks.as_mut()?.pop_front();
-        tasks.take_if(|_| task.is_none());
+        let task = tasks.get_mut(&gpu)?.pop_front();
+        if task.is_none() {
+            tasks.remove(&gpu);
+        }
         task
     };
     let mut tasks = lock(&TASKS);
-    let needs_worker = tasks.is_none();
-    tasks.get_or_insert_default().push_back(task);
+    let needs_worker = !tasks.contains_key(&gpu);
+    tasks.entry(gpu).or_default().push_back(task);
     drop(tasks);
     if needs_worker {
         threads::spawn(move || {

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ptr::null_mut;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use cuda_c::exit;
@@ -113,6 +113,12 @@ impl Context {
         unsafe { cu!(cuCtxSetCurrent(self.raw.0))? };
         BOUND.set(Some(wanted));
         Ok(())
+    }
+
+    /// Makes the context current for a call that frees something, and says whether to make that call.
+    /// After a fault it would only fail, and after an abandonment it might never return.
+    pub(super) fn bind_to_free(&self) -> bool {
+        !self.is_abandoned.load(Relaxed) && self.bind().is_ok()
     }
 
     /// Runs `work` with this thread set up like a worker, and then puts it back as it was.

@@ -129,7 +129,7 @@ impl Objects {
 
 impl Drop for Objects {
     fn drop(&mut self) {
-        if self.context.bind().is_err() {
+        if !self.context.bind_to_free() {
             return;
         }
         // SAFETY: each replay keeps its graph until it retires. After a fault the calls only fail.

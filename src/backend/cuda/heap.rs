@@ -25,11 +25,10 @@ impl Heap for DeviceHeap {
     }
 
     unsafe fn free(&self, block: Block, _: usize) {
-        // SAFETY: the caller's promise. A failure only leaks, and a fault is reported elsewhere.
-        let _ = self
-            .0
-            .bind()
-            .and_then(|()| unsafe { cu!(cuMemFree_v2(block)) });
+        if self.0.bind_to_free() {
+            // SAFETY: the caller's promise. A failure only leaks, and a fault is reported elsewhere.
+            let _ = unsafe { cu!(cuMemFree_v2(block)) };
+        }
     }
 
     /// A free waits for the whole GPU, so a busy pool keeps all that it has.
@@ -51,11 +50,10 @@ impl Heap for PinnedHeap {
     }
 
     unsafe fn free(&self, block: Block, _: usize) {
-        // SAFETY: as for device memory.
-        let _ = self
-            .0
-            .bind()
-            .and_then(|()| unsafe { cu!(cuMemFreeHost(block as *mut _)) });
+        if self.0.bind_to_free() {
+            // SAFETY: as for device memory.
+            let _ = unsafe { cu!(cuMemFreeHost(block as *mut _)) };
+        }
     }
 
     /// Pinned pages are lost to the rest of the machine, but slow to get.

@@ -34,11 +34,10 @@ pub(super) struct Loaded {
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        // SAFETY: each launch keeps its module until it retires. After a fault the call only fails.
-        let _ = self
-            .context
-            .bind()
-            .and_then(|()| unsafe { cu!(cuModuleUnload(self.raw.0)) });
+        if self.context.bind_to_free() {
+            // SAFETY: each launch keeps its module until it retires.
+            let _ = unsafe { cu!(cuModuleUnload(self.raw.0)) };
+        }
     }
 }
 

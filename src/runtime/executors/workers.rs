@@ -10,13 +10,14 @@ use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
 use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::{Body, Runtime};
+use crate::runtime::settle::answer_failures;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::scheduler::{
     Batch, Calls, Fencing, Outcome, Prospect, Report, Retired, Role, Schedulable, Scheduler, Thread,
 };
 use crate::threads::spin::{self, LINGER, Permit};
-use crate::threads::{Job, Worker, WorkerPool, prefetch};
+use crate::threads::{self, Job, Worker, WorkerPool, prefetch};
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
 
@@ -59,6 +60,7 @@ impl Job for RoleJob {
         prefetch_next(&stream, Scheduler::<Runtime>::RECORD_BYTES);
         let mut executor = OnWorker {
             worker,
+            is_salvager: role == Role::Salvager,
             may_spin: true,
             unwatched: 0,
             steps_aside: false,
@@ -89,6 +91,7 @@ fn prefetch_next(stream: &StreamRef, record_bytes: usize) {
 
 struct OnWorker<'a, 'pool> {
     worker: &'a mut Worker<'pool, RoleJob>,
+    is_salvager: bool,
     /// False for the step after a spin has timed out.
     may_spin: bool,
     /// How many callbacks in a row nobody has waited for.
@@ -112,6 +115,12 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn settle(&mut self, stream: &StreamRef, retired: &mut Retired<Runtime>) {
+        // A destructor may call a driver that is stuck, and the salvager has no successor.
+        if self.is_salvager && !retired.is_empty() {
+            answer_failures(retired, &stream.timeline);
+            let (stream, mut retired) = (stream.clone(), std::mem::take(retired));
+            return threads::spawn_brief(move || stream.settle(&mut retired));
+        }
         // A value is kept for the sake of its destructor, which is as likely to block as a callback.
         let _blocking = (!retired.kept.is_empty()).then(|| self.worker.blocking());
         stream.settle(retired);
@@ -149,7 +158,7 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn poll(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<bool> {
-        let _blocking = (at.policy == WaitPolicy::Spin).then(|| self.worker.blocking());
+        let _blocking = self.worker.blocking();
         let polled = (self.waiter).poll(at, (count, queued), || self.worker.is_in_demand());
         self.may_spin = !matches!(polled, Ok(Polled::InVain));
         self.steps_aside = matches!(polled, Ok(Polled::Interrupted)) && !at.is_signalled();

@@ -6,7 +6,8 @@ use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
 use super::world::{BYTES, Device, Id, Move, Work, World};
-use crate::scheduler::{Class, Limit, Patrol, QueueClass, StreamOptions};
+use crate::scheduler::{Class, Limit, Patrol, QueueClass, Scheduler, StreamOptions};
+use crate::types::backlog::OperationState;
 use crate::types::config::{DeviceConfig, Priority, QueueLimits};
 use crate::types::error::{Error, ErrorKind};
 use crate::types::region::Access::{Overwrite, Read, ReadWrite};
@@ -573,20 +574,65 @@ fn loss_wakes_every_task_that_waits_for_room() {
     }
 }
 
+const LIMIT: Duration = Duration::from_secs(1);
+
+fn watched(mut world: World) -> World {
+    world.with(0, |it| it.configure(&DeviceConfig::new(0).watchdog(LIMIT)));
+    world
+}
+
 #[test]
 fn watchdog_times_work_only_from_when_nothing_holds_it_up_on_the_device() {
-    const LIMIT: Duration = Duration::from_secs(1);
-    let mut world = world(&[0, 0]);
-    world.with(0, |it| it.configure(&DeviceConfig::new(0).watchdog(LIMIT)));
+    let mut world = watched(world(&[0, 0]));
     world.add(0, Work::command(0..1, Overwrite));
     world.add(1, Work::command(0..1, Read));
     world.run_host();
-    assert_eq!(world.watchdog_after(0, LIMIT), None);
+    assert_eq!(world.watchdog_after(0, LIMIT * 7 / 8), None);
 
     // The write starts and ends, and the read behind it never does.
     (0..2).for_each(|_| world.make(Move::Queue(0)));
     world.run_host();
     assert_eq!(world.watchdog_after(0, LIMIT / 8), None);
-    assert_eq!(world.watchdog_after(0, LIMIT), None);
-    assert_eq!(world.watchdog_after(0, LIMIT / 8), Some(1));
+    assert_eq!(world.watchdog_after(0, LIMIT * 7 / 8), None);
+    assert_eq!(world.watchdog_after(0, LIMIT / 8), Some((1, 1)));
+}
+
+#[test]
+fn watchdog_looks_past_a_fence_that_a_stuck_submitter_has_not_seen_reached() {
+    let mut world = watched(world(&[0]));
+    world.add(0, Work::of(Class::Command));
+    let stuck = world.add(0, Work::of(Class::Command));
+    world.held.push(stuck);
+    world.run();
+    assert_eq!(world.watchdog_after(0, LIMIT), Some((0, 1)));
+    let address = world.streams[0].1.address;
+    world.with(0, |scheduler| scheduler.resume_watch(address, 1));
+    assert_eq!(world.watchdog_after(0, LIMIT), Some((0, 0)));
+}
+
+#[test]
+fn work_with_no_fence_is_not_timed_once_a_wait_for_another_stream_joins_it() {
+    let mut world = world(&[0]);
+    let options = StreamOptions {
+        borrows_threads: true,
+        ..StreamOptions::default()
+    };
+    let inline = world.stream(0, options);
+    world.add(0, Work::command(0..1, Overwrite));
+    world.add(
+        inline,
+        Work {
+            is_awaited: false,
+            ..Work::of(Class::Command)
+        },
+    );
+    world.run_host();
+    world.with(0, Scheduler::longest_runs);
+    world.add(inline, Work::command(0..1, Read));
+    world.run_host();
+    let (listed, _) = world.with(0, Scheduler::backlog);
+    let running = listed
+        .iter()
+        .filter(|it| it.state() == OperationState::Running);
+    assert!(running.map(|it| it.stream()).eq([1]), "{listed:?}");
 }

@@ -353,11 +353,11 @@ impl World {
         let mut hazards = std::mem::take(&mut self.hazards);
         let (device, timeline) = self.streams[stream].clone();
         let admitted = self.with(device, |scheduler| {
-            scheduler.admit(&timeline, op, (&mut [&mut hazards], &claims))
+            let admitted = scheduler.admit(&timeline, op, (&mut [&mut hazards], &claims));
+            admitted.map_err(|(Refusal::Failed(why) | Refusal::Closed(why), _)| why.kind())
         });
         self.hazards = hazards;
-        let admission =
-            admitted.map_err(|(Refusal::Failed(why) | Refusal::Closed(why), _)| why.kind())?;
+        let admission = admitted?;
         self.add_record(stream, Some(work), after);
         if admission.is_submitter {
             self.borrow_thread(stream, false);
@@ -458,13 +458,16 @@ impl World {
         self.runners.append(&mut self.stuck);
     }
 
-    /// Lets `time` pass, and has the device's watchdog look. Gives the stream that it finds overdue.
-    pub(super) fn watchdog_after(&mut self, device: usize, time: Duration) -> Option<u64> {
+    /// Lets `time` pass, and has the device's watchdog look. Gives the stream that it finds overdue,
+    /// and how many fences that has to poll.
+    pub(super) fn watchdog_after(&mut self, device: usize, time: Duration) -> Option<(u64, usize)> {
         self.now += time;
         let now = self.now.as_nanos() as u64;
         self.with(device, |scheduler| {
             scheduler.set_time(now);
-            scheduler.watchdog().map(|overdue| overdue.culprit.1.id - 1)
+            scheduler
+                .watchdog()
+                .map(|overdue| (overdue.culprit.1.id - 1, overdue.fences.len()))
         })
     }
 

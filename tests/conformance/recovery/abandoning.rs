@@ -14,6 +14,8 @@ use crate::support::{
 cases![
     every_future_behind_a_stuck_kernel_fails_with_the_reason,
     blocked_callback_is_not_waited_for,
+    destructor_that_never_returns_is_not_waited_for
+        .except(&[Target::Mock], "it would block the runtime"),
     forced_shutdown_returns_though_every_native_queue_is_stuck,
     calls_that_wait_for_the_whole_gpu_fail.only(&[Target::Sim], "only CUDA's frees wait"),
     submitter_that_is_stuck_in_the_driver_is_not_waited_for
@@ -96,6 +98,28 @@ async fn blocked_callback_is_not_waited_for(cx: Context) -> Outcome {
     Ok(())
 }
 
+/// Such a one might free something on the GPU that is stuck.
+async fn destructor_that_never_returns_is_not_waited_for(cx: Context) -> Outcome {
+    struct Endless;
+    impl Drop for Endless {
+        fn drop(&mut self) {
+            loop {
+                std::thread::park();
+            }
+        }
+    }
+    let platform = cx.platform().await?;
+    let device = platform.device(0).await?;
+    let stuck = Stuck::on(cx, &device).await?;
+    stuck.stream.keep(Endless);
+    let endless = Endless;
+    let skipped = stuck.stream.then_do_host_callback(move || drop(endless))?;
+    device.abandon(REASON);
+    assert_abandoned(stuck.launch.await);
+    assert_abandoned(skipped.await);
+    Ok(platform.force_shutdown().await?)
+}
+
 async fn forced_shutdown_returns_though_every_native_queue_is_stuck(cx: Context) -> Outcome {
     let platform = cx.platform().await?;
     let device = platform.device(DeviceConfig::new(0).lanes(2)).await?;
@@ -116,7 +140,10 @@ async fn forced_shutdown_returns_though_every_native_queue_is_stuck(cx: Context)
 
 async fn calls_that_wait_for_the_whole_gpu_fail(cx: Context) -> Outcome {
     let (device, other) = (cx.device().await?, other_device().await?);
-    let cached = device.alloc::<u8>(8 << 20).await?;
+    let (cached, steps) = (
+        device.alloc::<u8>(8 << 20).await?,
+        Steps::load(&device).await?,
+    );
     let _stuck = Stuck::on(cx, &device).await?;
     drop(cached);
     let mut trims = Box::pin(join_all((0..200).map(|_| device.trim())));
@@ -130,6 +157,11 @@ async fn calls_that_wait_for_the_whole_gpu_fail(cx: Context) -> Outcome {
         .await
         .into_iter()
         .for_each(|trim| drop(assert_abandoned(trim)));
+
+    let unloads = sim::control().calls("cuModuleUnload");
+    drop(steps);
+    settle().await;
+    assert_eq!(sim::control().calls("cuModuleUnload"), unloads);
     Ok(())
 }
 

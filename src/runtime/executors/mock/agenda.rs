@@ -1,6 +1,7 @@
 //! What is due now, and what is due later.
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use fastrand::Rng;
 
@@ -10,7 +11,8 @@ pub(super) struct Agenda<T> {
     due: Vec<T>,
     /// By time, then by arrival. Every time is after `now`.
     later: BTreeMap<(u64, u64), T>,
-    /// Likewise. Time does not move for the sake of these alone, so a watchdog keeps no idle Mock awake.
+    /// In the same order. Time does not move for the sake of these alone, so a watchdog keeps no idle
+    /// Mock awake. One that is due comes after all else that is.
     alarms: BTreeMap<(u64, u64), T>,
     /// What waits for the test, and not for a time.
     held: Vec<T>,
@@ -36,16 +38,22 @@ impl<T> Agenda<T> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.due.is_empty() && self.next_time().is_none()
+        !self.has_due() && self.next_time().is_none()
     }
 
     pub(super) fn has_due(&self) -> bool {
         !self.due.is_empty()
+            || self
+                .alarms
+                .keys()
+                .next()
+                .is_some_and(|key| key.0 <= self.now)
     }
 
     /// The time of the first item that is not due yet.
     pub(super) fn next_time(&self) -> Option<u64> {
-        let first = |items: &BTreeMap<(u64, u64), T>| items.keys().next().map(|key| key.0);
+        let ahead = (Excluded((self.now, u64::MAX)), Unbounded);
+        let first = |items: &BTreeMap<(u64, u64), T>| items.range(ahead).next().map(|it| it.0.0);
         let is_at_work = !self.later.is_empty() || !self.held.is_empty();
         let alarm = first(&self.alarms).filter(|_| is_at_work);
         first(&self.later).into_iter().chain(alarm).min()
@@ -64,7 +72,7 @@ impl<T> Agenda<T> {
         self.later.insert((time, self.arrivals), item);
     }
 
-    /// Adds an item that is due after `delay`, which is not 0, if time gets that far.
+    /// Adds an item that is due after `delay`, if time gets that far.
     pub(super) fn push_alarm(&mut self, delay: u64, item: T) {
         self.arrivals += 1;
         (self.alarms).insert((self.now.saturating_add(delay), self.arrivals), item);
@@ -81,8 +89,15 @@ impl<T> Agenda<T> {
 
     /// One of the items that are due, at random.
     pub(super) fn take(&mut self) -> Option<T> {
-        let index = self.rng.choice(0..self.due.len())?;
-        Some(self.due.swap_remove(index))
+        match self.rng.choice(0..self.due.len()) {
+            Some(index) => Some(self.due.swap_remove(index)),
+            None => {
+                let alarm = self.alarms.first_entry();
+                alarm
+                    .filter(|it| it.key().0 <= self.now)
+                    .map(|it| it.remove())
+            }
+        }
     }
 
     /// True once in `times`, at random.
@@ -93,10 +108,8 @@ impl<T> Agenda<T> {
     /// Moves the clock towards `time`, as far as the next item.
     pub(super) fn advance(&mut self, time: u64) {
         self.now = self.next_time().unwrap_or(time).min(time).max(self.now);
-        for items in [&mut self.later, &mut self.alarms] {
-            let reached = items.extract_if(..=(self.now, u64::MAX), |_, _| true);
-            self.due.extend(reached.map(|(_, item)| item));
-        }
+        let reached = self.later.extract_if(..=(self.now, u64::MAX), |_, _| true);
+        self.due.extend(reached.map(|(_, item)| item));
     }
 
     /// Makes the chosen items due now.
