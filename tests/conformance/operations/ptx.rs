@@ -1,6 +1,8 @@
 //! Modules of PTX: what their kernels count as reading, and how the CPU chooses and runs them.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use stream_executor::ErrorKind::{
     Cancelled, Compile, DeviceLost, InvalidArgument, Unavailable, Unsupported,
@@ -36,6 +38,10 @@ cases![
     overrun_is_a_fault_even_with_checks_off.only(CPU, ENGINES),
     race_is_a_fault_if_races_are_looked_for.only(CPU, ENGINES),
     mock_gives_the_same_bytes_each_time.only(&[Target::Mock], "Host uses all cores"),
+    abandoned_device_stops_an_endless_kernel.only(CPU, ENGINES),
+    abandoned_device_starts_no_more_blocks_of_a_compiled_kernel
+        .only(CPU, ENGINES)
+        .on_engine("native"),
     source_that_the_cpp_compiler_refuses_goes_through_nvrtc
         .only(CPU, ENGINES)
         .needs(Need::Nvrtc)
@@ -226,6 +232,55 @@ async fn mock_gives_the_same_bytes_each_time(cx: Context) -> Outcome {
         Vec::from_iter(orders.iter().map(|order| order[0])),
         [THREADS]
     );
+    Ok(())
+}
+
+/// Abandons the device while `kernel` counts its turns, and returns the count once it stands still.
+async fn turns_until_stopped(device: &Device, kernel: &Kernel, blocks: u32) -> Outcome<u64> {
+    let buffer = device.alloc::<u64>(1).await?;
+    let address = buffer.device_ptr().ok_or("it has no address")?;
+    // SAFETY: on the CPU that is an address of this process. `buffer` outlives every use, and the
+    // kernel's accesses are atomic.
+    let turns = unsafe { AtomicU64::from_ptr(address as *mut u64) };
+    let stream = device.stream();
+    stream.fill(&buffer, 0)?.await?;
+    // Mock runs a kernel on a thread of this runtime, which may have no other.
+    let owner = device.clone();
+    let abandoner = std::thread::spawn(move || {
+        while turns.load(Relaxed) == 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        owner.abandon("it takes too long");
+    });
+    // SAFETY: the kernel touches the one element.
+    let launch = unsafe { stream.launch(kernel, (blocks, 1), (&buffer,))? };
+    assert_error(launch.await, DeviceLost, &["it takes too long"]);
+    abandoner.join().expect("a panic ends the process");
+    let mut last = 0;
+    while std::mem::replace(&mut last, turns.load(Relaxed)) != last {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(last)
+}
+
+async fn abandoned_device_stops_an_endless_kernel(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let endless = several(&device, "endless").await?;
+    assert_ne!(turns_until_stopped(&device, &endless, 4).await?, 0);
+    Ok(())
+}
+
+async fn abandoned_device_starts_no_more_blocks_of_a_compiled_kernel(cx: Context) -> Outcome {
+    // Each block takes 10 ms, however fast the machine is.
+    let source = "__global__ void slow(unsigned long long* turns) {
+        atomicAdd(turns, 1);
+        for (long long start = clock64(); clock64() - start < 10000000;) {}
+    }";
+    let device = cx.device().await?;
+    let slow = device.load(ModuleSpec::cuda(source)).await?;
+    let blocks = 160 * device.description().compute_units() as u32;
+    let turns = turns_until_stopped(&device, &slow.kernel("slow").await?, blocks).await?;
+    assert!(turns < blocks.into(), "all {turns} blocks have run");
     Ok(())
 }
 
