@@ -163,7 +163,7 @@ fn recording_needs_the_real_compiler() {
 
 #[test]
 #[ignore = "needs CUDA_SIM_RECORD to name the real NVRTC"]
-fn parallel_processes_make_one_recording_that_replays() {
+fn parallel_runs_of_the_real_compiler_make_one_recording_that_replays() {
     let fresh = format!("// Never committed.\n{SAXPY}");
     if !ran_as_child(|| runs(compile(&fresh, c"fresh.cu", &FOR_DEVICE).0)) {
         let folder = tempfile::tempdir().unwrap();
