@@ -16,5 +16,6 @@ mod memory;
 mod mutations;
 mod pointers;
 mod races;
+mod sparse;
 mod support;
 mod warps;

@@ -6,7 +6,7 @@ use stream_executor_ptx::FaultKind;
 
 use crate::support::{case, for_threads};
 
-fn bits_of(ty: &str) -> usize {
+pub(crate) fn bits_of(ty: &str) -> usize {
     match ty {
         "e4m3" | "e5m2" => 8,
         _ => ty.trim_start_matches(char::is_alphabetic).parse().unwrap(),
@@ -47,15 +47,16 @@ fn pack(ty: &str, values: impl IntoIterator<Item = i32>) -> Vec<u32> {
     bits.chunks(32).map(word).collect()
 }
 
-type Rows = Vec<Vec<i32>>;
+pub(crate) type Rows = Vec<Vec<i32>>;
 
 /// Returns A, B, C and `A * B + C`.
-fn problem(
+pub(crate) fn problem(
+    seed: u64,
     [m, n, k]: [usize; 3],
     [_, a, b, c]: [&str; 4],
     times: fn(i32, i32) -> i32,
 ) -> [Rows; 4] {
-    let mut random = Rng::with_seed(1);
+    let mut random = Rng::with_seed(seed);
     let mut matrix = |ty, rows, columns| {
         let mut row = |_| Vec::from_iter((0..columns).map(|_| random_element(&mut random, ty)));
         Vec::from_iter((0..rows).map(&mut row))
@@ -74,30 +75,47 @@ fn registers(ty: &str, first: usize, count: usize) -> (String, Vec<String>) {
 }
 
 /// The row and the column of a lane's element, from the lane and the element's number.
-type Layout = fn(usize, usize) -> (usize, usize);
+pub(crate) type Layout = fn(usize, usize) -> (usize, usize);
 
-const SUMS: Layout = |lane, i| (lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2);
+pub(crate) const SUMS: Layout = |lane, i| (lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2);
 
 /// Gives each lane its elements as `layouts` says for A, B and C, and checks those of D.
 fn check_mma(form: &str, shape @ [m, n, k]: [usize; 3], layouts: [Layout; 3]) {
-    let types: Vec<_> = form
-        .split('.')
-        .filter(|it| it.ends_with(char::is_numeric))
-        .collect();
-    let types: [&str; 4] = types.try_into().unwrap();
     let times = if form.contains("xor") {
         |a, b| a ^ b
     } else {
         |a, b| a * b
     };
-    let matrices = problem(shape, types, times);
-    // Only `m8n8k4` of f16 has its matrices in 8 lanes. Each of its four products gets the same.
-    let lanes = if k == 4 && types[1] == "f16" { 8 } else { 32 };
+    // `m8n8k4` of f16 has four products, whose matrices are stacked here.
+    let types = types_of(form);
+    let products = if k == 4 && types[1] == "f16" { 4 } else { 1 };
+    let problems = Vec::from_iter((0..products).map(|seed| problem(seed, shape, types, times)));
+    let stack = |nth: usize| problems.iter().flat_map(|it| it[nth].clone()).collect();
+    let mnemonic = format!("mma.sync.aligned.m{m}n{n}k{k}.{form}");
+    check_product(&mnemonic, std::array::from_fn(stack), layouts, None);
+}
+
+/// The types of D, A, B and C.
+pub(crate) fn types_of(form: &str) -> [&str; 4] {
+    let is_type = |it: &&str| it.ends_with(char::is_numeric) && !it.starts_with('m');
+    Vec::from_iter(form.split('.').filter(is_type))
+        .try_into()
+        .unwrap()
+}
+
+/// Checks that A, B and C give D. `sparse` has each lane's metadata, and the selector.
+pub(crate) fn check_product(
+    mnemonic: &str,
+    matrices: [Rows; 4],
+    layouts: [Layout; 3],
+    sparse: Option<([u32; 32], usize)>,
+) {
+    let types = types_of(mnemonic);
     let (mut body, mut stores) = (".reg .f64 %x<64>;".to_owned(), String::new());
     let (mut lists, mut input, mut expected) = (Vec::new(), Vec::new(), Vec::new());
     for (nth, matrix) in matrices.iter().enumerate() {
         let (ty, layout) = (types[(nth + 1) % 4], layouts[nth.min(2)]);
-        let count = matrix.len() * matrix[0].len() / lanes;
+        let count = matrix.len() * matrix[0].len() / 32;
         let elements = (0..32 * count).map(|index| layout(index / count, index % count));
         let words = pack(ty, elements.map(|(row, column)| matrix[row][column]));
         let (bytes, size) = (words.len() / 8, if ty == "f64" { 8 } else { 4 });
@@ -126,14 +144,17 @@ fn check_mma(form: &str, shape @ [m, n, k]: [usize; 3], layouts: [Layout; 3]) {
         }
     }
     lists.rotate_right(1);
-    body += &format!(
-        "mma.sync.aligned.m{m}n{n}k{k}.{form} {}; {stores}",
-        lists.join(", ")
-    );
+    if let Some((metadata, selector)) = sparse {
+        let at = 4 * input.len();
+        body += &format!("mad.wide.u32 %d1, %t, 4, %in; ld.b32 %r1, [%d1+{at}];");
+        input.extend(metadata);
+        lists.push(format!("%r1, {selector}"));
+    }
+    body += &format!("{mnemonic} {}; {stores}", lists.join(", "));
     assert_eq!(
         case(32, &body).input(&input).words(expected.len()).run(),
         expected,
-        "{form}"
+        "{mnemonic}"
     );
 }
 
@@ -149,7 +170,10 @@ fn mma_of_floats_has_the_documented_layouts() {
     let b: Layout = |lane, i| (lane % 4 + i * 4, lane / 4);
     check_mma("row.col.f32.tf32.tf32.f32", [16, 8, 4], [a, b, SUMS]);
     check_mma("row.col.f32.tf32.tf32.f32", [16, 8, 8], [a, b, SUMS]);
-    check_mma("row.col.f64.f64.f64.f64", [8, 8, 4], [a, b, SUMS]);
+    let a: Layout = |lane, i| (lane / 4 + (i & 1) * 8, lane % 4 + (i & 6) * 2);
+    for shape in [[8, 8, 4], [16, 8, 4], [16, 8, 8], [16, 8, 16]] {
+        check_mma("row.col.f64.f64.f64.f64", shape, [a, b, SUMS]);
+    }
 }
 
 #[test]
@@ -159,10 +183,15 @@ fn mma_of_bytes_and_bits_has_the_documented_layouts() {
     for shape in [[8, 8, 16], [16, 8, 16], [16, 8, 32]] {
         check_mma("row.col.s32.s8.u8.s32", shape, [a, b, SUMS]);
     }
-    check_mma("row.col.f32.e4m3.e5m2.f32", [16, 8, 32], [a, b, SUMS]);
+    for shape in [[16, 8, 16], [16, 8, 32]] {
+        check_mma("row.col.f32.e4m3.e5m2.f32", shape, [a, b, SUMS]);
+        check_mma("row.col.f16.e5m2.e4m3.f16", shape, [a, b, SUMS]);
+    }
     let a: Layout = |lane, i| (lane / 4 + (i & 8), lane % 4 * 8 + (i & 7) + (i & 16) * 2);
     let b: Layout = |lane, i| (lane % 4 * 8 + (i & 7) + (i & 8) * 4, lane / 4);
-    check_mma("row.col.satfinite.s32.u4.s4.s32", [16, 8, 64], [a, b, SUMS]);
+    for shape in [[8, 8, 32], [16, 8, 32], [16, 8, 64]] {
+        check_mma("row.col.satfinite.s32.u4.s4.s32", shape, [a, b, SUMS]);
+    }
     let a: Layout = |lane, i| {
         (
             lane / 4 + (i & 32) / 4,
@@ -170,32 +199,46 @@ fn mma_of_bytes_and_bits_has_the_documented_layouts() {
         )
     };
     let b: Layout = |lane, i| (lane % 4 * 32 + (i & 31) + (i & 32) * 4, lane / 4);
-    check_mma("row.col.s32.b1.b1.s32.xor.popc", [16, 8, 256], [a, b, SUMS]);
-    check_mma("row.col.s32.b1.b1.s32.and.popc", [8, 8, 128], [a, b, SUMS]);
+    for shape in [[8, 8, 128], [16, 8, 128], [16, 8, 256]] {
+        check_mma("row.col.s32.b1.b1.s32.xor.popc", shape, [a, b, SUMS]);
+        check_mma("row.col.s32.b1.b1.s32.and.popc", shape, [a, b, SUMS]);
+    }
 }
 
 #[test]
 fn mma_of_quad_pairs_has_the_documented_layouts() {
-    let along: Layout = |lane, i| (lane % 4 + lane / 16 * 4, i);
+    // Lanes 0 to 3 and 16 to 19 hold the first product, and so on.
+    let along: Layout = |lane, i| ((lane & 12) * 2 + lane % 4 + lane / 16 * 4, i);
     let singles: Layout = |lane, i| {
-        (
-            (lane & 1) + (i & 2) + lane / 16 * 4,
-            (i & 4) + (lane & 2) + (i & 1),
-        )
+        let row = (lane & 12) * 2 + (lane & 1) + (i & 2) + lane / 16 * 4;
+        (row, (i & 4) + (lane & 2) + (i & 1))
     };
-    let b_by_columns: Layout = |lane, i| (i, lane % 4 + lane / 16 * 4);
-    check_mma(
-        "row.col.f32.f16.f16.f32",
-        [8, 8, 4],
-        [along, b_by_columns, singles],
-    );
-    let a_by_columns: Layout = |lane, i| (i + lane / 16 * 4, lane % 4);
-    let b_by_rows: Layout = |lane, i| (lane % 4, i + lane / 16 * 4);
-    check_mma(
-        "col.row.f16.f16.f16.f16",
-        [8, 8, 4],
-        [a_by_columns, b_by_rows, along],
-    );
+    let a_by_columns: Layout = |lane, i| ((lane & 12) * 2 + i + lane / 16 * 4, lane % 4);
+    let b_by_columns: Layout = |lane, i| ((lane & 12) + i, lane % 4 + lane / 16 * 4);
+    let b_by_rows: Layout = |lane, i| (lane % 16, i + lane / 16 * 4);
+    for (first, a) in [("row", along), ("col", a_by_columns)] {
+        for (second, b) in [("row", b_by_rows), ("col", b_by_columns)] {
+            for (sum, c) in [("f16", along), ("f32", singles)] {
+                let form = format!("{first}.{second}.{sum}.f16.f16.{sum}");
+                check_mma(&form, [8, 8, 4], [a, b, c]);
+            }
+        }
+    }
+}
+
+#[test]
+fn mma_of_doubles_rounds_each_step_as_it_is_told() {
+    // Four products of 2^-60 are added to 1 and to -1. The result is how far each has moved.
+    for (rounding, up, down) in [("rn", 0, 0), ("rp", 4, -4), ("rm", 0, 0), ("rz", 0, -4)] {
+        for (register, moved) in [("%d3", up), ("%d4", down)] {
+            let body = format!(
+                "mov.f64 %d0, 0d3E10000000000000; mov.f64 %d1, 1.0; mov.f64 %d2, -1.0;
+                 mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64.{rounding} {{%d3, %d4}}, {{%d0}}, {{%d0}}, {{%d1, %d2}};
+                 st.global.u32 [%mine], {register};"
+            );
+            case(32, &body).gives(|_| moved as u32);
+        }
+    }
 }
 
 #[test]
@@ -224,7 +267,7 @@ fn wmma_multiplies_matrices_in_memory() {
     ];
     for (sizes @ [m, n, k], factor, sum, [first, second], counts) in forms {
         let shape = format!("m{m}n{n}k{k}");
-        let [a, b, c, d] = problem(sizes, [sum, factor, factor, sum], |a, b| a * b);
+        let [a, b, c, d] = problem(1, sizes, [sum, factor, factor, sum], |a, b| a * b);
         let (mut body, mut input, mut lists) =
             (".reg .f64 %x<64>;".to_owned(), Vec::new(), Vec::new());
         let loads = [

@@ -151,14 +151,3 @@ impl Fragment {
         })
     }
 }
-
-/// A form of `mma` or `wmma.mma`.
-#[derive(Clone, Debug)]
-pub(crate) struct Product {
-    pub(crate) shape: Shape,
-    /// D, A, B and C.
-    pub(crate) fragments: [Fragment; 4],
-    pub(crate) saturates: bool,
-    /// Whether single bits are combined by `xor`. Multiplying them is `and`.
-    pub(crate) is_xor: bool,
-}

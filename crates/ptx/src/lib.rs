@@ -71,7 +71,10 @@
 //! - The payload of a NaN can differ after `neg`, `abs`, a few conversions, and an f64 operation on
 //!   several NaNs. The scalar video instructions follow the ISA where ptxas departs from it.
 //! - A shuffle from a lane that takes no part gives 0.
-//! - Textures, surfaces, sparse `mma`, `wgmma`, TMA and clusters are refused.
+//! - The ISA does not say which lane holds which element of a `wmma` fragment, so that can differ.
+//! - Metadata of `mma.sp` that the ISA leaves undefined is a fault, unless its elements are zero.
+//! - Textures, surfaces, `wgmma`, TMA and clusters are refused. So is `mma.sp` as `m16n8k8` of tf32,
+//!   `m16n8k32` of 8-bit integers and `m16n8k64` of 4-bit integers.
 
 mod address;
 mod alu;
@@ -90,6 +93,7 @@ mod module;
 mod program;
 mod run;
 mod signature;
+mod sparse;
 mod storage;
 mod syntax;
 

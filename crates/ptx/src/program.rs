@@ -7,10 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::address::Space;
+use crate::alu::Rounding;
 use crate::form::Type;
-use crate::fragment::{Fragment, Product};
+use crate::fragment::{Fragment, Shape};
 use crate::image::Image;
 use crate::lanes::{LaneFn, Operands, Row, Slot};
+use crate::sparse::Sparsity;
 
 /// The most bytes of one thread's stack, as on a GPU.
 pub(crate) const MAX_STACK_BYTES: usize = 512 << 10;
@@ -306,8 +308,23 @@ pub(crate) enum Matrix {
         is_row_major: bool,
         fragment: Fragment,
     },
-    /// `[d.., a.., b.., c.., mask]`
+    /// `[d.., a.., b.., c.., mask]`, with `metadata, selector` before the mask if A is sparse.
     Multiply(Arc<Product>),
+}
+
+/// A form of `mma`, `mma.sp` or `wmma.mma`.
+#[derive(Clone, Debug)]
+pub(crate) struct Product {
+    pub(crate) shape: Shape,
+    /// D, A, B and C.
+    pub(crate) fragments: [Fragment; 4],
+    /// If there is one, the fragment of A has only the stored half of each row.
+    pub(crate) sparsity: Option<Sparsity>,
+    /// How each step of an f64 sum is rounded.
+    pub(crate) rounding: Rounding,
+    pub(crate) saturates: bool,
+    /// Whether single bits are combined by `xor`. Multiplying them is `and`.
+    pub(crate) is_xor: bool,
 }
 
 /// Lanes meet at a matrix operation only if they are at the very same op.

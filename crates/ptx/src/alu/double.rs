@@ -42,6 +42,13 @@ pub(crate) fn add_f64(a: f64, b: f64) -> f64 {
     with_nan(a + b, [a, b])
 }
 
+/// Returns what `fma.f64` gives with a directed rounding.
+pub(crate) fn directed_fma_f64(sources: [f64; 3], rounding: Rounding) -> f64 {
+    let [a, b, c] = sources.map(|source| Double::from_bits(source.to_bits().into()));
+    let result = a.mul_add_r(b, c, round(rounding)).value;
+    with_nan(f64::from_bits(result.to_bits() as u64), sources)
+}
+
 /// Decodes an arithmetic instruction whose type, already taken, is `f64`.
 pub(super) fn decode(syntax: &mut Syntax<'_>) -> Result<Operation> {
     let opcode = syntax.opcode;
@@ -146,7 +153,9 @@ fn directed(opcode: &str, rounding: Rounding) -> Operation {
         "sqrt" => Operation::scalar(F64, &[F64], rounding, |rounding, [a, ..]| {
             directed_sqrt(f64::from_bits(a), rounding).to_bits()
         }),
-        _ => soft(rounding, |[a, b, c], round| a.mul_add_r(b, c, round)),
+        _ => Operation::scalar(F64, &[F64; 3], rounding, |rounding, [a, b, c, ..]| {
+            directed_fma_f64([a, b, c].map(f64::from_bits), rounding).to_bits()
+        }),
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) enum Rounding {
 
 impl Rounding {
     /// The modifiers that round to a floating-point value in most instructions.
-    pub(super) const MODIFIERS: [(&str, Self); 4] = [
+    pub(crate) const MODIFIERS: [(&str, Self); 4] = [
         ("rn", Self::NearestEven),
         ("rz", Self::Zero),
         ("rm", Self::Down),

@@ -26,7 +26,7 @@ mod tests;
 mod video;
 mod width;
 
-pub(crate) use double::add_f64;
+pub(crate) use double::{add_f64, directed_fma_f64};
 pub(crate) use environment::DefaultFloatMode;
 pub(crate) use format::{Format, Rounding};
 pub(crate) use operation::{Operand, Operation, Syntax};

@@ -1,16 +1,18 @@
-//! `mma`, `wmma`, `ldmatrix`, `stmatrix` and `movmatrix`.
+//! `mma`, `mma.sp`, `wmma`, `ldmatrix`, `stmatrix` and `movmatrix`.
 
 use std::sync::Arc;
 
 use super::memory::access;
-use super::operands::{Values, narrow};
+use super::operands::{Values, immediate, narrow};
 use super::pointers::Flow;
 use super::{Decoder, Value, exactly, missing, wrong_count};
+use crate::alu::Rounding;
 use crate::error::{Error, Result};
 use crate::form::{Modifiers, Type};
-use crate::fragment::{Element, Fragment, Product, Role, Shape};
+use crate::fragment::{Element, Fragment, Role, Shape};
 use crate::lanes::ALL;
-use crate::program::{Action, Collective, Matrix};
+use crate::program::{Action, Collective, Matrix, Product};
+use crate::sparse::Sparsity;
 use crate::syntax::Operand;
 
 fn take_shape(modifiers: &mut Modifiers<'_>) -> Result<Shape> {
@@ -81,7 +83,15 @@ fn product(is_wmma: bool, m: &mut Modifiers<'_>) -> Result<Product> {
         _ => return Err(missing("type")),
     };
     let has_quad_pairs = !is_wmma && a == Element::F16 && shape.m == 8;
-    if !(has_shape(is_wmma, shape, a) && goes_with(a, b, c) && goes_with(a, b, d)) {
+    let variants = [("sp", false), ("sp::ordered_metadata", true)];
+    let (sparsity, is_known) = match (!is_wmma).then(|| m.choose(&variants)).flatten() {
+        Some(is_ordered) => {
+            let sparsity = Sparsity::new(shape, a, is_ordered);
+            (sparsity, sparsity.is_some())
+        }
+        None => (None, has_shape(is_wmma, shape, a)),
+    };
+    if !(is_known && goes_with(a, b, c) && goes_with(a, b, d)) {
         return Err(Error::unsupported(
             "this shape is not supported for these types",
         ));
@@ -89,9 +99,7 @@ fn product(is_wmma: bool, m: &mut Modifiers<'_>) -> Result<Product> {
     if !is_wmma && !has_quad_pairs && layouts != [true, false] {
         return Err(missing("layout"));
     }
-    if a == Element::F64 {
-        m.take("rn");
-    }
+    let rounding = (a == Element::F64).then(|| m.choose(&Rounding::MODIFIERS));
     let is_xor = a == Element::B1 && {
         let operation = m.choose(&[("xor", true), ("and", false)]);
         (operation.filter(|_| m.take("popc"))).ok_or_else(|| missing("operation"))?
@@ -99,6 +107,10 @@ fn product(is_wmma: bool, m: &mut Modifiers<'_>) -> Result<Product> {
     let fragment = |role, element, is_row_major| match (is_wmma, has_quad_pairs) {
         (true, _) => wmma_fragment(role, shape, element),
         (_, true) => Fragment::of_quad_pairs(role, element, is_row_major),
+        _ if role == Role::A && sparsity.is_some() => {
+            let k = shape.k / 2;
+            Fragment::new(role, Shape { k, ..shape }, element)
+        }
         _ => Fragment::new(role, shape, element),
     };
     Ok(Product {
@@ -109,6 +121,8 @@ fn product(is_wmma: bool, m: &mut Modifiers<'_>) -> Result<Product> {
             fragment(Role::B, b, layouts[1]),
             fragment(Role::Accumulator, c, true),
         ],
+        sparsity,
+        rounding: rounding.flatten().unwrap_or(Rounding::NearestEven),
         saturates: d == Element::S32 && m.take("satfinite"),
         is_xor,
     })
@@ -189,20 +203,31 @@ impl<'a> Decoder<'a> {
         if is_wmma && !m.take("mma") {
             return self.tile(m, operands);
         }
-        if m.take_any(&["sp", "sp::ordered_metadata"]).is_some() {
-            return Err(Error::unsupported("sparse matrices are not supported"));
-        }
         // Instructions of one form share their tables.
         let product = product(is_wmma, m)?;
         m.finish()?;
         let known = self.products.entry(mnemonic.to_owned());
         let product = known.or_insert_with(|| Arc::new(product)).clone();
 
-        let ([d, sources @ ..], [result, factors @ ..]) =
-            (exactly::<4>(operands)?, &product.fragments);
+        let (d, sources) = match product.sparsity {
+            Some(_) => (&exactly::<6>(operands)?[0], &operands[1..]),
+            None => (&exactly::<4>(operands)?[0], &operands[1..]),
+        };
+        let [result, factors @ ..] = &product.fragments;
         let mut from = Values::new();
         for (operand, fragment) in sources.iter().zip(factors) {
             from.extend(self.sources(operand, register_type(fragment), fragment.registers)?);
+        }
+        if let Some(sparsity) = product.sparsity {
+            let (selector, count) = (immediate(&sources[4])?, sparsity.selectors());
+            if selector >= count as u64 {
+                let what = format!("the sparsity selector must be less than {count}");
+                return Err(Error::malformed(what));
+            }
+            from.extend([
+                self.source(&sources[3], Type::B32)?,
+                narrow(selector as u32),
+            ]);
         }
         let to = self.destinations(d, register_type(result), result.registers)?;
         self.emit_matrix(Matrix::Multiply(product), &to, &from);

@@ -25,9 +25,8 @@ use self::scopes::Scope;
 use crate::address::{DECLARED_SHARED, function_address};
 use crate::error::{Error, Result};
 use crate::form::Modifiers;
-use crate::fragment::Product;
 use crate::image::Image;
-use crate::program::{self, Action, Callee, Class, SharedVariable, Site};
+use crate::program::{self, Action, Callee, Class, Product, SharedVariable, Site};
 use crate::signature::Signature;
 use crate::syntax::{self, Operand, Position, Statement};
 

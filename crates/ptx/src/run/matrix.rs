@@ -2,11 +2,12 @@
 
 use super::context::{Context, Step};
 use super::races::Touch;
-use crate::alu::{Format, Rounding};
+use crate::alu::{Format, Rounding, directed_fma_f64};
 use crate::error::FaultKind;
-use crate::fragment::{Element, Fragment, Product, Shape};
+use crate::fragment::{Element, Fragment, Shape};
 use crate::lanes::{ALL, Slot, WARP, by_lane, first};
-use crate::program::{Access, Matrix};
+use crate::program::{Access, Matrix, Product};
+use crate::sparse::Sparsity;
 
 /// The most elements of a matrix of floats, and of any matrix.
 const MAX_FLOATS: usize = 512;
@@ -118,7 +119,7 @@ impl Context<'_, '_> {
             Matrix::Multiply(ref product) => self.accelerated(
                 #[inline(always)]
                 |context| context.multiply(product, slots),
-            ),
+            )?,
         }
         Ok(())
     }
@@ -285,16 +286,47 @@ impl Context<'_, '_> {
         }
     }
 
+    /// Adds the product of the stored half of `a` and the rows of `b` that it selects to `sums`.
+    /// `slots` starts with the metadata and the selector.
+    fn accumulate_sparse<T: Copy + Default + PartialEq>(
+        &self,
+        (sparsity, Shape { m, n, k }): (Sparsity, Shape),
+        slots: &[Slot],
+        [a, b, sums]: [&mut [T]; 3],
+        step: impl Fn(T, T, T) -> T,
+    ) -> Step {
+        let metadata = self.registers.get::<u32>(slots[0]);
+        let selector = self.registers.lane::<u32>(slots[1], 0) as usize;
+        for (index, &factor) in a[..m * k / 2].iter().enumerate() {
+            let (row, nth) = (index / (k / 2), index % (k / 2));
+            let (lane, code) = sparsity.code(&metadata, selector, (row, nth));
+            match sparsity.column(nth, code) {
+                Some(column) => {
+                    for (sum, &other) in sums[row * n..][..n].iter_mut().zip(&b[column * n..]) {
+                        *sum = step(factor, other, *sum);
+                    }
+                }
+                // Kernels fill the part of a tile beyond the matrix with zeros, its metadata too.
+                None if factor == T::default() => {}
+                None => {
+                    let what = format!("the undefined sparse metadata {code:#06b} for row {row}");
+                    return Err(self.trap(FaultKind::IllegalInstruction, lane, what));
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Computes a product in `T`, for matrices of up to `N` elements.
     #[inline(always)]
-    fn multiply_as<T: Copy + Default, const N: usize>(
+    fn multiply_as<T: Copy + Default + PartialEq, const N: usize>(
         &self,
         product: &Product,
         slots: &[Slot],
         decode: impl Fn(Element, [u64; WARP]) -> [T; WARP],
         step: impl Fn(T, T, T) -> T,
         encode: impl Fn(T) -> u64,
-    ) {
+    ) -> Step {
         let [result, sources @ ..] = &product.fragments;
         let (mut matrices, mut next) = ([[T::default(); N]; 3], result.registers);
         for (fragment, matrix) in sources.iter().zip(&mut matrices) {
@@ -308,14 +340,15 @@ impl Context<'_, '_> {
             next += fragment.registers;
         }
         let [a, b, sums] = &mut matrices;
-        accumulate(
-            product.shape,
-            a,
-            b,
-            &mut sums[..result.rows * result.columns],
-            step,
-        );
+        let (shape, sums) = (product.shape, &mut sums[..result.rows * result.columns]);
+        match product.sparsity {
+            Some(sparsity) => {
+                self.accumulate_sparse((sparsity, shape), &slots[next..], [a, b, sums], step)?;
+            }
+            None => accumulate(shape, a, b, sums, step),
+        }
         self.write_fragment(result, slots, sums, encode);
+        Ok(())
     }
 
     #[inline(always)]
@@ -323,7 +356,7 @@ impl Context<'_, '_> {
         clippy::redundant_closure,
         reason = "a function passed by name is not inlined"
     )]
-    fn multiply(&self, product: &Product, slots: &[Slot]) {
+    fn multiply(&self, product: &Product, slots: &[Slot]) -> Step {
         match product.fragments[0].element {
             Element::S32 => self.multiply_as::<i64, MAX_ELEMENTS>(
                 product,
@@ -346,7 +379,10 @@ impl Context<'_, '_> {
                 product,
                 slots,
                 |_, bits| bits.map(f64::from_bits),
-                f64::mul_add,
+                |a, b, sum| match product.rounding {
+                    Rounding::NearestEven => a.mul_add(b, sum),
+                    rounding => directed_fma_f64([a, b, sum], rounding),
+                },
                 f64::to_bits,
             ),
             element => self.multiply_as::<f32, MAX_FLOATS>(
