@@ -155,3 +155,23 @@ async fn a_name_is_not_reported_if_a_fault_kept_its_module_from_loading() -> Res
     mock.assert_no_leaks().await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_kernel_that_the_ptx_of_a_fatbin_lacks_can_be_skipped() -> Result<()> {
+    let mock = Mock::builder().build()?;
+    mock.skip_kernel("only_on_hopper");
+    let image = include_bytes!("../conformance/kernels/advance.fatbin");
+    let device = mock.device(0).await?;
+    // SAFETY: the image is a whole fatbin.
+    let module = device
+        .load(unsafe { ModuleSpec::fatbin(image.to_vec()) })
+        .await?;
+    let skipped = module.kernel("only_on_hopper").await?;
+    run(&device.stream(), &skipped, &device.alloc(1).await?)?.await?;
+    assert_error(
+        module.kernel("absent").await,
+        InvalidArgument,
+        &["`advance`"],
+    );
+    Ok(())
+}

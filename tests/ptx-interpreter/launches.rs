@@ -205,3 +205,16 @@ fn clock_advances_by_what_a_thread_sleeps() {
         sub.u64 %d1, %d2, %d1; st.global.u32 [%out], %d1;";
     assert!((5000..6000).contains(&case(1, body).run()[0]));
 }
+
+/// Sixteen such blocks at once would be over the interpreter's limit on memory.
+#[test]
+fn threads_that_have_no_room_for_a_block_leave_the_grid_to_the_others() {
+    let body = "
+        .local .u32 large[100000];
+        mov.u32 %r1, 0;
+        again: add.u32 %r1, %r1, 1; st.local.u32 [large], %r1; setp.lt.u32 %p0, %r1, 1000; @%p0 bra again;
+        ld.local.u32 %r1, [large]; st.u32 [%mine], %r1;";
+    let mut case = case(1024, body).blocks(64);
+    case.workers = 16;
+    case.gives(|_| 1000);
+}

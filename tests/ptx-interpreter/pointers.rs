@@ -43,6 +43,7 @@ fn parameter_is_written_by_any_route_to_a_write() {
         "mov.u64 %d1, kept; again: st.u32 [%d1], 0; mov.u64 %d1, %in; @%p0 bra again;",
         "mov.b64 {%r1, %r2}, %in; shfl.sync.idx.b32 %r1, %r1, 0, 31, -1; mov.b64 %d1, {%r1, %r2}; st.u32 [%d1], 0;",
         "call put, (%in);",
+        "discard.global.L2 [%in], 128;",
         "call (%d1), same, (%in); st.u32 [%d1], 0;",
         "st.global.u64 [kept], %in;",
         "wmma.store.d.sync.aligned.row.m8n8k32.s32 [%in], {%r1, %r2};",

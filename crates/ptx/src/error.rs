@@ -89,6 +89,8 @@ pub enum FaultKind {
     StackOverflow,
     /// The launch needs more memory than the interpreter allows itself.
     OutOfMemory,
+    /// There was no memory for even one block, so nothing has run.
+    NotStarted,
     /// The stop flag was set.
     Stopped,
 }

@@ -61,7 +61,7 @@ pub(super) struct CudaModule {
     loaded: DropOnWorker<Loaded>,
     contents: Contents,
     /// The PTX as the PTX engine reads it, once a kernel has needed that.
-    parsed: OnceLock<Option<ptx::Module>>,
+    parsed: OnceLock<Option<DropOnWorker<ptx::Module>>>,
     /// The device's limit on a block's shared memory.
     max_shared_bytes: u32,
 }
@@ -89,7 +89,11 @@ impl CudaModule {
     /// Returns the untyped parameters that a kernel's PTX proves it only to read through. The PTX
     /// in a fatbin proves nothing, since the GPU may run a cubin that was compiled otherwise.
     fn read_only(&self, info: &KernelInfo) -> Vec<usize> {
-        let parse = || ptx::Module::open(self.contents.ptx.as_ref()?).ok();
+        let parse = || {
+            ptx::Module::open(self.contents.ptx.as_ref()?)
+                .ok()
+                .map(DropOnWorker::new)
+        };
         let decode = || {
             self.parsed
                 .get_or_init(parse)

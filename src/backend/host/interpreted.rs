@@ -166,7 +166,8 @@ pub(in crate::backend) struct Interpreted {
 }
 
 impl Interpreted {
-    /// Runs the whole grid, unless `stop` is set first.
+    /// Runs the whole grid, unless `stop` is set first. The outer error says that nothing has run, and
+    /// the inner one is a fault.
     ///
     /// # Safety
     /// As for [`NativeQueue::submit`](crate::backend::NativeQueue::submit).
@@ -175,28 +176,38 @@ impl Interpreted {
         shape: LaunchShape,
         args: &ArgPack,
         stop: &AtomicBool,
-    ) -> Result<(), String> {
+    ) -> Result<Result<(), String>> {
         let sizes = self.kernel.signature().parameters.iter().map(|p| p.size);
         if !sizes.eq(args.iter().map(|arg| arg.bytes.len())) {
-            return Err("its arguments do not have the sizes of its parameters".to_owned());
+            return Ok(Err(
+                "its arguments do not have the sizes of its parameters".to_owned()
+            ));
         }
         // SAFETY: the caller keeps the buffers alive, and other operations off them.
-        let launch = unsafe { ptx::Launch::new(&self.kernel, self.config(shape, args)) }
-            .map_err(|error| error.to_string())?;
+        let launch = unsafe { ptx::Launch::new(&self.kernel, self.config(shape, args)) };
+        let launch = launch.map_err(from_engine)?;
         let helpers = shape.block_count().min(self.cores as u64) - 1;
         threads::share(helpers as usize, &|| launch.work(stop));
         let report = launch.finish();
         stdout::write(&report.output);
-        report.result.map_err(|fault| fault.to_string())?;
-        let mut uses = args.buffers().zip(report.buffers);
-        match uses.find_map(|(buffer, used)| Some((buffer, used.first_unwritten?))) {
-            Some((buffer, offset)) => Err(format!(
-                "nothing was written at offset {offset} of argument {} ({} bytes), which was \
-                 passed with `as_write`",
-                buffer.number, buffer.region.len
-            )),
-            None => Ok(()),
+        match report.result {
+            Err(fault) if fault.kind == ptx::FaultKind::NotStarted => {
+                return Err(Error::new(ErrorKind::OutOfMemory, fault.to_string()));
+            }
+            Err(fault) => return Ok(Err(fault.to_string())),
+            Ok(()) => {}
         }
+        let mut uses = args.buffers().zip(report.buffers);
+        Ok(
+            match uses.find_map(|(buffer, used)| Some((buffer, used.first_unwritten?))) {
+                Some((buffer, offset)) => Err(format!(
+                    "nothing was written at offset {offset} of argument {} ({} bytes), which was \
+                 passed with `as_write`",
+                    buffer.number, buffer.region.len
+                )),
+                None => Ok(()),
+            },
+        )
     }
 
     fn config(&self, shape: LaunchShape, args: &ArgPack) -> ptx::LaunchConfig {

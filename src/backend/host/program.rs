@@ -210,7 +210,7 @@ impl HostFunction {
             // SAFETY: the caller's promise.
             Self::Compiled(kernel) => unsafe { kernel.run(shape, args, stop)? },
             // SAFETY: the caller's promise.
-            Self::Interpreted(kernel) => unsafe { kernel.run(shape, args, stop) },
+            Self::Interpreted(kernel) => unsafe { kernel.run(shape, args, stop)? },
         };
         outcome.map_err(|fault| {
             Error::new(

@@ -94,7 +94,9 @@ impl MockProgram {
         if self.has_ptx {
             return declared(name)?.ok_or_else(|| no_such_kernel(self.declared.iter()));
         }
-        if self.runnable.is_ok() {
+        // A fatbin's PTX need not have every kernel that its machine code has.
+        let is_replaced = (self.replaced.iter()).any(|(replaced, _)| same_name(replaced, name));
+        if host.is_some_and(|host| !(is_replaced && host.origin() == Some(Origin::Fatbin))) {
             return Err(error.clone());
         }
         // Source that was not compiled has a template in place of its instances, may have two

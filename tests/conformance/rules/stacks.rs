@@ -23,6 +23,7 @@ cases![
     launch_with_no_room_for_stacks_fails_alone
         .only(&[Target::Host, Target::Mock], ON_THE_CPU)
         .on_engine("native"),
+    interpreted_launch_with_no_room_for_a_block_fails_alone.only(&Target::CPU, ON_THE_CPU),
     kernels_that_hold_stacks_delay_no_other_platform
         .only(&[Target::Host], ON_THE_CPU)
         .on_engine("native"),
@@ -157,4 +158,26 @@ async fn kernels_that_hold_stacks_delay_no_other_platform(cx: Context) -> Outcom
     drop(release);
     try_join_all(holders).await?;
     Ok(())
+}
+
+async fn interpreted_launch_with_no_room_for_a_block_fails_alone(cx: Context) -> Outcome {
+    const PTX: &str = ".version 7.0\n.target sm_80\n.address_size 64
+        .entry deep() { .local .u32 large[100000]; st.local.u32 [large], 1; }";
+    let device = cx.device().await?;
+    let deep = device
+        .load(ModuleSpec::ptx(PTX))
+        .await?
+        .kernel("deep")
+        .await?;
+    // SAFETY: the kernel touches no buffer.
+    let launch = |threads: u32| unsafe { device.stream().launch(&deep, (4, threads), ()) };
+    launch(1)?.await?;
+    limit_address_space((virtual_bytes() + (100 << 20)) as _);
+    assert_error(
+        launch(WIDE)?.await,
+        ErrorKind::OutOfMemory,
+        &["`deep`", "no room"],
+    );
+    limit_address_space(libc::RLIM_INFINITY);
+    Ok(launch(WIDE)?.await?)
 }

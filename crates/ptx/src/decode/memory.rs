@@ -280,8 +280,14 @@ impl<'a> Decoder<'a> {
         operands: &[Operand<'a>],
     ) -> Result<()> {
         without_hints(m, operands);
-        m.choose(SPACES);
+        let hinted = access(m, Type::B8, 1);
         m.take_any(&["L1", "L2"]);
+        // On a GPU, what has been discarded has no defined value any more.
+        if opcode == "discard" {
+            let address = operands.first().ok_or_else(|| wrong_count(2, 0))?;
+            let location = self.location(hinted, address)?;
+            self.note_write(&location, &[]);
+        }
         if opcode == "createpolicy" {
             m.take_any(&["range", "fractional", "cvt"]);
             let ty = m.take_type()?;

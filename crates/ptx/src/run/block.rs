@@ -8,7 +8,7 @@ use super::grid::{Grid, coordinates};
 use super::races::Races;
 use super::warp::{Pace, Spin, Wait, Warp};
 use crate::address::STACK_START;
-use crate::error::{Fault, FaultKind};
+use crate::error::Fault;
 use crate::lanes::{ALL, Registers, Row, WARP, each};
 use crate::storage::Allocation;
 
@@ -26,22 +26,15 @@ pub(super) struct Block {
     warps: Vec<Warp>,
 }
 
-fn out_of_memory() -> Fault {
-    Fault {
-        kind: FaultKind::OutOfMemory,
-        message: "there is no room for the registers and the memory of a block".to_owned(),
-    }
-}
-
 /// The lowest `count` bits, of 1 to 32 or more.
 fn low_bits(count: usize) -> u32 {
     ALL >> WARP.saturating_sub(count)
 }
 
 impl Block {
-    pub(super) fn new(grid: &Grid) -> Result<Self, Fault> {
+    /// Returns `None` if there is no memory for it.
+    pub(super) fn new(grid: &Grid) -> Option<Self> {
         let program = grid.program();
-        grid.count_block();
         let registers = grid.warps() * program.register_rows * size_of::<Row>();
         let races = if grid.finds_races {
             Races::bytes(grid)
@@ -49,23 +42,26 @@ impl Block {
             0
         };
         if !grid.reserve(registers + grid.shared_bytes + races) {
-            return Err(out_of_memory());
+            return None;
         }
         let new_warp = |index| {
             let mut warp = Warp {
                 index,
-                registers: vec![Row([0; WARP]); program.register_rows],
                 ..Warp::default()
             };
+            warp.registers
+                .try_reserve_exact(program.register_rows)
+                .ok()?;
+            warp.registers.resize(program.register_rows, Row([0; WARP]));
             let room = warp.stack.grow(program.functions[0].frame_bytes, grid);
-            room.map(|()| warp).map_err(|_| out_of_memory())
+            room.ok().map(|()| warp)
         };
-        Ok(Self {
+        Some(Self {
             rank: 0,
-            warps: (0..grid.warps()).map(new_warp).collect::<Result<_, _>>()?,
+            warps: (0..grid.warps()).map(new_warp).collect::<Option<_>>()?,
             common: Common {
                 index: [0; 3],
-                shared: Allocation::new(grid.shared_bytes, 64).ok_or_else(out_of_memory)?,
+                shared: Allocation::new(grid.shared_bytes, 64)?,
                 live: 0,
                 blocked: 0,
                 barriers: Default::default(),

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crate::address::DYNAMIC_SHARED;
 use crate::config::{Buffer, BufferUse, LaunchConfig, Origin, Report};
-use crate::error::{Error, ErrorKind, Fault, Result};
-use crate::lanes::{WARP, by_lane, has_avx2};
+use crate::error::{Error, ErrorKind, Fault, FaultKind, Result};
+use crate::lanes::{Row, WARP, by_lane, has_avx2};
 use crate::module::Kernel;
 use crate::program::{MAX_SHARED_BYTES, Program};
 use crate::storage::{Allocation, Area, Owner, lock};
@@ -19,8 +19,8 @@ const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 const MAX_RESIDENT_BLOCKS: usize = 148 * 32;
 const MAX_RESIDENT_WARPS: usize = 148 * 64;
 
-/// The most memory that a launch takes for registers, stacks and shared memory. A thread starts a
-/// second block only while half of it is left.
+/// The most memory that a launch takes for registers, stacks and shared memory. A further block
+/// is made only while half of it is left.
 const MAX_MEMORY_BYTES: usize = 4 << 30;
 
 const MAX_OUTPUT_BYTES: usize = 8 << 20;
@@ -71,6 +71,11 @@ pub(crate) struct Grid {
     fault: Mutex<Option<Fault>>,
     failed_block: AtomicU64,
     output: Mutex<Vec<u8>>,
+}
+
+pub(super) fn no_room(kind: FaultKind) -> Fault {
+    let message = "there is no room for the registers and the memory of a block".to_owned();
+    Fault { kind, message }
 }
 
 fn product(extents: [u32; 3]) -> u64 {
@@ -209,16 +214,27 @@ impl Grid {
         self.next_block.0.load(Relaxed)
     }
 
-    /// Whether a thread that has a block may make another.
-    pub(super) fn has_room(&self) -> bool {
-        let blocks = self.blocks_made.load(Relaxed);
-        blocks < MAX_RESIDENT_BLOCKS
-            && blocks * self.warps() < MAX_RESIDENT_WARPS
-            && self.memory_bytes.load(Relaxed) < MAX_MEMORY_BYTES / 2
+    pub(super) fn has_blocks_left(&self) -> bool {
+        self.blocks_taken() < product(self.size)
     }
 
-    pub(super) fn count_block(&self) {
-        self.blocks_made.fetch_add(1, Relaxed);
+    /// Whether a thread may make one more block, which then counts. The first always may.
+    pub(super) fn claim_room(&self) -> bool {
+        // Blocks that are being made have not reserved their memory yet, so this goes by their number.
+        let program = self.program();
+        let warp_bytes =
+            program.register_rows * size_of::<Row>() + program.functions[0].frame_bytes * WARP;
+        let block_bytes = self.warps() * warp_bytes + self.shared_bytes;
+        let claim = |blocks: usize| {
+            let bytes = (blocks * block_bytes).max(self.memory_bytes.load(Relaxed));
+            let has_room = blocks < MAX_RESIDENT_BLOCKS
+                && blocks * self.warps() < MAX_RESIDENT_WARPS
+                && bytes < MAX_MEMORY_BYTES / 2;
+            has_room.then_some(blocks + 1)
+        };
+        self.blocks_made
+            .fetch_update(Relaxed, Relaxed, claim)
+            .is_ok()
     }
 
     /// Counts `bytes` towards the launch's memory. Returns false if that is then over its limit.
@@ -278,9 +294,11 @@ impl Grid {
                     .filter(|&offset| offset < area.size as usize),
             }
         };
+        // A thread that has made a block goes on until there is none left, or a fault.
+        let unstarted = (self.blocks_taken() == 0).then(|| no_room(FaultKind::NotStarted));
         let buffers = self.areas.len() - usize::from(self.workspace.is_some());
         Report {
-            result: lock(&self.fault).clone().map_or(Ok(()), Err),
+            result: lock(&self.fault).clone().or(unstarted).map_or(Ok(()), Err),
             output: self.take_output(),
             buffers: (self.areas.iter().zip(&self.usage).take(buffers).map(use_of)).collect(),
         }

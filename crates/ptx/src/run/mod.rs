@@ -24,11 +24,13 @@ mod stack;
 mod transfer;
 mod warp;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicBool;
 
 use self::block::{Block, Turn};
 use self::global::{GlobalMemory, Translate};
 pub(crate) use self::grid::Grid;
+use self::grid::no_room;
 use self::warp::Spin;
 use crate::alu::DefaultFloatMode;
 use crate::error::{Fault, FaultKind};
@@ -56,15 +58,22 @@ struct Worker {
 impl Worker {
     /// Starts the next block of the grid, unless there is none or a GPU would have no room for it.
     fn start_block(&mut self, grid: &Grid) -> Result<bool, Failure> {
-        let has_room = !self.spare.is_empty() || self.resident.is_empty() || grid.has_room();
-        if !has_room || grid.failed_block().is_some() {
+        if grid.failed_block().is_some() {
             return Ok(false);
         }
-        let Some(rank) = grid.take_block() else {
+        if self.spare.is_empty() && grid.has_blocks_left() && grid.claim_room() {
+            match Block::new(grid) {
+                Some(block) => self.spare.push(block),
+                // Other threads may do without this one. If none can, the report says so.
+                None if self.resident.is_empty() => {}
+                None => return Err((grid.blocks_taken(), no_room(FaultKind::OutOfMemory))),
+            }
+        }
+        // A thread takes a rank only once it can run that block.
+        let Some(rank) = self.spare.last().and_then(|_| grid.take_block()) else {
             return Ok(false);
         };
-        let block = self.spare.pop().map_or_else(|| Block::new(grid), Ok);
-        let mut block = block.map_err(|fault| (rank, fault))?;
+        let mut block = self.spare.pop().expect("it has just been looked at");
         block.start(grid, rank);
         self.resident.push(block);
         Ok(true)
@@ -131,7 +140,15 @@ impl Worker {
 pub(crate) fn work(grid: &Grid, stop: &AtomicBool, translate: Option<Translate<'_>>) {
     let _mode = DefaultFloatMode::enter();
     let mut global = GlobalMemory::new(grid, translate);
-    if let Err((rank, fault)) = Worker::default().run(&mut global, stop) {
-        grid.fail(rank, fault);
+    match catch_unwind(AssertUnwindSafe(|| {
+        Worker::default().run(&mut global, stop)
+    })) {
+        Ok(outcome) => outcome.unwrap_or_else(|(rank, fault)| grid.fail(rank, fault)),
+        // Blocks on other threads may be waiting for those that this one has lost.
+        Err(panic) => {
+            let (kind, message) = (FaultKind::Stopped, "the interpreter has panicked".into());
+            grid.fail(0, Fault { kind, message });
+            resume_unwind(panic);
+        }
     }
 }
