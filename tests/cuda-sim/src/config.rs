@@ -64,7 +64,8 @@ pub struct FailingCall {
     pub name: Option<String>,
     /// Which of the counted calls fails, from 1.
     pub nth: u64,
-    /// What it returns. A sticky code also fails the calling thread's device.
+    /// What it returns. A sticky code also fails the calling thread's device. For a function of
+    /// NCCL it is one of [`crate::nccl`].
     pub code: Code,
 }
 
@@ -93,6 +94,8 @@ pub struct Config {
     pub pinned_memory: u64,
     /// The version of the driver.
     pub driver: DriverVersion,
+    /// The version of NCCL, as `ncclGetVersion` gives it: 23207 for 2.32.7.
+    pub nccl_version: i32,
     /// The compute capability that every device reports: 90 for 9.0. The limits stay those of 9.0.
     pub architecture: u32,
     /// Whether the devices are MIG instances of one GPU.
@@ -125,6 +128,7 @@ impl Default for Config {
             memory: 2 << 30,
             pinned_memory: 2 << 30,
             driver: DriverVersion::V13_0,
+            nccl_version: 23207,
             architecture: 90,
             mig: false,
             init_time: Duration::ZERO,
@@ -199,6 +203,14 @@ impl Config {
     /// Sets the version of the driver.
     pub fn driver(self, driver: DriverVersion) -> Self {
         Self { driver, ..self }
+    }
+
+    /// Sets the version of NCCL, as `ncclGetVersion` gives it.
+    pub fn nccl_version(self, nccl_version: i32) -> Self {
+        Self {
+            nccl_version,
+            ..self
+        }
     }
 
     /// Sets when work runs.

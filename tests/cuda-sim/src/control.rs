@@ -26,6 +26,8 @@ pub struct Live {
     pub graphs: u64,
     /// References to primary contexts.
     pub context_retains: u64,
+    /// NCCL communicators, one for each rank.
+    pub communicators: u64,
 }
 
 /// The table that the library exports as `cudaSimHooks`. Tests use it through [`Control`].
@@ -46,6 +48,8 @@ pub struct Hooks {
     pub fail_call: unsafe extern "C" fn(name: *const c_char, nth: u64, code: Code),
     pub fault_at: extern "C" fn(nth: u64, code: Code),
     pub fault_now: extern "C" fn(device: usize, code: Code),
+    pub fail_communicators: extern "C" fn(device: usize, code: Code),
+    pub hang_nccl_aborts: extern "C" fn(),
 }
 
 /// A handle on the simulator in this process. None of its methods counts as a driver call.
@@ -70,7 +74,7 @@ impl Control {
         })
     }
 
-    /// Makes any later driver or NVRTC call from this thread a violation.
+    /// Makes any later driver, NVRTC or NCCL call from this thread a violation.
     pub fn mark_runtime_thread(self) {
         (self.hooks.mark_runtime_thread)(true);
     }
@@ -91,7 +95,7 @@ impl Control {
         (self.hooks.live)()
     }
 
-    /// How often each driver and NVRTC function has been called, by its name without `_v2`.
+    /// How often each driver, NVRTC and NCCL function has been called, by its name without `_v2`.
     pub fn call_counts(self) -> BTreeMap<String, u64> {
         let entry = |index| {
             let mut count = 0;
@@ -159,6 +163,17 @@ impl Control {
     /// Fails `device` now with the sticky error `code`, and wakes the threads that wait on it.
     pub fn fault_now(self, device: usize, code: Code) {
         (self.hooks.fault_now)(device, code);
+    }
+
+    /// Gives the communicators that `device` has now the asynchronous error `code`, which is one of
+    /// [`crate::nccl`]. Their entries that are already in a stream go on as before.
+    pub fn fail_communicators(self, device: usize, code: Code) {
+        (self.hooks.fail_communicators)(device, code);
+    }
+
+    /// Makes every later `ncclCommAbort` hang for ever, before it has stopped anything.
+    pub fn hang_nccl_aborts(self) {
+        (self.hooks.hang_nccl_aborts)();
     }
 
     /// Strips `_v2`, and refuses a misspelt name, which would otherwise never be counted.

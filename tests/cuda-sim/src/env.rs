@@ -24,7 +24,7 @@ const LINKS: [(&str, Link); 3] = [
 type Setter = fn(Config, &str) -> Option<Config>;
 
 /// The seed comes first, because it picks the defaults of the others.
-const SETTERS: [(&str, Setter); 16] = [
+const SETTERS: [(&str, Setter); 17] = [
     ("CUDA_SIM_SEED", |_, v| Some(Config::new(number(v)?))),
     ("CUDA_SIM_DEVICES", |c, v| {
         Some(c.devices(number(v).filter(|n| *n <= MAX_DEVICES)?))
@@ -36,6 +36,9 @@ const SETTERS: [(&str, Setter); 16] = [
     }),
     ("CUDA_SIM_DRIVER", |c, v| {
         Some(c.driver(value_of(&DRIVERS, v)?))
+    }),
+    ("CUDA_SIM_NCCL_VERSION", |c, v| {
+        Some(c.nccl_version(number(v)?))
     }),
     ("CUDA_SIM_ARCHITECTURE", |c, v| {
         let architecture = number(v)?;
@@ -93,6 +96,7 @@ impl Config {
             self.memory.to_string(),
             self.pinned_memory.to_string(),
             word_for(&DRIVERS, self.driver).to_owned(),
+            self.nccl_version.to_string(),
             self.architecture.to_string(),
             self.mig.to_string(),
             self.init_time.as_millis().to_string(),
@@ -177,6 +181,7 @@ mod tests {
             let config = Config::new(seed)
                 .link(1, 0, Link::DropsWrites)
                 .memory(123)
+                .nccl_version(21403)
                 .pinned_memory(456)
                 .timing(0.5)
                 .fail_call("cuMemAlloc_v2", 2, 2)

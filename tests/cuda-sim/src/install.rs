@@ -43,6 +43,14 @@ impl Installation {
         replace_link(&steady_library()?, &self.folder.join("libcublas.so"))
     }
 
+    /// Adds a `libnccl.so.2`. Like NVIDIA's wheel, it has no other name.
+    ///
+    /// # Errors
+    /// The folder cannot be written.
+    pub fn add_nccl(&self) -> io::Result<()> {
+        replace_link(&steady_library()?, &self.folder.join("libnccl.so.2"))
+    }
+
     /// This process's `LD_LIBRARY_PATH`, with the folder in front.
     pub fn library_path(&self) -> OsString {
         let mut path = self.folder.clone().into_os_string();

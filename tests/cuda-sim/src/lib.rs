@@ -19,6 +19,7 @@ mod control;
 mod env;
 pub mod image;
 mod install;
+pub mod nccl;
 mod rng;
 pub mod twin;
 pub mod twins;

@@ -17,7 +17,7 @@ use crate::violation::{self, require};
 pub(crate) type Outcome = Result<(), Code>;
 
 /// A panic cannot leave an `extern "C"` function, so nothing outlives one to find the lock poisoned.
-const UNPOISONED: &str = "a panic in the simulator aborts";
+pub(crate) const UNPOISONED: &str = "a panic in the simulator aborts";
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(|| {
     let config = Config::from_env().unwrap_or_else(|error| violation::violation!("{error}"));

@@ -19,6 +19,8 @@ static HOOKS: Hooks = Hooks {
     fail_call,
     fault_at,
     fault_now,
+    fail_communicators,
+    hang_nccl_aborts,
 };
 
 extern "C" fn mark_runtime_thread(marked: bool) {
@@ -43,6 +45,7 @@ extern "C" fn live() -> Live {
         modules: sim.modules.len() as u64,
         graphs: (sim.graphs.len() + sim.execs.len()) as u64,
         context_retains: sim.devices.iter().map(|device| device.retains).sum(),
+        communicators: sim.nccl.live_communicators() as u64,
     }
 }
 
@@ -98,4 +101,15 @@ extern "C" fn fault_now(device: usize, code: Code) {
     require!(device < sim.config.devices, "there is no device {device}");
     sim.advance();
     sim.fail_device(device, code);
+}
+
+extern "C" fn fail_communicators(device: usize, code: Code) {
+    violation::entering("Control::fail_communicators");
+    let mut sim = Sim::lock();
+    require!(device < sim.config.devices, "there is no device {device}");
+    sim.nccl.fail_communicators(device, code);
+}
+
+extern "C" fn hang_nccl_aborts() {
+    Sim::lock().nccl.aborts_hang = true;
 }

@@ -10,6 +10,7 @@
 //! - `state` holds the resources, `schedule` decides when queued `work` runs; a `graph` is a list of it.
 //! - `image` reads PTX, and `interpret` runs it, both through the PTX engine.
 //! - `clock`, `history`, `memory` and `access` judge whether each access is ordered.
+//! - `nccl` is a stand-in for that library, whose calls become entries of the streams.
 //! - `timing` is a model of the driver's costs. If it is on, `timed!` hands a call to it instead.
 
 mod access;
@@ -24,6 +25,7 @@ mod image;
 mod interpret;
 mod kernel;
 mod memory;
+mod nccl;
 mod nvrtc;
 mod pinned;
 mod schedule;

@@ -30,6 +30,7 @@ impl Sim {
 impl State {
     /// Takes the next place in `stream`, for an entry that [`Self::submit`] must then put there.
     pub(crate) fn next_origin(&mut self, index: usize, what: &str) -> Origin {
+        self.require_no_launch_in_progress(index);
         let stream = &mut self.streams[index];
         let tick = Tick {
             stream: index,
@@ -147,6 +148,8 @@ impl State {
                 // The whole clock: a fault may have discarded the record ahead of what it waited for.
                 (Progress::Released(_), Work::Wait(record)) => self.has_finished(&record.clock),
                 (Progress::Released(_), _) => true,
+                (Progress::Meeting, Work::Nccl(tasks)) => self.nccl.have_ended(tasks),
+                (Progress::Meeting, _) => unreachable!("only an entry of NCCL meets others"),
                 (Progress::Running { end, .. }, _) => end <= Instant::now(),
             })
     }
@@ -163,6 +166,14 @@ impl State {
             Progress::Released(released) => {
                 let start = released.max(stream.free_at);
                 item.progress = self.run(&item, start);
+                self.streams[index].queue.push_front(item);
+                self.release_peers(index);
+            }
+            Progress::Meeting => {
+                let Work::Nccl(tasks) = &item.work else {
+                    unreachable!("only an entry of NCCL meets others")
+                };
+                item.progress = self.leave(&item.origin, tasks);
                 self.streams[index].queue.push_front(item);
             }
             Progress::Running { end, fault } => {

@@ -13,6 +13,7 @@ use crate::clock::{Clock, Tick};
 use crate::graph::{Exec, Graph};
 use crate::image::Entry;
 use crate::memory::Memory;
+use crate::nccl::Nccl;
 use crate::violation::{require, violation};
 use crate::work::Item;
 
@@ -53,6 +54,8 @@ pub(crate) struct Stream {
     /// When the last finished entry ended.
     pub(crate) free_at: Instant,
     pub(crate) capture: Option<Capture>,
+    /// Whether an NCCL call that is in progress has yet to put its entry here.
+    pub(crate) awaits_nccl: bool,
 }
 
 impl Stream {
@@ -123,6 +126,7 @@ pub(crate) struct State {
     pub(crate) execs: BTreeMap<Handle, Exec>,
     /// The stream of each cuBLAS handle.
     pub(crate) blas_streams: BTreeMap<Handle, Handle>,
+    pub(crate) nccl: Nccl,
     /// Whether the test has allowed what `Control::allow_application` lists.
     pub(crate) has_application: bool,
     /// The work that some host thread has seen finish. All that is submitted later comes after it.
@@ -150,6 +154,7 @@ impl State {
             graphs: BTreeMap::new(),
             execs: BTreeMap::new(),
             blas_streams: BTreeMap::new(),
+            nccl: Nccl::default(),
             has_application: false,
             seen: Clock::default(),
             sleepers: Vec::new(),
@@ -251,14 +256,19 @@ impl State {
         clock
     }
 
-    /// The index of a stream of this thread's context, or the device's sticky error.
-    pub(crate) fn stream(&mut self, handle: Handle) -> Result<usize, Code> {
+    /// The index of a stream of any context.
+    pub(crate) fn find_stream(&mut self, handle: Handle) -> usize {
         let handle = self.named_stream(handle);
         let found = self
             .streams
             .iter()
             .position(|stream| stream.handle == Some(handle));
-        let index = found.unwrap_or_else(|| stale("stream", handle));
+        found.unwrap_or_else(|| stale("stream", handle))
+    }
+
+    /// The index of a stream of this thread's context, or the device's sticky error.
+    pub(crate) fn stream(&mut self, handle: Handle) -> Result<usize, Code> {
+        let index = self.find_stream(handle);
         self.owned_by_current("stream", self.streams[index].device)
             .map(|()| index)
     }

@@ -9,6 +9,7 @@ use cuda_sim::twin::{Dims, Launch};
 use crate::access::Accessor;
 use crate::clock::{Clock, Tick};
 use crate::kernel::Body;
+use crate::nccl::Task;
 use crate::state::{Handle, Record, State};
 
 /// Who makes an access, and what that is ordered after.
@@ -33,7 +34,12 @@ pub(crate) struct Item {
 pub(crate) enum Progress {
     Held,
     Released(Instant),
-    Running { end: Instant, fault: Option<Code> },
+    /// An entry of NCCL has started, and waits for its peers.
+    Meeting,
+    Running {
+        end: Instant,
+        fault: Option<Code>,
+    },
 }
 
 #[derive(Debug)]
@@ -63,6 +69,8 @@ pub(crate) enum Work {
         value: u32,
     },
     Kernel(Kernel),
+    /// The operations of one NCCL call or group, which progress together.
+    Nccl(Vec<Task>),
     /// Of the block at this address.
     Free(u64),
     /// Takes the place of the item at which the test wants a fault.
@@ -145,6 +153,7 @@ impl State {
                     stated = launch.duration();
                 }
             },
+            Work::Nccl(tasks) => return self.arrive(origin, tasks, start),
             Work::Free(address) => self.free_in_order(origin, *address),
             Work::Fault(code) => fault = Some(*code),
         }

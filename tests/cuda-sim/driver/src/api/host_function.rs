@@ -23,6 +23,7 @@ extern "C" fn cuLaunchHostFunc(
         require!(function.is_some(), "the function is null");
         let index = sim.stream(stream)?;
         sim.require_not_capturing(index);
+        sim.require_no_launch_in_progress(index);
         let (device, clock) = (sim.streams[index].device, sim.streams[index].clock.clone());
         sim.wait(device, &clock, None)?;
         sim.observe(&clock);

@@ -36,6 +36,7 @@ impl State {
                 released: 0,
                 free_at: Instant::now(),
                 capture: None,
+                awaits_nccl: false,
             });
             self.streams.len() - 1
         })
@@ -85,6 +86,7 @@ extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Code {
     timed!(destroy_stream(stream));
     call(c"cuStreamDestroy", |sim| {
         let index = sim.stream(stream)?;
+        sim.require_no_launch_in_progress(index);
         sim.streams[index].handle = None;
         sim.streams[index].capture = None;
         Ok(())

@@ -79,7 +79,7 @@ impl State {
         block.device
     }
 
-    pub(super) fn claim_reachable(&mut self, origin: &Origin, address: u64, len: usize) {
+    pub(crate) fn claim_reachable(&mut self, origin: &Origin, address: u64, len: usize) {
         self.claim(origin, address, len);
         self.require_reachable(origin, address, len);
     }

@@ -27,6 +27,14 @@ pub(super) const EVENT: Cost = Cost(300.0);
 pub(super) const GRAPH_EDIT: Cost = Cost(1000.0);
 /// The device's time for each node of a graph, beside the node's own work.
 pub(super) const GRAPH_NODE: Cost = Cost(800.0);
+/// An NCCL call that moves data, or the end of a group of them.
+pub(super) const NCCL_CALL: Cost = Cost(4000.0);
+
+/// The device's time for NCCL to make `hops` between ranks, and to send `bytes` over each link at
+/// 370 GB/s. The two hops of a small all-reduce between two ranks come to 6 µs.
+pub(super) fn communicating(hops: usize, bytes: usize) -> Cost {
+    Cost(4800.0 + 600.0 * hops as f64 + bytes as f64 / 370.0)
+}
 
 /// The device's time for a copy or a fill, at 25 GB/s.
 pub(super) fn moving(bytes: usize) -> Cost {

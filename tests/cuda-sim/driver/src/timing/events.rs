@@ -2,19 +2,26 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cuda_sim::code::{self, Code};
 
+use super::lock::SpinLock;
 use super::{Call, Nanos, costs};
 use crate::ffi::Out;
 use crate::state::Handle;
+
+/// The finishing time of a record in a held stream. It is later than any other.
+const UNKNOWN: Nanos = Nanos::MAX;
 
 /// An event's handle is the pointer of a `Box` of this.
 struct Event {
     is_blocking: bool,
     /// It is 0 until the first record, so an unrecorded event counts as complete.
     finish: AtomicU64,
+    /// While `finish` is [`UNKNOWN`], the time of the latest record arrives here.
+    deferred: SpinLock<Arc<OnceLock<Nanos>>>,
 }
 
 impl Call {
@@ -25,13 +32,22 @@ impl Call {
     }
 
     fn finish_of(self, event: Handle) -> Nanos {
-        self.event(event).finish.load(Acquire)
+        let event = self.event(event);
+        match event.finish.load(Acquire) {
+            UNKNOWN => event.deferred.lock().get().copied().unwrap_or(UNKNOWN),
+            finish => finish,
+        }
+    }
+
+    fn deferred(self, event: Handle) -> Arc<OnceLock<Nanos>> {
+        self.event(event).deferred.lock().clone()
     }
 
     pub(crate) fn create_event(self, out: Out<Handle>, is_blocking: bool) -> Code {
         let event = Event {
             is_blocking,
             finish: AtomicU64::new(0),
+            deferred: SpinLock::default(),
         };
         out.set(Box::into_raw(Box::new(event)) as Handle);
         self.charge(costs::EVENT)
@@ -44,13 +60,34 @@ impl Call {
     }
 
     pub(crate) fn record(self, event: Handle, stream: Handle) -> Code {
-        let finish = self.queue_marker(&self.stream(stream), costs::RECORD);
+        let stream = self.stream(stream);
+        let finish = if stream.is_held() {
+            let time = Arc::new(OnceLock::new());
+            *self.event(event).deferred.lock() = time.clone();
+            self.in_order(&stream, move |stream| {
+                time.get_or_init(|| self.queue_marker(stream, costs::RECORD));
+            });
+            UNKNOWN
+        } else {
+            self.queue_marker(&stream, costs::RECORD)
+        };
         self.event(event).finish.store(finish, Release);
         self.charge(costs::RECORD)
     }
 
     pub(crate) fn wait_for_event(self, stream: Handle, event: Handle) -> Code {
-        self.occupy(&self.stream(stream), self.finish_of(event));
+        let stream = self.stream(stream);
+        match self.finish_of(event) {
+            UNKNOWN => {
+                let time = self.deferred(event);
+                self.hold(&stream, move |stream| {
+                    time.get().map(|time| self.occupy(stream, *time)).is_some()
+                });
+            }
+            finish => self.in_order(&stream, move |stream| {
+                self.occupy(stream, finish);
+            }),
+        }
         self.charge(costs::RECORD)
     }
 
@@ -60,8 +97,15 @@ impl Call {
     }
 
     pub(crate) fn synchronize_event(self, event: Handle) -> Code {
-        let (finish, is_blocking) = (self.finish_of(event), self.event(event).is_blocking);
+        let (mut finish, is_blocking) = (self.finish_of(event), self.event(event).is_blocking);
         self.charge(costs::QUERY);
+        if finish == UNKNOWN {
+            let time = self.deferred(event);
+            while !is_blocking && time.get().is_none() {
+                std::hint::spin_loop();
+            }
+            finish = *time.wait();
+        }
         let left = finish.saturating_sub(self.model.now());
         if is_blocking && left > 0 {
             std::thread::sleep(Duration::from_nanos(left));

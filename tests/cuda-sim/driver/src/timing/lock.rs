@@ -9,6 +9,10 @@ const SPINS_BEFORE_YIELD: usize = 200;
 pub(super) struct SpinLock<T>(Mutex<T>);
 
 impl<T> SpinLock<T> {
+    pub(super) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, T> {
         loop {
             for _ in 0..SPINS_BEFORE_YIELD {

@@ -6,8 +6,10 @@
 //!
 //! - `costs` has the figures, and `call` charges them.
 //! - `streams` has the finishing times, to which `events`, `kernels`, `transfers` and `graphs` add.
+//! - `nccl` makes streams wait for their peers, and `backlog` keeps the work behind such a wait.
 //! - `signals` has the model's one thread, which writes flags and calls host functions.
 
+mod backlog;
 mod call;
 mod contexts;
 mod costs;
@@ -16,6 +18,7 @@ mod graphs;
 mod kernels;
 mod lock;
 mod memory;
+mod nccl;
 mod signals;
 mod streams;
 mod transfers;
@@ -43,6 +46,8 @@ struct Model {
     pausing: SpinLock<kernels::Pausing>,
     memory: SpinLock<memory::Memory>,
     graphs: SpinLock<graphs::Graphs>,
+    cliques: SpinLock<nccl::Cliques>,
+    backlog: SpinLock<backlog::Backlog>,
 }
 
 /// The strict driver reports a malformed setting.
@@ -57,6 +62,8 @@ static MODEL: LazyLock<Option<Model>> = LazyLock::new(|| {
         pausing: SpinLock::default(),
         memory: SpinLock::default(),
         graphs: SpinLock::default(),
+        cliques: SpinLock::default(),
+        backlog: SpinLock::default(),
     })
 });
 

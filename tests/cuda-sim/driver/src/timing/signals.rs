@@ -75,12 +75,15 @@ impl Call {
         });
         let stream = self.stream(stream);
         stream.signals.fetch_add(1, AcqRel);
-        let signal = Signal {
-            due: self.queue_marker(&stream, cost),
-            stream,
-            action,
-        };
-        outbox.send(signal).expect("the thread never ends");
+        let owner = stream.clone();
+        self.in_order(&stream, move |stream| {
+            let signal = Signal {
+                due: self.queue_marker(stream, cost),
+                stream: owner,
+                action,
+            };
+            outbox.send(signal).expect("the thread never ends");
+        });
         self.charge(cost)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use cuda_sim::code::{self, Code};
 
@@ -21,6 +21,8 @@ pub(super) struct Device {
     kernels: AtomicU64,
     /// When all its work finishes.
     finish: AtomicU64,
+    /// How many of its streams are held.
+    pub(super) held: AtomicUsize,
 }
 
 /// A stream's handle is the pointer of an `Arc` of this.
@@ -30,6 +32,8 @@ pub(super) struct Stream {
     finish: AtomicU64,
     /// How many flags and host functions have yet to be delivered.
     pub(super) signals: AtomicUsize,
+    /// Whether it has entries in the backlog, which `finish` does not cover.
+    pub(super) held: AtomicBool,
 }
 
 impl Stream {
@@ -44,8 +48,12 @@ impl Stream {
         self.finish.load(Acquire)
     }
 
+    pub(super) fn is_held(&self) -> bool {
+        self.held.load(Acquire)
+    }
+
     fn is_done(&self, now: Nanos) -> bool {
-        self.finish() <= now && self.signals.load(Acquire) == 0
+        !self.is_held() && self.finish() <= now && self.signals.load(Acquire) == 0
     }
 }
 
@@ -63,22 +71,26 @@ impl Call {
         }
     }
 
+    pub(super) fn device_of(self, stream: &Stream) -> &'static Device {
+        &self.model.devices[stream.device]
+    }
+
     /// Keeps `stream` busy until `time` at least, and gives that time.
     pub(super) fn occupy(self, stream: &Stream, time: Nanos) -> Nanos {
         stream.finish.fetch_max(time, AcqRel);
-        let device = &self.model.devices[stream.device];
-        device.finish.fetch_max(time, AcqRel);
+        self.device_of(stream).finish.fetch_max(time, AcqRel);
         time
     }
 
     /// Queues work that needs the device to itself, behind every kernel that the device has been given.
     pub(super) fn queue_kernel(self, stream: Handle, duration: Nanos) -> Code {
-        let stream = self.stream(stream);
-        let ready = stream.finish().max(self.arrival(costs::LAUNCH));
-        let finish_after = |previous: Nanos| previous.max(ready) + duration;
-        let kernels = &self.model.devices[stream.device].kernels;
-        let previous = kernels.update(AcqRel, Acquire, finish_after);
-        self.occupy(&stream, finish_after(previous));
+        self.in_order(&self.stream(stream), move |stream| {
+            let ready = stream.finish().max(self.arrival(costs::LAUNCH));
+            let finish_after = |previous: Nanos| previous.max(ready) + duration;
+            let kernels = &self.device_of(stream).kernels;
+            let previous = kernels.update(AcqRel, Acquire, finish_after);
+            self.occupy(stream, finish_after(previous));
+        });
         self.charge(costs::LAUNCH)
     }
 
@@ -128,6 +140,9 @@ impl Call {
 
     pub(crate) fn synchronize_context(self) -> Code {
         let device = &self.model.devices[current_device()];
+        while device.held.load(Acquire) > 0 {
+            std::hint::spin_loop();
+        }
         self.model.spin_until(device.finish.load(Acquire));
         self.charge(costs::QUERY)
     }

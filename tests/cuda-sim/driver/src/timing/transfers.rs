@@ -5,6 +5,7 @@
 
 use cuda_sim::code::{self, Code};
 
+use super::streams::Stream;
 use super::{Call, Nanos, costs};
 use crate::pinned::was_ever_pinned as is_allocated;
 use crate::state::Handle;
@@ -21,10 +22,15 @@ unsafe fn move_bytes(to: u64, from: u64, len: usize) {
 
 impl Call {
     /// Gives the time at which the transfer finishes.
-    fn queue_transfer(self, stream: Handle, len: usize) -> Nanos {
-        let stream = self.stream(stream);
+    fn time_transfer(self, stream: &Stream, len: usize) -> Nanos {
         let start = stream.finish().max(self.arrival(costs::TRANSFER));
-        self.occupy(&stream, start + self.scaled(costs::moving(len)))
+        self.occupy(stream, start + self.scaled(costs::moving(len)))
+    }
+
+    fn queue_transfer(self, stream: Handle, len: usize) {
+        self.in_order(&self.stream(stream), move |stream| {
+            self.time_transfer(stream, len);
+        });
     }
 
     /// A fill writes nothing.
@@ -54,7 +60,9 @@ impl Call {
         // SAFETY: `to` is the model's pages and `from` the C caller's, who promises their length.
         unsafe { move_bytes(to, from, len) };
         let last_bytes = self.model.now() + self.scaled(costs::LATENCY);
-        self.occupy(&self.stream(stream), last_bytes);
+        self.in_order(&self.stream(stream), move |stream| {
+            self.occupy(stream, last_bytes);
+        });
         code::SUCCESS
     }
 
@@ -63,7 +71,11 @@ impl Call {
         if is_allocated(to) {
             return self.copy(to, from, len, stream);
         }
-        self.model.spin_until(self.queue_transfer(stream, len));
+        let stream = self.stream(stream);
+        while stream.is_held() {
+            std::hint::spin_loop();
+        }
+        self.model.spin_until(self.time_transfer(&stream, len));
         if is_allocated(from) {
             // SAFETY: `from` is the model's pages and `to` the C caller's, who promises their length.
             unsafe { move_bytes(to, from, len) };

@@ -159,6 +159,7 @@ fn counters_follow_the_calls() {
         let gpu = Gpu::open(0);
         let (memory, pinned, event) = (alloc(100), pin(30), record(gpu.a));
         let expected = Live {
+            communicators: 0,
             device_bytes: 100,
             pinned_bytes: 30,
             streams: 2,

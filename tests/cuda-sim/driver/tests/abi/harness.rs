@@ -14,10 +14,19 @@ const FINISHED: &str = "the body ran to its end";
 /// Loaded by another name than `Control` uses, which must lead to the same simulator.
 pub(crate) static DRIVER: LazyLock<Library> = LazyLock::new(|| open("libcuda.so.1"));
 pub(crate) static COMPILER: LazyLock<Library> = LazyLock::new(|| open("libnvrtc.so"));
+pub(crate) static NCCL: LazyLock<Library> = LazyLock::new(|| open("libnccl.so.2"));
 
 fn open(name: &str) -> Library {
     // SAFETY: it is the simulator, which may be loaded at any time.
     unsafe { Library::new(name) }.unwrap()
+}
+
+pub(crate) fn library_of(function: &str) -> &'static Library {
+    match function {
+        _ if function.starts_with("nvrtc") => &COMPILER,
+        _ if function.starts_with("nccl") => &NCCL,
+        _ => &DRIVER,
+    }
 }
 
 /// Calls an exported function and gives its status. Every argument is an integer or a pointer.
@@ -25,9 +34,9 @@ macro_rules! status {
     (@word $argument:expr) => { u64 };
     (@next $words:ident $argument:expr) => { $words.next().unwrap() };
     ($name:ident($($argument:expr),*)) => {{
-        use $crate::harness::{COMPILER, DRIVER, Word};
+        use $crate::harness::{Word, library_of};
         type Function = unsafe extern "C" fn($(status!(@word $argument)),*) -> u32;
-        let library = if stringify!($name).starts_with("nvrtc") { &COMPILER } else { &DRIVER };
+        let library = library_of(stringify!($name));
         let mut words = [$(Word($argument as _).0),*].into_iter();
         // SAFETY: the C ABI passes each such argument in one word, and a test's pointers are valid
         // except where it expects the simulator to refuse them unread.
@@ -93,9 +102,9 @@ pub(crate) fn child(config: &Config) -> Command {
         "--nocapture",
     ]);
     command.arg("--include-ignored").env(IN_CHILD, "1");
-    cuda_sim::install(folder, Nvrtc::Simulated)
-        .unwrap()
-        .apply(config, &mut command);
+    let installed = cuda_sim::install(folder, Nvrtc::Simulated).unwrap();
+    installed.add_nccl().unwrap();
+    installed.apply(config, &mut command);
     command
 }
 

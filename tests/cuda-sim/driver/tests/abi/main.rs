@@ -18,6 +18,7 @@ mod host_functions;
 mod launches;
 mod lifetimes;
 mod modules;
+mod nccl;
 mod ordering;
 mod peers;
 mod scheduling;
