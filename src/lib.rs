@@ -33,11 +33,12 @@
 //! | Order and time it | [`Event`], [`Timer`] |
 //! | Record work once, and replay it | [`Device::graph`], [`Graph`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
+//! | Reduce and gather across GPUs and machines | [`Communicator`], [`Rendezvous`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
 //! | Outlive a stuck kernel | [`DeviceConfig::watchdog`], [`Device::abandon`], [`Platform::reopen`] |
 //! | See what happens | [`Timeline`], [`Counters`], [`Backlog`], and `tracing` spans |
 //! | Test with no GPU | [`Mock`], [`KernelChecks`], [`CpuEngine`] |
-//! | Call cuBLAS or NCCL, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
+//! | Call cuBLAS, or share work with [cudarc](https://docs.rs/cudarc) | `Stream::then_do_cuda`, `Device::adopt`, [`Device::dedicated_stream`] |
 //!
 //! No call blocks the caller's thread, except on a [`Mock`] or an [inline](StreamConfig::inline)
 //! stream. Every handle works from any thread or runtime. The rules of ordering and failure are on
@@ -55,6 +56,8 @@
 // Imports point down this list only.
 mod api;
 
+mod collective;
+
 mod runtime;
 
 mod scheduler;
@@ -67,6 +70,10 @@ mod threads;
 
 mod types;
 
+pub use api::collective::Communicator;
+pub use api::collective::reduction::{ReduceOp, Reducible};
+pub use api::collective::rendezvous::Rendezvous;
+pub use api::collective::transfer::Transfer;
 pub use api::device::Device;
 pub use api::device::pool::DevicePool;
 pub use api::device::pool::lease::PoolLease;
@@ -98,6 +105,7 @@ pub use api::timeline::Timeline;
 #[cfg(feature = "cuda")]
 pub use cudarc;
 pub use types::backlog::{Backlog, OperationState, UnfinishedOperation};
+pub use types::collective_engine::CollectiveEngine;
 pub use types::config::{
     DeviceConfig, KernelChecks, Priority, QueueLimits, StreamConfig, WaitPolicy,
 };
@@ -138,6 +146,7 @@ pub mod manual {
     page!(installation, "installation.md");
     page!(ordering, "ordering.md");
     page!(multi_gpu, "multi-gpu.md");
+    page!(collectives, "collectives.md");
     page!(memory, "memory.md");
     page!(graphs, "graphs.md");
     page!(kernels, "kernels.md");

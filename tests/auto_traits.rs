@@ -43,6 +43,9 @@ fn handles_are_clone_send_and_sync() {
     handle::<stream_executor::Counters>();
     handle::<stream_executor::Backlog>();
     handle::<stream_executor::UnfinishedOperation>();
+    handle::<stream_executor::Communicator>();
+    handle::<stream_executor::Rendezvous>();
+    handle::<stream_executor::Transfer>();
     handle::<DevicePool<Graph>>();
     handle::<PoolLease<Graph>>();
     movable::<stream_executor::Hold>();

@@ -6,8 +6,9 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// From the top down.
-const LAYERS: [&str; 7] = [
+const LAYERS: [&str; 8] = [
     "api",
+    "collective",
     "runtime",
     "scheduler",
     "memory",
@@ -204,8 +205,8 @@ fn scheduler_imports_only_types() {
 }
 
 #[test]
-fn scheduler_and_runtime_have_no_cycle() {
-    for layer in ["scheduler", "runtime"] {
+fn core_layers_have_no_cycle() {
+    for layer in ["scheduler", "runtime", "collective"] {
         let found = on_cycles(&read(vec![layer.into()]));
         assert!(found.is_empty(), "{found:?}");
     }

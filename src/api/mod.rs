@@ -1,5 +1,6 @@
 //! The public types, by topic. They check what callers give, and pass it to the runtime.
 
+pub(crate) mod collective;
 pub(crate) mod device;
 pub(crate) mod graph;
 #[cfg(feature = "cuda")]

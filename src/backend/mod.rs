@@ -129,6 +129,12 @@ pub(crate) trait Backend: Any + Send + Sync {
         Ok(())
     }
 
+    /// Returns the virtual time that this device takes to move `bytes` to or from the memory of
+    /// `other`, which may be itself, by the best route. Does not block.
+    fn virtual_copy_time(&self, _other: &dyn Backend, _bytes: usize) -> Duration {
+        Duration::ZERO
+    }
+
     /// Gives the hint to the driver, if the driver supports it.
     fn set_bank_config(&self, _config: BankConfig) -> Result<()> {
         Ok(())

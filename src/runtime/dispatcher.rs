@@ -14,6 +14,7 @@ use super::device::{DeviceCore, FaultListener, Loss};
 use super::op::{PeerMemory, Runtime};
 use super::op_pool::OpPool;
 use super::settle::settle;
+use super::virtual_clock::VirtualClock;
 use super::watchdog;
 use crate::scheduler::{
     Action, Actions, Home, Owner, Patrol, Profile, Retired, Role, Scheduler, StreamKey,
@@ -49,6 +50,10 @@ pub(super) trait Spawner: Send + Sync {
 
     /// Has a cooperative spawner end the waits of the steps on `device`, which is lost.
     fn interrupt(&self, _device: &DeviceCore) {}
+
+    fn virtual_clock(&self) -> Option<Arc<dyn VirtualClock>> {
+        None
+    }
 }
 
 pub(super) type Attendance = Arc<dyn Any + Send + Sync>;
@@ -348,6 +353,11 @@ impl Dispatcher {
     pub(crate) fn configure(self: &Arc<Self>, config: &DeviceConfig) {
         self.device.configure(config);
         self.with(|scheduler| scheduler.configure(config));
+    }
+
+    /// The clock of its Mock, if it is of one.
+    pub(crate) fn virtual_clock(&self) -> Option<Arc<dyn VirtualClock>> {
+        self.spawner.virtual_clock()
     }
 
     pub(crate) fn counters(self: &Arc<Self>) -> Counters {

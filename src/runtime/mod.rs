@@ -6,6 +6,7 @@
 
 mod call;
 mod callback_scope;
+mod collectives;
 mod device;
 mod dispatcher;
 mod executors;
@@ -28,6 +29,7 @@ mod task;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod trace;
+mod virtual_clock;
 mod watchdog;
 
 pub(crate) use callback_scope::in_callback;
@@ -39,6 +41,7 @@ pub(crate) use journal::Journal;
 pub(crate) use oneshot::Oneshot;
 pub(crate) use storage::{Place, Storage};
 pub(crate) use stream::{StreamCore, observe, shut_down};
+pub(crate) use virtual_clock::VirtualClock;
 
 pub(crate) use crate::scheduler::{Dependency, QueueClass, Refusal};
 pub(crate) use crate::types::shutdown::ShutdownGroup;

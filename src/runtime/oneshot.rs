@@ -64,6 +64,14 @@ impl<T> Oneshot<T> {
         self.inner.lock().value = Some(value);
     }
 
+    /// Fails the future now, whatever becomes of its operation.
+    pub(crate) fn fail(&self, cause: Error)
+    where
+        T: Send,
+    {
+        self.answer(Err(cause));
+    }
+
     pub(super) fn is_resolved(&self) -> bool {
         self.state.load(Ordering::Acquire) & RESOLVED != 0
     }

@@ -167,6 +167,14 @@ impl Schedulable for Op {
         Vec::from_iter(self.holds.iter().cloned().zip((0..).map(touch)))
     }
 
+    fn communicator(&self) -> Option<usize> {
+        Some(self.work.as_collective()?.communicator())
+    }
+
+    fn interruption(&self) -> Option<Waker> {
+        Some(self.work.as_collective()?.interruption())
+    }
+
     fn peer_fault(&self) -> Option<Error> {
         let holds = self.header.uses_peer.then_some(&self.holds)?;
         holds

@@ -33,7 +33,7 @@ pub(super) fn settle(
     for (count, mut op) in (retired.first + 1..).zip(retired.ops.drain(..)) {
         let outcome = release(&mut op, timeline.failure_within(count), device);
         if let Some(trace) = op.trace.take() {
-            trace.finish(outcome.as_ref().err(), device);
+            trace.finish(outcome.as_ref().err(), (device, timeline));
         }
         // A reply that stays in the box is freed by the thread that allocated it, far more cheaply.
         // After a failure, its value may be one that is being leaked.

@@ -109,6 +109,12 @@ impl Storage {
         }
     }
 
+    /// Like [`quarantine`](Self::quarantine), for an engine that has not stopped, and that `writes` to
+    /// it or else only reads.
+    pub(crate) fn leave_to_engine(&self, writes: bool, fault: &Error) {
+        self.quarantine(if writes { Touch::Writes } else { Touch::Reads }, fault);
+    }
+
     /// Fails if a read of it, or one who `writes`, would conflict with abandoned work.
     pub(super) fn check_quarantine(&self, writes: bool) -> Result<()> {
         let conflicts = |_: &&Error| writes || self.is_being_written.load(Relaxed);

@@ -89,7 +89,7 @@ impl StreamCore {
         &self.stream.dispatcher.device
     }
 
-    pub(crate) fn timeline(&self) -> &crate::scheduler::StreamTimeline {
+    pub(crate) fn timeline(&self) -> &Arc<crate::scheduler::StreamTimeline> {
         &self.stream.timeline
     }
 

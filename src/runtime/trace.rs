@@ -3,6 +3,7 @@
 //! An operation has a [`Trace`] only while one of those wants it, so that the others pay for two
 //! atomic loads and no more.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tracing::field::{Empty, display};
@@ -12,6 +13,7 @@ use tracing::{Dispatch, Span};
 use super::device::DeviceCore;
 use super::ops::Work;
 use crate::backend::{NativeQueue, Timestamp};
+use crate::scheduler::StreamTimeline;
 use crate::threads::foreign;
 use crate::types::config::StreamConfig;
 use crate::types::error::{Error, Result};
@@ -48,6 +50,8 @@ impl Trace {
             1.. => config.label.clone(),
         };
         let kernel = work.kernel_name();
+        let collective = work.as_collective().and_then(|it| it.name.text());
+        let collective = collective.as_deref();
         // A span's name must be a constant.
         macro_rules! span {
             ($($kind:ident $name:literal)*) => {
@@ -59,6 +63,7 @@ impl Trace {
                         stream = id,
                         stream_label = label.as_deref(),
                         kernel,
+                        collective,
                         bytes = (bytes > 0).then_some(bytes),
                         queue_wait_ns = Empty,
                         device_time_ns = Empty,
@@ -69,7 +74,7 @@ impl Trace {
         }
         let span = span! {
             Launch "launch" Upload "upload" Download "download" Copy "copy" Fill "fill"
-            Callback "callback" Replay "replay" Native "native"
+            Callback "callback" Replay "replay" Native "native" Collective "collective"
         };
         if span.is_disabled() && !device.journals.any() {
             return None;
@@ -79,7 +84,7 @@ impl Trace {
             span,
             record: Operation {
                 kind,
-                kernel: kernel.map(Box::from),
+                kernel: kernel.or(collective).map(Box::from),
                 bytes,
                 device: (description.kind, description.ordinal),
                 stream: id,
@@ -125,8 +130,12 @@ impl Trace {
         Ok(())
     }
 
-    /// Reports the operation, which has retired, and closes its span.
-    pub(super) fn finish(self, failure: Option<&Error>, device: &DeviceCore) {
+    /// Reports the operation, which has retired from the stream that has `timeline`, and closes its span.
+    pub(super) fn finish(
+        self,
+        failure: Option<&Error>,
+        (device, timeline): (&DeviceCore, &StreamTimeline),
+    ) {
         let Self {
             span,
             mut record,
@@ -144,6 +153,11 @@ impl Trace {
                 Ok(placed) => (record.start, record.end) = placed,
                 Err(error) => drop(device.failed("timer", error)),
             }
+        }
+        if record.kind == OperationKind::Collective {
+            // Several are begun at once, and each then waits for the one before.
+            let before = (timeline.collective_ended).swap(record.end.as_nanos() as u64, Relaxed);
+            record.start = Duration::from_nanos(before).clamp(record.start, record.end);
         }
         if has_begun {
             device.journals.add(&record);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::native_queues::Loan;
-use super::operation::Payloads;
+use super::operation::{Class, Payloads};
 use super::state::Scheduler;
 use super::stream::Stream;
 use super::timeline::{Dependency, Node, StreamKey};
@@ -87,6 +87,9 @@ impl<P: Payloads> Scheduler<P> {
         let is_running = running_time.is_some() && self.profile.running(stream).contains(&place);
         let is_behind = stream.handed.is_some() || stream.is_on_device();
         let state = match place.cmp(&first_pending) {
+            std::cmp::Ordering::Less if summary.class == Class::Collective => {
+                OperationState::InCommunicator
+            }
             std::cmp::Ordering::Less if called.is_some() => OperationState::InCallback,
             std::cmp::Ordering::Less if is_running => OperationState::Running,
             std::cmp::Ordering::Less => OperationState::Submitted,

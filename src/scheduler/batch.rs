@@ -52,7 +52,10 @@ impl<P: Payloads> Scheduler<P> {
         };
         let stream = &self.streams[key];
         // Unproven work may retire only in a step of the submitter, which must not block meanwhile.
-        let must_drain = !class.is_ordered_by_device() || class.blocks() && stream.has_unproven();
+        let must_drain = match stream.last_collective() {
+            Some(last) => last.communicator() != stream.pending[0].communicator(),
+            None => !class.is_ordered_by_device() || class.blocks() && stream.has_unproven(),
+        };
         if must_drain && !stream.is_drained() {
             return None;
         }
@@ -60,7 +63,10 @@ impl<P: Payloads> Scheduler<P> {
             if class == Class::Callback && !self.borrow_thread(key) {
                 return None;
             }
-            return Some(Step::Call(self.take_callbacks(key, thread)));
+            return Some(Step::Call(match class {
+                Class::Collective => self.take_collectives(key),
+                _ => self.take_callbacks(key, thread),
+            }));
         }
         // A completion waiter is about to start, and must not resolve later work ahead of this. And
         // a watchdog must not take the time of a user's destructor for the device's.
@@ -185,6 +191,28 @@ impl<P: Payloads> Scheduler<P> {
         self.note_taken(key, ops.len());
         self.hand_over(key, &mut ops, is_trusted);
         self.return_queue(key);
+        Calls { ops, first, abort }
+    }
+
+    /// Takes the first pending operation, which is a collective, with those of its communicator that
+    /// follow it and wait for nothing else.
+    fn take_collectives(&mut self, key: StreamKey) -> Calls<P> {
+        let stream = &mut self.streams[key];
+        let (communicator, first) = (stream.pending[0].communicator(), stream.taken);
+        // Only the last operation that a submitter has may be awaited.
+        let may_follow = |(before, op): &(&P::Op, &P::Op)| {
+            !before.is_awaited()
+                && op.communicator() == communicator
+                && op.header().dependencies.iter().all(Dependency::is_spent)
+        };
+        let pairs = stream.pending.iter().zip(stream.pending.iter().skip(1));
+        let followers = pairs.take(self.profile.max_batch - 1).take_while(may_follow);
+        let count = 1 + followers.count();
+        let mut ops = Ops::<P>::from_iter(stream.pending.drain(..count));
+        self.note_taken(key, count);
+        self.hand_over(key, &mut ops, false);
+        self.return_queue(key);
+        let abort = None;
         Calls { ops, first, abort }
     }
 

@@ -24,7 +24,7 @@ impl<P: Payloads> Scheduler<P> {
         self.notify_watchers(key, u64::MAX, ALL);
     }
 
-    /// Skips what the device has not been given, and aborts a running async callback.
+    /// Skips what the device has not been given, and aborts a running async callback or collective.
     pub(crate) fn cancel(&mut self, key: StreamKey, cause: Error) {
         let from = self.streams[key].taken + self.submitted_ahead(key) as u64;
         self.interrupt(key, from, cause);
@@ -70,6 +70,7 @@ impl<P: Payloads> Scheduler<P> {
         self.fail(key, from, cause);
         let stream = &mut self.streams[key];
         self.actions.extend(stream.abort.take().map(Action::Abort));
+        stream.is_interrupted = true;
         if stream.load.operations > 0 {
             stream.wake(&mut self.actions);
             self.request_sweep(key);

@@ -13,6 +13,7 @@ mod abandon;
 mod admit;
 mod backlog;
 mod batch;
+mod collectives;
 mod failure;
 mod hazards;
 mod lending;

@@ -58,6 +58,12 @@ pub(crate) trait Schedulable: Send {
     /// The fault of another device whose memory it uses, if one is lost.
     fn peer_fault(&self) -> Option<Error>;
 
+    /// For a collective, a number that it shares with the others of its communicator.
+    fn communicator(&self) -> Option<usize>;
+
+    /// For a collective, the way to tell its communicator that its stream has been cancelled.
+    fn interruption(&self) -> Option<Waker>;
+
     /// Whether anyone waits for this operation in particular, so that a fence must follow it.
     fn needs_fence(&self) -> bool {
         self.header().is_wanted || self.header().is_reply_kept || self.is_awaited()
@@ -86,6 +92,8 @@ pub(crate) enum Class {
     Unordered,
     Callback,
     AsyncCallback,
+    /// A communicator runs it, and [says when it has ended](super::collectives).
+    Collective,
 }
 
 impl Class {
@@ -170,10 +178,10 @@ impl Header {
 
     /// What it counts against the queue limits, whose bytes are those of host memory.
     pub(super) fn load(&self) -> Load {
-        use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+        use OperationKind::*;
         let bytes = match self.kind() {
             Some(Upload | Download) => self.summary.bytes,
-            Some(Launch | Replay | Native | Copy | Fill | Callback) | None => 0,
+            Some(Launch | Replay | Native | Copy | Fill | Callback | Collective) | None => 0,
         };
         Load {
             operations: 1,

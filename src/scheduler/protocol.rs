@@ -46,7 +46,7 @@ pub(crate) enum Thread {
 pub(crate) enum Step<P: Payloads> {
     /// Give the batch to its native queue, and report the [`Outcome`].
     Submit(Batch<P>),
-    /// Run the callbacks, and report the [`Outcome`].
+    /// Run the callbacks, or begin the collectives, and report the [`Outcome`].
     Call(Calls<P>),
     /// Poll the fence, which covers this many operations, until it is reached or the stream is
     /// signalled.
@@ -90,6 +90,8 @@ pub(crate) struct Batch<P: Payloads> {
 
 /// Callbacks to run in order. If there are several and one is not an
 /// [unwatched callback](super::Schedulable::is_unwatched_callback), none may be begun.
+///
+/// They may instead be collectives of one communicator, which must all be begun.
 pub(crate) struct Calls<P: Payloads> {
     pub(crate) ops: Ops<P>,
     /// The number of the first.
@@ -120,6 +122,15 @@ pub(crate) struct Outcome<P: Payloads> {
 }
 
 impl<P: Payloads> Outcome<P> {
+    /// The outcome of collectives, which have all been begun.
+    pub(crate) fn reported(ops: Ops<P>) -> Self {
+        let begun = ops.len();
+        Self {
+            fencing: Fencing::Reported,
+            ..Self::finished(ops, begun, None)
+        }
+    }
+
     /// The outcome of `ops`, of which `begun` have run to their end, the last with `error`.
     pub(crate) fn finished(ops: Ops<P>, begun: usize, error: Option<Error>) -> Self {
         Self {
@@ -143,6 +154,8 @@ pub(crate) enum Fencing<F> {
     Fenced(F),
     /// They have finished already.
     Finished,
+    /// They are collectives, whose communicator will [conclude](super::Scheduler::conclude) them.
+    Reported,
 }
 
 /// What a thread must settle before it next acts on the stream.

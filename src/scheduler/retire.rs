@@ -62,6 +62,10 @@ impl<P: Payloads> Scheduler<P> {
             Fencing::Unfenced => None,
             Fencing::Fenced(fence) => Some(Some(fence)),
             Fencing::Finished => Some(None),
+            Fencing::Reported => {
+                stream.fenced = count;
+                None
+            }
         };
         if let Some(fence) = fence {
             stream.fenced = count;
@@ -109,7 +113,7 @@ impl<P: Payloads> Scheduler<P> {
         let is_lost = self.is_lost() || self.streams[key].evicted.is_some();
         let stream = &mut self.streams[key];
         stream.settled = stream.timeline.retired();
-        let mut count = stream.settled;
+        let mut count = stream.concluded.clamp(stream.settled, stream.submitted());
         while let stream = &self.streams[key]
             && let Some(first) = stream.checkpoints.front().filter(|first| first.is_reached)
         {
@@ -162,12 +166,12 @@ impl<P: Payloads> Scheduler<P> {
                 continue;
             }
             counters.done += 1;
-            use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+            use OperationKind::*;
             match header.kind() {
                 Some(Upload) => counters.uploaded_bytes += header.summary.bytes as u64,
                 Some(Download) => counters.downloaded_bytes += header.summary.bytes as u64,
                 Some(Copy) => counters.copied_bytes += header.summary.bytes as u64,
-                Some(Launch | Replay | Native | Fill | Callback) | None => {}
+                Some(Launch | Replay | Native | Fill | Callback | Collective) | None => {}
             }
         }
         stream.timeline.set_retired(count);

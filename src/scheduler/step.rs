@@ -58,6 +58,9 @@ impl<P: Payloads> Scheduler<P> {
         if !has_waiter {
             self.retire_finished(key, out);
         }
+        if self.streams[key].timeline.has_failed() {
+            self.fail_collectives(key);
+        }
         if self.is_lost() {
             self.release_kept(key, u64::MAX, out);
             if has_waiter {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::AbortHandle;
 
 use super::native_queues::{Loan, QueueClass};
-use super::operation::{Nanos, Payloads, Schedulable, Summary};
+use super::operation::{Class, Nanos, Payloads, Schedulable, Summary};
 use super::protocol::{Action, Actions, Role};
 use super::timeline::{Address, Dependencies, Dependency, Owner, StreamTimeline};
 use super::wait_queue::WaitQueue;
@@ -140,6 +140,10 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) settled: u64,
     /// The last [unproven](super::proof) operation is among this many.
     pub(super) unproven: u64,
+    /// The [collectives](super::collectives) among this many operations have ended.
+    pub(super) concluded: u64,
+    /// Whether it has been failed from outside, and no collective in flight has been told of that.
+    pub(super) is_interrupted: bool,
     pub(super) loan: Loan<P::Queue>,
     pub(super) permit: Permit,
     /// Whether it is among the scheduler's [runs](super::runs).
@@ -186,6 +190,8 @@ impl<P: Payloads> Stream<P> {
             fence_wanted: 0,
             settled: 0,
             unproven: 0,
+            concluded: 0,
+            is_interrupted: false,
             loan: Loan::None,
             watchers: Watchers::new(),
             observers: BTreeMap::new(),
@@ -224,6 +230,11 @@ impl<P: Payloads> Stream<P> {
     /// Whether all that was submitted has retired, and the submitter may retire what comes next.
     pub(super) fn is_drained(&self) -> bool {
         !self.is_on_device() && !self.activity.has_waiter()
+    }
+
+    /// Its last operation in flight, if that is a collective. All the others then are too.
+    pub(super) fn last_collective(&self) -> Option<&P::Op> {
+        (self.in_flight.back()).filter(|last| last.header().class() == Class::Collective)
     }
 
     /// Whether some operations in flight have no checkpoint behind them.
@@ -299,12 +310,14 @@ impl<P: Payloads> Stream<P> {
 
     /// Gets a submitter to see its work through, if the stream is parked.
     pub(super) fn unpark(&mut self, actions: &mut Actions) {
-        // One whose fence has been reached waits for a proof, and will be told.
+        // One whose fence has been reached waits for a proof, and will be told. So will one with
+        // collectives in flight.
         let is_unproven = self
             .checkpoints
             .front()
             .is_some_and(|first| first.is_reached);
-        if self.activity == Activity::Idle && self.is_on_device() && !is_unproven {
+        let needs_thread = self.is_on_device() && !is_unproven && self.last_collective().is_none();
+        if self.activity == Activity::Idle && needs_thread {
             self.wake(actions);
         }
     }

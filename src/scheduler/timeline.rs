@@ -97,6 +97,8 @@ pub(crate) struct StreamTimeline {
     pub(crate) signal: Signal,
     /// `None` for a join.
     pub(crate) name: Option<StreamName>,
+    /// When its last traced collective ended, on its device's clock. Only the runtime's traces use this.
+    pub(crate) collective_ended: std::sync::atomic::AtomicU64,
 }
 
 /// What a submitter spins on.
@@ -122,6 +124,7 @@ impl StreamTimeline {
             failed_from: AtomicU64::new(u64::MAX),
             begun: AtomicUsize::new(0),
             name,
+            collective_ended: Default::default(),
             signal: Signal::default(),
             hints: Default::default(),
             address: Address {

@@ -80,6 +80,8 @@ pub enum OperationState {
     WaitsForNativeQueue,
     /// It waits for a worker, or for one of the [threads for callbacks](crate::DeviceConfig::callback_threads).
     WaitsForThread,
+    /// It is a collective that its [communicator](crate::Communicator) has, and may wait for other ranks.
+    InCommunicator,
 }
 
 impl UnfinishedOperation {
@@ -88,7 +90,8 @@ impl UnfinishedOperation {
         self.title.kind
     }
 
-    /// The kernel's name for a launch, those of the first kernels for a replay, and else empty.
+    /// The kernel's name for a launch, those of the first kernels for a replay, a name such as
+    /// `all-reduce` for a collective, and else empty.
     pub fn label(&self) -> &str {
         self.kernel.as_deref().unwrap_or_default()
     }
@@ -134,6 +137,7 @@ impl fmt::Display for UnfinishedOperation {
             (OperationState::WaitsForStream, Some(producer)) => write!(f, "waits for {producer}"),
             (OperationState::WaitsForNativeQueue, _) => write!(f, "waits for a native queue"),
             (OperationState::WaitsForThread, _) => write!(f, "waits for a thread"),
+            (OperationState::InCommunicator, _) => write!(f, "in its communicator"),
         }?;
         f.write_str(if self.has_failed {
             ", and has failed"
@@ -160,9 +164,11 @@ impl fmt::Display for Backlog {
             write!(f, "\n{}", operations[0].stream)?;
             let mut in_line = 0;
             for operation in operations {
-                use OperationState::{Submitted, WaitsForEarlierWork};
-                let is_in_line = matches!(operation.state, Submitted | WaitsForEarlierWork)
-                    && operation.producer.is_none();
+                use OperationState::{InCommunicator, Submitted, WaitsForEarlierWork};
+                let is_in_line = matches!(
+                    operation.state,
+                    Submitted | WaitsForEarlierWork | InCommunicator
+                ) && operation.producer.is_none();
                 in_line += usize::from(is_in_line);
                 if !is_in_line || in_line <= MAX_SHOWN_IN_LINE {
                     write!(f, "\n  {operation}")?;

@@ -32,6 +32,12 @@ pub enum ErrorKind {
     DeviceLost,
     /// The platform was shut down, or the runtime of an async callback is gone.
     Shutdown,
+    /// [Another rank](Error::rank) of a communicator has died, left, cancelled or failed.
+    RankFailed,
+    /// A communicator's deadline has passed. [`Error::rank`] names the rank that was waited for.
+    TimedOut,
+    /// [A rank](Error::rank) of a communicator has made another call than the rest.
+    Mismatch,
 }
 
 /// An error with a [kind](Self::kind) and a message that names its cause.
@@ -68,6 +74,8 @@ enum Cause {
     NotInstalled(String),
     #[error("{action}: {cause}")]
     During { action: String, cause: Error },
+    #[error("{cause}")]
+    Blamed { rank: usize, cause: Error },
     #[error("{poison}: {cause}")]
     Poisoned {
         poison: Box<dyn Account>,
@@ -116,7 +124,9 @@ impl Error {
         match &*self.0 {
             Cause::Described { kind, .. } => *kind,
             Cause::NotInstalled(_) => ErrorKind::Unavailable,
-            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.kind(),
+            Cause::During { cause, .. }
+            | Cause::Poisoned { cause, .. }
+            | Cause::Blamed { cause, .. } => cause.kind(),
             Cause::Other(_) => ErrorKind::Callback,
         }
     }
@@ -151,7 +161,7 @@ impl Error {
     pub fn is_poison(&self) -> bool {
         match &*self.0 {
             Cause::Poisoned { .. } => true,
-            Cause::During { cause, .. } => cause.is_poison(),
+            Cause::During { cause, .. } | Cause::Blamed { cause, .. } => cause.is_poison(),
             Cause::Described { .. } | Cause::NotInstalled(_) | Cause::Other(_) => false,
         }
     }
@@ -170,8 +180,42 @@ impl Error {
     pub fn driver_code(&self) -> Option<i32> {
         match &*self.0 {
             Cause::Described { driver_code, .. } => *driver_code,
-            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.driver_code(),
+            Cause::During { cause, .. }
+            | Cause::Poisoned { cause, .. }
+            | Cause::Blamed { cause, .. } => cause.driver_code(),
             Cause::NotInstalled(_) | Cause::Other(_) => None,
+        }
+    }
+
+    /// Returns the rank that has made a [communicator](crate::Communicator) fail, if that is the first
+    /// cause and one rank is to blame.
+    ///
+    /// ```
+    /// use stream_executor::{Communicator, ErrorKind, Platform};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let host = Platform::host(2)?;
+    /// # let devices = [host.device(0).await?, host.device(1).await?];
+    /// let mut ranks = Communicator::local(&devices).await?;
+    /// drop(ranks.pop());
+    /// let error = ranks[0].barrier(&devices[0].stream())?.await.unwrap_err();
+    /// assert_eq!((error.kind(), error.rank()), (ErrorKind::RankFailed, Some(1)));
+    /// # Ok(()) }
+    /// ```
+    pub fn rank(&self) -> Option<usize> {
+        match &*self.0 {
+            Cause::Blamed { rank, .. } => Some(*rank),
+            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.rank(),
+            Cause::Described { .. } | Cause::NotInstalled(_) | Cause::Other(_) => None,
+        }
+    }
+
+    /// The same error, as the fault of `rank` if there is one.
+    #[cold]
+    pub(crate) fn blaming(self, rank: Option<usize>) -> Self {
+        match rank {
+            Some(rank) => Self(Arc::new(Cause::Blamed { rank, cause: self })),
+            None => self,
         }
     }
 
@@ -231,7 +275,7 @@ impl Error {
     pub(crate) fn is_not_installed(&self) -> bool {
         match &*self.0 {
             Cause::NotInstalled(_) => true,
-            Cause::During { cause, .. } => cause.is_not_installed(),
+            Cause::During { cause, .. } | Cause::Blamed { cause, .. } => cause.is_not_installed(),
             Cause::Described { .. } | Cause::Poisoned { .. } | Cause::Other(_) => false,
         }
     }
@@ -278,7 +322,9 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &*self.0 {
-            Cause::During { cause, .. } | Cause::Poisoned { cause, .. } => cause.source(),
+            Cause::During { cause, .. }
+            | Cause::Poisoned { cause, .. }
+            | Cause::Blamed { cause, .. } => cause.source(),
             cause => cause.source(),
         }
     }

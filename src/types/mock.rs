@@ -31,4 +31,8 @@ pub enum MockStep {
     /// Asking whether there is a link, or enabling or disabling one. It fails with
     /// [`Unavailable`](crate::ErrorKind::Unavailable).
     Peer,
+    /// One rank's part in a collective. It fails its stream with
+    /// [`Unavailable`](crate::ErrorKind::Unavailable), and the other ranks with
+    /// [`RankFailed`](crate::ErrorKind::RankFailed).
+    Collective,
 }

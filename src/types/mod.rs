@@ -2,6 +2,7 @@
 
 pub(crate) mod args;
 pub(crate) mod backlog;
+pub(crate) mod collective_engine;
 pub(crate) mod config;
 pub(crate) mod counters;
 pub(crate) mod cpu_engine;

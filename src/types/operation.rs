@@ -27,6 +27,8 @@ pub enum OperationKind {
     Replay,
     /// Lent the native stream to a closure, or had it wait for an application's own work.
     Native,
+    /// Took part in a call of a [`Communicator`](crate::Communicator).
+    Collective,
 }
 
 impl fmt::Display for OperationKind {
@@ -40,6 +42,7 @@ impl fmt::Display for OperationKind {
             Self::Callback => "callback",
             Self::Replay => "replay",
             Self::Native => "native",
+            Self::Collective => "collective",
         })
     }
 }
@@ -68,12 +71,13 @@ impl Operation {
         self.kind
     }
 
-    /// The kernel's name for a launch, and else empty.
+    /// The kernel's name for a launch, a name such as `all-reduce` for a collective, and else empty.
     pub fn label(&self) -> &str {
         self.kernel.as_deref().unwrap_or_default()
     }
 
-    /// The size of a transfer or a fill, and else 0.
+    /// The size of a transfer or a fill, or of a collective's input or output, whichever is larger.
+    /// For other operations it is 0.
     pub fn bytes(&self) -> usize {
         self.bytes
     }

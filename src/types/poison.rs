@@ -46,13 +46,13 @@ impl Poison {
 
 impl fmt::Display for Poison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+        use OperationKind::*;
         match &self.reader {
             Some((reader, argument @ 1..)) => write!(f, "{reader}: argument {argument}")?,
             Some((reader, 0)) => {
                 let bytes = match reader.0.kind {
                     Some(Launch) => "a variable of its module",
-                    Some(Copy | Download) => "its source",
+                    Some(Copy | Download | Collective) => "its source",
                     Some(Replay | Native | Upload | Fill | Callback) | None => "one of its buffers",
                 };
                 write!(f, "{reader}: {bytes}")?;

@@ -21,7 +21,8 @@ struct Table {
 
 static TABLE: LazyLock<RwLock<Table>> = LazyLock::new(RwLock::default);
 
-/// The name of a kernel, or those of a graph's kernels, as a number. The default is no name.
+/// The name of a kernel or a collective, or those of a graph's kernels, as a number. The default is
+/// no name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Name(u16);
 
@@ -60,10 +61,10 @@ pub(crate) struct Title {
 impl Title {
     /// Whether it runs a user's code on the device, and so may never end.
     pub(crate) fn runs_kernels(self) -> bool {
-        use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+        use OperationKind::*;
         match self.kind {
             Some(Launch | Replay | Native) => true,
-            Some(Upload | Download | Copy | Fill | Callback) | None => false,
+            Some(Upload | Download | Copy | Fill | Callback | Collective) | None => false,
         }
     }
 }
@@ -73,6 +74,7 @@ impl fmt::Display for Title {
         match (self.kind, self.name.text()) {
             (None, _) => f.write_str("wait or timer"),
             (Some(OperationKind::Native), _) => f.write_str("native work"),
+            (Some(OperationKind::Collective), Some(name)) => f.write_str(&name),
             (Some(kind), None) => write!(f, "{kind}"),
             (Some(kind), Some(name)) => write!(f, "{kind} of `{name}`"),
         }

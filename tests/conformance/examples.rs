@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::io::Cursor;
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Output};
 
 use image::codecs::jpeg::JpegEncoder;
 use image::{GrayImage, ImageBuffer, ImageEncoder, ImageFormat, Luma, LumaA, Rgb, Rgba, imageops};
 
-use crate::harness::programs::{build_examples, example};
+use crate::harness::programs::{build_examples, run, succeed};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::assert_same;
 use crate::support::pictures::{noise, reference};
@@ -24,40 +22,6 @@ cases![
     edges_makes_its_own_picture.prepare(build_examples),
     edges_explains_what_is_wrong.prepare(build_examples),
 ];
-
-/// The command that starts an example on the target's device.
-pub(crate) fn command(cx: Context, name: &str, arguments: &[&str]) -> Command {
-    let mut command = Command::new(example(name));
-    if matches!(cx.target, Target::OpenCl | Target::Mock) {
-        command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
-    }
-    command.args(arguments).current_dir(cx.scratch());
-    // An example that outlived a failed or hung test would keep its GPU from the next.
-    let die_with_parent = || {
-        // SAFETY: this option takes a signal's number, and no pointer.
-        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
-        Ok(())
-    };
-    // SAFETY: the closure makes one system call, which is safe after a fork.
-    unsafe { command.pre_exec(die_with_parent) };
-    command
-}
-
-pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
-    Ok(command(cx, name, arguments).output()?)
-}
-
-/// Runs an example that must succeed quietly, and gives what it printed.
-pub(crate) fn succeed(cx: Context, name: &str, arguments: &[&str]) -> Outcome<String> {
-    let output = run(cx, name, arguments)?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        output.status.success() && stderr.is_empty(),
-        "{}: {stderr}",
-        output.status
-    );
-    Ok(String::from_utf8(output.stdout)?)
-}
 
 fn quickstart_prints_its_result(cx: Context) -> Outcome {
     let printed = succeed(cx, "quickstart", &[])?;

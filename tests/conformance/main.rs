@@ -2,6 +2,7 @@
 //!
 //! `docs/testing.md` says how to run it and how to add to it.
 
+mod collectives;
 mod examples;
 mod harness;
 mod installations;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         rules::cases(),
         recovery::cases(),
         model::cases(),
+        collectives::cases(),
         language::cases(),
         property::cases(),
         opencl::cases(),

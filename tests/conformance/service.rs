@@ -11,8 +11,7 @@ use std::net::{TcpListener, TcpStream};
 use client::{Client, png};
 use process::Process;
 
-use crate::examples::{command, run};
-use crate::harness::programs::build_examples;
+use crate::harness::programs::{build_examples, command, run};
 use crate::harness::{Context, Outcome, Target, cases};
 use crate::support::eventually;
 use crate::support::pictures::{noise, weighted_reference};

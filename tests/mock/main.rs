@@ -2,6 +2,7 @@
 //!
 //! That it keeps the rules of every platform is for the conformance suite's `mock` target.
 
+mod collectives;
 mod faults;
 mod hardware;
 mod history;

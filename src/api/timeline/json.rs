@@ -76,7 +76,7 @@ impl TraceWriter {
             let (track, free) = &mut tracks[row];
             let start = operation.start.max(std::mem::replace(free, operation.end));
             let name = match operation.kind {
-                OperationKind::Launch => operation.label().to_owned(),
+                OperationKind::Launch | OperationKind::Collective => operation.label().to_owned(),
                 kind => kind.to_string(),
             };
             self.push(&json!({

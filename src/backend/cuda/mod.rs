@@ -14,6 +14,7 @@ mod library;
 mod load;
 mod module;
 mod native_queue;
+pub(crate) mod nccl;
 mod staging;
 
 use std::sync::Arc;

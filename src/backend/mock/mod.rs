@@ -7,6 +7,7 @@ mod script;
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use native_queue::billed;
 pub(crate) use script::{Hardware, Script};
@@ -117,6 +118,18 @@ impl Backend for MockDevice {
 
     fn set_peer_access(&self, _: &dyn Backend, _: bool) -> Result<()> {
         self.script.step(MockStep::Peer)
+    }
+
+    fn virtual_copy_time(&self, other: &dyn Backend, bytes: usize) -> Duration {
+        let hardware = &self.script.hardware;
+        let (from, to) = (self.description.ordinal, other.description().ordinal);
+        let (bandwidth, crossings) = match hardware.link(from, to) {
+            _ if from == to => (hardware.memory_bandwidth, 1),
+            MockLink::Working => (hardware.link_bandwidth(from, to), 1),
+            MockLink::Absent | MockLink::Corrupting => (hardware.host_bandwidth, 2),
+        };
+        let nanos = |rate: u64| (crossings * bytes as u128 * 1_000_000_000).div_ceil(rate.into());
+        Duration::from_nanos_u128(bandwidth.map_or(0, nanos))
     }
 }
 

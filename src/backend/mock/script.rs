@@ -183,7 +183,9 @@ impl Script {
         let kind = match step {
             MockStep::Allocation => ErrorKind::OutOfMemory,
             MockStep::Load => ErrorKind::Compile,
-            MockStep::Launch | MockStep::Copy | MockStep::Peer => ErrorKind::Unavailable,
+            MockStep::Launch | MockStep::Copy | MockStep::Peer | MockStep::Collective => {
+                ErrorKind::Unavailable
+            }
         };
         Err(Error::new(kind, "the test made it fail"))
     }

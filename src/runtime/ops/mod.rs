@@ -1,6 +1,8 @@
 //! The kinds of operation, one to a file. [`Work`] is any of them.
 
+mod bounce;
 mod callback;
+mod collective;
 mod copy;
 mod download;
 mod fill;
@@ -13,7 +15,10 @@ mod timer;
 mod upload;
 mod work;
 
+pub(crate) use bounce::Bounce;
 pub(crate) use callback::AsyncCallback;
+pub(super) use collective::Concluding;
+pub(crate) use collective::{Collective, Communicating, Ticket};
 pub(crate) use copy::LocalCopy;
 pub(crate) use download::Download;
 pub(crate) use fill::Fill;

@@ -8,9 +8,8 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::slice;
 use std::sync::Arc;
 
-use super::host_data::start_of;
+use super::bounce::Bounce;
 use crate::backend::{Command, Fence, NativeQueue};
-use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
 use crate::threads::{foreign, lock};
@@ -23,8 +22,8 @@ const PIECE: usize = 2 << 20;
 
 type Side<'a> = (&'a Storage, Region);
 
-/// The stream's own device and native queue.
-type Home<'a> = (&'a DeviceCore, &'a mut dyn NativeQueue);
+/// The stream's own device and native queue, if the copy is an operation of a stream.
+type Home<'a> = Option<(&'a DeviceCore, &'a mut dyn NativeQueue)>;
 
 pub(crate) struct PeerCopy {
     pub(crate) src: (Arc<Storage>, Region),
@@ -39,12 +38,28 @@ impl PeerCopy {
         queue: &mut dyn NativeQueue,
         device: &DeviceCore,
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        device.making_room(|| unsafe { self.run_at(Some((device, &mut *queue))) })
+    }
+
+    /// Makes the copy outside any stream. Blocks until neither device touches the bytes any more.
+    ///
+    /// # Safety
+    /// The two sides have one length, and are free of conflicting accesses for the whole call.
+    pub(crate) unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_at(None) }
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn run_at(&self, home: Home<'_>) -> Result<()> {
         let (src, dst) = ((&*self.src.0, self.src.1), (&*self.dst.0, self.dst.1));
         if dst.1.len == 0 {
             return Ok(());
         }
-        // SAFETY: the caller's promise.
-        let copied = device.making_room(|| unsafe { copy((device, &mut *queue), src, dst) });
+        // SAFETY: the caller's promise; and `self` keeps the memory alive.
+        let copied = unsafe { copy(home, src, dst) };
         if src.0.device.is_lost() || dst.0.device.is_lost() {
             self.abandon();
         }
@@ -74,36 +89,6 @@ unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
     }
     let copied = drained.into_iter().fold(sent, Result::and);
     copied.and(src.0.device.check())
-}
-
-/// Host memory for two pieces.
-enum Bounce {
-    /// Devices that stage their transfers use it directly, and so make no copy of their own.
-    Pinned(Lease),
-    Pageable(Vec<u8>),
-}
-
-impl Bounce {
-    fn new(bytes: usize, [from, to]: [&DeviceCore; 2]) -> Result<Self> {
-        let stager = if from.backend.stages_transfers() {
-            from
-        } else {
-            to
-        };
-        let pageable = || Self::Pageable(Vec::with_capacity(bytes));
-        Ok(stager.staging(bytes)?.map_or_else(pageable, Self::Pinned))
-    }
-
-    fn start(&mut self) -> *mut u8 {
-        match self {
-            Self::Pinned(lease) => start_of(lease),
-            Self::Pageable(vector) => vector.as_mut_ptr(),
-        }
-    }
-
-    fn is_pinned_for(&self, device: &DeviceCore) -> bool {
-        matches!(self, Self::Pinned(_)) && device.backend.stages_transfers()
-    }
 }
 
 /// # Safety
@@ -161,24 +146,12 @@ unsafe fn relay(
         // SAFETY: the half is within `bounce`. No device uses it now, and the download has filled it
         // before the upload is given it.
         unsafe {
-            let half = bounce.start().add(index % 2 * PIECE);
-            let download = match bounce.is_pinned_for(from) {
-                true => Command::PinnedDownload { src, dst: half },
-                false => {
-                    let dst = slice::from_raw_parts_mut(half.cast(), src.len);
-                    Command::Download { src, dst }
-                }
-            };
-            on_queue(home, from, |queue| queue.submit(download))?;
+            let half = index % 2 * PIECE;
+            on_queue(home, from, |queue| {
+                queue.submit(bounce.download(from, src, half))
+            })?;
             from.wait_for(fence(home, from))?;
-            let upload = match bounce.is_pinned_for(to) {
-                true => Command::PinnedUpload { src: half, dst },
-                false => {
-                    let src = slice::from_raw_parts(half, dst.len);
-                    Command::Upload { src, dst }
-                }
-            };
-            on_queue(home, to, |queue| queue.submit(upload))?;
+            on_queue(home, to, |queue| queue.submit(bounce.upload(to, half, dst)))?;
         }
         uploads[index % 2] = fence(home, to).map_err(|error| to.lose(error))?;
     }
@@ -213,9 +186,9 @@ fn on_queue<T>(
     device: &DeviceCore,
     action: impl FnOnce(&mut dyn NativeQueue) -> Result<T>,
 ) -> Result<T> {
-    let result = match std::ptr::eq(home.0, device) {
-        true => action(home.1),
-        false => action(&mut **lock(&device.guest_queue)),
+    let result = match home {
+        Some((own, queue)) if std::ptr::eq(*own, device) => action(*queue),
+        _ => action(&mut **lock(&device.guest_queue)),
     };
     result.map_err(|error| device.failed("copy", error))
 }

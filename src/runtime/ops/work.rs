@@ -2,6 +2,7 @@
 //! asks each question of a new kind.
 
 use super::callback::{AsyncCallback, Callback};
+use super::collective::Collective;
 use super::copy::LocalCopy;
 use super::download::Download;
 use super::fill::Fill;
@@ -35,6 +36,7 @@ pub(crate) enum Work {
     StopTimer(StopTimer),
     Callback(Callback),
     AsyncCallback(AsyncCallback),
+    Collective(Collective),
 }
 
 impl Work {
@@ -54,6 +56,7 @@ impl Work {
             Self::Callback(_) => (Class::Callback, Some(Kind::Callback), 0),
             Self::AsyncCallback(hold) if hold.is_hold => (Class::AsyncCallback, None, 0),
             Self::AsyncCallback(_) => (Class::AsyncCallback, Some(Kind::Callback), 0),
+            Self::Collective(it) => (Class::Collective, Some(Kind::Collective), it.bytes),
         };
         Header::new(
             class,
@@ -65,12 +68,13 @@ impl Work {
         )
     }
 
-    /// What messages call its kernels.
+    /// What messages call its kernels, or its collective.
     #[inline(always)]
     fn name(&self) -> Name {
         match self {
             Self::Launch(launch) => launch.name,
             Self::Replay(replay) => replay.name(),
+            Self::Collective(collective) => collective.name,
             Self::Upload(_) | Self::Download(_) | Self::Copy(_) | Self::PeerCopy(_) => {
                 Name::default()
             }
@@ -90,7 +94,10 @@ impl Work {
             Self::Download(Download { src, .. }) => [2, src.len as u64],
             Self::Copy(LocalCopy { dst, .. }) | Self::Fill(Fill { dst, .. }) => [3, dst.len as u64],
             Self::Marker | Self::StartTimer(_) | Self::StopTimer(_) | Self::Native(_) => [4, 0],
-            Self::PeerCopy(_) | Self::Callback(_) | Self::AsyncCallback(_) => [5, 0],
+            Self::PeerCopy(_)
+            | Self::Callback(_)
+            | Self::AsyncCallback(_)
+            | Self::Collective(_) => [5, 0],
         }
     }
 
@@ -101,7 +108,9 @@ impl Work {
             Self::Replay(replay) => replay.kernels().any(chosen),
             Self::Upload(_) | Self::Download(_) | Self::Copy(_) | Self::PeerCopy(_) => false,
             Self::Marker | Self::Fill(_) | Self::StartTimer(_) | Self::StopTimer(_) => false,
-            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) => false,
+            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) | Self::Collective(_) => {
+                false
+            }
         }
     }
 
@@ -111,6 +120,13 @@ impl Work {
             return None;
         };
         Some(&launch.function.info().name)
+    }
+
+    pub(in crate::runtime) fn as_collective(&self) -> Option<&Collective> {
+        let Self::Collective(collective) = self else {
+            return None;
+        };
+        Some(collective)
     }
 
     /// Gives it to `queue`. After an error, a part of it may be queued.
@@ -138,7 +154,9 @@ impl Work {
                 Self::Native(native) => native.submit(queue, device),
                 Self::StartTimer(start) => start.submit(queue, device),
                 Self::StopTimer(stop) => stop.submit(queue, device),
-                Self::Callback(_) | Self::AsyncCallback(_) => unreachable!("callbacks are called"),
+                Self::Callback(_) | Self::AsyncCallback(_) | Self::Collective(_) => {
+                    unreachable!("it needs no native queue")
+                }
             }
         }
     }
@@ -156,7 +174,7 @@ impl Work {
             Self::StopTimer(stop) => stop.deliver(device)?,
             Self::Launch(_) | Self::Replay(_) | Self::Copy(_) | Self::PeerCopy(_) => {}
             Self::Marker | Self::Fill(_) | Self::StartTimer(_) => {}
-            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) => {}
+            Self::Native(_) | Self::Callback(_) | Self::AsyncCallback(_) | Self::Collective(_) => {}
         }
         Ok(())
     }
@@ -175,7 +193,8 @@ impl Work {
             Self::StartTimer(_)
             | Self::StopTimer(_)
             | Self::Callback(_)
-            | Self::AsyncCallback(_) => {}
+            | Self::AsyncCallback(_)
+            | Self::Collective(_) => {}
         }
     }
 }

@@ -57,10 +57,11 @@ fn range() -> impl Strategy<Value = Range<usize>> {
 }
 
 fn work() -> impl Strategy<Value = Work> {
-    use Class::{AsyncCallback, Blocking, Callback, Command, OwningCommand, Unordered};
+    use Class::{AsyncCallback, Blocking, Callback, Collective, Command, OwningCommand, Unordered};
     let class = prop_oneof![
         5 => Just(Command),
         2 => Just(Callback),
+        2 => Just(Collective),
         3 => select(&[OwningCommand, Blocking, Unordered, AsyncCallback]),
     ];
     let access = select(&[Access::Read, Access::Overwrite, Access::ReadWrite]);
@@ -71,7 +72,7 @@ fn work() -> impl Strategy<Value = Work> {
         accesses.retain(|_| !matches!(class, Callback | AsyncCallback));
         Work {
             class,
-            uses_peer: uses_peer && !accesses.is_empty(),
+            uses_peer: uses_peer && !accesses.is_empty() && class != Collective,
             accesses,
             is_awaited,
             fails,

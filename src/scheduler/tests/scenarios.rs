@@ -636,3 +636,79 @@ fn work_with_no_fence_is_not_timed_once_a_wait_for_another_stream_joins_it() {
         .filter(|it| it.state() == OperationState::Running);
     assert!(running.map(|it| it.stream()).eq([1]), "{listed:?}");
 }
+
+#[test]
+fn collectives_follow_each_other_at_once_and_other_work_only_after_they_have_retired() {
+    let mut world = world(&[0]);
+    world.command(0);
+    let [first, second] = [0; 2].map(|_| world.add(0, Work::of(Class::Collective)));
+    let behind = world.command(0);
+    world.run_host();
+    assert!(world.collectives.is_empty());
+    world.make(Move::Queue(0));
+    world.make(Move::Queue(0));
+    world.run_host();
+    assert_eq!(world.collectives, [(first, 2), (second, 3)]);
+    assert_eq!(world.threads(), 0);
+
+    world.make(Move::Collective);
+    world.make(Move::Collective);
+    world.run_host();
+    assert_eq!([first, second].map(|id| world.answer(id)), [OK, None]);
+    assert!(!world.moves().iter().any(|it| matches!(it, Move::Queue(_))));
+    world.run();
+    assert_eq!(world.answer(behind), OK);
+}
+
+#[test]
+fn collective_that_fails_resolves_at_once_and_holds_its_bytes_until_it_is_concluded() {
+    let mut world = world(&[0, 0]);
+    let (class, fails) = (Class::Collective, true);
+    let failing = world.add(
+        0,
+        Work {
+            class,
+            fails,
+            ..Work::command(0..4, Overwrite)
+        },
+    );
+    let writer = world.add(1, Work::command(0..4, Overwrite));
+    world.run_host();
+    world.make(Move::Collective);
+    world.run_host();
+    assert_eq!(world.answer(failing), Some(Err(ErrorKind::Callback)));
+    assert!(!world.records[failing].is_retired && world.queues.is_empty());
+    world.run();
+    assert_eq!(world.answer(writer), OK);
+}
+
+#[test]
+fn cancel_interrupts_a_collective_and_the_failure_of_later_work_does_not() {
+    #[derive(Default)]
+    struct Count(AtomicUsize);
+    impl Wake for Count {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+    let (mut world, count) = (world(&[0, 0]), Arc::new(Count::default()));
+    world.on_interruption = Some(count.clone().into());
+    world.add(
+        1,
+        Work {
+            fails: true,
+            ..Work::command(0..4, Overwrite)
+        },
+    );
+    world.run();
+    world.add(0, Work::of(Class::Collective));
+    let reader = world.add(0, Work::command(0..4, Read));
+    world.run_host();
+    assert_eq!(
+        (world.answer(reader), count.0.load(Relaxed)),
+        (Some(Err(ErrorKind::Callback)), 0)
+    );
+    world.cancel(0);
+    world.run_host();
+    assert_eq!(count.0.load(Relaxed), 1);
+}

@@ -46,6 +46,7 @@ impl Payloads for Pretend {
             reply,
             is_awaited: true,
             peer: None,
+            interruption: None,
         }
     }
 
@@ -65,6 +66,7 @@ pub(super) struct Op {
     is_awaited: bool,
     /// The fault of the other device, if it uses that one's memory.
     peer: Option<Arc<OnceLock<Error>>>,
+    interruption: Option<Waker>,
 }
 
 impl Schedulable for Op {
@@ -93,6 +95,14 @@ impl Schedulable for Op {
 
     fn reply(&self) -> Option<&Id> {
         self.reply.as_ref()
+    }
+
+    fn communicator(&self) -> Option<usize> {
+        (self.header.class() == Class::Collective).then_some(0)
+    }
+
+    fn interruption(&self) -> Option<Waker> {
+        self.interruption.clone()
     }
 
     fn peer_fault(&self) -> Option<Error> {
@@ -224,6 +234,8 @@ pub(super) enum Move {
     Action(usize),
     Queue(usize),
     Tell(usize),
+    /// The oldest collective starts or ends.
+    Collective,
 }
 
 const OWN: Thread = Thread::Own {
@@ -244,6 +256,9 @@ pub(super) struct World {
     pub(super) fences: usize,
     /// A thread that comes to one of these operations blocks.
     pub(super) held: Vec<Id>,
+    /// The collectives that have been begun and not concluded, each with its count in its stream.
+    pub(super) collectives: VecDeque<(Id, u64)>,
+    pub(super) on_interruption: Option<Waker>,
     /// Whether its two devices wait for each other, and are lost together.
     pub(super) is_one_domain: bool,
     /// How long each operation takes. Time passes for nothing else.
@@ -336,6 +351,7 @@ impl World {
         let peer = || self.devices[1 - self.streams[stream].0].known_fault.clone();
         let mut op = Op {
             peer: work.uses_peer.then(peer),
+            interruption: self.on_interruption.clone(),
             header: Header::new(work.class, title, 0),
             id,
             reply: Some(id),
@@ -509,6 +525,7 @@ impl World {
         moves
             .chain(queues.map(Move::Queue))
             .chain(tellings)
+            .chain(self.collectives.front().map(|_| Move::Collective))
             .collect()
     }
 
@@ -528,14 +545,14 @@ impl World {
         self.run_while(|world, each| match each {
             Move::Thread(_) => true,
             Move::Action(index) => !matches!(world.actions[index].1, Action::Patrol(_)),
-            Move::Queue(_) | Move::Tell(_) => false,
+            Move::Queue(_) | Move::Tell(_) | Move::Collective => false,
         });
     }
 
     /// Lets everything happen, apart from the patrols and the news of faults.
     pub(super) fn run_unwatched(&mut self) {
         self.run_while(|world, each| match each {
-            Move::Thread(_) | Move::Queue(_) => true,
+            Move::Thread(_) | Move::Queue(_) | Move::Collective => true,
             Move::Tell(_) => false,
             Move::Action(index) => !matches!(world.actions[index].1, Action::Patrol(_)),
         });
@@ -563,6 +580,7 @@ impl World {
                 let goes_on = self.advance(runner);
                 self.runners.extend(goes_on);
             }
+            Move::Collective => self.move_collective(),
             Move::Tell(index) => {
                 let device = self.untold.remove(index);
                 self.lose(device);
@@ -578,6 +596,28 @@ impl World {
                 }
                 self.queues[index].done += 1;
             }
+        }
+    }
+
+    /// Like a communicator, it runs no collective of a stream behind one that has failed.
+    fn move_collective(&mut self) {
+        let (id, count) = self.collectives[0];
+        let (device, timeline) = self.streams[self.records[id].stream].clone();
+        let is_skipped = self.devices[device].is_lost || timeline.failure_within(count).is_some();
+        if self.work(id).fails && !is_skipped {
+            let cause = Error::new(ErrorKind::Callback, "made to fail");
+            return self.with(device, |it| {
+                it.fail_collective(timeline.address, count - 1, cause)
+            });
+        }
+        match self.records[id].stage {
+            Stage::Unrun if !is_skipped => return self.start(id),
+            Stage::Running if !is_skipped => self.end(id),
+            Stage::Unrun | Stage::Running | Stage::Ended => {}
+        }
+        self.collectives.pop_front();
+        if !self.devices[device].is_lost {
+            self.with(device, |it| it.conclude(timeline.address, count));
         }
     }
 
@@ -671,6 +711,13 @@ impl World {
                 assert!(!is_borrowed || batch.ops.iter().all(suits));
                 spun(true, false);
                 return Some(self.submit(runner.device, &runner.timeline, batch));
+            }
+            Step::Call(Calls { ops, first, .. }) if ops[0].communicator().is_some() => {
+                assert!(!is_borrowed);
+                spun(true, false);
+                self.collectives
+                    .extend(ops.iter().map(|op| op.id).zip(first + 1..));
+                Report::Ran(Outcome::reported(ops))
             }
             Step::Call(Calls { ops, .. }) => {
                 assert!(!is_borrowed);

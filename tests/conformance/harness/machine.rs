@@ -35,6 +35,14 @@ pub(crate) enum Need {
     /// NVIDIA's driver, with a device.
     Gpu,
     TwoGpus,
+    FourGpus,
+    /// NVIDIA's NCCL, named by `STREAM_EXECUTOR_NCCL` or on the library path.
+    Nccl,
+    /// A release of that which takes two ranks on one GPU.
+    NcclForOneGpu,
+    /// A build with the `gloo` feature.
+    Gloo,
+    NoGloo,
     /// NVIDIA's NVRTC, on the library path or in a place where it is usually installed.
     Nvrtc,
     /// The folder that `.ci/installations` makes, in [`INSTALLATIONS`].
@@ -69,6 +77,15 @@ impl Need {
                 1 => Err("there is only one GPU".to_owned()),
                 _ => Ok(()),
             },
+            Self::FourGpus => match GPUS.clone()? {
+                ..4 => Err("there are fewer than four GPUs".to_owned()),
+                _ => Ok(()),
+            },
+            Self::Nccl => find_nccl(21400),
+            Self::NcclForOneGpu => find_nccl(23000),
+            Self::Gloo if !cfg!(feature = "gloo") => Err("the `gloo` feature is off".to_owned()),
+            Self::NoGloo if cfg!(feature = "gloo") => Err("the `gloo` feature is on".to_owned()),
+            Self::Gloo | Self::NoGloo => Ok(()),
             Self::Installations => env::var_os(INSTALLATIONS).map(drop).ok_or(format!(
                 "{INSTALLATIONS} does not name the output of .ci/installations"
             )),
@@ -150,6 +167,20 @@ pub(super) fn has_exclusive_gpu() -> bool {
         // SAFETY: `mode` is valid for the write.
         unsafe { get(&mut mode, COMPUTE_MODE, device) == 0 && mode == EXCLUSIVE_PROCESS }
     })
+}
+
+fn find_nccl(least: c_int) -> Result<(), String> {
+    let name = env::var("STREAM_EXECUTOR_NCCL").unwrap_or_else(|_| "libnccl.so.2".into());
+    let (library, mut version) = (open_real(&[&name])?, 0);
+    // SAFETY: this is the signature in `nccl.h`, and the library is never unloaded.
+    unsafe {
+        let get_version =
+            library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("ncclGetVersion");
+        get_version.map_err(|error| error.to_string())?(&mut version);
+    }
+    (version >= least)
+        .then_some(())
+        .ok_or(format!("NCCL is release {version}, before {least}"))
 }
 
 fn find_nvrtc() -> Result<(), String> {

@@ -1,12 +1,16 @@
-//! Files that the suite needs beside its own binary: under Cargo, or in the GPU bundle.
+//! Files that the suite needs beside its own binary: under Cargo, or in the GPU bundle. And
+//! running the examples among them.
 
 use std::env;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::sync::OnceLock;
 
 use super::case::Outcome;
+use super::context::Context;
 use super::process::Environment;
+use super::target::Target;
 
 /// Cargo's folder for this profile, or the bundle's root. Either holds `examples/`, and this
 /// binary one level down.
@@ -18,10 +22,11 @@ pub(super) fn root() -> PathBuf {
 
 /// The examples that tests run. Building all of them would compile `testing` a second time, since
 /// `cargo test` builds that one only as a test.
-const EXAMPLES: [&str; 6] = [
+const EXAMPLES: [&str; 7] = [
     "cublas",
     "devices",
     "edges",
+    "kmeans",
     "pipeline",
     "quickstart",
     "service",
@@ -35,10 +40,16 @@ pub(crate) fn example(name: &str) -> PathBuf {
 /// Under Cargo, brings the examples up to date: `cargo test --test conformance` does not.
 pub(crate) fn build_examples(_: &mut Environment) -> Outcome {
     static BUILT: OnceLock<Result<(), String>> = OnceLock::new();
-    Ok(BUILT.get_or_init(cargo_build).clone()?)
+    Ok(BUILT.get_or_init(|| cargo_build(&EXAMPLES)).clone()?)
 }
 
-fn cargo_build() -> Result<(), String> {
+/// The same for one example, which is all that the tests of collectives need.
+pub(crate) fn build_kmeans(_: &mut Environment) -> Outcome {
+    static BUILT: OnceLock<Result<(), String>> = OnceLock::new();
+    Ok(BUILT.get_or_init(|| cargo_build(&["kmeans"])).clone()?)
+}
+
+fn cargo_build(examples: &[&str]) -> Result<(), String> {
     let (Some(cargo), Some(package)) = (env::var_os("CARGO"), env::var_os("CARGO_MANIFEST_DIR"))
     else {
         return Ok(());
@@ -50,7 +61,8 @@ fn cargo_build() -> Result<(), String> {
     };
     let output = Command::new(cargo)
         .args(["build", "--workspace", "--profile", profile])
-        .args(EXAMPLES.map(|name| format!("--example={name}")))
+        .args(cfg!(feature = "gloo").then_some("--features=gloo"))
+        .args(examples.iter().map(|name| format!("--example={name}")))
         .arg("--target-dir")
         .arg(root.parent().unwrap_or(Path::new(".")))
         .current_dir(package)
@@ -61,4 +73,42 @@ fn cargo_build() -> Result<(), String> {
     } else {
         Err(String::from_utf8_lossy(&output.stderr).into_owned())
     }
+}
+
+/// The command that starts an example on the target's device.
+pub(crate) fn command(cx: Context, name: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(example(name));
+    if matches!(cx.target, Target::OpenCl | Target::Mock) {
+        command.env("STREAM_EXECUTOR_DEVICE", cx.target.device_name());
+    }
+    command.args(arguments).current_dir(cx.scratch());
+    die_with_parent(&mut command);
+    command
+}
+
+pub(crate) fn run(cx: Context, name: &str, arguments: &[&str]) -> Outcome<Output> {
+    Ok(command(cx, name, arguments).output()?)
+}
+
+/// Runs an example that must succeed quietly, and gives what it printed.
+pub(crate) fn succeed(cx: Context, name: &str, arguments: &[&str]) -> Outcome<String> {
+    let output = run(cx, name, arguments)?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && stderr.is_empty(),
+        "{}: {stderr}",
+        output.status
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// A process that outlived a failed or hung test would keep its GPU from the next.
+pub(crate) fn die_with_parent(command: &mut Command) {
+    let ask = || {
+        // SAFETY: this option takes a signal's number, and no pointer.
+        unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, which is safe after a fork.
+    unsafe { command.pre_exec(ask) };
 }

@@ -62,3 +62,10 @@ pub(super) fn is_simulated(library: &Library) -> bool {
     // SAFETY: the address is not used.
     unsafe { library.get::<*const ()>("cudaSimHooks") }.is_ok()
 }
+
+/// The file of the stand-in for NCCL.
+pub(crate) fn nccl() -> Outcome<std::path::PathBuf> {
+    let installation = install()?;
+    installation.add_nccl()?;
+    Ok(installation.folder().join("libnccl.so.2"))
+}

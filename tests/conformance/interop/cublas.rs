@@ -6,8 +6,7 @@ use cuda_sim::Nvrtc;
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::cublas::{CudaBlas, Gemm, GemmConfig};
 
-use crate::examples::{run, succeed};
-use crate::harness::programs::build_examples;
+use crate::harness::programs::{build_examples, run, succeed};
 use crate::harness::{Context, Environment, Outcome, Target, cases, sim};
 use crate::support::read;
 

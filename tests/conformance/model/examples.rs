@@ -6,8 +6,7 @@ use image::{GrayImage, Luma};
 use serde_json::Value;
 
 use super::simulate;
-use crate::examples::{run, succeed};
-use crate::harness::programs::build_examples;
+use crate::harness::programs::{build_examples, run, succeed};
 use crate::harness::{Context, Environment, Need, Outcome, Target, cases, sim};
 use crate::support::assert_same;
 use crate::support::pictures::reference;

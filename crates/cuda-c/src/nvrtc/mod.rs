@@ -23,6 +23,7 @@ pub use self::choice::{CPU_ARCHITECTURE, Gpu};
 pub use self::diagnosis::{Finding, diagnose};
 use self::dialect::Dialect;
 pub use self::dialect::JitOptions;
+pub use self::places::places_of;
 use self::program::{Failure, Nvrtc, Output, Request};
 use self::toolkit::Toolkit;
 use super::cache::{Cache, Key};

@@ -1,4 +1,4 @@
-//! Where NVRTC is installed in practice.
+//! Where NVRTC, and the libraries that come the same way, are installed in practice.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -76,6 +76,17 @@ impl Machine<'_> {
     }
 }
 
+/// Each file that may be NVIDIA's library `name`, in the order in which NVRTC is looked for.
+pub fn places_of(name: &str) -> Vec<PathBuf> {
+    let files_in = |folders: Vec<PathBuf>| {
+        let files = folders.into_iter().map(|folder| folder.join(name));
+        Vec::from_iter(files.filter(|file| file.is_file()))
+    };
+    let machine = Machine::real();
+    let (chosen, system) = (machine.chosen_folders(), machine.system_folders());
+    [files_in(chosen), vec![name.into()], files_in(system)].concat()
+}
+
 /// The library folders of a toolkit, a conda environment, Debian's packages and Python's wheels.
 fn folders_under(prefix: &Path) -> Vec<PathBuf> {
     let lib = prefix.join("lib");
@@ -90,7 +101,7 @@ fn folders_under(prefix: &Path) -> Vec<PathBuf> {
         // CUDA 13 and later have one folder, `cu13`. CUDA 12 has one for each wheel.
         let wheels = python.join("site-packages/nvidia");
         let mut homes = children(&wheels, "cu1");
-        homes.extend(["cuda_nvrtc", "cuda_runtime"].map(|wheel| wheels.join(wheel)));
+        homes.extend(["cuda_nvrtc", "cuda_runtime", "nccl"].map(|wheel| wheels.join(wheel)));
         folders.extend(homes.iter().map(|home| home.join("lib")));
     }
     folders.retain(|folder| folder.is_dir());

@@ -5,15 +5,20 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use fastrand::Rng;
 
+/// When an item is due, and the number of its arrival.
+type Key = (u64, u64);
+
 /// Times are in nanoseconds.
 pub(super) struct Agenda<T> {
     now: u64,
     due: Vec<T>,
     /// By time, then by arrival. Every time is after `now`.
-    later: BTreeMap<(u64, u64), T>,
+    later: BTreeMap<Key, T>,
     /// In the same order. Time does not move for the sake of these alone, so a watchdog keeps no idle
     /// Mock awake. One that is due comes after all else that is.
-    alarms: BTreeMap<(u64, u64), T>,
+    alarms: BTreeMap<Key, T>,
+    /// Like alarms, except that time does move for their sake.
+    deadlines: BTreeMap<Key, T>,
     /// What waits for the test, and not for a time.
     held: Vec<T>,
     arrivals: u64,
@@ -27,6 +32,7 @@ impl<T> Agenda<T> {
             due: Vec::new(),
             later: BTreeMap::new(),
             alarms: BTreeMap::new(),
+            deadlines: BTreeMap::new(),
             held: Vec::new(),
             arrivals: 0,
             rng: Rng::with_seed(seed),
@@ -37,26 +43,37 @@ impl<T> Agenda<T> {
         self.now
     }
 
+    /// Whether nothing is left to happen by itself, apart from deadlines.
+    pub(super) fn is_settled(&self) -> bool {
+        !self.has_due() && self.next_work().is_none()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
-        !self.has_due() && self.next_time().is_none()
+        self.is_settled() && self.deadlines.is_empty()
     }
 
     pub(super) fn has_due(&self) -> bool {
-        !self.due.is_empty()
-            || self
-                .alarms
-                .keys()
-                .next()
-                .is_some_and(|key| key.0 <= self.now)
+        let has_due =
+            |items: &BTreeMap<Key, T>| items.keys().next().is_some_and(|key| key.0 <= self.now);
+        !self.due.is_empty() || has_due(&self.alarms) || has_due(&self.deadlines)
     }
 
     /// The time of the first item that is not due yet.
     pub(super) fn next_time(&self) -> Option<u64> {
-        let ahead = (Excluded((self.now, u64::MAX)), Unbounded);
-        let first = |items: &BTreeMap<(u64, u64), T>| items.range(ahead).next().map(|it| it.0.0);
+        (self.next_work().into_iter())
+            .chain(self.first_ahead(&self.deadlines))
+            .min()
+    }
+
+    fn next_work(&self) -> Option<u64> {
         let is_at_work = !self.later.is_empty() || !self.held.is_empty();
-        let alarm = first(&self.alarms).filter(|_| is_at_work);
-        first(&self.later).into_iter().chain(alarm).min()
+        let alarm = self.first_ahead(&self.alarms).filter(|_| is_at_work);
+        self.first_ahead(&self.later).into_iter().chain(alarm).min()
+    }
+
+    fn first_ahead(&self, items: &BTreeMap<Key, T>) -> Option<u64> {
+        let ahead = (Excluded((self.now, u64::MAX)), Unbounded);
+        items.range(ahead).next().map(|(key, _)| key.0)
     }
 
     pub(super) fn push(&mut self, item: T) {
@@ -78,6 +95,17 @@ impl<T> Agenda<T> {
         (self.alarms).insert((self.now.saturating_add(delay), self.arrivals), item);
     }
 
+    pub(super) fn push_deadline(&mut self, delay: u64, item: T) -> Key {
+        self.arrivals += 1;
+        let key = (self.now.saturating_add(delay), self.arrivals);
+        self.deadlines.insert(key, item);
+        key
+    }
+
+    pub(super) fn cancel_deadline(&mut self, key: Key) -> Option<T> {
+        self.deadlines.remove(&key)
+    }
+
     pub(super) fn hold(&mut self, item: T) {
         self.held.push(item);
     }
@@ -91,12 +119,12 @@ impl<T> Agenda<T> {
     pub(super) fn take(&mut self) -> Option<T> {
         match self.rng.choice(0..self.due.len()) {
             Some(index) => Some(self.due.swap_remove(index)),
-            None => {
-                let alarm = self.alarms.first_entry();
-                alarm
-                    .filter(|it| it.key().0 <= self.now)
-                    .map(|it| it.remove())
-            }
+            None => [&mut self.alarms, &mut self.deadlines]
+                .into_iter()
+                .find_map(|items| {
+                    let first = items.first_entry().filter(|it| it.key().0 <= self.now)?;
+                    Some(first.remove())
+                }),
         }
     }
 

@@ -8,11 +8,13 @@ use super::simulation::{Job, Simulation};
 use crate::backend::Backend;
 use crate::backend::mock::{self, Script};
 use crate::runtime::call::call;
+use crate::runtime::collectives;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::{Attendance, Dispatcher, Spawner, StreamRef};
 use crate::runtime::op::{Op, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
+use crate::runtime::virtual_clock::{Timed, VirtualClock};
 use crate::scheduler::{Batch, Calls, Nanos, Outcome, Report, Role, Thread};
 use crate::threads::Venue;
 use crate::types::config::WaitPolicy;
@@ -45,11 +47,7 @@ impl Spawner for InVirtualTime {
     }
 
     fn set_alarm(&self, delay: Duration, ring: Box<dyn FnOnce() + Send>) {
-        let job = Job {
-            device: usize::MAX,
-            code: Box::new(|_| ring()),
-        };
-        (self.0).schedule(|state| state.agenda.push_alarm(delay.as_nanos() as u64, job));
+        (self.0).schedule(|state| state.agenda.push_alarm(nanos(delay), of_no_device(ring)));
     }
 
     fn is_cooperative(&self) -> bool {
@@ -63,6 +61,40 @@ impl Spawner for InVirtualTime {
     fn interrupt(&self, device: &DeviceCore) {
         let is_on_it = |job: &Job| job.device == ordinal(device);
         self.0.schedule(|state| state.agenda.hasten(is_on_it));
+    }
+
+    fn virtual_clock(&self) -> Option<Arc<dyn VirtualClock>> {
+        Some(self.0.clone())
+    }
+}
+
+impl VirtualClock for Simulation {
+    fn now(&self) -> Duration {
+        Simulation::now(self)
+    }
+
+    fn run_after(self: Arc<Self>, delay: Duration, work: Timed) {
+        self.schedule(|state| state.agenda.push_after(nanos(delay), of_no_device(work)));
+    }
+
+    fn set_deadline(self: Arc<Self>, delay: Duration, ring: Timed) -> Box<dyn Send> {
+        let mut key = Default::default();
+        self.schedule(|state| key = state.agenda.push_deadline(nanos(delay), of_no_device(ring)));
+        Box::new(scopeguard::guard(self, move |simulation| {
+            let mut _job = None;
+            simulation.schedule(|state| _job = state.agenda.cancel_deadline(key));
+        }))
+    }
+}
+
+fn nanos(time: Duration) -> Nanos {
+    time.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+fn of_no_device(work: Timed) -> Job {
+    Job {
+        device: usize::MAX,
+        code: Box::new(|_| work()),
     }
 }
 
@@ -86,6 +118,10 @@ impl Executor for InVirtualTime {
 
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
         count(&self.0.script, at.stream.device(), &calls.ops);
+        if collectives::are_collectives(&calls) {
+            let admit = || self.0.script.step(MockStep::Collective);
+            return Some(collectives::begin(at.stream, calls, admit));
+        }
         if calls.abort.is_some() {
             return call(at.stream, calls);
         }
@@ -160,11 +196,11 @@ fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>
 
 /// Fails if the test wants `op` to.
 fn inject(script: &Script, device: &DeviceCore, op: &mut Op) -> Result<()> {
-    use OperationKind::{Callback, Copy, Download, Fill, Launch, Native, Replay, Upload};
+    use OperationKind::*;
     let (kind, step) = match op.header.kind().filter(|_| !device.is_lost()) {
         Some(kind @ (Launch | Replay)) => (kind, MockStep::Launch),
         Some(kind @ (Upload | Download | Copy)) => (kind, MockStep::Copy),
-        Some(Fill | Callback | Native) | None => return Ok(()),
+        Some(Fill | Callback | Native | Collective) | None => return Ok(()),
     };
     script.step(step).map_err(|error| {
         if let Some(trace) = &mut op.trace {

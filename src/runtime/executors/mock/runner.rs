@@ -56,9 +56,9 @@ impl Simulation {
         Some(site)
     }
 
-    /// Waits until nothing is left but work that is held, or behind a callback.
+    /// Waits until nothing is left but work that is held, behind a callback, or waiting for a rank.
     pub(crate) async fn settled(self: &Arc<Self>) {
-        let is_quiet = |state: &State| state.agenda.is_empty() && state.running == 0;
+        let is_quiet = |state: &State| state.agenda.is_settled() && state.running == 0;
         loop {
             let quiet = self.quiet.notified();
             // Async callbacks that are due get their chance to run.
