@@ -240,14 +240,16 @@ impl Dispatcher {
                 };
                 let links = &self.device.links;
                 let wants_fence = wants_fence && links.is(&other.device, |it| it.shares_failure);
-                let mut fence = None;
+                let mut offer = None;
                 tell(other, &mut |other| {
-                    fence = other.watch(&dependency, (self.clone(), address), wants_fence);
+                    offer = other.watch(&dependency, (self.clone(), address), wants_fence);
                 });
-                if fence.is_some() {
+                if offer.is_some() {
                     tell(self.clone(), &mut |own| {
-                        let offer = |fence| own.offer(address, dependency.clone(), fence);
-                        fence.take().into_iter().for_each(offer);
+                        offer
+                            .take()
+                            .into_iter()
+                            .for_each(|it| own.offer(address, it));
                     });
                 }
             }

@@ -108,7 +108,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         if self.profile.waits_for_peers {
             out.fences
-                .extend(stream.offers.drain(..).map(|offer| offer.1));
+                .extend(stream.offers.drain(..).map(|offer| offer.fence));
         }
         self.note_taken(key, ops.len());
         self.hand_over(key, &mut ops, false);
@@ -206,7 +206,9 @@ impl<P: Payloads> Scheduler<P> {
                 && op.header().dependencies.iter().all(Dependency::is_spent)
         };
         let pairs = stream.pending.iter().zip(stream.pending.iter().skip(1));
-        let followers = pairs.take(self.profile.max_batch - 1).take_while(may_follow);
+        let followers = pairs
+            .take(self.profile.max_batch - 1)
+            .take_while(may_follow);
         let count = 1 + followers.count();
         let mut ops = Ops::<P>::from_iter(stream.pending.drain(..count));
         self.note_taken(key, count);
@@ -267,11 +269,12 @@ impl<P: Payloads> Scheduler<P> {
         }
         let (address, is_skipping) = (stream.timeline.address, stream.is_skipping());
         let mut dependencies = std::mem::take(&mut stream.pending[0].header_mut().dependencies);
-        let mut unseen = (0..dependencies.len()).rev();
+        let mut unseen = dependencies.len();
         let clearance = loop {
-            let Some(index) = unseen.next() else {
+            let Some(index) = unseen.checked_sub(1) else {
                 break Clearance::Behind { waits, is_unproven };
             };
+            unseen = index;
             let dependency = &mut dependencies[index];
             if is_skipping {
                 dependency.inherits = 0;
@@ -287,14 +290,22 @@ impl<P: Payloads> Scheduler<P> {
                 Standing::Retired => drop(dependencies.swap_remove(index)),
                 // The dependency stays, in case the operation is skipped after all.
                 Standing::Open => {
-                    let own = self.fence_for(dependency);
-                    let found = own.or_else(|| self.streams[key].offer_for(dependency));
+                    let (own, stream) = (self.fence_for(dependency), &self.streams[key]);
+                    let offer = stream.offer_for(dependency);
+                    let found = own.or(offer.map(|offer| (&offer.fence, false)));
                     let Some((fence, is_proven)) = found.filter(|_| may_wait_on_device) else {
                         self.stall(address, dependency, may_wait_on_device);
                         break Clearance::Stalled;
                     };
                     waits.push(fence.clone());
                     is_unproven |= !is_proven;
+                    for further in offer.iter().flat_map(|offer| &offer.behind) {
+                        let is_known = dependencies.iter().any(|it| it.covers(further));
+                        if !is_known && !further.is_on(&stream.timeline) {
+                            dependencies.insert(unseen, further.clone());
+                            unseen += 1;
+                        }
+                    }
                 }
             }
         };

@@ -7,20 +7,19 @@
 //! retired, and it fails if that did, or if the device whose memory it used is lost by then.
 
 use super::operation::{Payloads, Schedulable};
-use super::protocol::Action;
+use super::protocol::{Action, Offer};
 use super::state::Scheduler;
 use super::timeline::{Address, Dependency, StreamKey};
 
 impl<P: Payloads> Scheduler<P> {
-    /// Gives the stream at `address` the `fence` of another device that meets its `dependency`. The
-    /// two devices are lost together.
-    pub(crate) fn offer(&mut self, address: Address, dependency: Dependency, fence: P::Fence) {
+    /// Gives the stream at `address` the `offer` of another device. The two are lost together.
+    pub(crate) fn offer(&mut self, address: Address, offer: Offer<P::Fence>) {
         match self.find(address) {
             Some(key) => {
-                self.streams[key].offers.push((dependency, fence));
+                self.streams[key].offers.push(offer);
                 self.streams[key].wake(&mut self.actions);
             }
-            None => self.actions.push(Action::Free(Box::new(fence))),
+            None => self.actions.push(Action::Free(Box::new(offer.fence))),
         }
     }
 

@@ -11,7 +11,7 @@ use futures::future::{AbortHandle, AbortRegistration};
 use smallvec::SmallVec;
 
 use super::operation::{Ops, Payloads};
-use super::timeline::{Address, Dependency, Owner, StreamTimeline};
+use super::timeline::{Address, Dependencies, Dependency, Owner, StreamTimeline};
 use crate::types::config::Priority;
 use crate::types::error::Error;
 
@@ -193,6 +193,16 @@ impl<P: Payloads> Retired<P> {
     }
 }
 
+/// A fence of another device, for a native queue to wait for. It [proves](super::proof) nothing.
+pub(crate) struct Offer<F> {
+    /// The dependency that it meets.
+    pub(super) met: Dependency,
+    pub(super) fence: F,
+    /// What the work before the fence waits for on its device. A fault there releases the fence ahead
+    /// of these, so whoever waits for it must wait for them too.
+    pub(super) behind: Dependencies,
+}
+
 /// Something to do once the scheduler's lock is released.
 pub(crate) enum Action {
     /// Have an executor take this role in the stream.
@@ -204,8 +214,8 @@ pub(crate) enum Action {
     /// Pass the dependency to its own scheduler's [`want`](super::Scheduler::want).
     Want(Dependency),
     /// Pass these to the [`watch`](super::Scheduler::watch) of the dependency's own scheduler. The
-    /// flag asks for a fence, and must be cleared unless the two devices are lost together. A fence
-    /// that comes back goes to [`offer`](super::Scheduler::offer).
+    /// flag asks for a fence, and must be cleared unless the two devices are lost together. An
+    /// [`Offer`] that comes back goes to [`offer`](super::Scheduler::offer).
     Watch(Dependency, Address, bool),
     /// Pass the address to the [`notify`](super::Scheduler::notify) of that scheduler.
     Notify(Arc<Owner>, Address),

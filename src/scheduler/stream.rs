@@ -7,7 +7,7 @@ use futures::future::AbortHandle;
 
 use super::native_queues::{Loan, QueueClass};
 use super::operation::{Class, Nanos, Payloads, Schedulable, Summary};
-use super::protocol::{Action, Actions, Role};
+use super::protocol::{Action, Actions, Offer, Role};
 use super::timeline::{Address, Dependencies, Dependency, Owner, StreamTimeline};
 use super::wait_queue::WaitQueue;
 use crate::types::config::{Load, Priority};
@@ -161,8 +161,7 @@ pub(super) struct Stream<P: Payloads> {
     /// Ends the async callback that is running.
     pub(super) abort: Option<AbortHandle>,
     pub(super) sweep: Sweep,
-    /// Fences of other devices, each with the dependency that it meets.
-    pub(super) offers: Vec<(Dependency, P::Fence)>,
+    pub(super) offers: Vec<Offer<P::Fence>>,
 }
 
 impl<P: Payloads> Stream<P> {
@@ -247,12 +246,10 @@ impl<P: Payloads> Stream<P> {
         self.unproven > self.timeline.retired()
     }
 
-    /// The fence of another device that it has been offered for `dependency`, which proves nothing.
-    pub(super) fn offer_for(&self, dependency: &Dependency) -> Option<(&P::Fence, bool)> {
-        let meets =
-            |met: &Dependency| met.is_on(&dependency.timeline) && met.count >= dependency.count;
-        let (_, fence) = self.offers.iter().find(|(met, _)| meets(met))?;
-        Some((fence, false))
+    pub(super) fn offer_for(&self, dependency: &Dependency) -> Option<&Offer<P::Fence>> {
+        self.offers
+            .iter()
+            .find(|offer| offer.met.covers(dependency))
     }
 
     /// Whether its next operation has stalled only on work that is about to end.

@@ -305,6 +305,11 @@ impl Dependency {
         Self::new(self.timeline.clone(), self.count, 0)
     }
 
+    /// Whether all the operations of `other` are among its own.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.is_on(&other.timeline) && self.count >= other.count
+    }
+
     pub(super) fn is_on(&self, timeline: &Arc<StreamTimeline>) -> bool {
         Arc::ptr_eq(&self.timeline, timeline)
     }

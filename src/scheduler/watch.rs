@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Action, Actions};
+use super::protocol::{Action, Actions, Offer};
 use super::state::{Join, Scheduler, shrink_after_burst};
 use super::stream::{Watcher, Watchers};
 use super::timeline::{Address, Dependencies, Dependency, Flow, Node, Owner, Standing, StreamKey};
@@ -38,16 +38,16 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Has the stream or join at `address`, of the scheduler `owner`, notified when `dependency`
     /// retires or fails. The dependency is on this device, and may have done either since the other
-    /// scheduler looked. If the watcher `wants_fence` and there is one to wait for, gives that instead.
+    /// scheduler looked. If the watcher `wants_fence` and there is one to wait for, offers that instead.
     pub(crate) fn watch(
         &mut self,
         dependency: &Dependency,
         (owner, address): (Arc<Owner>, Address),
         wants_fence: bool,
-    ) -> Option<P::Fence> {
+    ) -> Option<Offer<P::Fence>> {
         match dependency.standing() {
-            Standing::Open => match self.fence_for(dependency).filter(|_| wants_fence) {
-                Some((fence, _)) => return Some(fence.clone()),
+            Standing::Open => match wants_fence.then(|| self.make_offer(dependency)).flatten() {
+                Some(offer) => return Some(offer),
                 None => {
                     let owner = Some(owner);
                     self.add_watcher(dependency, address, Watcher { owner, wants_fence });
@@ -58,6 +58,25 @@ impl<P: Payloads> Scheduler<P> {
             }
         }
         None
+    }
+
+    /// An offer for another device to meet `dependency` with, which is open and on this one.
+    fn make_offer(&self, dependency: &Dependency) -> Option<Offer<P::Fence>> {
+        let (fence, is_proven) = self.fence_for(dependency)?;
+        let producer = &self.streams[dependency.timeline.key()];
+        let covered = (dependency.count - producer.timeline.retired()) as usize;
+        let ops = producer
+            .in_flight
+            .iter()
+            .take(if is_proven { 0 } else { covered });
+        let mut behind = Dependencies::new();
+        for awaited in ops.rev().flat_map(|op| &op.header().dependencies) {
+            if !behind.iter().any(|it| it.covers(awaited)) && !awaited.is_retired() {
+                behind.push(awaited.order_only());
+            }
+        }
+        let (met, fence) = (dependency.clone(), fence.clone());
+        Some(Offer { met, fence, behind })
     }
 
     /// The fence of this device that a native queue may wait for, to meet an open `dependency`, and

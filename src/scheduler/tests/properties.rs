@@ -7,7 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::world::{BYTES, Event, Id, Record, Work, World};
+use super::world::{BYTES, Event, Id, Record, Stage, Work, World};
 use crate::scheduler::{Class, QueueClass, Scheduler, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority};
 use crate::types::error::ErrorKind;
@@ -230,7 +230,21 @@ fn check_against_model(world: &World, run: &Run) {
                 .flatten()
                 .any(|&op| has_failed(op));
         match answer {
-            Ok(()) => assert!(!must_fail && record.seen == sources, "{id} is wrong"),
+            Ok(()) => {
+                // A device may be lost after this work has been seen to end, and before what it waited
+                // for there has. That then fails, though it has run to its end.
+                let is_false = |&op: &Id| {
+                    let is_late = world.answer(op) == Some(Err(ErrorKind::DeviceLost));
+                    has_failed(op) && !(is_late && world.records[op].stage == Stage::Ended)
+                };
+                let mut earlier = sources.iter().flatten().chain(&record.after);
+                let is_doomed =
+                    work.fails || run.doomed.contains(&id) || before.is_some_and(has_failed);
+                assert!(
+                    !is_doomed && !earlier.any(is_false) && record.seen == sources,
+                    "{id} is wrong"
+                );
+            }
             Err(kind) => {
                 let is_interruption = matches!(kind, ErrorKind::Cancelled | ErrorKind::DeviceLost);
                 let peer = &world.devices[1 - world.streams[record.stream].0];

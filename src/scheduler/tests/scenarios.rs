@@ -712,3 +712,24 @@ fn cancel_interrupts_a_collective_and_the_failure_of_later_work_does_not() {
     world.run_host();
     assert_eq!(count.0.load(Relaxed), 1);
 }
+
+#[test]
+fn fault_that_releases_a_wait_lets_no_work_overtake_what_the_faulted_work_waited_for() {
+    let mut world = world(&[1, 0, 1]);
+    world.is_one_domain = true;
+    let reader = world.add(0, Work::command(0..4, Read));
+    world.add(1, Work::command(0..4, Overwrite));
+    // The write between them stands for the read, so this one depends only on that.
+    let writer = world.add(2, Work::command(0..4, Overwrite));
+    world.run_host();
+    assert_eq!(world.queues.len(), 3);
+    world.fault(0);
+    while let Some(&last) = world
+        .moves()
+        .iter()
+        .rfind(|it| matches!(it, Move::Queue(_)))
+    {
+        world.make(last);
+    }
+    assert_eq!(world.started, [reader, writer]);
+}

@@ -654,11 +654,11 @@ impl World {
             Action::Watch(dependency, address, wants_fence) => {
                 let watcher = (self.devices[device].owner.clone() as _, address);
                 let wants_fence = wants_fence && self.is_one_domain;
-                let fence = self.with(home(&dependency), |other| {
+                let offer = self.with(home(&dependency), |other| {
                     other.watch(&dependency, watcher, wants_fence)
                 });
-                if let Some(fence) = fence {
-                    self.with(device, |own| own.offer(address, dependency, fence));
+                if let Some(offer) = offer {
+                    self.with(device, |own| own.offer(address, offer));
                 }
             }
             Action::Notify(owner, address) => {
