@@ -215,8 +215,8 @@ impl Device {
         StreamCore::new(&self.dispatcher, &self.group, Some((config, class))).map(Stream::new)
     }
 
-    /// Makes a stream that keeps one native stream for life. NCCL needs that, and it suits any
-    /// library handle that is bound to a stream. This works on every platform.
+    /// Makes a stream that keeps one native stream for life. That suits a library handle that is
+    /// bound to a stream, such as cuBLAS's. This works on every platform.
     ///
     /// The stream has a native queue of its own, apart from [those that other streams
     /// share](crate::DeviceConfig::lanes). So it never waits for a native queue, and never keeps
@@ -229,9 +229,9 @@ impl Device {
     ///
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
     /// let device = Device::open("auto").await?;
-    /// let collectives = device.dedicated_stream(StreamConfig::new().label("collectives"))?;
+    /// let blas = device.dedicated_stream(StreamConfig::new().label("blas"))?;
     /// let x = device.alloc::<f32>(4).await?;
-    /// collectives.fill(&x, 1.0)?;
+    /// blas.fill(&x, 1.0)?;
     /// assert_eq!(device.stream().download(&x)?.await?, [1.0; 4]);
     /// # Ok(()) }
     /// ```

@@ -24,7 +24,7 @@ type AnyError = Box<dyn StdError + Send + Sync>;
 
 impl Stream {
     /// Queues `closure`, which gets the native stream and queues work of its own there, such as
-    /// cuBLAS, cuDNN or NCCL calls. The future gives its value once that work is done.
+    /// cuBLAS or cuDNN calls. The future gives its value once that work is done.
     ///
     /// `buffers` is a tuple, or a `Vec<`[`Arg`]`>`, of all that the work touches. As in a launch, a
     /// buffer counts as read and written unless it is given [`as_read`](Buffer::as_read) or

@@ -305,8 +305,8 @@ impl Stream {
 
     /// Fails the stream with [`Cancelled`](crate::ErrorKind::Cancelled).
     ///
-    /// Work that has not been submitted to the device is skipped, and a running async callback is
-    /// aborted. Work that has started, a running host callback included, keeps its real outcome.
+    /// Work that has not been submitted to the device is skipped, and a running async callback or
+    /// collective is aborted. Other work that has started, a running host callback included, keeps its real outcome.
     ///
     /// ```
     /// use stream_executor::ErrorKind;
