@@ -18,7 +18,7 @@ use super::message::{Message, Note, View};
 use super::protocol::{Effect, Protocol};
 use super::signature::Signature;
 use super::task::{Span, Task};
-use crate::runtime::ops::{Collective, Communicating, Ticket, Work};
+use crate::runtime::ops::{Collective, Communicating, Ticket};
 use crate::runtime::{DeviceCore, Oneshot, OpFuture, Refusal, StreamCore};
 use crate::threads::{caught, foreign, fork, lock, shielded};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -164,14 +164,20 @@ impl Group {
             added.map_err(Refusal::Failed)?,
         );
         let title = (NAMES[task.signature.name_index()], task.bytes());
-        let work = Work::Collective(Collective::new(call, stream.timeline().clone(), title));
+        let (number, collective) = (
+            call.1,
+            Collective::new(call, stream.timeline().clone(), title),
+        );
         // A subscriber to the operation's span may panic.
         let added = scopeguard::guard(self, |group| group.state().protocol.withdraw());
-        let queued = stream.enqueue(work, &accesses, answer)?;
+        let (queued, ticket) = stream.enqueue_collective(collective, &accesses, answer)?;
         scopeguard::ScopeGuard::into_inner(added);
         self.change(|protocol| {
             protocol.announce();
             drop(order);
+            if let Some(ticket) = ticket {
+                protocol.begin(number, ticket, Ok(()));
+            }
         });
         Ok(queued)
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::dispatcher::StreamRef;
+use super::dispatcher::{Dispatcher, StreamRef};
 use super::op::Runtime;
 use super::ops::{Concluding, Ticket};
-use crate::scheduler::{Calls, Class, Outcome};
+use crate::scheduler::{Address, Calls, Class, Outcome};
 use crate::types::error::{Error, Result};
 
 pub(super) fn are_collectives(calls: &Calls<Runtime>) -> bool {
@@ -18,7 +18,6 @@ pub(super) fn begin(
     Calls { mut ops, first, .. }: Calls<Runtime>,
     admit: impl Fn() -> Result<()>,
 ) -> Outcome<Runtime> {
-    let shared: Arc<dyn Concluding> = Arc::new(stream.clone());
     for (count, op) in (first + 1..).zip(&mut ops) {
         if let Some(trace) = &mut op.trace {
             trace.begin(stream.device());
@@ -27,20 +26,26 @@ pub(super) fn begin(
             .and_then(|()| op.check_quarantine())
             .and_then(|()| admit());
         let collective = op.work.as_collective().expect("collectives come alone");
-        let stream = shared.clone();
-        collective.begin(Ticket { stream, count }, admitted);
+        collective.begin(ticket(stream, count), admitted);
     }
     Outcome::reported(ops)
 }
 
-impl Concluding for StreamRef {
-    fn fail(&self, count: u64, cause: Error) {
-        let address = self.timeline.address;
-        (self.dispatcher).with(|scheduler| scheduler.fail_collective(address, count - 1, cause));
+/// The ticket of the collective with which `stream` has had `count` operations.
+pub(super) fn ticket(stream: &StreamRef, count: u64) -> Ticket {
+    Ticket {
+        device: stream.dispatcher.clone(),
+        stream: stream.timeline.address,
+        count,
+    }
+}
+
+impl Concluding for Dispatcher {
+    fn fail(self: Arc<Self>, stream: Address, count: u64, cause: Error) {
+        self.with(|scheduler| scheduler.fail_collective(stream, count - 1, cause));
     }
 
-    fn conclude(&self, count: u64) {
-        let address = self.timeline.address;
-        (self.dispatcher).with(|scheduler| scheduler.conclude(address, count));
+    fn conclude(self: Arc<Self>, stream: Address, count: u64) {
+        self.with(|scheduler| scheduler.conclude(stream, count));
     }
 }

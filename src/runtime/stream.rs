@@ -6,17 +6,18 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 
 use super::callback_scope::{self, own_stream_error};
+use super::collectives;
 use super::device::DeviceCore;
 use super::dispatcher::{Dispatcher, StreamRef};
 use super::executors::inline;
 use super::future::{OpFuture, Waiting};
 use super::oneshot::{Oneshot, Reply};
 use super::op::{Body, Op};
-use super::ops::Work;
+use super::ops::{Collective, Ticket, Work};
 use super::storage::{Hazards, Place};
 use super::trace::Trace;
 use crate::scheduler::{
-    Address, Class, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions,
+    Address, Admission, Class, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions,
 };
 use crate::threads::{foreign, fork, prefetch};
 use crate::types::config::{Priority, StreamConfig, WaitPolicy};
@@ -115,13 +116,39 @@ impl StreamCore {
         accesses: &[(Place<'_>, Access)],
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<OpFuture<T>, Refusal> {
-        let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
         fork::check().map_err(Refusal::Closed)?;
-        let mut op = self.op(work);
+        Ok(self.enqueue_op(self.op(work), accesses, oneshot)?.0)
+    }
+
+    /// Like [`enqueue`](Self::enqueue). If the stream has come to the collective already, this gives its
+    /// ticket, and the communicator is not told.
+    pub(crate) fn enqueue_collective(
+        &self,
+        collective: Collective,
+        accesses: &[(Place<'_>, Access)],
+        oneshot: Arc<Oneshot<()>>,
+    ) -> Result<(OpFuture<()>, Option<Ticket>), Refusal> {
+        let mut op = self.op(Work::Collective(collective));
+        let is_plain = !op.header.is_traced && !self.device().has_quarantine.load(Relaxed);
+        op.header.may_begin_at_once = is_plain && !self.dispatcher().is_cooperative;
+        let (future, admission) = self.enqueue_op(op, accesses, oneshot)?;
+        let ticket = || collectives::ticket(&self.stream, admission.count);
+        Ok((future, admission.is_begun.then(ticket)))
+    }
+
+    #[inline(always)]
+    fn enqueue_op<T: Send + 'static>(
+        &self,
+        mut op: Op,
+        accesses: &[(Place<'_>, Access)],
+        oneshot: Arc<Oneshot<T>>,
+    ) -> Result<(OpFuture<T>, Admission), Refusal> {
+        let (dispatcher, timeline) = (self.dispatcher(), &self.stream.timeline);
         op.reply = Some(Reply(oneshot.clone()));
-        let (count, policy) = self.admit(op, accesses)?;
+        let (admission, policy) = self.admit(op, accesses)?;
         let waiting = Waiting::new((dispatcher, timeline), self.config.inline, policy);
-        Ok(OpFuture::new(oneshot, (timeline.address, count), waiting))
+        let future = OpFuture::new(oneshot, (timeline.address, admission.count), waiting);
+        Ok((future, admission))
     }
 
     /// Queues `work`, which has no future, behind `after`.
@@ -146,12 +173,12 @@ impl StreamCore {
         op
     }
 
-    /// Gives how many operations the stream has had with `op`, and the device's policy.
+    /// Also gives the device's policy.
     fn admit(
         &self,
         mut op: Op,
         accesses: &[(Place<'_>, Access)],
-    ) -> Result<(u64, WaitPolicy), Refusal> {
+    ) -> Result<(Admission, WaitPolicy), Refusal> {
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
@@ -195,7 +222,7 @@ impl StreamCore {
         if admission.is_submitter {
             inline::submit(&self.stream);
         }
-        Ok((admission.count, policy))
+        Ok((admission, policy))
     }
 
     /// A dependency on all that is queued now.

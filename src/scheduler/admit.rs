@@ -30,6 +30,8 @@ pub(crate) struct Admission {
     pub(crate) is_next: bool,
     /// Whether the caller's thread has been borrowed, and is now the stream's submitter.
     pub(crate) is_submitter: bool,
+    /// Whether it is a collective that is in flight already, and that the caller must begin.
+    pub(crate) is_begun: bool,
 }
 
 impl<P: Payloads> Scheduler<P> {
@@ -80,17 +82,21 @@ impl<P: Payloads> Scheduler<P> {
             && stream.options.borrows_threads
             && stream.activity == Activity::Idle
             && header.class().suits_borrowed_thread();
+        let may_begin = is_next && header.may_begin_at_once;
         stream.pending.push_back(op);
+        let is_begun = may_begin && self.begin_admitted(key);
+        let stream = &mut self.streams[key];
         // Behind a pending operation, whatever gets that one going gets to this one too.
         if is_submitter {
             stream.activity = Activity::SUBMITTING;
-        } else if is_next {
+        } else if is_next && !is_begun {
             stream.wake(&mut self.actions);
         }
         Ok(Admission {
             count,
             is_next,
             is_submitter,
+            is_begun,
         })
     }
 

@@ -34,7 +34,7 @@ mod timeline;
 mod wait_queue;
 mod watch;
 
-pub(crate) use admit::Refusal;
+pub(crate) use admit::{Admission, Refusal};
 pub(crate) use hazards::{Claim, HazardMap};
 pub(crate) use native_queues::QueueClass;
 pub(crate) use operation::{Class, Header, Nanos, Ops, Payloads, Schedulable};

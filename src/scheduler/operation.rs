@@ -127,6 +127,8 @@ pub(crate) struct Header {
     pub(crate) is_traced: bool,
     /// Whether it uses the memory of another device.
     pub(crate) uses_peer: bool,
+    /// Whether it is a collective that needs nothing of a submitter.
+    pub(crate) may_begin_at_once: bool,
     /// Whether an event or another stream waits for this very operation.
     pub(super) is_wanted: bool,
     /// Whether it is awaited, and the scheduler has kept its reply while a submitter has the rest.
@@ -161,6 +163,7 @@ impl Header {
             summary,
             is_traced: false,
             uses_peer: false,
+            may_begin_at_once: false,
             is_wanted: false,
             is_reply_kept: false,
             may_be_running: false,

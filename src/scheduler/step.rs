@@ -87,11 +87,13 @@ impl<P: Payloads> Scheduler<P> {
         self.return_queue(key);
         let is_lost = self.is_lost();
         let stream = &mut self.streams[key];
-        // A thread that lingers would keep the next operation from a caller that offers its own.
+        // A thread that lingers would keep the next operation from a caller that offers its own, and
+        // a core from the engine of a collective.
         let expects_more = may_spin
             && stream.pending.is_empty()
             && stream.has_handles
-            && !stream.options.borrows_threads;
+            && !stream.options.borrows_threads
+            && stream.last_collective().is_none();
         if stream.has_unfenced() && !is_lost {
             if !expects_more {
                 return self.fence(key, thread);

@@ -27,11 +27,11 @@ use crate::types::error::{Error, ErrorKind, Result};
 /// A CUDA launch blocks behind about a thousand entries, and a call with its events takes several.
 const MAX_IN_FLIGHT: usize = 128;
 
-/// With this many calls in flight, the GPU has work for longer than a [`NAP`]. The waiter then naps
+/// With this many calls unfinished, the GPU has work for longer than a [`NAP`]. The waiter then naps
 /// between looks, and reports many calls at once.
-const BACKLOG: usize = 32;
+const BACKLOG: usize = 48;
 
-const NAP: Duration = Duration::from_micros(100);
+const NAP: Duration = Duration::from_micros(200);
 
 /// How often NCCL is asked for an error while calls are in flight. Their kernels would wait for ever.
 const ERROR_POLL: Duration = Duration::from_millis(200);
@@ -152,10 +152,16 @@ fn rouse(launcher: &Arc<Mutex<Launcher>>) {
         threads::spawn(move || {
             let mut next = Some(first);
             while let Some((shared, task)) = next {
-                shared.launch(task);
+                let needs_waiter = shared.launch(task);
                 let mut state = lock(&launcher);
                 next = state.next();
                 state.has_worker = next.is_some();
+                drop(state);
+                match (needs_waiter, &next) {
+                    (true, Some(_)) => threads::spawn(move || shared.be_waiter()),
+                    (true, None) => shared.be_waiter(),
+                    (false, _) => {}
+                }
             }
         });
     }
@@ -256,7 +262,8 @@ impl Shared {
             .map_err(|error| self.device.lose(error))
     }
 
-    fn launch(self: &Arc<Self>, task: Arc<Task>) {
+    /// Launches `task`, and says whether the caller must see to it that there is a waiter.
+    fn launch(self: &Arc<Self>, task: Arc<Task>) -> bool {
         let launch = || {
             // SAFETY: a GPU has one launcher, and each call leaves the communicator ready. The ranks have
             // agreed on the call, the API has checked its buffers, and they are its own until it is
@@ -269,16 +276,11 @@ impl Shared {
             self.watch(calls);
             Ok(needs_waiter)
         };
-        match contained(launch) {
-            Ok(true) => {
-                let shared = self.clone();
-                threads::spawn(move || {
-                    contained(|| shared.see_through()).unwrap_or_else(|it| shared.fail(it))
-                });
-            }
-            Ok(false) => {}
-            Err(error) => self.fail(error),
-        }
+        contained(launch).map_err(|error| self.fail(error)) == Ok(true)
+    }
+
+    fn be_waiter(&self) {
+        contained(|| self.see_through()).unwrap_or_else(|error| self.fail(error));
     }
 
     fn fail(&self, error: Error) {
@@ -300,7 +302,11 @@ impl Shared {
 
     /// The waiter's work: it reports the calls in flight as they end, until there is none.
     fn see_through(&self) -> Result<()> {
+        let unfinished = |calls: &Calls| calls.waiting.len() + calls.in_flight.len();
         loop {
+            if unfinished(&lock(&self.calls)) >= BACKLOG {
+                std::thread::sleep(NAP);
+            }
             let mut calls = lock(&self.calls);
             calls.has_waiter = !calls.in_flight.is_empty();
             let fences = Vec::from_iter(calls.in_flight.iter().map(|(_, fence)| fence.clone()));
@@ -308,9 +314,6 @@ impl Shared {
             let Some(oldest) = fences.first() else {
                 return Ok(());
             };
-            if fences.len() >= BACKLOG {
-                std::thread::sleep(NAP);
-            }
             // The fences are reached in order, and a fault fails the wait below too.
             let reached = fences.partition_point(|fence| matches!(fence.poll(), Ok(true)));
             match reached {

@@ -67,6 +67,12 @@ impl Protocol {
                 *count -= 1;
             }
             (self.first, self.progressed) = (self.first + 1, self.now);
+            // A ticket concludes the earlier calls of its stream too.
+            if let (Some(Effect::Conclude(_, earlier)), Some(ticket)) =
+                (self.effects.last_mut(), &call.ticket)
+            {
+                earlier.take_if(|it| it.shares_stream_with(ticket));
+            }
             self.effects.push(match call.ticket {
                 Some(ticket) => Effect::Conclude(Some(call.task), Some(ticket)),
                 None => Effect::Changed,

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
-use crate::scheduler::StreamTimeline;
+use crate::scheduler::{Address, StreamTimeline};
 use crate::types::error::{Error, Result};
 use crate::types::title::Name;
 
@@ -20,29 +20,34 @@ pub(crate) trait Communicating: Send + Sync {
     fn interrupt(self: Arc<Self>, number: u64, cause: Error);
 }
 
-/// A stream, as far as a [`Ticket`] needs it. Its operations are counted from 1.
+/// A device's queue, as far as a [`Ticket`] needs it. A stream's operations are counted from 1.
 pub(in crate::runtime) trait Concluding: Send + Sync {
-    fn fail(&self, count: u64, cause: Error);
+    fn fail(self: Arc<Self>, stream: Address, count: u64, cause: Error);
 
-    fn conclude(&self, count: u64);
+    fn conclude(self: Arc<Self>, stream: Address, count: u64);
 }
 
 /// A collective's place in its stream, for the communicator to report on.
 #[derive(Clone)]
 pub(crate) struct Ticket {
-    pub(in crate::runtime) stream: Arc<dyn Concluding>,
+    pub(in crate::runtime) device: Arc<dyn Concluding>,
+    pub(in crate::runtime) stream: Address,
     pub(in crate::runtime) count: u64,
 }
 
 impl Ticket {
     /// Fails the collective, its future and its stream. Its buffers are still held.
-    pub(crate) fn fail(&self, cause: Error) {
-        self.stream.fail(self.count, cause);
+    pub(crate) fn fail(self, cause: Error) {
+        self.device.fail(self.stream, self.count, cause);
     }
 
     /// Lets the collective retire, with all that are before it in its stream.
     pub(crate) fn conclude(self) {
-        self.stream.conclude(self.count);
+        self.device.conclude(self.stream, self.count);
+    }
+
+    pub(crate) fn shares_stream_with(&self, other: &Self) -> bool {
+        self.stream == other.stream
     }
 }
 

@@ -358,6 +358,7 @@ impl World {
             is_awaited: work.is_awaited,
         };
         op.header.uses_peer = work.uses_peer;
+        op.header.may_begin_at_once = work.class == Class::Collective && !id.is_multiple_of(3);
         (op.header.dependencies).extend(after.map(|event| event.dependency.clone()));
         let claim = |(range, access)| Claim {
             map: 0,
@@ -375,6 +376,7 @@ impl World {
         self.hazards = hazards;
         let admission = admitted?;
         self.add_record(stream, Some(work), after);
+        (self.collectives).extend(admission.is_begun.then_some((id, admission.count)));
         if admission.is_submitter {
             self.borrow_thread(stream, false);
         }
