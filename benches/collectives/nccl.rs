@@ -12,8 +12,7 @@ use stream_executor::{CollectiveEngine, Communicator, Platform, PlatformKind, Re
 use crate::Result;
 use crate::support::{ROUNDS, Samples, report};
 
-/// 1 KiB of floats.
-const COUNT: usize = 256;
+const MAX_BYTES: usize = 4 << 20;
 const IN_PROGRESS: c_int = 7;
 
 #[derive(Clone, Copy)]
@@ -24,18 +23,18 @@ struct Id([u8; 128]);
 #[repr(C)]
 struct Config(usize, u32, u32, c_int, c_int);
 
-/// Makes as many sums in a row as it is told each time, and answers once they have ended.
+/// Makes as many sums in a row, of as many floats, as it is told each time, and answers once they have ended.
 fn raw_rank(
     nccl: &Library,
     (rank, id): (usize, Id),
-    chains: Receiver<usize>,
+    chains: Receiver<(usize, usize)>,
     done: Sender<()>,
 ) -> Result {
     type Comm = *mut c_void;
     let stream = CudaContext::new(rank)?.new_stream()?;
     // SAFETY: the signatures are those of `nccl.h`, the context is current, and the memory is never freed.
     unsafe {
-        let data = cudarc::driver::result::malloc_sync(4 * COUNT)?;
+        let data = cudarc::driver::result::malloc_sync(MAX_BYTES)?;
         let init = nccl
             .get::<unsafe extern "C" fn(*mut Comm, c_int, Id, c_int, *mut Config) -> c_int>(
                 "ncclCommInitRankConfig",
@@ -65,11 +64,11 @@ fn raw_rank(
         );
         let code = init(&mut comm, 2, id, rank as c_int, &mut config);
         finish(comm, code)?;
-        for chain in chains {
+        for (chain, count) in chains {
             for _ in 0..chain {
                 finish(
                     comm,
-                    sum(data, data, COUNT, 7, 0, comm, stream.cu_stream().cast()),
+                    sum(data, data, count, 7, 0, comm, stream.cu_stream().cast()),
                 )?;
             }
             stream.synchronize()?;
@@ -90,7 +89,7 @@ pub(crate) async fn measure() -> Result {
     for rank in ranks {
         ours.push((
             rank.device().stream(),
-            rank.device().alloc::<f32>(COUNT).await?,
+            rank.device().alloc::<f32>(MAX_BYTES / 4).await?,
             rank,
         ));
     }
@@ -109,13 +108,22 @@ pub(crate) async fn measure() -> Result {
         (order, ended)
     });
 
-    for (chain, runs) in [(1000, 3), (1, 100)] {
+    for (chain, bytes, runs) in [
+        (1000, MAX_BYTES, 2),
+        (1000, 1 << 20, 2),
+        (1000, 1 << 10, 3),
+        (1, 1 << 10, 100),
+    ] {
+        let ours =
+            Vec::from_iter(ours.iter().map(|(stream, data, rank)| {
+                (stream, data.slice(..bytes / 4).expect("it fits"), rank)
+            }));
         let mut rows = ["raw calls, from a thread for each GPU", "all_reduce"].map(Samples::new);
         for _ in 0..ROUNDS {
             let raw = async || {
                 raw_ranks
                     .iter()
-                    .try_for_each(|(order, _)| order.send(chain))?;
+                    .try_for_each(|(order, _)| order.send((chain, bytes / 4)))?;
                 Result::<()>::Ok(raw_ranks.iter().try_for_each(|(_, ended)| ended.recv())?)
             };
             rows[0].round(runs, raw).await?;
@@ -131,7 +139,7 @@ pub(crate) async fn measure() -> Result {
             };
             rows[1].round(runs, awaited).await?;
         }
-        let title = format!("{chain} in a row, of 1 KiB, and then a wait");
+        let title = format!("{chain} in a row, of {} KiB, and then a wait", bytes >> 10);
         println!(
             "{:.2} times the time of raw calls",
             1.0 / report(&title, &rows)[1]

@@ -120,8 +120,9 @@ impl Group {
     /// of the rank that is to blame.
     pub(super) async fn end(self: &Arc<Self>) -> Option<usize> {
         self.change(|protocol| protocol.overtake(self.rank));
-        let culprit = |protocol: &Protocol| protocol.failure().and_then(Error::rank);
-        let culprit = self.until(|it| it.has_stopped().then(|| culprit(it))).await;
+        let culprit = self
+            .until(|it| it.has_stopped().then_some(it.culprit))
+            .await;
         culprit.map(|rank| self.members[rank])
     }
 
@@ -172,6 +173,8 @@ impl Group {
         let added = scopeguard::guard(self, |group| group.state().protocol.withdraw());
         let (queued, ticket) = stream.enqueue_collective(collective, &accesses, answer)?;
         scopeguard::ScopeGuard::into_inner(added);
+        // As an effect this could be put off, and fall behind the caller's next call on another group.
+        self.engine.expect();
         self.change(|protocol| {
             protocol.announce();
             drop(order);
@@ -268,7 +271,6 @@ impl Group {
     fn act(&self, effect: Effect) {
         match effect {
             Effect::Send(to, note, urgency) => self.send(to, note, urgency),
-            Effect::Expect => self.engine.expect(),
             Effect::Start(task) => self.engine.start(task),
             Effect::Stop => {
                 self.board.close();

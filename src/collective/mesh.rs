@@ -14,6 +14,9 @@ use super::message::{Message, Note, View};
 use crate::threads::{lock, shielded};
 use crate::types::error::{Error, ErrorKind, Result};
 
+/// The last part of the time that ranks have to propose. It is timed afresh.
+const LAST_CALL: Duration = Duration::from_millis(250);
+
 /// How soon a message should leave.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Urgency {
@@ -21,8 +24,6 @@ pub(super) enum Urgency {
     Now,
     /// On the link's thread, so that those of a chain of calls share a packet.
     Soon,
-    /// With the next message, and in any case before the link ends, even if the process does.
-    Eventually,
 }
 
 /// The way to another rank. Messages arrive in order, and dropping the link tells the other end.
@@ -78,18 +79,6 @@ impl Mesh {
             }),
             changed: Notify::new(),
         })
-    }
-
-    /// The meshes of `size` ranks in this process.
-    pub(super) fn in_process(size: usize, clock: &Clock) -> Vec<Arc<Self>> {
-        let meshes = Vec::from_iter((0..size).map(|rank| Self::new(rank, size, clock.clone())));
-        for mesh in &meshes {
-            for other in meshes.iter().filter(|other| other.rank != mesh.rank) {
-                let (from, to) = (mesh.rank, Arc::downgrade(other));
-                mesh.connect(other.rank, Box::new(DirectLink { from, to }));
-            }
-        }
-        meshes
     }
 
     pub(super) fn connect(&self, rank: usize, link: Box<dyn Link>) {
@@ -175,12 +164,6 @@ impl Mesh {
             .for_each(|rank| member.clone().overtake(rank));
     }
 
-    /// Whether any rank of `view` has proposed a later one.
-    pub(super) fn is_overtaken(&self, view: &View) -> bool {
-        let state = lock(&self.state);
-        (self.members(view).iter()).any(|&rank| !view.covers(&state.proposals[rank]))
-    }
-
     /// Agrees on a view after that of the `failed` group. It leaves out `culprit`, the ranks that are
     /// gone, and those that do not take part within `timeout`.
     pub(super) async fn agree(
@@ -189,11 +172,12 @@ impl Mesh {
         culprit: Option<usize>,
         timeout: Duration,
     ) -> Result<View> {
-        let (mut alarm, mut deadline) = (None, Duration::MAX);
+        let (mut alarm, mut deadline, mut is_last_call) = (None, Duration::MAX, false);
         loop {
             let changed = self.changed.notified();
             let now = self.clock.now();
-            let (view, is_new, is_agreed) = self.reconsider(failed, culprit, now >= deadline);
+            let (view, is_new, is_agreed) =
+                self.reconsider(failed, culprit, is_last_call && now >= deadline);
             if is_new {
                 for rank in 0..self.links.len() {
                     self.send(rank, Message::Propose(view.clone()), Urgency::Soon);
@@ -206,15 +190,23 @@ impl Mesh {
             if is_agreed {
                 return Ok(view);
             }
-            if is_new || alarm.is_none() {
+            if is_new || alarm.is_none() || now >= deadline {
+                // This process may have been stopped, and must read its links before it blames anyone.
+                is_last_call = !is_new && alarm.is_some();
+                let last_call = (timeout / 2).min(LAST_CALL);
+                let delay = if is_last_call {
+                    last_call
+                } else {
+                    timeout - last_call
+                };
                 let mesh = Arc::downgrade(self);
                 let ring = move || {
                     mesh.upgrade()
                         .iter()
                         .for_each(|it| it.changed.notify_waiters())
                 };
-                deadline = now.saturating_add(timeout);
-                alarm = Some(self.clock.set_alarm(timeout, ring));
+                deadline = now.saturating_add(delay);
+                alarm = Some(self.clock.set_alarm(delay, ring));
             }
             shielded(changed).await;
         }
@@ -249,26 +241,5 @@ impl Mesh {
         state.view = view.clone();
         let is_new = view != before;
         (view, is_new, is_agreed)
-    }
-}
-
-struct DirectLink {
-    from: usize,
-    to: Weak<Mesh>,
-}
-
-impl Link for DirectLink {
-    fn send(&self, message: Message, _: Urgency) {
-        if let Some(mesh) = self.to.upgrade() {
-            mesh.receive(self.from, message);
-        }
-    }
-}
-
-impl Drop for DirectLink {
-    fn drop(&mut self) {
-        if let Some(mesh) = self.to.upgrade() {
-            mesh.lose(self.from);
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! Communicators: a small control plane, and the engines below it that carry the data.
 //!
-//! - A [`mesh`] links the ranks of one job, within the process or over [`tcp`].
+//! - A [`mesh`] links the ranks of one job, [`in_process`] or over [`tcp`].
 //! - A [`group`] is one rank's side of one communicator. Its [`protocol`] compares each call with the
 //!   other ranks', keeps the deadlines, and spreads the first failure.
 //! - An [`engine`] gets a [`task`] only once every rank has announced the same call.
@@ -10,6 +10,7 @@ mod arithmetic;
 mod clock;
 mod engine;
 mod group;
+mod in_process;
 mod mesh;
 mod message;
 mod protocol;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::engine::{self, Workshop};
 use super::group::Group;
+use super::in_process;
 use super::mesh::Mesh;
 use super::message::View;
 use super::signature::Signature;
@@ -14,7 +15,7 @@ use super::tcp::{self, Meeting};
 use crate::runtime::{DeviceCore, Dispatcher, OpFuture, Refusal, StreamCore};
 use crate::threads;
 use crate::types::collective_engine::CollectiveEngine;
-use crate::types::error::{Error, Result};
+use crate::types::error::{Error, ErrorKind, Result};
 
 /// Dropping it leaves the communicator, once the calls that have been made have ended.
 pub(crate) struct Rank {
@@ -22,8 +23,8 @@ pub(crate) struct Rank {
     mesh: Arc<Mesh>,
     workshop: Workshop,
     timeout: Duration,
-    /// Whether it has a successor. It is locked while it shrinks.
-    has_shrunk: tokio::sync::Mutex<bool>,
+    /// The group that a shrink goes on from, or `None` once one has succeeded. A shrink holds the lock.
+    newest: tokio::sync::Mutex<Option<Arc<Group>>>,
 }
 
 impl Rank {
@@ -32,7 +33,7 @@ impl Rank {
         threads::start()?;
         let cores = Vec::from_iter(devices.iter().map(|it| it.device.clone()));
         let workshops = engine::for_one_process(&cores).await;
-        let meshes = Mesh::in_process(devices.len(), &Clock::shared_by(devices));
+        let meshes = in_process::meshes(devices.len(), &Clock::shared_by(devices));
         let begin =
             |(mesh, workshop)| Self::begin((mesh, View::default()), workshop, (timeout, timeout));
         let ranks = Vec::from_iter(meshes.into_iter().zip(workshops).map(begin));
@@ -71,54 +72,51 @@ impl Rank {
         workshop: Workshop,
         (joining, timeout): (Duration, Duration),
     ) -> Self {
+        let group = Group::new(&mesh, view, &workshop, joining);
         Self {
-            group: Group::new(&mesh, view, &workshop, joining),
+            newest: Some(group.clone()).into(),
+            group,
             mesh,
             workshop,
             timeout,
-            has_shrunk: Default::default(),
         }
     }
 
     /// This rank in a new communicator of the ranks that are left.
     pub(crate) async fn shrink(&self, timeout: Duration) -> Result<Self> {
         threads::fork::check()?;
-        let mut has_shrunk = self.has_shrunk.lock().await;
-        if *has_shrunk {
-            return Err(Error::invalid(
-                "it has been shrunk already; use the communicator that this gave",
-            ));
-        }
-        let mut failed = self.group.clone();
-        loop {
+        let (mut newest, device) = (self.newest.lock().await, &self.workshop.device);
+        while let Some(failed) = newest.clone() {
             let culprit = failed.end().await;
-            let lost = self.workshop.device.is_lost().then_some(self.mesh.rank);
-            let view = self
+            let lost = device.is_lost().then_some(self.mesh.rank);
+            let agreed = self
                 .mesh
                 .agree(&failed.view, lost.or(culprit), timeout)
                 .await;
-            let view = self
-                .workshop
-                .device
-                .check()
-                .and(view.map_err(|error| error.blaming(Some(self.number()))))?;
+            device.check()?;
+            let view = agreed.map_err(|error| error.blaming(Some(self.number())))?;
             let next = Self::begin(
                 (self.mesh.clone(), view),
                 self.workshop.clone(),
                 (timeout, timeout),
             );
-            match next.group.formed().await {
-                Ok(()) => {
-                    *has_shrunk = true;
-                    return Ok(next);
-                }
-                // Another rank has failed meanwhile.
-                Err(error) if error.rank().is_some_and(|rank| rank != next.number()) => {}
-                Err(_) if self.mesh.is_overtaken(&next.group.view) => {}
-                Err(error) => return Err(error),
+            *newest = Some(next.group.clone());
+            let Err(error) = next.group.formed().await else {
+                *newest = None;
+                return Ok(next);
+            };
+            // Another rank may have failed meanwhile, or have begun to shrink again.
+            let is_anothers = match error.rank() {
+                Some(culprit) => culprit != next.number(),
+                None => error.kind() == ErrorKind::RankFailed,
+            };
+            if !is_anothers {
+                return Err(error);
             }
-            failed = next.group.clone();
         }
+        Err(Error::invalid(
+            "it has been shrunk already; use the communicator that this gave",
+        ))
     }
 
     pub(crate) fn number(&self) -> usize {

@@ -34,14 +34,15 @@ impl<P: Payloads> Scheduler<P> {
     /// a GPU's submitter would have taken by now, as far as the profile asks.
     fn submitted_ahead(&self, key: StreamKey) -> usize {
         let stream = &self.streams[key];
-        if matches!(stream.loan, Loan::Requested) || stream.is_in_callback() {
+        let is_off_device = |it: &Stream<P>| it.is_in_callback() || it.last_collective().is_some();
+        if matches!(stream.loan, Loan::Requested) || is_off_device(stream) {
             return 0;
         }
         let is_given = |dependency: &Dependency| {
             let producer = self.find(dependency.timeline.address);
             let producer = producer.map(|key| &self.streams[key]);
             dependency.is_retired()
-                || producer.is_some_and(|it| it.taken >= dependency.count && !it.is_in_callback())
+                || producer.is_some_and(|it| it.taken >= dependency.count && !is_off_device(it))
         };
         let would_go = |op: &&P::Op| {
             op.header().class().is_ordered_by_device()

@@ -138,3 +138,29 @@ async fn seed_gives_the_same_history() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn failure_spreads_among_many_ranks_on_a_small_stack() {
+    let spread = async || {
+        let device = Mock::builder().build()?.device(0).await?;
+        let mut ranks = Communicator::local(&vec![device; 150]).await?;
+        drop(ranks.pop());
+        assert_error(
+            barrier(&ranks[0]).await,
+            ErrorKind::RankFailed,
+            &["rank 149"],
+        );
+        Result::<()>::Ok(())
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build()
+        .unwrap();
+    let thread = std::thread::Builder::new().stack_size(256 << 10);
+    thread
+        .spawn(move || runtime.block_on(spread()))
+        .unwrap()
+        .join()
+        .unwrap()
+        .unwrap();
+}

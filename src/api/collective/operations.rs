@@ -258,7 +258,8 @@ impl Communicator {
     }
 
     /// Makes up to 4,096 sends and receives side by side, as one operation. It begins once every peer has
-    /// made its matching calls, alone or in an exchange.
+    /// made its matching calls, alone or in an exchange. If this sends to a peer and also receives from it,
+    /// a peer that makes separate calls must take turns between the two.
     ///
     /// What one rank sends to another is received in that order. A send to this rank itself needs its
     /// receive in the same exchange. What is received must not overlap any other transfer.

@@ -20,13 +20,14 @@ use crate::backend::{Backend, Fence};
 use crate::threads::foreign;
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// The release that brought non-blocking communicators, as NCCL numbers it.
-const MIN_VERSION: c_int = 21400;
+/// The first release whose non-blocking calls may come from any thread, as NCCL numbers it. Earlier ones
+/// keep a call's state in the thread that made it, and use that until the communicator's next call.
+const MIN_VERSION: c_int = 22703;
 
 /// Names the library's file, or turns NCCL off.
 const VARIABLE: &str = "STREAM_EXECUTOR_NCCL";
 
-const INSTALL: &str = "install NCCL 2.14 or later: `libnccl2` from NVIDIA's repository, or the wheel \
+const INSTALL: &str = "install NCCL 2.27.3 or later: `libnccl2` from NVIDIA's repository, or the wheel \
     `nvidia-nccl-cu13` (`nvidia-nccl-cu12` for a driver of CUDA 12)";
 
 const SUCCESS: c_int = 0;
@@ -99,6 +100,11 @@ impl Nccl {
 
     fn load() -> Result<Self> {
         let unavailable = |message: String| Error::new(ErrorKind::Unavailable, message);
+        if std::env::var_os("NCCL_COMM_BLOCKING").is_some_and(|value| value == "1") {
+            return Err(unavailable(
+                "NCCL_COMM_BLOCKING=1 makes calls of NCCL that cannot be aborted; unset it".into(),
+            ));
+        }
         let files = match std::env::var_os(VARIABLE).filter(|value| !value.is_empty()) {
             Some(value) if value == "off" => {
                 return Err(unavailable(format!("NCCL is turned off by {VARIABLE}")));
@@ -135,7 +141,7 @@ impl Nccl {
         if version < MIN_VERSION {
             // Up to 2.8, a release had one digit fewer.
             let minor = version % if version < 10000 { 1000 } else { 10000 } / 100;
-            return Err(format!("is release 2.{minor}"));
+            return Err(format!("is release 2.{minor}.{}", version % 100));
         }
         Self::find_in(library).map_err(|name| format!("lacks `{name}`"))
     }
@@ -215,7 +221,7 @@ impl NcclRank {
         let mut config = Config {
             size: size_of::<Config>(),
             magic: 0xcafe_beef,
-            version: MIN_VERSION as c_uint,
+            version: 21400,
             blocking: 0,
             padding: c_int::MIN,
         };

@@ -136,7 +136,9 @@ impl Hub {
         drop(plan);
         if let Err(error) = &outcome {
             // One report fails them all. A device that is lost has been blamed already.
-            let seat = lock(&self.places)[ranks[0]].seat.clone();
+            let seat = lock(&self.places)[ranks[error.rank().unwrap_or(0)]]
+                .seat
+                .clone();
             seat.inspect(|seat| seat.report(Err(error.clone())));
         }
         let mut places = lock(&self.places);

@@ -27,11 +27,14 @@ use crate::types::error::{Error, ErrorKind, Result};
 /// A CUDA launch blocks behind about a thousand entries, and a call with its events takes several.
 const MAX_IN_FLIGHT: usize = 128;
 
-/// With this many calls unfinished, the GPU has work for longer than a [`NAP`]. The waiter then naps
-/// between looks, and reports many calls at once.
-const BACKLOG: usize = 48;
+/// With this many calls unfinished, the waiter naps between looks, and reports many calls at once.
+const BACKLOG: usize = 32;
 
-const NAP: Duration = Duration::from_micros(200);
+/// It naps this long for each, up to [`MAX_IN_FLIGHT`]: half the time of the shortest collective.
+const NAP: Duration = Duration::from_micros(3);
+
+/// How often a call that is in progress is asked about, once that has been tried without a pause.
+const PROGRESS_POLL: Duration = Duration::from_micros(100);
 
 /// How often NCCL is asked for an error while calls are in flight. Their kernels would wait for ever.
 const ERROR_POLL: Duration = Duration::from_millis(200);
@@ -102,7 +105,8 @@ impl Engine for NcclEngine {
     }
 
     fn expect(&self) {
-        lock(&self.0.launcher).order.push_back(self.0.clone());
+        let mut launcher = lock(&self.0.launcher);
+        (launcher.order).extend(self.0.check_going_on().ok().map(|()| self.0.clone()));
     }
 
     fn start(&self, task: Arc<Task>) {
@@ -241,7 +245,7 @@ impl Shared {
             !matches!(ready, Ok(false))
         });
         while !ready? {
-            std::thread::sleep(NAP);
+            std::thread::sleep(PROGRESS_POLL);
             ready = self.is_ready();
         }
         Ok(())
@@ -304,8 +308,9 @@ impl Shared {
     fn see_through(&self) -> Result<()> {
         let unfinished = |calls: &Calls| calls.waiting.len() + calls.in_flight.len();
         loop {
-            if unfinished(&lock(&self.calls)) >= BACKLOG {
-                std::thread::sleep(NAP);
+            let backlog = unfinished(&lock(&self.calls));
+            if backlog >= BACKLOG {
+                std::thread::sleep(NAP * backlog.min(MAX_IN_FLIGHT) as u32);
             }
             let mut calls = lock(&self.calls);
             calls.has_waiter = !calls.in_flight.is_empty();

@@ -133,7 +133,8 @@ impl Plan {
         self.0.iter().filter_map(of_phase).sum()
     }
 
-    /// Makes the moves, on several threads if it `may_share` and that pays. Blocks.
+    /// Makes the moves, on several threads if it `may_share` and that pays. Blocks. An error blames the
+    /// place of its share.
     ///
     /// # Safety
     /// Nothing else writes what it reads, or touches what it writes, until it returns.
@@ -141,13 +142,15 @@ impl Plan {
         for shares in &self.0 {
             let (next, trouble) = (AtomicUsize::new(0), OnceLock::new());
             let work = || {
-                while let Some(share) = shares.get(next.fetch_add(1, Relaxed)) {
+                while let index = next.fetch_add(1, Relaxed)
+                    && let Some(share) = shares.get(index)
+                {
                     // SAFETY: the caller's promise; and the moves of one phase do not conflict.
                     let moved = share
                         .moves
                         .iter()
                         .try_for_each(|it| unsafe { it.run(&share.device) });
-                    let _ = moved.map_err(|error| trouble.set(error));
+                    let _ = moved.map_err(|error| trouble.set(error.blaming(Some(index))));
                 }
             };
             let bytes: usize = (shares.iter().flat_map(|share| &share.moves))

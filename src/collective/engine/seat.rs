@@ -24,7 +24,7 @@ pub(in crate::collective) trait Engine: Send + Sync {
     fn start(&self, task: Arc<Task>);
 
     /// Gives up all its tasks, frees what it has, and reports when it touches no buffer any more. It is
-    /// called once, and last.
+    /// called once, and no task is started after it.
     fn stop(&self);
 }
 

@@ -54,8 +54,6 @@ impl Protocol {
         else {
             return;
         };
-        self.effects
-            .extend(call.answer.as_ref().map(|_| Effect::Expect));
         let task = call.task.clone();
         let urgency = match self.announced == 0 && self.peers.len() <= MAX_TOLD_AT_ONCE {
             true => Urgency::Now,
@@ -120,8 +118,15 @@ impl Protocol {
             Note::Status(number, status) if number == self.probe.number => {
                 peer.status = Some(status)
             }
-            Note::Failed(mut failure, dealings) => {
+            Note::Failed(mut failure, dealings) if !peer.is_gone => {
                 peer.failed_after = Some(dealings);
+                // Two ranks that blamed each other would each go on alone, so the lower one prevails.
+                if self.culprit == Some(from)
+                    && failure.culprit == Some(self.rank)
+                    && from < self.rank
+                {
+                    self.culprit = Some(self.rank);
+                }
                 failure
                     .culprit
                     .take_if(|culprit| *culprit >= self.peers.len());
@@ -140,7 +145,11 @@ impl Protocol {
                     });
                 }
             }
-            Note::Call(_) | Note::Probe(_) | Note::Status(..) | Note::Publish(..) => {}
+            Note::Call(_)
+            | Note::Probe(_)
+            | Note::Status(..)
+            | Note::Failed(..)
+            | Note::Publish(..) => {}
         }
     }
 
@@ -148,7 +157,7 @@ impl Protocol {
     pub(in crate::collective) fn lose(&mut self, rank: usize) {
         let peer = &mut self.peers[rank];
         let has_died = !peer.is_gone && peer.is_busy && peer.failed_after.is_none();
-        peer.is_gone = true;
+        (peer.is_gone, peer.is_cut_off) = (true, true);
         if has_died && self.phase == Phase::Live {
             self.fail(Failure::of_rank(
                 rank,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::state::{Call, Effect, NOTICE, Phase, Protocol};
+use super::state::{Call, Effect, NOTICE, Peer, Phase, Protocol};
 use crate::collective::mesh::Urgency;
 use crate::collective::message::{Failure, Note};
 use crate::types::error::Error;
@@ -42,7 +42,7 @@ impl Protocol {
                 (None, _) => None,
             });
         }
-        self.failure = Some(error);
+        (self.culprit, self.failure) = (error.rank(), Some(error));
         self.effects.push(Effect::Changed);
         if matches!(self.phase, Phase::Live | Phase::Closing(_)) {
             self.phase = Phase::Closing(self.now + NOTICE);
@@ -61,12 +61,9 @@ impl Protocol {
     pub(super) fn wind_down(&mut self) -> Option<Duration> {
         if let Phase::Closing(until) = self.phase {
             let has_failed = self.failure.is_some();
-            let mut present = self.present();
-            let is_needed = present.any(|(_, peer)| match has_failed {
-                true => peer.failed_after.is_none(),
-                false => peer.is_busy,
-            });
-            drop(present);
+            let needs_engine =
+                |peer: &Peer| (has_failed || peer.is_busy) && peer.failed_after.is_none();
+            let is_needed = self.present().any(|(_, peer)| needs_engine(peer));
             if is_needed && self.now < until {
                 return Some(until);
             }

@@ -49,7 +49,7 @@ impl Matcher {
                 let with_others =
                     || Vec::from_iter(all.iter().copied().filter(|it| it.peer != self.rank));
                 let mut left = self.unmatched.take().unwrap_or_else(with_others);
-                let verdict = self.compare_transfers(&mut left);
+                let verdict = self.compare_transfers(all, &mut left);
                 self.unmatched = (!left.is_empty()).then_some(left);
                 verdict
             }
@@ -96,8 +96,12 @@ impl Matcher {
         differs(odd.expect("the calls are not all alike"), common)
     }
 
-    /// Takes out of `left` each transfer that a peer has matched.
-    fn compare_transfers(&mut self, left: &mut Vec<TransferShape>) -> Verdict {
+    /// Takes out of `left`, which is a part of `all`, each transfer that a peer has matched.
+    fn compare_transfers(
+        &mut self,
+        all: &[TransferShape],
+        left: &mut Vec<TransferShape>,
+    ) -> Verdict {
         let (rank, one) = (self.rank, |it| Signature::Transfers(vec![it]));
         while let Some(&first) = left.first() {
             let peer = first.peer;
@@ -128,6 +132,12 @@ impl Matcher {
                 let [receiver, sender] = sides.map(|(rank, transfer)| (rank, one(transfer)));
                 return differs((receiver.0, &receiver.1), (sender.0, &sender.1));
             }
+            if theirs.len() == 1 && gets_ahead(all, left, mine) {
+                let (own, other) = (Signature::Transfers(all.into()), one(theirs[other]));
+                let mut failure = mismatch((peer, &other), (rank, &own));
+                failure.text += "; transfers that wait for each other belong in one `exchange`";
+                return Verdict::Differs(failure);
+            }
             left.remove(mine);
             theirs.remove(other);
             if theirs.is_empty() {
@@ -136,6 +146,22 @@ impl Matcher {
         }
         Verdict::Agreed
     }
+}
+
+/// Whether a peer's call that ends with the match of `left[next]` would never end on NCCL. That pairs the
+/// nth send of an exchange to a peer with the nth receive from it, and runs one pair after another.
+fn gets_ahead(all: &[TransferShape], left: &[TransferShape], next: usize) -> bool {
+    let TransferShape {
+        direction, peer, ..
+    } = left[next];
+    let count = |among: &[TransferShape], is_same: bool| {
+        among
+            .iter()
+            .filter(|it| it.peer == peer && (it.direction == direction) == is_same)
+            .count()
+    };
+    let [same, opposite] = [true, false].map(|is_same| count(all, is_same) - count(left, is_same));
+    same > opposite && count(left, false) > 0
 }
 
 fn differs(culprit: (usize, &Signature), other: (usize, &Signature)) -> Verdict {
@@ -230,6 +256,17 @@ mod tests {
         assert_eq!(
             outcomes(&[&grouped, &[back, second, first]]),
             ["blames 1"; 2]
+        );
+    }
+
+    #[test]
+    fn separate_calls_that_get_two_ahead_in_one_direction_differ() {
+        let grouped = [transfers(&[(1, 1), (1, 2), (1, -3)])];
+        let separate = [(0, -1), (0, -2), (0, 3)].map(|it| transfers(&[it]));
+        assert_eq!(outcomes(&[&grouped, &separate])[0], "blames 1");
+        assert_eq!(
+            outcomes(&[&[transfers(&[(1, 1), (1, 2)])], &separate[..2]]),
+            ["agrees"; 2]
         );
     }
 

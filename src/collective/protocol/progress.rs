@@ -81,7 +81,7 @@ impl Protocol {
         if self.announced == 0 && self.effects.len() > place {
             // The process may end as soon as a future resolves, so the peers are told first.
             let conclusions = self.effects.split_off(place);
-            self.tell(Urgency::Eventually, |_, peer| {
+            self.tell(Urgency::Now, |_, peer| {
                 std::mem::take(&mut peer.is_owed_done).then_some(Note::Done)
             });
             self.effects.extend(conclusions);

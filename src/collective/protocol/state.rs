@@ -19,8 +19,6 @@ pub(super) const NOTICE: Duration = Duration::from_millis(500);
 /// Something to do once the lock is released. Effects are carried out in order.
 pub(in crate::collective) enum Effect {
     Send(usize, Note, Urgency),
-    /// Tell the engine that a call has been made, which it will be given later.
-    Expect,
     Start(Arc<Task>),
     Stop,
     /// Fail a call that has begun.
@@ -64,6 +62,8 @@ pub(super) struct Peer {
     pub(super) is_owed_done: bool,
     /// Whether it has left, or its link has ended.
     pub(super) is_gone: bool,
+    /// Whether its link has ended. One that has only left may still wait for this rank to be done.
+    pub(super) is_cut_off: bool,
     /// How many of this rank's dealings with it have been concluded.
     pub(super) dealings: u64,
     /// If it knows of a failure, how many of those it had finished before.
@@ -125,6 +125,8 @@ pub(in crate::collective) struct Protocol {
     pub(super) probe: Probe,
     pub(super) doom: Option<Doom>,
     pub(super) failure: Option<Error>,
+    /// The rank that a shrink leaves out for it.
+    pub(in crate::collective) culprit: Option<usize>,
     /// Once every handle is gone, how long the engine is kept for peers that are still busy.
     pub(super) linger: Option<Duration>,
     pub(super) phase: Phase,
@@ -151,6 +153,7 @@ impl Protocol {
             probe,
             doom: None,
             failure: None,
+            culprit: None,
             linger: None,
             phase: Phase::Live,
             now: Duration::ZERO,
@@ -179,20 +182,20 @@ impl Protocol {
         self.phase == Phase::Stopped
     }
 
-    /// The other ranks that can still be told something.
+    /// The other ranks that have not gone.
     pub(super) fn present(&self) -> impl Iterator<Item = (usize, &Peer)> {
         let is_present = |(rank, peer): &(usize, &Peer)| *rank != self.rank && !peer.is_gone;
         self.peers.iter().enumerate().filter(is_present)
     }
 
-    /// Sends each of those the note that `note` gives for it.
+    /// Sends each rank that can be reached the note that `note` gives for it.
     pub(super) fn tell(
         &mut self,
         urgency: Urgency,
         mut note: impl FnMut(usize, &mut Peer) -> Option<Note>,
     ) {
         for (rank, peer) in self.peers.iter_mut().enumerate() {
-            if rank != self.rank && !peer.is_gone {
+            if rank != self.rank && !peer.is_cut_off {
                 (self.effects)
                     .extend(note(rank, peer).map(|note| Effect::Send(rank, note, urgency)));
             }

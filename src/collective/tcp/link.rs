@@ -21,12 +21,6 @@ use crate::threads::{fork, lock};
 /// A link that has been dropped has this long to send what is left, and to see the other end close.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// The system keeps such bytes back until more follow, the socket closes, or 200 ms have passed.
-#[cfg(target_os = "linux")]
-const MORE: libc::c_int = libc::MSG_MORE;
-#[cfg(not(target_os = "linux"))]
-const MORE: libc::c_int = 0;
-
 struct Outlet {
     socket: OwnedWriteHalf,
     /// The bytes that the system has not taken.
@@ -39,11 +33,9 @@ struct TcpLink(Arc<Outlet>);
 
 impl Outlet {
     /// Gives the system as much of `unsent` as it takes now. On a broken socket the bytes are dropped.
-    fn flush(&self, unsent: &mut Vec<u8>, flags: libc::c_int) -> io::Result<()> {
+    fn flush(&self, unsent: &mut Vec<u8>) -> io::Result<()> {
         while !unsent.is_empty() {
-            match SockRef::from(self.socket.as_ref())
-                .send_with_flags(unsent, flags | libc::MSG_NOSIGNAL)
-            {
+            match SockRef::from(self.socket.as_ref()).send_with_flags(unsent, libc::MSG_NOSIGNAL) {
                 Ok(sent) => drop(unsent.drain(..sent)),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -54,7 +46,7 @@ impl Outlet {
     }
 
     async fn send_unsent(&self) {
-        let flush = || self.flush(&mut lock(&self.unsent), 0);
+        let flush = || self.flush(&mut lock(&self.unsent));
         let _ = self
             .socket
             .as_ref()
@@ -68,11 +60,7 @@ impl Link for TcpLink {
         let unsent = &mut *lock(&self.0.unsent);
         let is_alone = unsent.is_empty();
         wire::append(unsent, &message);
-        let is_sent = match urgency {
-            Urgency::Soon => false,
-            Urgency::Eventually if is_alone => self.0.flush(unsent, MORE).is_ok(),
-            Urgency::Now | Urgency::Eventually => self.0.flush(unsent, 0).is_ok(),
-        };
+        let is_sent = urgency == Urgency::Now && self.0.flush(unsent).is_ok();
         if !is_sent && is_alone {
             self.0.has_work.notify_one();
         }

@@ -20,11 +20,14 @@ pub(crate) fn cases() -> Vec<Case> {
         };
     }
     let with = [
-        case!(library_that_is_too_old_says_what_to_install).env("CUDA_SIM_NCCL_VERSION", "21304"),
+        case!(library_that_is_too_old_says_what_to_install).env("CUDA_SIM_NCCL_VERSION", "22605"),
         case!(error_of_each_call_fails_every_rank_and_frees_all).rounds(6),
         case!(error_behind_a_kernel_that_waits_is_found),
         case!(abort_that_hangs_leaks_the_buffers_and_hangs_nothing).once_on(&[Target::Sim]),
         case!(communicators_of_one_gpu_launch_in_the_order_of_their_calls),
+        case!(two_communicators_alternate_on_one_stream).rounds(3),
+        case!(blocking_mode_is_refused).env("NCCL_COMM_BLOCKING", "1"),
+        case!(rank_that_leaves_first_frees_its_engine_once_the_others_are_done),
         case!(ranks_that_share_a_gpu_use_the_local_engine),
     ];
     let without = case!(missing_library_says_what_to_install).env(NCCL, "/no/such/libnccl.so.2");
@@ -39,7 +42,7 @@ async fn is_unavailable(cx: Context, why: &str) -> Outcome {
     assert_error(
         Communicator::join(&devices[0], rendezvous).await,
         Unavailable,
-        &[why, "install NCCL 2.14", "nvidia-nccl"],
+        &[why, "NCCL 2.27.3", "nvidia-nccl"],
     );
 
     let ranks = Communicator::local(&devices).await?;
@@ -58,7 +61,7 @@ async fn missing_library_says_what_to_install(cx: Context) -> Outcome {
 }
 
 async fn library_that_is_too_old_says_what_to_install(cx: Context) -> Outcome {
-    is_unavailable(cx, "is release 2.13").await
+    is_unavailable(cx, "is release 2.26.5").await
 }
 
 async fn error_of_each_call_fails_every_rank_and_frees_all(cx: Context) -> Outcome {
@@ -166,5 +169,53 @@ async fn ranks_that_share_a_gpu_use_the_local_engine(cx: Context) -> Outcome {
     let ranks = Communicator::local(&[device.clone(), device]).await?;
     assert_eq!(ranks[0].engine(), CollectiveEngine::Local);
     assert_eq!(try_join_all(ranks.iter().map(sum_of_ranks)).await?, [1, 1]);
+    Ok(())
+}
+
+async fn two_communicators_alternate_on_one_stream(cx: Context) -> Outcome {
+    let (first, second) = (team(cx, 2).await?, team(cx, 2).await?);
+    let alternate = |(first, second): (Communicator, Communicator)| {
+        tokio::task::spawn_blocking(move || {
+            let stream = first.device().stream();
+            let pair = [first, second].map(|rank| rank.with_timeout(Duration::from_secs(10)));
+            for rank in pair.iter().cycle().take(3000) {
+                rank.barrier(&stream)?;
+            }
+            futures::executor::block_on(stream.synchronize())
+        })
+    };
+    for outcome in try_join_all(first.into_iter().zip(second).map(alternate)).await? {
+        outcome?;
+    }
+    Ok(())
+}
+
+async fn blocking_mode_is_refused(cx: Context) -> Outcome {
+    let rendezvous = Rendezvous::new(0, 1, address()).engine(CollectiveEngine::Nccl);
+    assert_error(
+        Communicator::join(&cx.device().await?, rendezvous).await,
+        Unavailable,
+        &["NCCL_COMM_BLOCKING"],
+    );
+    Ok(())
+}
+
+async fn rank_that_leaves_first_frees_its_engine_once_the_others_are_done(cx: Context) -> Outcome {
+    let mut ranks = team(cx, 2).await?;
+    let [late, early] = [0, 1].map(|rank| ranks[rank].device().stream());
+    let (x, y) = (late.alloc::<u8>(0).await?, early.alloc::<u8>(0).await?);
+    // An empty collective waits for no other rank's kernel.
+    let gate = Gate::on(&late)?;
+    let last = ranks[0].all_reduce(&late, &x, &x, ReduceOp::Sum)?;
+    ranks[1].all_reduce(&early, &y, &y, ReduceOp::Sum)?.await?;
+    drop(ranks.pop());
+    settle().await;
+    assert_eq!(sim::control().live().communicators, 2);
+    gate.open();
+    last.await?;
+    eventually("the engine is freed", || {
+        sim::control().live().communicators == 1
+    })
+    .await;
     Ok(())
 }

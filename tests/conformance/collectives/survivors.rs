@@ -7,11 +7,13 @@ use stream_executor::{Communicator, ErrorKind};
 
 use super::team::{assert_blames, devices, sum_of_ranks, team, team_on};
 use crate::harness::{Context, Outcome, Target, cases, sim};
-use crate::support::{assert_error, eventually, poll_once};
+use crate::support::{assert_error, assert_pending, eventually, failure_of, poll_once, settle};
 
 cases![
     survivors_go_on_after_each_kind_of_failure,
     rank_that_does_not_shrink_is_left_out,
+    shrink_that_was_dropped_can_be_called_again,
+    two_ranks_that_blame_each_other_do_not_both_go_on,
     rank_that_is_lost_while_the_others_shrink_is_left_out,
     communicators_give_back_their_threads_and_sockets.except(&[Target::Cuda], "NCCL keeps some"),
 ];
@@ -146,5 +148,47 @@ async fn communicators_give_back_their_threads_and_sockets(cx: Context) -> Outco
             && (cx.target != Target::Sim || sim::control().live().communicators == 0)
     };
     eventually("all is given back", is_clean).await;
+    Ok(())
+}
+
+async fn shrink_that_was_dropped_can_be_called_again(cx: Context) -> Outcome {
+    let all = team(cx, 2).await?;
+    let all = [0, 1].map(|rank| all[rank].with_timeout(Duration::from_secs(10)));
+    // Rank 0 proposes and then stands still, so that rank 1 agrees and cannot finish joining.
+    let mut slow = Box::pin(all[0].shrink());
+    for _ in 0..8 {
+        assert_pending(&mut slow);
+        settle().await;
+    }
+    let hasty = tokio::time::timeout(Duration::from_millis(300), all[1].shrink()).await;
+    assert!(hasty.is_err());
+    let work = async |rank: stream_executor::Result<Communicator>| {
+        let mut rank = rank?;
+        while let Err(error) = sum_of_ranks(&rank).await {
+            assert_eq!(error.kind(), ErrorKind::RankFailed, "{error}");
+            rank = rank.shrink().await?;
+        }
+        stream_executor::Result::<_>::Ok(rank.size())
+    };
+    let (first, second) = tokio::join!(async { work(slow.await).await }, async {
+        work(all[1].shrink().await).await
+    });
+    assert_eq!(first?, 1 + usize::from(second.is_ok()));
+    Ok(())
+}
+
+async fn two_ranks_that_blame_each_other_do_not_both_go_on(cx: Context) -> Outcome {
+    for _ in 0..10 {
+        // With no time for an answer, each rank that has called finds the other at fault.
+        let all = team(cx, 2).await?;
+        let calls = all.iter().map(|rank| {
+            rank.with_timeout(Duration::ZERO)
+                .barrier(&rank.device().stream())
+        });
+        join_all(Vec::from_iter(calls).into_iter().map(failure_of)).await;
+        let shrunk = join_all(all.iter().map(Communicator::shrink)).await;
+        let sizes = Vec::from_iter(shrunk.iter().flatten().map(Communicator::size));
+        assert!(sizes == [1] || sizes == [2, 2], "{shrunk:?}");
+    }
     Ok(())
 }

@@ -81,7 +81,7 @@ impl Need {
                 ..4 => Err("there are fewer than four GPUs".to_owned()),
                 _ => Ok(()),
             },
-            Self::Nccl => find_nccl(21400),
+            Self::Nccl => find_nccl(22703),
             Self::NcclForOneGpu => find_nccl(23000),
             Self::Gloo if !cfg!(feature = "gloo") => Err("the `gloo` feature is off".to_owned()),
             Self::NoGloo if cfg!(feature = "gloo") => Err("the `gloo` feature is on".to_owned()),
