@@ -28,7 +28,7 @@ impl Communicator {
     /// let x = stream.alloc_from([[1, 7], [5, 3]][rank]).await?;
     /// communicator.all_reduce(&stream, &x, &x, ReduceOp::Max)?;
     /// assert_eq!(stream.download(&x)?.await?, [5, 7]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -57,7 +57,7 @@ impl Communicator {
     /// let x = stream.alloc_from([[1, 7], [5, 3]][rank]).await?;
     /// communicator.reduce(&stream, &x, &x, ReduceOp::Sum, 1)?;
     /// assert_eq!(stream.download(&x)?.await?, [[1, 7], [6, 10]][rank]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -87,7 +87,7 @@ impl Communicator {
     /// let (own, all) = (stream.alloc_from([rank as u8; 2]).await?, stream.alloc(4).await?);
     /// communicator.all_gather(&stream, &own, &all)?;
     /// assert_eq!(stream.download(&all)?.await?, [0, 0, 1, 1]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -115,7 +115,7 @@ impl Communicator {
     /// let (all, own) = (stream.alloc_from([[1.0f32, 7.0], [5.0, 3.0]][rank]).await?, stream.alloc(1).await?);
     /// communicator.reduce_scatter(&stream, &all, &own, ReduceOp::Average)?;
     /// assert_eq!(stream.download(&own)?.await?, [[3.0], [5.0]][rank]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -144,7 +144,7 @@ impl Communicator {
     /// let x = stream.alloc_from([[1, 7], [5, 3]][rank]).await?;
     /// communicator.broadcast(&stream, &x, &x, 0)?;
     /// assert_eq!(stream.download(&x)?.await?, [1, 7]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -173,7 +173,7 @@ impl Communicator {
     /// let (src, dst) = (stream.alloc_from([[1, 7], [5, 3]][rank]).await?, stream.alloc(2).await?);
     /// communicator.all_to_all(&stream, &src, &dst)?;
     /// assert_eq!(stream.download(&dst)?.await?, [[1, 5], [7, 3]][rank]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -198,7 +198,7 @@ impl Communicator {
     /// # futures::future::try_join_all(ranks.iter().map(async |communicator| {
     /// # let (stream, rank) = (communicator.device().stream(), communicator.rank());
     /// communicator.barrier(&stream)?.await?;
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -228,7 +228,7 @@ impl Communicator {
     ///     _ => communicator.recv(&stream, &x, 0)?,
     /// };
     /// assert_eq!(stream.download(&x)?.await?, [1, 7]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
@@ -276,7 +276,7 @@ impl Communicator {
     /// let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
     /// communicator.exchange(&stream, &[Transfer::send(&own, next), Transfer::recv(&left, previous)])?;
     /// assert_eq!(stream.download(&left)?.await?, [previous as u32]);
-    /// # stream_executor::Result::Ok(()) })).await?;
+    /// # Ok::<_, stream_executor::Error>(()) })).await?;
     /// # Ok(()) }
     /// ```
     ///
