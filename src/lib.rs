@@ -30,8 +30,9 @@
 //! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
 //! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
+//! | Hold producers back | [`Stream::ready`], [`Stream::reserve`], [`QueueLimits`] |
 //! | Order and time it | [`Event`], [`Timer`] |
-//! | Record work once, and replay it | [`Device::graph`], [`Graph`] |
+//! | Record work once, and replay it | [`Device::graph`], [`Graph`], [`Commands`] |
 //! | Use several devices | [`Platform::enable_peer_access`], [`DevicePool`] |
 //! | Reduce and gather across GPUs and machines | [`Communicator`], [`Rendezvous`] |
 //! | Handle failure | [`Error`], [`ErrorKind`], [`CancelOnDrop`] |
@@ -79,6 +80,7 @@ pub use api::device::pool::DevicePool;
 pub use api::device::pool::lease::PoolLease;
 pub use api::graph::Graph;
 pub use api::graph::builder::GraphBuilder;
+pub use api::graph::commands::Commands;
 pub use api::graph::scalar::{GraphScalar, GraphValue};
 #[cfg(feature = "cuda")]
 pub use api::interop::{AdoptError, BufferView, BufferViewMut, CudaScope};
@@ -99,6 +101,7 @@ pub use api::stream::Stream;
 pub use api::stream::cancel_on_drop::CancelOnDrop;
 pub use api::stream::completion::Completion;
 pub use api::stream::event::Event;
+pub use api::stream::room::{Permit, Reserve};
 pub use api::stream::timer::Timer;
 pub use api::timeline::Timeline;
 /// The version of cudarc whose types this crate takes and gives.

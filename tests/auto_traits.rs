@@ -11,6 +11,7 @@ use stream_executor::{
 };
 
 fn handle<T: Clone + Debug + Send + Sync + Unpin + 'static>() {}
+fn shared<T: Debug + Send + Sync + 'static>() {}
 fn movable<T: Debug + Send + 'static>() {}
 fn owned_future<T: Future<Output = Result<Output>> + Send + Unpin + 'static, Output>() {}
 fn standard_error<T: std::error::Error + Send + Sync + 'static>() {}
@@ -53,6 +54,8 @@ fn handles_are_clone_send_and_sync() {
     handle::<GraphValue>();
     movable::<GraphBuilder>();
     movable::<Timer>();
+    shared::<stream_executor::Permit>();
+    shared::<stream_executor::Reserve>();
     movable::<stream_executor::CancelOnDrop>();
     standard_error::<Error>();
 }
@@ -63,6 +66,7 @@ fn completions_are_send_and_unpin_whatever_they_hold() {
     owned_future::<Completion<Cell<u8>>, _>();
     owned_future::<Completion<PhantomPinned>, _>();
     owned_future::<Event, _>();
+    owned_future::<stream_executor::Reserve, _>();
 }
 
 #[test]
@@ -89,6 +93,7 @@ fn futures_of_async_methods_are_send() {
     };
     let _ = |pool: DevicePool, kernel: Kernel| {
         sendable(kernel.best_block_size(0));
+        sendable(kernel.max_resident_blocks(32, 0));
         sendable(async move {
             let inputs = futures::stream::iter([1]);
             let results = pool.map(inputs, 1, |_, input| async move { Ok(input) })?;

@@ -201,6 +201,22 @@ pub(crate) trait Function: Any + Send + Sync {
         Ok(())
     }
 
+    /// Refuses a launch that needs blocks to run at the same time, if the platform cannot promise
+    /// that. Does not block.
+    fn check_residency(&self, shape: LaunchShape) -> Result<()> {
+        let (blocks, limit) = (shape.block_count(), self.max_resident_blocks(shape)?);
+        match shape.scheduling.is_cooperative() && blocks > limit.into() {
+            true => Err(Error::invalid(format!(
+                "a cooperative grid of {blocks} blocks is over the limit of {limit}"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Returns how many blocks of `shape` can run at the same time. It may block only if the backend
+    /// has its own [`check_residency`](Self::check_residency).
+    fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32>;
+
     /// Returns how many registers each thread uses, if that is known. Does not block.
     fn registers(&self) -> Option<u32> {
         None

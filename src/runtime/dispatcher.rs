@@ -71,7 +71,7 @@ pub(crate) struct Dispatcher {
 
 /// A stream, with what it takes to step it.
 #[derive(Clone)]
-pub(super) struct StreamRef {
+pub(crate) struct StreamRef {
     pub(super) dispatcher: Arc<Dispatcher>,
     pub(super) timeline: Arc<StreamTimeline>,
 }

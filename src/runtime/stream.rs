@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::Poll;
 
 use super::callback_scope::{self, own_stream_error};
 use super::collectives;
@@ -14,10 +13,11 @@ use super::future::{OpFuture, Waiting};
 use super::oneshot::{Oneshot, Reply};
 use super::op::{Body, Op};
 use super::ops::{Collective, Ticket, Work};
+use super::room::{ReservedRoom, Room};
 use super::storage::{Hazards, Place};
 use super::trace::Trace;
 use crate::scheduler::{
-    Address, Admission, Class, Dependency, Limit, QueueClass, Refusal, Scheduler, StreamOptions,
+    Address, Admission, Class, Dependency, QueueClass, Refusal, Scheduler, StreamOptions,
 };
 use crate::threads::{foreign, fork, prefetch};
 use crate::types::config::{Priority, StreamConfig, WaitPolicy};
@@ -245,33 +245,13 @@ impl StreamCore {
 
     /// Waits for room in the stream, and then in its device.
     pub(crate) async fn ready(&self) -> Result<()> {
-        fork::check()?;
-        for limit in [Limit::Stream, Limit::Device] {
-            let mut ticket = scopeguard::guard(None, |mut ticket| {
-                if ticket.is_some() {
-                    (self.stream).with(|it, key| it.return_ticket((key, limit), &mut ticket));
-                }
-            });
-            let mut _attendance = None;
-            poll_fn(|cx| {
-                let mut waker = Some(cx.waker().clone());
-                let (passed, has_room) = self.stream.with(|scheduler, key| {
-                    let passed = scheduler.poll_room((key, limit), &mut ticket, &mut waker);
-                    (passed, scheduler.has_room(key, limit))
-                });
-                if passed.is_ready() {
-                    return passed;
-                }
-                _attendance = self.dispatcher().spawner.attend();
-                // Those ahead may be waiting for this very callback, so it does not queue behind them.
-                match callback_scope::is_within(self.address(), u64::MAX) {
-                    true => Poll::Ready(has_room.then_some(()).ok_or_else(own_stream_error)),
-                    false => Poll::Pending,
-                }
-            })
-            .await?;
-        }
-        Ok(())
+        let mut room = Room::new(&self.stream, false);
+        poll_fn(|cx| room.poll(cx)).await
+    }
+
+    /// Like [`ready`](Self::ready), and keeps the room. The result must be dropped before this stream.
+    pub(crate) fn reserve(&self) -> ReservedRoom {
+        Room::new(self.stream.clone(), true)
     }
 }
 

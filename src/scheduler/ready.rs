@@ -20,10 +20,31 @@ pub(crate) enum Limit {
 
 impl<P: Payloads> Scheduler<P> {
     pub(crate) fn has_room(&self, key: StreamKey, limit: Limit) -> bool {
+        let stream = &self.streams[key];
+        let (mut load, reserved, limit) = match limit {
+            Limit::Stream => (stream.load, stream.reserved, self.limits.stream),
+            Limit::Device => (self.load, self.reserved, self.limits.device),
+        };
+        load.operations += reserved;
+        load.is_under(limit)
+    }
+
+    fn reserved(&mut self, (key, limit): (StreamKey, Limit)) -> &mut usize {
         match limit {
-            Limit::Stream => self.streams[key].load.is_under(self.limits.stream),
-            Limit::Device => self.load.is_under(self.limits.device),
+            Limit::Stream => &mut self.streams[key].reserved,
+            Limit::Device => &mut self.reserved,
         }
+    }
+
+    /// Takes the room of one operation under a limit, until it is [released](Self::release_room).
+    pub(crate) fn reserve_room(&mut self, at: (StreamKey, Limit)) {
+        *self.reserved(at) += 1;
+    }
+
+    pub(crate) fn release_room(&mut self, at: (StreamKey, Limit)) {
+        // A wreck has replaced the stream's record with a blank one.
+        *self.reserved(at) = self.reserved(at).saturating_sub(1);
+        self.offer_room(at.0);
     }
 
     /// Has `change` alter a wait queue, and asks for patrols if the queue is then held up.
@@ -79,7 +100,7 @@ impl<P: Payloads> Scheduler<P> {
         });
     }
 
-    /// Wakes the first task at each limit that has room, now that work of the stream has retired.
+    /// Wakes the first task at each limit that has room, now that the stream has given some back.
     pub(super) fn offer_room(&mut self, key: StreamKey) {
         let queues = [&self.streams[key].wait_queue, &self.wait_queue];
         if queues.iter().all(|queue| queue.is_empty()) {

@@ -124,6 +124,8 @@ pub(crate) struct Scheduler<P: Payloads> {
     /// The `in_flight` and `checkpoints` of streams that have gone idle, for those that get busy.
     pub(super) spare_lists: Vec<(VecDeque<P::Op>, Checkpoints<P>)>,
     pub(super) wait_queue: WaitQueue,
+    /// How many operations permits have reserved under the device's soft limit.
+    pub(super) reserved: usize,
     /// The keys of parked streams. Some may be stale, or reused.
     pub(super) parked: Vec<StreamKey>,
     /// The patrols that are being made.
@@ -155,6 +157,7 @@ impl<P: Payloads> Scheduler<P> {
             native_queues: NativeQueues::new(),
             spare_lists: Vec::new(),
             wait_queue: WaitQueue::default(),
+            reserved: 0,
             parked: Vec::new(),
             patrols: Vec::new(),
             joins: Slab::new(),

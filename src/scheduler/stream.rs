@@ -128,6 +128,8 @@ pub(super) struct Stream<P: Payloads> {
     pub(super) timeline: Arc<StreamTimeline>,
     pub(super) options: StreamOptions,
     pub(super) wait_queue: WaitQueue,
+    /// How many operations permits have reserved under its soft limit.
+    pub(super) reserved: usize,
 
     pub(super) handed: Option<Box<Handed<P>>>,
     pub(super) in_flight: VecDeque<P::Op>,
@@ -179,6 +181,7 @@ impl<P: Payloads> Stream<P> {
             timeline,
             options,
             wait_queue: WaitQueue::default(),
+            reserved: 0,
             handed: None,
             permit: Permit::None,
             is_running: false,

@@ -1,6 +1,8 @@
 //! The tasks that wait for room under a soft limit, first come first served.
 //!
-//! Room is not reserved. The first task is woken, looks for itself, and on passing wakes the next.
+//! Room is not set aside for a task that waits. The first is woken, looks for itself, and on passing
+//! wakes the next.
+//!
 //! A future that is forgotten, or just not polled, would hold up all behind it, so one that ignores
 //! its wake-up for a whole [tick](WaitQueue::tick) is stepped over. It keeps its ticket, and so is
 //! first again if it is ever polled.

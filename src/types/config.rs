@@ -478,8 +478,8 @@ impl Load {
 
 /// Bounds on unfinished work: its operations, and the host memory that its transfers hold.
 ///
-/// At a soft limit, [`Stream::ready`](crate::Stream::ready) waits. At a hard limit, calls fail with
-/// [`QueueFull`](crate::ErrorKind::QueueFull).
+/// At a soft limit, [`Stream::ready`](crate::Stream::ready) and [`reserve`](crate::Stream::reserve)
+/// wait. At a hard limit, calls fail with [`QueueFull`](crate::ErrorKind::QueueFull).
 ///
 /// ```
 /// use stream_executor::{DeviceConfig, ErrorKind, Platform, QueueLimits};

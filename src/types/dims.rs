@@ -6,7 +6,10 @@ use super::error::{Error, Result};
 /// Kepler.
 const DEFAULT_BLOCK: u32 = 256;
 
-/// The grid, block and dynamic shared memory of a launch.
+/// The largest cluster that every GPU with clusters can run.
+const MAX_CLUSTER_BLOCKS: u32 = 8;
+
+/// The grid, block and dynamic shared memory of a launch, and how its blocks are scheduled.
 ///
 /// Any values can be stated; [`Stream::launch`](crate::Stream::launch) checks them.
 ///
@@ -22,6 +25,9 @@ const DEFAULT_BLOCK: u32 = 256;
 pub struct LaunchDims {
     threads: Threads,
     shared_bytes: usize,
+    cluster: Option<[i128; 3]>,
+    is_cooperative: bool,
+    is_programmatic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +40,19 @@ enum Threads {
 impl LaunchDims {
     /// A grid of `grid` blocks, each of `block` threads.
     pub fn new(grid: impl Extent, block: impl Extent) -> Self {
-        let threads = Threads::Exactly {
+        Self::of(Threads::Exactly {
             grid: grid.axes(),
             block: block.axes(),
-        };
+        })
+    }
+
+    fn of(threads: Threads) -> Self {
         Self {
             threads,
             shared_bytes: 0,
+            cluster: None,
+            is_cooperative: false,
+            is_programmatic: false,
         }
     }
 
@@ -51,10 +63,7 @@ impl LaunchDims {
     /// The last block may run past `len`, so the kernel must check its index. A `len` of 0
     /// launches nothing.
     pub fn for_len(len: usize) -> Self {
-        Self {
-            threads: Threads::AtLeast(len),
-            shared_bytes: 0,
-        }
+        Self::of(Threads::AtLeast(len))
     }
 
     /// Gives each block `bytes` of dynamic shared memory (`extern __shared__`). On OpenCL, each
@@ -62,6 +71,79 @@ impl LaunchDims {
     #[must_use]
     pub fn shared_bytes(mut self, bytes: usize) -> Self {
         self.shared_bytes = bytes;
+        self
+    }
+
+    /// Has all the blocks run at the same time, so that they can wait for each other, as
+    /// `cooperative_groups::this_grid().sync()` does. The grid may have at most
+    /// [`Kernel::max_resident_blocks`](crate::Kernel::max_resident_blocks).
+    ///
+    /// [The manual](crate::manual::kernels#cooperative-launches-clusters-and-overlap) has an example,
+    /// and says what each platform does.
+    #[must_use]
+    #[doc(alias = "cuLaunchCooperativeKernel")]
+    pub fn cooperative(mut self) -> Self {
+        self.is_cooperative = true;
+        self
+    }
+
+    /// Groups the blocks into clusters of this size, which is 8 blocks at most. Each axis must divide
+    /// the grid's. A GPU needs compute capability 9.0.
+    ///
+    /// ```
+    /// use stream_executor::{Device, ErrorKind, LaunchDims, LaunchShape, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = Device::open("host").await?;
+    /// # let spec = ModuleSpec::rust("nothing", |_: LaunchShape| ());
+    /// # let (stream, kernel) = (device.stream(), device.load(spec).await?.kernel("nothing").await?);
+    /// let dims = LaunchDims::new((4, 3), 128);
+    /// // SAFETY: the kernel does nothing.
+    /// unsafe {
+    ///     stream.launch(&kernel, dims.cluster(2), ())?.await?;
+    ///     let refused = stream.launch(&kernel, dims.cluster((2, 2)), ());
+    ///     assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn cluster(mut self, blocks: impl Extent) -> Self {
+        self.cluster = Some(blocks.axes());
+        self
+    }
+
+    /// Allows the kernel to start before the one ahead of it in its stream has ended, which CUDA calls
+    /// programmatic dependent launch. The kernel must then wait for that one itself: see
+    /// [`Stream::launch`](crate::Stream::launch#safety).
+    ///
+    /// Only a GPU of compute capability 9.0 or later makes use of it, and not within a graph.
+    /// Elsewhere the kernel starts as any other does.
+    ///
+    /// ```
+    /// use stream_executor::{Device, LaunchDims, ModuleSpec};
+    ///
+    /// const SOURCE: &str = r#"__global__ void twice(int* x) {
+    /// #if __CUDA_ARCH__ >= 900 && !defined(__STREAM_EXECUTOR_HOST__)
+    ///     asm volatile("griddepcontrol.wait;" ::: "memory");
+    /// #endif
+    ///     *x *= 2;
+    /// }"#;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Device::open("auto").await?;
+    /// let twice = device.load(ModuleSpec::cuda(SOURCE)).await?.kernel("twice").await?;
+    /// let (stream, x) = (device.stream(), device.alloc_from([1]).await?);
+    /// for _ in 0..3 {
+    ///     // SAFETY: the one thread waits for the kernel ahead, and then touches the element of `x`.
+    ///     unsafe { stream.launch(&twice, LaunchDims::new(1, 1).programmatic(), (&x,))? };
+    /// }
+    /// assert_eq!(stream.download(&x)?.await?, [8]);
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    #[doc(alias = "PDL", alias = "programmaticStreamSerializationAllowed")]
+    pub fn programmatic(mut self) -> Self {
+        self.is_programmatic = true;
         self
     }
 
@@ -103,12 +185,36 @@ impl LaunchDims {
                 )));
             }
         }
+        let block = check_axes("block", block, limits.block)?;
+        let grid = check_axes("grid", grid, limits.grid)?;
+        let cluster = self.cluster.as_ref().map(|axes| check_cluster(*axes, grid));
         Ok(Some(LaunchShape {
-            block: check_axes("block", block, limits.block)?,
-            grid: check_axes("grid", grid, limits.grid)?,
+            grid,
+            block,
             shared_bytes: self.shared_bytes as u32,
+            scheduling: Scheduling {
+                cluster: cluster.transpose()?.unwrap_or_default(),
+                flags: (u8::from(self.is_cooperative) * Scheduling::COOPERATIVE)
+                    | (u8::from(self.is_programmatic) * Scheduling::PROGRAMMATIC),
+            },
         }))
     }
+}
+
+fn check_cluster(axes: [i128; 3], grid: [u32; 3]) -> Result<[u8; 3]> {
+    let cluster = check_axes("cluster", axes, [MAX_CLUSTER_BLOCKS; 3])?;
+    let blocks = cluster.iter().product::<u32>();
+    if blocks > MAX_CLUSTER_BLOCKS {
+        return Err(Error::invalid(format!(
+            "a cluster of {blocks} blocks is over the limit of {MAX_CLUSTER_BLOCKS}"
+        )));
+    }
+    if (0..3).any(|axis| !grid[axis].is_multiple_of(cluster[axis])) {
+        return Err(Error::invalid(format!(
+            "a grid of {grid:?} blocks cannot be divided into clusters of {cluster:?}"
+        )));
+    }
+    Ok(cluster.map(|axis| axis as u8))
 }
 
 #[inline]
@@ -130,7 +236,7 @@ impl<G: Extent, B: Extent> From<(G, B)> for LaunchDims {
     }
 }
 
-/// The size of a grid or a block: an `i32`, `u32`, `u64` or `usize`, or a tuple of up to three.
+/// The size of a grid, a block or a cluster: an `i32`, `u32`, `u64` or `usize`, or a tuple of up to three.
 pub trait Extent: sealed::Axes {}
 
 impl<T: sealed::Axes> Extent for T {}
@@ -186,6 +292,37 @@ pub struct LaunchShape {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u32,
+    pub(crate) scheduling: Scheduling,
+}
+
+/// How a launch's blocks are scheduled. It is packed, because every queued launch holds one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Scheduling {
+    /// All are 0 if the launch has no clusters.
+    cluster: [u8; 3],
+    flags: u8,
+}
+
+impl Scheduling {
+    const COOPERATIVE: u8 = 1;
+    const PROGRAMMATIC: u8 = 2;
+
+    pub(crate) fn cluster(self) -> Option<[u32; 3]> {
+        (self.cluster[0] > 0).then(|| self.cluster.map(u32::from))
+    }
+
+    pub(crate) fn is_cooperative(self) -> bool {
+        self.flags & Self::COOPERATIVE != 0
+    }
+
+    pub(crate) fn is_programmatic(self) -> bool {
+        self.flags & Self::PROGRAMMATIC != 0
+    }
+
+    /// Whether some blocks are promised to run at the same time.
+    pub(crate) fn needs_resident_blocks(self) -> bool {
+        self.is_cooperative() || self.cluster().is_some()
+    }
 }
 
 impl LaunchShape {
@@ -202,6 +339,10 @@ impl LaunchShape {
     /// The dynamic shared memory of each block.
     pub fn shared_bytes(&self) -> usize {
         self.shared_bytes as usize
+    }
+
+    pub(crate) fn block_threads(&self) -> u32 {
+        self.block.iter().product()
     }
 
     pub(crate) fn block_count(&self) -> u64 {

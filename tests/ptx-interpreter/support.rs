@@ -145,6 +145,7 @@ impl Case {
             arguments: buffers.map(|it| it.address.to_le_bytes()).concat(),
             buffers: buffers.into(),
             find_races: self.find_races,
+            lacks_grid_workspace: false,
         };
         adjust(&mut config);
         // SAFETY: Both buffers are in `memory`, which is not touched until the launch has ended.

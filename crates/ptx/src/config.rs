@@ -17,6 +17,9 @@ pub struct LaunchConfig {
     pub buffers: Vec<Buffer>,
     /// Whether a race in shared memory is a fault. Looking for them is slow.
     pub find_races: bool,
+    /// Whether cooperative groups find no workspace for the grid's barrier, as on a GPU in a launch
+    /// that is not cooperative.
+    pub lacks_grid_workspace: bool,
 }
 
 /// A range of this process's memory that a kernel may touch. A kernel's pointers to global memory

@@ -103,6 +103,7 @@ pub use fatbin::ptx_in_fatbin;
 pub use image::MAX_MODULE_BYTES;
 pub use launch::Launch;
 pub use module::{Kernel, Module, Variable};
+pub use run::max_resident_blocks;
 pub use signature::{Parameter, Signature};
 
 /// False if this crate was built with `opt-level = 0`, which makes it about 50 times slower.

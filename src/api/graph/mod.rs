@@ -1,6 +1,7 @@
 //! Recorded work, and a stream's replays of it.
 
 pub(crate) mod builder;
+pub(crate) mod commands;
 mod footprint;
 pub(crate) mod scalar;
 

@@ -4,15 +4,17 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUfunction;
 use cudarc::driver::{CudaStream, DriverError};
 
 use super::view::{BufferView, BufferViewMut};
 use crate::api::memory::buffer::{Buffer, Element};
 use crate::api::module::arg::{Arg, LaunchArgs, Value};
 use crate::api::module::bind::{Accesses, check_reach};
+use crate::api::module::kernel::Kernel;
 use crate::api::stream::Stream;
 use crate::api::stream::completion::Completion;
-use crate::backend::cuda::{CudaDevice, LentStream, Loan, describe_error};
+use crate::backend::cuda::{CudaDevice, LentStream, Loan, describe_error, raw_function};
 use crate::runtime::ops::{Kept, Native, Work};
 use crate::runtime::{DeviceCore, Oneshot, Storage};
 use crate::types::error::{Error, Result};
@@ -104,6 +106,7 @@ impl Stream {
                 let run = |lent| {
                     let kept = kept.clone();
                     CudaScope {
+                        device: device.clone(),
                         lent,
                         declared,
                         kept,
@@ -158,6 +161,7 @@ fn into_error(error: AnyError) -> Error {
 /// What the closure of [`Stream::then_do_cuda`] gets: the native stream, and its declared buffers
 /// in the form that cudarc takes.
 pub struct CudaScope {
+    device: Arc<DeviceCore>,
     lent: LentStream,
     declared: Vec<(Arc<Storage>, Region, Access)>,
     kept: Kept,
@@ -210,6 +214,39 @@ impl CudaScope {
     /// ```
     pub fn keep(&self, value: impl Send + 'static) {
         self.kept.push(value);
+    }
+
+    /// Returns the driver's handle of `kernel`, for a launch with attributes that
+    /// [`LaunchDims`](crate::LaunchDims) lacks. The module stays loaded until the closure's work has ended.
+    ///
+    /// Such a launch is ordered against a [variable](crate::Module::symbol) of the module only if that
+    /// is among the declared buffers. It must opt in by itself to more than 48 KiB of shared memory, and
+    /// must not lower that setting. What it prints is not flushed.
+    ///
+    /// ```no_run
+    /// use stream_executor::cudarc::driver::result::launch_kernel;
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("cuda").await?;
+    /// let spec = stream_executor::ModuleSpec::cuda("__global__ void nothing() {}");
+    /// let kernel = device.load(spec).await?.kernel("nothing").await?;
+    /// // SAFETY: the kernel is on the lent stream, takes no arguments and touches no memory.
+    /// unsafe {
+    ///     device.stream().then_do_cuda((), move |cuda| {
+    ///         let (function, stream) = (cuda.function(&kernel)?, cuda.stream().cu_stream());
+    ///         Ok(launch_kernel(function, (1, 1, 1), (32, 1, 1), 0, stream, &mut [])?)
+    ///     })?
+    /// };
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `kernel` is another device's.
+    #[doc(alias = "CUfunction")]
+    pub fn function(&self, kernel: &Kernel) -> Result<CUfunction> {
+        kernel.check_on(&self.device)?;
+        self.keep(kernel.function.clone());
+        Ok(raw_function(&*kernel.function))
     }
 
     /// `buffer`, for cudarc to read.

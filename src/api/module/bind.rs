@@ -31,10 +31,7 @@ pub(crate) fn check_launch<'a>(
     args: &'a [Arg],
     (pack, accesses): (&mut ArgPack, &mut Accesses<'a>),
 ) -> Result<Option<LaunchShape>> {
-    if !Arc::ptr_eq(&kernel.device, device) {
-        let other = kernel.device.name_beside(device);
-        return Err(Error::invalid(format!("the kernel was loaded on {other}")));
-    }
+    kernel.check_on(device)?;
     let is_stray = |arg: &Arg| arg.varies.is_some_and(|id| Some(id.graph) != graph);
     if let Some(index) = args.iter().position(is_stray) {
         return Err(Error::invalid(format!(
@@ -46,6 +43,9 @@ pub(crate) fn check_launch<'a>(
     bind(kernel, device, args, (pack, accesses))?;
     if let Some(shape) = shape {
         kernel.function.check(shape, pack)?;
+        if shape.scheduling.needs_resident_blocks() {
+            kernel.function.check_residency(shape)?;
+        }
     }
     if let Some(variables) = &kernel.variables {
         accesses.push((Place::all_variables(variables), Access::Read));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::backend::Function;
 use crate::runtime::{DeviceCore, Storage};
 use crate::threads::Hint;
-use crate::types::dims::{LaunchDims, LaunchLimits};
+use crate::types::dims::{Extent, LaunchDims, LaunchLimits};
 use crate::types::error::{Error, Result};
 use crate::types::hints::CacheConfig;
 use crate::types::signature::{Param, ParamKind};
@@ -63,6 +63,15 @@ impl Kernel {
             variables,
             cache_config: Arc::default(),
         }
+    }
+
+    #[inline]
+    pub(crate) fn check_on(&self, device: &Arc<DeviceCore>) -> Result<()> {
+        if Arc::ptr_eq(&self.device, device) {
+            return Ok(());
+        }
+        let other = self.device.name_beside(device);
+        Err(Error::invalid(format!("the kernel was loaded on {other}")))
     }
 
     /// Returns the kernel's demangled name, such as `blas::sgemm<32>`. The name has namespaces and
@@ -224,6 +233,32 @@ impl Kernel {
                 None => function.best_block_size(shared_bytes as u32)?,
             };
             Ok(best.or(plain.map(|shape| shape.block[0])).unwrap_or(1))
+        };
+        self.device
+            .call(format!("occupancy of `{}`", self.name()), ask)
+            .await
+    }
+
+    /// Returns how many blocks of this size can run at the same time, each with `shared_bytes` of
+    /// dynamic shared memory. That is the largest grid of a [cooperative](LaunchDims::cooperative)
+    /// launch with no clusters.
+    ///
+    /// [The manual](crate::manual::kernels#cooperative-launches-clusters-and-overlap) has an example.
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the kernel cannot have such a block,
+    /// and [`Unsupported`](crate::ErrorKind::Unsupported) where there are no cooperative launches.
+    #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
+    pub async fn max_resident_blocks(
+        &self,
+        block: impl Extent,
+        shared_bytes: usize,
+    ) -> Result<u32> {
+        let dims = LaunchDims::new(1, block).shared_bytes(shared_bytes);
+        let (function, limits) = (self.function.clone(), self.limits);
+        let ask = move |_: &DeviceCore| {
+            let shape = dims.check(&limits)?.expect("the grid has a block");
+            function.max_resident_blocks(shape)
         };
         self.device
             .call(format!("occupancy of `{}`", self.name()), ask)

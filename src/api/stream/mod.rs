@@ -5,6 +5,7 @@ pub(crate) mod cancel_on_drop;
 pub(crate) mod completion;
 pub(crate) mod event;
 pub(crate) mod host_data;
+pub(crate) mod room;
 pub(crate) mod timer;
 pub(crate) mod transfers;
 
@@ -131,7 +132,10 @@ impl Stream {
     ///   local memory, and its module's variables;
     /// - it writes no buffer that counts as read, and all of each that is given `as_write`;
     /// - its threads do not race, with each other or, on a module's variables, with other launches;
-    /// - where the signature is not known, `args` match it.
+    /// - where the signature is not known, `args` match it;
+    /// - if the launch is [programmatic](LaunchDims::programmatic), then on a GPU that overlaps it, the
+    ///   kernel executes `griddepcontrol.wait` before it ends, and before any access that conflicts
+    ///   with earlier work.
     ///
     /// # Errors
     /// As for [any operation](Self#errors). The message names the value and the limit.
@@ -273,34 +277,6 @@ impl Stream {
     #[doc(alias = "BlockHostUntilDone")]
     pub fn synchronize(&self) -> Completion<()> {
         Completion(runtime::observe(&self.0.record()))
-    }
-
-    /// Waits while the stream or its device is at a [soft limit](crate::QueueLimits). Tasks pass in
-    /// the order in which they began to wait. Await it before queueing, for backpressure.
-    ///
-    /// ```
-    /// use stream_executor::{DeviceConfig, Platform, QueueLimits};
-    ///
-    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
-    /// let limits = QueueLimits::default().stream_operations(8);
-    /// let device = Platform::host(1)?.device(DeviceConfig::new(0).queue_limits(limits)).await?;
-    /// let (stream, x) = (device.stream(), device.alloc::<u32>(1024).await?);
-    /// for value in 0..100 {
-    ///     stream.ready().await?;
-    ///     stream.fill(&x, value)?;
-    ///     assert!(device.counters().queued() <= 8);
-    /// }
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    /// The stream's failure, or [`Shutdown`](crate::ErrorKind::Shutdown), as soon as either happens.
-    ///
-    /// # Cancel safety
-    /// Dropping the future gives up its place in the wait queue. A future that is kept but not
-    /// polled holds up those behind it for about half a second, and is then overtaken.
-    pub async fn ready(&self) -> Result<()> {
-        self.0.ready().await
     }
 
     /// Fails the stream with [`Cancelled`](crate::ErrorKind::Cancelled).

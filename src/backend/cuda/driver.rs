@@ -20,6 +20,7 @@ use cudarc::driver::sys::{
     CUresult,
 };
 
+use super::attributes::{LaunchConfig, Value};
 use super::{calls, library};
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -73,6 +74,7 @@ const REQUIRED: &[&str] = &[
     "cuModuleGetGlobal_v2",
     "cuModuleLoadDataEx",
     "cuModuleUnload",
+    "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     "cuOccupancyMaxPotentialBlockSize",
     "cuStreamCreateWithPriority",
     "cuStreamEndCapture",
@@ -122,6 +124,14 @@ pub(super) struct Driver {
     ) -> CUresult,
     pub(super) set_kernel_node:
         unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelParams) -> CUresult,
+    pub(super) set_node_attribute:
+        unsafe extern "C" fn(CUgraphNode, c_uint, *const Value) -> CUresult,
+    pub(super) launch_with_attributes: unsafe extern "C" fn(
+        *const LaunchConfig,
+        CUfunction,
+        *mut *mut c_void,
+        *mut *mut c_void,
+    ) -> CUresult,
     pub(super) elapsed_time: unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult,
     /// The call is deprecated, so a later driver may drop it.
     pub(super) set_bank_config: Option<unsafe extern "C" fn(c_uint) -> CUresult>,
@@ -230,6 +240,8 @@ impl Driver {
                 card_uuid: find(library, "cuDeviceGetUuid"),
                 add_kernel_node: require!("cuGraphAddKernelNode_v2"),
                 set_kernel_node: require!("cuGraphExecKernelNodeSetParams_v2"),
+                set_node_attribute: require!("cuGraphKernelNodeSetAttribute"),
+                launch_with_attributes: require!("cuLaunchKernelEx"),
                 elapsed_time: require!(timing),
                 set_bank_config: find(library, "cuCtxSetSharedMemConfig"),
                 reflection: (version >= 12_040).then(reflection).flatten(),
@@ -291,8 +303,8 @@ impl Failure {
             200 | 218 | 222 | 300..=303 => ErrorKind::Compile,
             // No code for this GPU, no link to that peer, or no such feature.
             209 | 217 | 711 | 801 => ErrorKind::Unsupported,
-            // A bad value, name or launch size.
-            1 | 500 | 701 => ErrorKind::InvalidArgument,
+            // A bad value or name, or a launch, cooperative grid or cluster that is too large.
+            1 | 500 | 701 | 720 | 912 => ErrorKind::InvalidArgument,
             _ => ErrorKind::Unavailable,
         }
     }

@@ -13,6 +13,7 @@ use cudarc::driver::sys::{
 };
 
 use super::CudaDevice;
+use super::attributes::attributes;
 use super::context::{Context, Shared};
 use super::driver::{Failure, KernelParams, cu, guarded};
 use super::module::CudaFunction;
@@ -82,7 +83,7 @@ impl Objects {
     /// the template.
     unsafe fn append(&self, node: &Node, mut last: CUgraphNode) -> Result<CUgraphNode, Failure> {
         let (graph, context) = (self.template.0, self.context.raw.0);
-        let mut link = |add: &dyn Fn(_, _, _) -> Result<(), Failure>| {
+        let mut link = |add: &dyn Fn(*mut CUgraphNode, _, _) -> Result<(), Failure>| {
             let (mut new, before) = (null_mut(), last);
             match before.is_null() {
                 true => add(&raw mut new, null(), 0)?,
@@ -103,7 +104,16 @@ impl Objects {
                         let add = self.context.driver.add_kernel_node;
                         guarded("cuGraphAddKernelNode", || {
                             add(new, graph, before, count, params)
-                        })
+                        })?;
+                        // A node has no attribute for programmatic dependent launch.
+                        attributes(shape.scheduling, false)
+                            .iter()
+                            .try_for_each(|it| {
+                                let set = self.context.driver.set_node_attribute;
+                                guarded("cuGraphKernelNodeSetAttribute", || {
+                                    set(*new, it.id, &it.value)
+                                })
+                            })
                     })
                 })?,
                 Node::Copy { src, dst } => rows(*src, *dst).try_for_each(|row| {

@@ -47,7 +47,7 @@ pub(super) fn best(
         let error = match Image::of(form, context, device, interest) {
             Ok(image) => match load(context, device, &image) {
                 Ok(loaded) => {
-                    return CudaModule::new(loaded, image.contents, device.limits.shared_bytes);
+                    return CudaModule::new(loaded, image.contents, device);
                 }
                 Err(error)
                     if error.is_platform_limitation() || error.kind() == ErrorKind::Compile =>

@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through cudarc's bindings to the driver, which is loaded at run time.
 
 mod adopted;
+mod attributes;
 mod calls;
 mod context;
 mod describe;
@@ -26,6 +27,7 @@ pub(crate) use self::describe::{diagnose, identities};
 use self::driver::{Driver, code, cu, guarded};
 pub(crate) use self::interop::{Loan, describe_error};
 pub(crate) use self::lent::LentStream;
+pub(crate) use self::module::raw_function;
 use super::graph::GraphMaker;
 use super::{Backend, Heap, NativeQueue, Program, own};
 use crate::threads::Interest;

@@ -13,18 +13,23 @@ use cudarc::driver::sys::CUfunction_attribute::{
 };
 use cudarc::driver::sys::{CUfunc_cache, CUfunction, CUmodule, CUstream};
 
+use super::attributes::{LaunchConfig, attributes};
 use super::context::{Context, Shared};
 use super::driver::{Failure, Reflection, code, cu, guarded};
-use crate::backend::{Function, Program, find_kernel, no_such_kernel};
+use crate::backend::{Function, Program, find_kernel, no_such_kernel, own};
 use crate::threads::DropOnWorker;
 use crate::types::args::ArgPack;
-use crate::types::dims::LaunchShape;
-use crate::types::error::Result;
+use crate::types::description::DeviceDescription;
+use crate::types::dims::{LaunchShape, Scheduling};
+use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::hints::CacheConfig;
 use crate::types::signature::KernelInfo;
 
 /// The shared memory that a block may have without its kernel opting in to more.
 const PLAIN_SHARED_BYTES: u32 = 48 << 10;
+
+/// The first compute capability that has clusters and programmatic dependent launch.
+const HOPPER: (u32, u32) = (9, 0);
 
 /// A module in the driver. Dropping it unloads it, which may block.
 pub(super) struct Loaded {
@@ -64,6 +69,8 @@ pub(super) struct CudaModule {
     parsed: OnceLock<Option<DropOnWorker<ptx::Module>>>,
     /// The device's limit on a block's shared memory.
     max_shared_bytes: u32,
+    multiprocessors: u32,
+    compute_capability: (u32, u32),
 }
 
 impl CudaModule {
@@ -71,7 +78,7 @@ impl CudaModule {
     pub(super) fn new(
         loaded: Loaded,
         mut contents: Contents,
-        max_shared_bytes: u32,
+        device: &DeviceDescription,
     ) -> Result<Self> {
         if contents.is_binary
             && let Some(reflection) = &loaded.context.driver.reflection
@@ -82,7 +89,9 @@ impl CudaModule {
             loaded: DropOnWorker::new(loaded),
             contents,
             parsed: OnceLock::new(),
-            max_shared_bytes,
+            max_shared_bytes: device.limits.shared_bytes,
+            multiprocessors: device.compute_units as u32,
+            compute_capability: device.compute_capability.unwrap_or_default(),
         })
     }
 
@@ -244,6 +253,33 @@ impl Function for CudaFunction {
         &self.read_only
     }
 
+    /// The size of a cooperative grid is left to the driver, since asking for its limit may block.
+    fn check_residency(&self, shape: LaunchShape) -> Result<()> {
+        let (major, minor) = self.module.compute_capability;
+        if shape.scheduling.cluster().is_some() && (major, minor) < HOPPER {
+            let message =
+                format!("clusters need compute capability 9.0, but the GPU has {major}.{minor}");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        Ok(())
+    }
+
+    fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32> {
+        let mut on_each = 0;
+        self.module.loaded.context.bind()?;
+        self.allow_shared(shape.shared_bytes)?;
+        // SAFETY: the function is loaded, and the pointer is to a live value.
+        unsafe {
+            cu!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut on_each,
+                self.raw.0,
+                shape.block_threads() as i32,
+                shape.shared_bytes as usize
+            ))?
+        };
+        Ok(on_each as u32 * self.module.multiprocessors)
+    }
+
     fn registers(&self) -> Option<u32> {
         self.registers
     }
@@ -301,6 +337,22 @@ impl CudaFunction {
         } else {
             pointers.as_mut_ptr().cast()
         };
+        if shape.scheduling != Scheduling::default() {
+            let attributes = attributes(shape.scheduling, self.module.compute_capability >= HOPPER);
+            let config = LaunchConfig {
+                grid: shape.grid,
+                block: shape.block,
+                shared_bytes: shape.shared_bytes,
+                stream,
+                attributes: attributes.as_ptr(),
+                count: attributes.len() as u32,
+            };
+            let launch = self.module.loaded.context.driver.launch_with_attributes;
+            // SAFETY: as below.
+            return guarded("cuLaunchKernelEx", || unsafe {
+                launch(&config, self.raw.0, params, null_mut())
+            });
+        }
         // SAFETY: the caller's promise. The driver only reads the parameters, and before it returns.
         unsafe {
             cu!(cuLaunchKernel(
@@ -339,4 +391,9 @@ impl CudaFunction {
         }
         Ok(())
     }
+}
+
+/// Returns the driver's handle of `function`, which is a kernel of a CUDA device.
+pub(crate) fn raw_function(function: &dyn Function) -> CUfunction {
+    own::<CudaFunction>(function).raw.0
 }

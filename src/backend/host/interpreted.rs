@@ -124,6 +124,11 @@ impl PtxModule {
     }
 }
 
+/// Returns how many blocks of `shape` the engine keeps running side by side.
+pub(in crate::backend) fn resident_blocks(shape: LaunchShape) -> u32 {
+    ptx::max_resident_blocks(shape.block_threads() as usize) as u32
+}
+
 fn describe(signature: &ptx::Signature) -> KernelInfo {
     let sizes = Vec::from_iter(signature.parameters.iter().map(|parameter| parameter.size));
     let required_threads =
@@ -233,6 +238,7 @@ impl Interpreted {
             arguments,
             buffers: buffers.collect(),
             find_races: self.settings.checks() == KernelChecks::MemoryAndRaces,
+            lacks_grid_workspace: false,
         }
     }
 }

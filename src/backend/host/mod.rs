@@ -12,7 +12,7 @@ use std::alloc::Layout;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-pub(super) use self::interpreted::Origin;
+pub(super) use self::interpreted::{Origin, resident_blocks};
 pub(super) use self::program::{HostFunction, HostProgram};
 use self::settings::Settings;
 use super::{Backend, Heap, NativeQueue, Program};

@@ -9,7 +9,7 @@ use cuda_c::host::{self, Grid, LaunchParams, Runner};
 use cuda_c::{outline, ptx};
 
 use super::code::{Code, SharedLibrary};
-use super::interpreted::{Interpreted, Origin};
+use super::interpreted::{Interpreted, Origin, resident_blocks};
 use super::settings::Settings;
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
@@ -170,6 +170,18 @@ impl Function for HostFunction {
         match self {
             Self::Interpreted(kernel) => &kernel.read_only,
             Self::Rust(..) | Self::Compiled(_) => &[],
+        }
+    }
+
+    fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32> {
+        match self {
+            // A Rust kernel may stand in for one that the engine would run.
+            Self::Rust(..) | Self::Interpreted(_) => Ok(resident_blocks(shape)),
+            Self::Compiled(_) => Err(Error::new(
+                ErrorKind::Unsupported,
+                "the C++ compiler's code runs one block after another, so it has no cooperative \
+                 launches and no clusters: choose `CpuEngine::Ptx`",
+            )),
         }
     }
 

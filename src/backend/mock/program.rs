@@ -6,9 +6,10 @@ use cuda_c::mangling::same_name;
 use cuda_c::source::Text;
 
 use super::script::Script;
-use crate::backend::host::{HostDevice, HostFunction, HostProgram, Origin};
+use crate::backend::host::{HostDevice, HostFunction, HostProgram, Origin, resident_blocks};
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::threads::Interest;
+use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::signature::KernelInfo;
@@ -176,5 +177,9 @@ pub(super) struct Skipped(KernelInfo);
 impl Function for Skipped {
     fn info(&self) -> &KernelInfo {
         &self.0
+    }
+
+    fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32> {
+        Ok(resident_blocks(shape))
     }
 }

@@ -75,6 +75,11 @@ impl Function for OpenClFunction {
         &self.info
     }
 
+    fn max_resident_blocks(&self, _: LaunchShape) -> Result<u32> {
+        let message = "OpenCL has no cooperative launches and no clusters";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+
     fn check(&self, shape: LaunchShape, args: &ArgPack) -> Result<()> {
         let locals = self.passing.iter().filter(|&&how| how == Passing::Local);
         let (count, each, limit) = (locals.count(), shape.shared_bytes, self.max_shared_bytes);

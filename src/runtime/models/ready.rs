@@ -60,3 +60,21 @@ fn task_wakes_whether_the_work_or_the_loss_comes_first() {
         loser.join().unwrap();
     });
 }
+
+#[test]
+fn two_tasks_never_hold_the_one_permit_together() {
+    check(Pace::AtOnce, 1, |rig| {
+        let stream = full(rig, QueueLimits::device_operations);
+        let guarded = std::sync::Arc::new(loom::sync::Mutex::new(0));
+        let hold = move |stream: &StreamCore| {
+            let mut room = stream.reserve();
+            block_on(|cx| room.poll(cx)).unwrap();
+            *guarded.lock().unwrap() += 1;
+            assert_eq!(std::mem::take(&mut *guarded.lock().unwrap()), 1);
+        };
+        let (same, hold_too) = (stream.clone(), hold.clone());
+        let other = model::spawn(move || hold_too(&same));
+        hold(&stream);
+        other.join().unwrap();
+    });
+}

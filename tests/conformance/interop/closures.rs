@@ -1,14 +1,16 @@
 //! Closures that queue work on the native stream.
 
+use cudarc::driver::result::launch_kernel;
 use cudarc::driver::{CudaContext, DevicePtr, DeviceSlice, PushKernelArg};
 use futures::future::try_join_all;
 use stream_executor::{
-    Arg, DeviceConfig, ErrorKind, Null, Operation, OperationKind, Priority, StreamConfig, Timeline,
+    Arg, DeviceConfig, ErrorKind, ModuleSpec, Null, Operation, OperationKind, Priority,
+    StreamConfig, Timeline,
 };
 
 use super::application::{Application, FOREVER, OnCuda, copy, native, outside, threads};
 use crate::harness::{Context, Outcome, Target, cases, sim};
-use crate::kernels::{Steps, Trouble, stepped};
+use crate::kernels::{ADVANCE_PTX, Steps, Trouble, stepped};
 use crate::support::{
     Gate, Witness, assert_error, assert_pending, eventually, other_device, read, settle,
 };
@@ -20,6 +22,7 @@ cases![
     its_future_and_its_value_wait_for_its_work.on_the_simulator(),
     it_keeps_dropped_buffers_until_its_work_ends.on_cuda(),
     views_are_arguments_of_cudarcs_launches.on_cuda(),
+    it_launches_a_kernel_of_its_own_device_by_its_handle.on_cuda(),
     only_declared_bytes_have_views.on_cuda(),
     bad_declarations_are_refused.on_cuda(),
     a_view_on_another_stream_keeps_the_order.on_cuda(),
@@ -125,6 +128,44 @@ async fn views_are_arguments_of_cudarcs_launches(cx: Context) -> Outcome {
         })?
     };
     assert_eq!(read(&device, &data).await?, [1, 1, 35, 35, 35, 1]);
+    Ok(())
+}
+
+/// The closure holds the last handle of the module, which the simulated driver sees unloaded too early.
+async fn it_launches_a_kernel_of_its_own_device_by_its_handle(cx: Context) -> Outcome {
+    let (device, spec) = (cx.device().await?, ModuleSpec::ptx(ADVANCE_PTX));
+    let strangers = other_device()
+        .await?
+        .load(spec.clone())
+        .await?
+        .kernel("advance")
+        .await?;
+    let own = device.load(spec).await?.kernel("advance").await?;
+    let data = device.alloc_from([1u32; 3]).await?;
+    let address = data.device_ptr().ok_or("no address")?;
+    // SAFETY: the kernel is on the lent stream, and touches the 3 elements of `data`.
+    let refused = unsafe {
+        device.stream().then_do_cuda((&data,), move |cuda| {
+            let (mut count, mut salt, mut address) = (3u32, 4u32, address);
+            let mut args = [
+                (&raw mut count).cast(),
+                (&raw mut salt).cast(),
+                (&raw mut address).cast(),
+            ];
+            let stream = cuda.stream().cu_stream();
+            launch_kernel(
+                cuda.function(&own)?,
+                (1, 1, 1),
+                (3, 1, 1),
+                0,
+                stream,
+                &mut args,
+            )?;
+            Ok(cuda.function(&strangers).map(drop))
+        })?
+    };
+    assert_error(refused.await?, ErrorKind::InvalidArgument, &["loaded on"]);
+    assert_eq!(read(&device, &data).await?, [35; 3]);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use stream_executor::{
-    Arg, Buffer, Completion, Device, ErrorKind, Graph, GraphBuilder, GraphScalar, Kernel,
+    Arg, Buffer, Commands, Completion, Device, ErrorKind, Graph, GraphBuilder, GraphScalar, Kernel,
     LaunchDims, LaunchShape, ModuleSpec, Result, Stream,
 };
 
@@ -13,6 +13,7 @@ use crate::support::{Gate, assert_error, assert_same, other_device, pattern, rea
 
 cases![
     commands_run_in_order_at_each_replay_and_not_before,
+    one_function_queues_on_a_stream_and_records_in_a_graph,
     graph_with_nothing_to_do_keeps_its_place_in_the_stream,
     fills_of_every_width_and_alignment,
     each_replay_has_its_own_scalars_and_the_rest_default,
@@ -437,5 +438,25 @@ async fn rust_kernel_is_replayed_on_host_and_refused_elsewhere(cx: Context) -> O
         host.stream().replay_with(&graph, [at.bind(1)])?;
     }
     assert_eq!(read(&host, &data).await?, [0, 1]);
+    Ok(())
+}
+
+async fn one_function_queues_on_a_stream_and_records_in_a_graph(cx: Context) -> Outcome {
+    fn pass(to: &mut impl Commands, advance: &Kernel, [x, y]: &[Buffer<u32>; 2]) -> Result<()> {
+        assert_error(to.add_copy(x, x), ErrorKind::InvalidArgument, &["overlap"]);
+        // SAFETY: the kernel touches the one element of `x`.
+        unsafe { to.add_launch(advance, (1, 1), (1u32, 2u32, x))? };
+        to.add_copy(x, y)?;
+        to.add_fill(x, 7)
+    }
+    let device = cx.device().await?;
+    let (advance, stream) = (plain(&device, "advance").await?, device.stream());
+    let buffers = [device.alloc(1).await?, device.alloc(1).await?];
+    let mut builder = device.graph();
+    pass(&mut builder, &advance, &buffers)?;
+    pass(&mut &stream, &advance, &buffers)?;
+    assert_eq!(stream.download(&buffers[1])?.await?, [stepped(0, 2)]);
+    stream.replay(&builder.build().await?)?;
+    assert_eq!(stream.download(&buffers[1])?.await?, [stepped(7, 2)]);
     Ok(())
 }

@@ -13,6 +13,7 @@ mod observing;
 mod printing;
 mod ptx;
 mod rust_kernels;
+mod scheduling;
 mod stand_ins;
 mod timers;
 mod transfers;
@@ -25,6 +26,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         modules::cases(),
         ptx::cases(),
         launches::cases(),
+        scheduling::cases(),
         rust_kernels::cases(),
         stand_ins::cases(),
         printing::cases(),

@@ -31,7 +31,7 @@ cases![
 
 const MIB: usize = 1 << 20;
 
-async fn limited(cx: Context, limits: QueueLimits) -> Result<Device> {
+pub(super) async fn limited(cx: Context, limits: QueueLimits) -> Result<Device> {
     cx.configured(DeviceConfig::new(0).queue_limits(limits))
         .await
 }

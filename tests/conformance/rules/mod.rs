@@ -19,6 +19,7 @@ mod loading;
 mod missing;
 mod ordering;
 mod ownership;
+mod permits;
 mod poison;
 mod priorities;
 mod shutdown;
@@ -41,6 +42,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         callbacks::cases(),
         inline::cases(),
         limits::cases(),
+        permits::cases(),
         priorities::cases(),
         growth::cases(),
         stacks::cases(),

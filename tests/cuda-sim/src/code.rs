@@ -57,6 +57,7 @@ codes! {
     INVALID_ADDRESS_SPACE = 717, "a kernel used the wrong address space";
     INVALID_PC = 718, "a kernel jumped out of its code";
     LAUNCH_FAILED = 719, "a kernel trapped";
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720, "too many blocks in a cooperative launch";
     TENSOR_MEMORY_LEAK = 721, "a kernel leaked tensor memory";
     NOT_SUPPORTED = 801, "the operation is not supported";
     SYSTEM_DRIVER_MISMATCH = 803, "the kernel module does not match the driver";

@@ -73,6 +73,11 @@ pub(crate) struct Grid {
     output: Mutex<Vec<u8>>,
 }
 
+/// Returns how many blocks of this many threads may wait for each other, if their memory suffices.
+pub fn max_resident_blocks(threads: usize) -> usize {
+    MAX_RESIDENT_BLOCKS.min(MAX_RESIDENT_WARPS / threads.div_ceil(WARP).max(1))
+}
+
 pub(super) fn no_room(kind: FaultKind) -> Fault {
     let message = "there is no room for the registers and the memory of a block".to_owned();
     Fault { kind, message }
@@ -148,7 +153,7 @@ impl Grid {
 
         let (mut areas, mut usage): (Vec<_>, Vec<_>) =
             config.buffers.iter().map(area_and_usage).unzip();
-        let workspace = (program.uses_grid_workspace)
+        let workspace = (program.uses_grid_workspace && !config.lacks_grid_workspace)
             .then(|| Allocation::new(WORKSPACE_BYTES, 16))
             .flatten();
         if let Some(workspace) = &workspace {
@@ -205,13 +210,12 @@ impl Grid {
 
     /// Takes the rank of the next block. Blocks start in order, as kernels that look back assume.
     pub(super) fn take_block(&self) -> Option<u64> {
-        let blocks = product(self.size);
-        let take = |rank| (rank < blocks).then_some(rank + 1);
-        self.next_block.0.fetch_update(Relaxed, Relaxed, take).ok()
+        let rank = self.next_block.0.fetch_add(1, Relaxed);
+        (rank < product(self.size)).then_some(rank)
     }
 
     pub(super) fn blocks_taken(&self) -> u64 {
-        self.next_block.0.load(Relaxed)
+        self.next_block.0.load(Relaxed).min(product(self.size))
     }
 
     pub(super) fn has_blocks_left(&self) -> bool {
@@ -227,9 +231,8 @@ impl Grid {
         let block_bytes = self.warps() * warp_bytes + self.shared_bytes;
         let claim = |blocks: usize| {
             let bytes = (blocks * block_bytes).max(self.memory_bytes.load(Relaxed));
-            let has_room = blocks < MAX_RESIDENT_BLOCKS
-                && blocks * self.warps() < MAX_RESIDENT_WARPS
-                && bytes < MAX_MEMORY_BYTES / 2;
+            let has_room =
+                blocks < max_resident_blocks(self.threads) && bytes < MAX_MEMORY_BYTES / 2;
             has_room.then_some(blocks + 1)
         };
         self.blocks_made

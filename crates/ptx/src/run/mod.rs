@@ -30,6 +30,7 @@ use std::sync::atomic::AtomicBool;
 use self::block::{Block, Turn};
 use self::global::{GlobalMemory, Translate};
 pub(crate) use self::grid::Grid;
+pub use self::grid::max_resident_blocks;
 use self::grid::no_room;
 use self::warp::Spin;
 use crate::alu::DefaultFloatMode;

@@ -149,6 +149,7 @@ impl State {
             block: kernel.dims.block,
             dynamic_shared_bytes: kernel.dims.shared_bytes as usize,
             arguments,
+            lacks_grid_workspace: !kernel.is_cooperative,
             ..ptx::LaunchConfig::default()
         };
         // SAFETY: the launch has no buffers.

@@ -102,6 +102,9 @@ pub(crate) struct Kernel {
     pub(crate) module: Handle,
     pub(crate) dims: Dims,
     pub(crate) args: Vec<Vec<u8>>,
+    /// How many such blocks the device can hold at once.
+    pub(crate) max_resident_blocks: usize,
+    pub(crate) is_cooperative: bool,
 }
 
 impl Kernel {

@@ -178,10 +178,33 @@ public:
 
 class grid_group {
 public:
+#if defined(__STREAM_EXECUTOR_HOST__)
     // Blocks do not all run at once, so one that waited for the others would wait for ever.
     template <class Never = void> static SE_DEVICE void sync() {
-        static_assert(sizeof(Never*) == 0, "grid sync is not supported: launch twice instead");
+        static_assert(sizeof(Never*) == 0, "grid sync needs a GPU or the PTX engine");
     }
+#else
+    static SE_DEVICE bool is_valid() { return workspace() != nullptr; }
+
+    // The arrivals of one round add up to 2^31, so the counter's top bit flips when all are in.
+    static SE_DEVICE void sync() {
+        constexpr unsigned top_bit = 1U << 31U;
+        if (!is_valid()) {
+            __trap();
+        }
+        __syncthreads();
+        if (details::rank_in_block() == 0) {
+            unsigned* const counter = workspace() + 1;
+            const unsigned others = static_cast<unsigned>(num_blocks()) - 1;
+            __threadfence();
+            const unsigned round = atomicAdd(counter, block_rank() == 0 ? top_bit - others : 1U) & top_bit;
+            while ((*static_cast<volatile unsigned*>(counter) & top_bit) == round) {
+            }
+            __threadfence();
+        }
+        __syncthreads();
+    }
+#endif
 
     static SE_DEVICE unsigned long long num_blocks() {
         return 1ULL * gridDim.x * gridDim.y * gridDim.z;
@@ -199,6 +222,17 @@ public:
     static SE_DEVICE dim3 block_index() { return blockIdx; }
     static SE_DEVICE dim3 dim_blocks() { return gridDim; }
     static SE_DEVICE dim3 group_dim() { return gridDim; }
+
+#if !defined(__STREAM_EXECUTOR_HOST__)
+private:
+    // The driver gives a cooperative launch two words: their size, and the barrier's counter.
+    static SE_DEVICE unsigned* workspace() {
+        unsigned long long address = 0;
+        asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }"
+            : "=l"(address));
+        return reinterpret_cast<unsigned*>(address);
+    }
+#endif
 };
 
 inline SE_DEVICE thread_block this_thread_block() { return {}; }

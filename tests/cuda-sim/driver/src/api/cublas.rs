@@ -124,6 +124,8 @@ extern "C" fn cublasSgemm_v2(
                 shared_bytes: 0,
             },
             args: [&sizes[..], &factors, &matrices].concat(),
+            max_resident_blocks: 1,
+            is_cooperative: false,
         };
         let origin = sim.next_origin(index, "an SGEMM");
         sim.submit(origin, Work::Kernel(kernel));

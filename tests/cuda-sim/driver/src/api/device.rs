@@ -194,12 +194,12 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             81 => SHARED_BYTES_PER_PROCESSOR,
             97 => SHARED_BYTES_OPT_IN,
             111 => 1 << 10, // RESERVED_SHARED_MEMORY_PER_BLOCK
-            // GPU_OVERLAP, CAN_MAP_HOST_MEMORY, CONCURRENT_KERNELS, UNIFIED_ADDRESSING and
-            // STREAM_PRIORITIES_SUPPORTED.
-            15 | 19 | 31 | 41 | 78 => 1,
+            // GPU_OVERLAP, CAN_MAP_HOST_MEMORY, CONCURRENT_KERNELS, UNIFIED_ADDRESSING,
+            // STREAM_PRIORITIES_SUPPORTED and COOPERATIVE_LAUNCH.
+            15 | 19 | 31 | 41 | 78 | 95 => 1,
             // KERNEL_EXEC_TIMEOUT, INTEGRATED, ECC_ENABLED, PCI_DEVICE_ID, TCC_DRIVER,
-            // PCI_DOMAIN_ID, MANAGED_MEMORY, MULTI_GPU_BOARD and COOPERATIVE_LAUNCH.
-            17 | 18 | 32 | 34 | 35 | 50 | 83 | 84 | 95 => 0,
+            // PCI_DOMAIN_ID, MANAGED_MEMORY and MULTI_GPU_BOARD.
+            17 | 18 | 32 | 34 | 35 | 50 | 83 | 84 => 0,
             20 => super::exclusive::compute_mode(),
             115 => usize::from(sim.has_pools()), // MEMORY_POOLS_SUPPORTED
             // NUMA_CONFIG, NUMA_ID and HOST_NUMA_ID, which came with CUDA 12.2.

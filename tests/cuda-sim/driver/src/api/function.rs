@@ -23,6 +23,17 @@ impl Function {
             .unwrap_or(MAX_THREADS)
             .min(MAX_THREADS)
     }
+
+    /// How many blocks one multiprocessor holds, each with `dynamic` bytes of dynamic shared memory.
+    pub(super) fn resident_blocks(&self, threads: usize, dynamic: usize) -> usize {
+        if dynamic > self.max_dynamic_shared {
+            return 0;
+        }
+        let by_memory = SHARED_BYTES_PER_PROCESSOR / (dynamic + self.entry.shared_bytes).max(1);
+        by_memory
+            .min(THREADS_PER_PROCESSOR / threads.next_multiple_of(32))
+            .min(32)
+    }
 }
 
 impl Sim {
@@ -148,14 +159,7 @@ extern "C" fn cuOccupancyMaxPotentialBlockSize(
         });
         let resident_blocks = |threads: usize| {
             let dynamic = shared_for.map_or(shared, |shared_for| shared_for(threads as i32));
-            if dynamic > function.max_dynamic_shared {
-                return 0;
-            }
-            let by_memory =
-                SHARED_BYTES_PER_PROCESSOR / (dynamic + function.entry.shared_bytes).max(1);
-            by_memory
-                .min(THREADS_PER_PROCESSOR / threads.next_multiple_of(32))
-                .min(32)
+            function.resident_blocks(threads, dynamic)
         };
         let sizes = (32..most)
             .step_by(32)
@@ -164,6 +168,21 @@ extern "C" fn cuOccupancyMaxPotentialBlockSize(
         let best = sizes.max_by_key(|threads| threads * resident_blocks(*threads));
         block.set(best.unwrap_or(0) as i32);
         min_grid.set((best.map_or(0, resident_blocks) * PROCESSORS) as i32);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+    blocks: Out<i32>,
+    function: Handle,
+    threads: i32,
+    shared: usize,
+) -> Code {
+    call(c"cuOccupancyMaxActiveBlocksPerMultiprocessor", |sim| {
+        require!(threads > 0, "a block has {threads} threads");
+        let function = sim.loaded_function(function)?;
+        blocks.set(function.resident_blocks(threads as usize, shared) as i32);
         Ok(())
     })
 }

@@ -12,6 +12,7 @@ use crate::graph::{Graph, Node, Task, call_on, place_of};
 use crate::state::{Handle, State};
 use crate::timing::{self, timed};
 use crate::violation::require;
+use crate::work::Kernel;
 
 const DEVICE_MEMORY: u32 = 2;
 const UNIFIED_MEMORY: u32 = 4;
@@ -113,7 +114,7 @@ impl CopyEnd {
 
 impl Sim {
     /// Checks a kernel node's description, and copies the arguments that it points to.
-    pub(super) fn read_kernel_node(&mut self, params: In<KernelParams>) -> Result<Task, Code> {
+    pub(super) fn read_kernel_node(&mut self, params: In<KernelParams>) -> Result<Kernel, Code> {
         let given = params.get(0);
         self.load_function(given.function)?;
         let dims = Dims {
@@ -122,8 +123,7 @@ impl Sim {
             shared_bytes: given.shared_bytes,
         };
         let function = self.function(given.function);
-        let kernel = read_launch(function, dims, given.params, given.extra);
-        Ok(Task::Kernel(kernel))
+        Ok(read_launch(function, dims, given.params, given.extra))
     }
 }
 
@@ -195,7 +195,7 @@ extern "C" fn cuGraphAddKernelNode_v2(
 ) -> Code {
     timed!(add_node(out, graph, params.get(0).timed()));
     call_on(graph, c"cuGraphAddKernelNode", |sim| {
-        let task = sim.read_kernel_node(params)?;
+        let task = Task::Kernel(sim.read_kernel_node(params)?);
         sim.add_node((out, graph), dependencies.to_vec(count), task)
     })
 }

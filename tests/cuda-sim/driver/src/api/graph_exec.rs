@@ -15,7 +15,7 @@ use crate::ffi::{In, Out};
 use crate::graph::{Exec, Node, Task, call_on, place_of};
 use crate::state::{Handle, Record, State};
 use crate::timing::timed;
-use crate::violation::require;
+use crate::violation::{require, violation};
 use crate::work::Work;
 
 impl State {
@@ -120,17 +120,18 @@ extern "C" fn cuGraphExecKernelNodeSetParams_v2(
 ) -> Code {
     timed!(set_node(exec, node, params.get(0).timed()));
     call_on(exec, c"cuGraphExecKernelNodeSetParams", |sim| {
-        let task = sim.read_kernel_node(params)?;
+        let mut kernel = sim.read_kernel_node(params)?;
         // A node is destroyed with its graph.
         let template = sim.exec(exec)?.template;
         sim.graph(template)?;
         let nodes = &mut sim.exec(exec)?.nodes;
         let place = place_of(nodes, node);
-        require!(
-            matches!(nodes[place].task, Task::Kernel(_)),
-            "{node:#x} is not a kernel node"
-        );
-        nodes[place].task = task;
+        let Task::Kernel(old) = &mut nodes[place].task else {
+            violation!("{node:#x} is not a kernel node")
+        };
+        // The node keeps its attributes.
+        kernel.is_cooperative = old.is_cooperative;
+        *old = kernel;
         Ok(())
     })
 }

@@ -3,8 +3,9 @@
 use cuda_sim::code::Code;
 use cuda_sim::twin::Dims;
 
-use super::device::{MAX_BLOCK, MAX_GRID};
-use crate::call::call;
+use super::attributes::Attribute;
+use super::device::{MAX_BLOCK, MAX_GRID, PROCESSORS};
+use crate::call::{Outcome, Sim, call};
 use crate::ffi::In;
 use crate::image::Entry;
 use crate::state::{Function, Handle, State};
@@ -107,11 +108,15 @@ pub(super) fn read_launch(
         let name = &function.entry.signature.name;
         violation!("the PTX engine cannot run `{name}`: {error}")
     });
+    let threads = dims.block.iter().product::<u32>() as usize;
     Kernel {
         body,
         module: function.module,
         dims,
         args: read_args(&function.entry, params, extra),
+        max_resident_blocks: PROCESSORS
+            * function.resident_blocks(threads, dims.shared_bytes as usize),
+        is_cooperative: false,
     }
 }
 
@@ -138,19 +143,66 @@ extern "C" fn cuLaunchKernel(
     extra: In<In<u8>>,
 ) -> Code {
     timed!(launch(handle, stream, params, extra));
+    let dims = Dims {
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        shared_bytes,
+    };
     call(c"cuLaunchKernel", |sim| {
-        sim.flush_printed();
-        sim.load_function(handle)?;
-        let index = sim.stream_with_room(stream)?;
+        sim.launch((handle, stream), dims, &[], [params, extra])
+    })
+}
+
+/// `CUlaunchConfig`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct LaunchConfig {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: u32,
+    stream: Handle,
+    attributes: In<Attribute>,
+    count: u32,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuLaunchKernelEx(
+    config: In<LaunchConfig>,
+    handle: Handle,
+    params: In<In<u8>>,
+    extra: In<In<u8>>,
+) -> Code {
+    timed!(launch(handle, config.get(0).stream, params, extra));
+    call(c"cuLaunchKernelEx", |sim| {
+        let config = config.get(0);
         let dims = Dims {
-            grid: [grid_x, grid_y, grid_z],
-            block: [block_x, block_y, block_z],
-            shared_bytes,
+            grid: config.grid,
+            block: config.block,
+            shared_bytes: config.shared_bytes,
         };
-        let kernel = read_launch(sim.function(handle), dims, params, extra);
-        if !sim.is_capturing(index)? {
-            sim.submit_kernel(index, kernel);
+        let attributes = config.attributes.to_vec(config.count as usize);
+        sim.launch((handle, config.stream), dims, &attributes, [params, extra])
+    })
+}
+
+impl Sim {
+    fn launch(
+        &mut self,
+        (function, stream): (Handle, Handle),
+        dims: Dims,
+        attributes: &[Attribute],
+        [params, extra]: [In<In<u8>>; 2],
+    ) -> Outcome {
+        self.flush_printed();
+        self.load_function(function)?;
+        let index = self.stream_with_room(stream)?;
+        let mut kernel = read_launch(self.function(function), dims, params, extra);
+        for attribute in attributes {
+            attribute.apply(&mut kernel, self.config.architecture)?;
+        }
+        if !self.is_capturing(index)? {
+            self.submit_kernel(index, kernel);
         }
         Ok(())
-    })
+    }
 }

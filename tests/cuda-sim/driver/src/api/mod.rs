@@ -4,6 +4,7 @@
 //! violation, also where the real driver would return it or let it pass.
 
 mod application;
+mod attributes;
 mod capture;
 mod context;
 mod cublas;

@@ -73,6 +73,10 @@ impl Call {
         })
     }
 
+    pub(crate) fn set_node_attribute(self) -> Code {
+        self.charge(costs::GRAPH_EDIT)
+    }
+
     pub(crate) fn set_node(self, graph: Handle, place: Handle, node: Node) -> Code {
         let time = self.node_time(node);
         self.edit(|graphs| graphs.nodes(graph)[place - 1] = time)
