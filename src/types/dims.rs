@@ -116,7 +116,7 @@ impl LaunchDims {
     /// programmatic dependent launch. The kernel must then wait for that one itself: see
     /// [`Stream::launch`](crate::Stream::launch#safety).
     ///
-    /// Only a GPU of compute capability 9.0 or later makes use of it, and not within a graph.
+    /// It applies only on a GPU, to a kernel that is compiled for sm_90 or later, and outside graphs.
     /// Elsewhere the kernel starts as any other does.
     ///
     /// ```

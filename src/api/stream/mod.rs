@@ -133,7 +133,7 @@ impl Stream {
     /// - it writes no buffer that counts as read, and all of each that is given `as_write`;
     /// - its threads do not race, with each other or, on a module's variables, with other launches;
     /// - where the signature is not known, `args` match it;
-    /// - if the launch is [programmatic](LaunchDims::programmatic), then on a GPU that overlaps it, the
+    /// - if the launch is [programmatic](LaunchDims::programmatic), then wherever that applies, the
     ///   kernel executes `griddepcontrol.wait` before it ends, and before any access that conflicts
     ///   with earlier work.
     ///

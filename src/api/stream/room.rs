@@ -70,7 +70,9 @@ impl Stream {
     /// As for [`ready`](Self::ready).
     ///
     /// # Cancel safety
-    /// As for [`ready`](Self::ready). Dropping the future also gives back what it has reserved.
+    /// Dropping the future gives up its place, and gives back what it has reserved. One that is kept
+    /// but not polled is overtaken, as for [`ready`](Self::ready). If it was waiting for the device,
+    /// it still holds its room in the stream.
     #[doc(alias = "acquire", alias = "poll_ready")]
     pub fn reserve(&self) -> Reserve {
         Reserve(Some(Permit {

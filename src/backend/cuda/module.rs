@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use cuda_c::mangling;
 use cudarc::driver::sys::CUfunction_attribute::{
     self, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-    CU_FUNC_ATTRIBUTE_NUM_REGS, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+    CU_FUNC_ATTRIBUTE_NUM_REGS, CU_FUNC_ATTRIBUTE_PTX_VERSION, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
 };
 use cudarc::driver::sys::{CUfunc_cache, CUfunction, CUmodule, CUstream};
 
@@ -230,6 +230,7 @@ impl Program for CudaModule {
             raw: Shared(raw),
             info,
             registers: attribute(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
+            may_overlap: attribute(CU_FUNC_ATTRIBUTE_PTX_VERSION)? >= Some(HOPPER.0 * 10),
             has_opted_in: AtomicBool::new(false),
         }))
     }
@@ -241,6 +242,9 @@ pub(super) struct CudaFunction {
     info: KernelInfo,
     read_only: Vec<usize>,
     registers: Option<u32>,
+    /// Whether it was compiled for an architecture that has `griddepcontrol`. An older kernel cannot
+    /// wait for the one ahead, even on a GPU that would overlap them.
+    may_overlap: bool,
     has_opted_in: AtomicBool,
 }
 
@@ -338,7 +342,7 @@ impl CudaFunction {
             pointers.as_mut_ptr().cast()
         };
         if shape.scheduling != Scheduling::default() {
-            let attributes = attributes(shape.scheduling, self.module.compute_capability >= HOPPER);
+            let attributes = attributes(shape.scheduling, self.may_overlap);
             let config = LaunchConfig {
                 grid: shape.grid,
                 block: shape.block,

@@ -124,9 +124,11 @@ impl PtxModule {
     }
 }
 
-/// Returns how many blocks of `shape` the engine keeps running side by side.
-pub(in crate::backend) fn resident_blocks(shape: LaunchShape) -> u32 {
-    ptx::max_resident_blocks(shape.block_threads() as usize) as u32
+/// Returns how many blocks of `shape` the engine keeps running side by side, of `kernel` or else of the
+/// smallest kernel.
+pub(in crate::backend) fn resident_blocks(kernel: Option<&Interpreted>, shape: LaunchShape) -> u32 {
+    let (kernel, threads) = (kernel.map(|it| &*it.kernel), shape.block_threads() as usize);
+    ptx::max_resident_blocks(kernel, threads, shape.shared_bytes()) as u32
 }
 
 fn describe(signature: &ptx::Signature) -> KernelInfo {

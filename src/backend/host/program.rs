@@ -176,7 +176,8 @@ impl Function for HostFunction {
     fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32> {
         match self {
             // A Rust kernel may stand in for one that the engine would run.
-            Self::Rust(..) | Self::Interpreted(_) => Ok(resident_blocks(shape)),
+            Self::Rust(..) => Ok(resident_blocks(None, shape)),
+            Self::Interpreted(kernel) => Ok(resident_blocks(Some(kernel), shape)),
             Self::Compiled(_) => Err(Error::new(
                 ErrorKind::Unsupported,
                 "the C++ compiler's code runs one block after another, so it has no cooperative \

@@ -180,6 +180,6 @@ impl Function for Skipped {
     }
 
     fn max_resident_blocks(&self, shape: LaunchShape) -> Result<u32> {
-        Ok(resident_blocks(shape))
+        Ok(resident_blocks(None, shape))
     }
 }

@@ -18,8 +18,7 @@ cases![
     blocks_of_a_cooperative_launch_wait_for_each_other
         .except(OPENCL, LACKS)
         .needs_on(Target::Host, Need::Nvrtc)
-        .needs_on(Target::Mock, Need::Nvrtc)
-        .needs_on(Target::Cuda, Need::Nvrtc),
+        .needs_on(Target::Mock, Need::Nvrtc),
     grid_sync_of_an_ordinary_launch_is_a_fault
         .only(SIM, "the CPU allows it, and a GPU would be lost"),
     cooperative_grid_is_limited_to_the_resident_blocks.except(OPENCL, LACKS),
@@ -27,7 +26,9 @@ cases![
     what_cannot_keep_blocks_resident_refuses_by_name
         .only(&[Target::Host, Target::OpenCl], "it can keep them resident")
         .on_engine("native"),
-    programmatic_launches_keep_their_order.needs_on(Target::Cuda, Need::Nvrtc),
+    programmatic_launches_keep_their_order,
+    kernel_for_an_older_gpu_does_not_overlap.except(OPENCL, "it runs no PTX"),
+    large_blocks_are_fewer_on_the_engine.only(&Target::CPU, "it is about the engine's memory"),
     gpu_before_sm_90_has_no_clusters_and_does_not_overlap
         .only(SIM, DRIVER)
         .prepare(|environment| {
@@ -197,6 +198,37 @@ async fn programmatic_launches_keep_their_order(cx: Context) -> Outcome {
     if cx.target == Target::Sim {
         assert_eq!(sim::control().calls("cuLaunchKernelEx"), 50);
     }
+    Ok(())
+}
+
+/// PTX for sm_75 has no instruction to wait with.
+async fn kernel_for_an_older_gpu_does_not_overlap(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (advance, x) = (advance_of_ptx(&device).await?, device.alloc(1).await?);
+    let stream = device.stream();
+    for _ in 0..50 {
+        step(&stream, &advance, LaunchDims::new(1, 32).programmatic(), &x)?;
+    }
+    assert_eq!(
+        read(&device, &x).await?,
+        [(0..50).fold(0, |x, _| stepped(x, 1))]
+    );
+    Ok(())
+}
+
+async fn large_blocks_are_fewer_on_the_engine(cx: Context) -> Outcome {
+    let with_array = ADVANCE_PTX.replace(
+        "    .reg .pred",
+        "    .local .b8 array[65536];\n    .reg .pred",
+    );
+    let module = cx.device().await?.load(ModuleSpec::ptx(with_array)).await?;
+    let limit = module
+        .kernel("advance")
+        .await?
+        .max_resident_blocks(256, 0)
+        .await?;
+    // Each block has 16 MiB of arrays, and the engine starts blocks within 2 GiB.
+    assert!((100..=128).contains(&limit), "{limit}");
     Ok(())
 }
 

@@ -64,6 +64,7 @@ pub(crate) struct Grid {
     pub(super) has_avx2: bool,
     pub(super) workspace: Option<Allocation>,
     next_block: CachePadded,
+    max_resident_blocks: usize,
     blocks_made: AtomicUsize,
     memory_bytes: AtomicUsize,
     /// The fault of the lowest block, and that block's rank, which is `u64::MAX` until there is
@@ -73,9 +74,24 @@ pub(crate) struct Grid {
     output: Mutex<Vec<u8>>,
 }
 
-/// Returns how many blocks of this many threads may wait for each other, if their memory suffices.
-pub fn max_resident_blocks(threads: usize) -> usize {
-    MAX_RESIDENT_BLOCKS.min(MAX_RESIDENT_WARPS / threads.div_ceil(WARP).max(1))
+/// Returns how many blocks of this many threads may wait for each other. With no `kernel`, it takes
+/// them to need no memory.
+pub fn max_resident_blocks(
+    kernel: Option<&Kernel>,
+    threads: usize,
+    dynamic_shared_bytes: usize,
+) -> usize {
+    let warps = threads.div_ceil(WARP).max(1);
+    let block_bytes = kernel.map_or(0, |kernel| {
+        let program = kernel.program();
+        let warp_bytes =
+            program.register_rows * size_of::<Row>() + program.functions[0].frame_bytes * WARP;
+        warps * warp_bytes + kernel.static_shared_bytes() + dynamic_shared_bytes
+    });
+    let by_memory = (MAX_MEMORY_BYTES / 2).div_ceil(block_bytes.max(1));
+    by_memory
+        .min(MAX_RESIDENT_BLOCKS)
+        .min(MAX_RESIDENT_WARPS / warps)
 }
 
 pub(super) fn no_room(kind: FaultKind) -> Fault {
@@ -192,6 +208,11 @@ impl Grid {
             has_avx2: has_avx2(),
             workspace,
             next_block: CachePadded::default(),
+            max_resident_blocks: max_resident_blocks(
+                Some(kernel),
+                threads,
+                config.dynamic_shared_bytes,
+            ),
             blocks_made: AtomicUsize::new(0),
             memory_bytes: AtomicUsize::new(0),
             fault: Mutex::default(),
@@ -224,15 +245,10 @@ impl Grid {
 
     /// Whether a thread may make one more block, which then counts. The first always may.
     pub(super) fn claim_room(&self) -> bool {
-        // Blocks that are being made have not reserved their memory yet, so this goes by their number.
-        let program = self.program();
-        let warp_bytes =
-            program.register_rows * size_of::<Row>() + program.functions[0].frame_bytes * WARP;
-        let block_bytes = self.warps() * warp_bytes + self.shared_bytes;
+        // Blocks that are being made have not reserved their memory yet, so this goes by their number too.
         let claim = |blocks: usize| {
-            let bytes = (blocks * block_bytes).max(self.memory_bytes.load(Relaxed));
-            let has_room =
-                blocks < max_resident_blocks(self.threads) && bytes < MAX_MEMORY_BYTES / 2;
+            let has_room = blocks < self.max_resident_blocks
+                && self.memory_bytes.load(Relaxed) < MAX_MEMORY_BYTES / 2;
             has_room.then_some(blocks + 1)
         };
         self.blocks_made

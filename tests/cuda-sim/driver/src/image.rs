@@ -5,6 +5,8 @@ use crate::kernel::Body;
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub(crate) signature: ptx::Signature,
+    /// Its module's.
+    pub(crate) target: u32,
     pub(crate) shared_bytes: usize,
     pub(crate) local_bytes: usize,
     /// An error says what the engine lacks, which matters only if the kernel is launched.
@@ -39,19 +41,21 @@ pub(crate) struct Ptx {
 pub(crate) fn parse(text: &str) -> Result<Ptx, String> {
     version(text).ok_or("the .version directive is missing")?;
     let module = ptx::Module::open(text).map_err(|error| error.to_string())?;
+    let target = directive(text, ".target sm_").ok_or("the .target directive is missing")?;
+    let digits = target.trim_end_matches(['a', 'f', ',']);
+    let target = (digits.parse()).map_err(|_| format!("unknown target 'sm_{target}'"))?;
     let entry = |signature: &ptx::Signature| match module.kernel(&signature.name) {
         Err(error) if error.kind == ptx::ErrorKind::Malformed => Err(error.to_string()),
         kernel => Ok(Entry {
             signature: signature.clone(),
+            target,
             shared_bytes: kernel.as_ref().map_or(0, ptx::Kernel::static_shared_bytes),
             local_bytes: kernel.as_ref().map_or(0, ptx::Kernel::local_bytes),
             body: Body::of(&signature.name, kernel),
         }),
     };
-    let target = directive(text, ".target sm_").ok_or("the .target directive is missing")?;
-    let digits = target.trim_end_matches(['a', 'f', ',']);
     Ok(Ptx {
-        target: (digits.parse()).map_err(|_| format!("unknown target 'sm_{target}'"))?,
+        target,
         entries: Result::from_iter(module.signatures().iter().map(entry))?,
         module: Some(module),
     })

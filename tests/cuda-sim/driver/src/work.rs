@@ -105,6 +105,8 @@ pub(crate) struct Kernel {
     /// How many such blocks the device can hold at once.
     pub(crate) max_resident_blocks: usize,
     pub(crate) is_cooperative: bool,
+    /// The architecture that its PTX is for.
+    pub(crate) target: u32,
 }
 
 impl Kernel {

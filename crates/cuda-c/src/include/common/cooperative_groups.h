@@ -197,7 +197,8 @@ public:
             unsigned* const counter = workspace() + 1;
             const unsigned others = static_cast<unsigned>(num_blocks()) - 1;
             __threadfence();
-            const unsigned round = atomicAdd(counter, block_rank() == 0 ? top_bit - others : 1U) & top_bit;
+            const unsigned round =
+                atomicAdd(counter, block_rank() == 0 ? top_bit - others : 1U) & top_bit;
             while ((*static_cast<volatile unsigned*>(counter) & top_bit) == round) {
             }
             __threadfence();
@@ -228,7 +229,8 @@ private:
     // The driver gives a cooperative launch two words: their size, and the barrier's counter.
     static SE_DEVICE unsigned* workspace() {
         unsigned long long address = 0;
-        asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, {low, high}; }"
+        asm("{ .reg .b32 high, low; mov.u32 high, %%envreg1; mov.u32 low, %%envreg2; mov.b64 %0, "
+            "{low, high}; }"
             : "=l"(address));
         return reinterpret_cast<unsigned*>(address);
     }

@@ -51,7 +51,11 @@ impl Attribute {
                     "a cluster of {cluster:?} is over 8 blocks, or does not divide {grid:?}"
                 );
             }
-            PROGRAMMATIC_STREAM_SERIALIZATION => {}
+            PROGRAMMATIC_STREAM_SERIALIZATION => require!(
+                kernel.target >= 90,
+                "a kernel for sm_{} cannot wait for the one that it is to overlap",
+                kernel.target
+            ),
             _ => violation!("launch attribute {id} is not simulated"),
         }
         Ok(())

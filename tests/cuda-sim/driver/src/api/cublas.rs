@@ -126,6 +126,7 @@ extern "C" fn cublasSgemm_v2(
             args: [&sizes[..], &factors, &matrices].concat(),
             max_resident_blocks: 1,
             is_cooperative: false,
+            target: sim.config.architecture,
         };
         let origin = sim.next_origin(index, "an SGEMM");
         sim.submit(origin, Work::Kernel(kernel));

@@ -101,8 +101,9 @@ extern "C" fn cuFuncGetAttribute(out: Out<i32>, attribute: u32, function: Handle
             1 => function.entry.shared_bytes as i32,
             2 | 7 => 0, // CONST_SIZE_BYTES, CACHE_MODE_CA
             3 => function.entry.local_bytes as i32,
-            4 => function.registers as i32, // NUM_REGS
-            5 | 6 => architecture as i32,   // PTX_VERSION, BINARY_VERSION
+            4 => function.registers as i32,    // NUM_REGS
+            5 => function.entry.target as i32, // PTX_VERSION
+            6 => architecture as i32,          // BINARY_VERSION
             MAX_DYNAMIC_SHARED => function.max_dynamic_shared as i32,
             CARVEOUT => function.carveout,
             _ => violation!("function attribute {attribute} is not simulated"),

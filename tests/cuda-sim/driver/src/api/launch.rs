@@ -117,6 +117,7 @@ pub(super) fn read_launch(
         max_resident_blocks: PROCESSORS
             * function.resident_blocks(threads, dims.shared_bytes as usize),
         is_cooperative: false,
+        target: function.entry.target,
     }
 }
 
