@@ -96,6 +96,24 @@ fn resident_grid_meets_at_a_barrier_of_its_own() {
 }
 
 #[test]
+fn grid_too_large_to_be_resident_may_wait_for_its_neighbours() {
+    let in_turn =
+        "wait: ld.acquire.gpu.global.u32 %r1, [done]; setp.ne.u32 %p0, %r1, %b; @%p0 bra wait;
+        red.release.gpu.global.add.u32 [done], 1; st.global.u32 [%mine], %r1;";
+    // Each block waits for the next to start, except the last of every three.
+    let in_threes =
+        "st.volatile.global.u32 [%mine], 1; rem.u32 %r1, %b, 3; setp.eq.u32 %p0, %r1, 2; @%p0 ret;
+        wait: ld.volatile.global.u32 %r1, [%mine+4]; setp.eq.u32 %p1, %r1, 0; @%p1 bra wait;";
+    for workers in [1, 3] {
+        let [mut in_turn, mut in_threes] = [in_turn, in_threes]
+            .map(|body| case(1, body).module(".global .u32 done;").blocks(5001));
+        (in_turn.workers, in_threes.workers) = (workers, workers);
+        in_turn.gives(|block| block);
+        in_threes.gives(|_| 1);
+    }
+}
+
+#[test]
 fn block_may_wait_for_a_later_one_with_reads_that_never_repeat() {
     let body = "setp.ne.u32 %p0, %b, 0; @%p0 red.global.or.b32 [word], 0x80000000; @%p0 ret;
         wait: atom.global.add.u32 %r1, [word], 1; setp.ge.s32 %p1, %r1, 0; @%p1 bra wait;

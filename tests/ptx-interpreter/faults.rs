@@ -148,6 +148,15 @@ fn lowest_block_is_reported_though_it_faults_later() {
 }
 
 #[test]
+fn lowest_block_is_reported_though_it_has_not_started_when_another_faults() {
+    let body = "setp.ne.u32 %p0, %b, 0; @%p0 trap; mov.u32 %r1, 0;
+        again: add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 200000; @%p1 bra again;";
+    let mut case = case(32, body).blocks(6000);
+    case.workers = 3;
+    (0..20).for_each(|_| case.faults(FaultKind::Trap, &["block (1, 0, 0)"]));
+}
+
+#[test]
 fn name_that_would_demangle_to_gigabytes_stays_mangled() {
     // Each argument of the template names the one before it twice.
     let digits = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().skip(1);

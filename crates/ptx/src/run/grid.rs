@@ -1,5 +1,6 @@
 //! What all the threads that work on a launch share.
 
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -18,6 +19,11 @@ const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 /// How many blocks and warps can be resident on the largest GPUs, which have 148 multiprocessors.
 const MAX_RESIDENT_BLOCKS: usize = 148 * 32;
 const MAX_RESIDENT_WARPS: usize = 148 * 64;
+
+/// Threads take a large grid in at least this many pieces, so that they end together. A piece of
+/// the most blocks is long enough for a processor to prefetch its memory.
+const MIN_PIECES: u64 = 256;
+const MAX_PIECE: u64 = 16;
 
 /// The most memory that a launch takes for registers, stacks and shared memory. A further block
 /// is made only while half of it is left.
@@ -229,10 +235,19 @@ impl Grid {
         self.thread_indices.len()
     }
 
-    /// Takes the rank of the next block. Blocks start in order, as kernels that look back assume.
-    pub(super) fn take_block(&self) -> Option<u64> {
-        let rank = self.next_block.0.fetch_add(1, Relaxed);
-        (rank < product(self.size)).then_some(rank)
+    /// Takes the ranks of the next blocks, which the thread must start in order, as kernels that look
+    /// back assume.
+    ///
+    /// Neighbouring blocks mostly touch neighbouring memory, so a thread takes several. It takes one of
+    /// a grid that could be resident, since that grid's blocks may all wait for each other.
+    pub(super) fn take_blocks(&self) -> Range<u64> {
+        let blocks = product(self.size);
+        let count = match blocks > self.max_resident_blocks as u64 {
+            true => (blocks / MIN_PIECES).clamp(1, MAX_PIECE),
+            false => 1,
+        };
+        let first = self.next_block.0.fetch_add(count, Relaxed);
+        first..blocks.min(first + count)
     }
 
     pub(super) fn blocks_taken(&self) -> u64 {

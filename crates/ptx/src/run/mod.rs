@@ -24,6 +24,7 @@ mod stack;
 mod transfer;
 mod warp;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicBool;
 
@@ -52,6 +53,8 @@ type Failure = (u64, Fault);
 struct Worker {
     resident: Vec<Block>,
     spare: Vec<Block>,
+    /// The blocks that it has taken, and not started.
+    ranks: Range<u64>,
     /// The turns that its blocks have had since another thread found a fault.
     late_turns: u32,
 }
@@ -59,10 +62,12 @@ struct Worker {
 impl Worker {
     /// Starts the next block of the grid, unless there is none or a GPU would have no room for it.
     fn start_block(&mut self, grid: &Grid) -> Result<bool, Failure> {
-        if grid.failed_block().is_some() {
+        let own = self.ranks.clone().next();
+        // A block of its own may have a fault that ranks lower.
+        if (grid.failed_block()).is_some_and(|failed| own.is_none_or(|rank| rank > failed)) {
             return Ok(false);
         }
-        if self.spare.is_empty() && grid.has_blocks_left() && grid.claim_room() {
+        if self.spare.is_empty() && (own.is_some() || grid.has_blocks_left()) && grid.claim_room() {
             match Block::new(grid) {
                 Some(block) => self.spare.push(block),
                 // Other threads may do without this one. If none can, the report says so.
@@ -70,8 +75,11 @@ impl Worker {
                 None => return Err((grid.blocks_taken(), no_room(FaultKind::OutOfMemory))),
             }
         }
-        // A thread takes a rank only once it can run that block.
-        let Some(rank) = self.spare.last().and_then(|_| grid.take_block()) else {
+        // A thread takes ranks only once it can run a block.
+        if own.is_none() && !self.spare.is_empty() {
+            self.ranks = grid.take_blocks();
+        }
+        let Some(rank) = self.spare.last().and_then(|_| self.ranks.next()) else {
             return Ok(false);
         };
         let mut block = self.spare.pop().expect("it has just been looked at");
