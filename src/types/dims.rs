@@ -113,8 +113,8 @@ impl LaunchDims {
     }
 
     /// Allows the kernel to start before the one ahead of it in its stream has ended, which CUDA calls
-    /// programmatic dependent launch. The kernel must then wait for that one itself: see
-    /// [`Stream::launch`](crate::Stream::launch#safety).
+    /// programmatic dependent launch. The kernel must then wait for that one itself, as
+    /// [`Stream::launch`](crate::Stream::launch) requires.
     ///
     /// It applies only on a GPU, to a kernel that is compiled for sm_90 or later, and outside graphs.
     /// Elsewhere the kernel starts as any other does.
