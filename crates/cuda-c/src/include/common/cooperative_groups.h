@@ -181,7 +181,8 @@ public:
 #if defined(__STREAM_EXECUTOR_HOST__)
     // Blocks do not all run at once, so one that waited for the others would wait for ever.
     template <class Never = void> static SE_DEVICE void sync() {
-        static_assert(sizeof(Never*) == 0, "grid sync needs a GPU or the PTX engine");
+        static_assert(sizeof(Never*) == 0,
+                      "grid sync cannot run on the CPU without the PTX engine");
     }
 #else
     static SE_DEVICE bool is_valid() { return workspace() != nullptr; }
