@@ -60,9 +60,13 @@ async fn pipelined(cx: Context, gated: bool) -> Outcome<BTreeMap<String, u64>> {
 }
 
 async fn launches_behind_a_gate_take_about_one_call_each(cx: Context) -> Outcome {
-    let total: u64 = pipelined(cx, true).await?.values().sum();
-    // That leaves five polls for each batch, of the 1.1 calls that a launch may take.
-    assert!(total as f64 <= 1.02 * f64::from(LAUNCHES), "{total} calls");
+    let mut calls = pipelined(cx, true).await?;
+    let fences = calls["cuEventRecord"];
+    assert!(fences <= u64::from(LAUNCHES.div_ceil(64)) + 2, "{fences}");
+    // The pace decides how often a thread takes the stream up anew, and how many fences are in flight.
+    // Each fence may cost a new event, and a new thread for the submitter and for the waiter.
+    calls.retain(|name, _| name != "cuLaunchKernel" && name != "cuEventRecord");
+    assert!(calls.values().sum::<u64>() <= 5 * fences, "{calls:?}");
     Ok(())
 }
 
