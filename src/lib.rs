@@ -29,7 +29,7 @@
 //! | See what is installed | [`Platform::diagnose`] |
 //! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
 //! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
-//! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`] |
+//! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`], [`Rect`] |
 //! | Hold producers back | [`Stream::ready`], [`Stream::reserve`], [`QueueLimits`] |
 //! | Order and time it | [`Event`], [`Timer`] |
 //! | Record work once, and replay it | [`Device::graph`], [`Graph`], [`Commands`] |
@@ -123,6 +123,7 @@ pub use types::kind::PlatformKind;
 pub use types::mock::{MockLink, MockStep};
 pub use types::operation::{Operation, OperationKind};
 pub use types::peers::{PeerAccessMap, PeerReport, PeerStatus};
+pub use types::rect::Rect;
 pub use types::stats::MemoryStats;
 
 #[cfg(any(doc, doctest))]

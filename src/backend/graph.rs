@@ -11,6 +11,7 @@ use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
 use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// A [`Command`](super::Command) that owns its arguments. No region in a node is empty.
 pub(crate) enum Node {
@@ -20,8 +21,8 @@ pub(crate) enum Node {
         args: ArgPack,
     },
     Copy {
-        src: Region,
-        dst: Region,
+        src: Rows,
+        dst: Rows,
     },
     Fill {
         pattern: SmallVec<[u8; 16]>,

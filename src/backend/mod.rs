@@ -19,7 +19,6 @@ pub(crate) mod mock;
 pub(crate) mod opencl;
 
 use std::any::Any;
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +31,7 @@ use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
 use crate::types::hints::{BankConfig, CacheConfig};
 use crate::types::region::{Block, Region};
+use crate::types::rows::Rows;
 use crate::types::signature::KernelInfo;
 
 /// One open device of a platform.
@@ -245,34 +245,42 @@ pub(crate) enum Command<'a> {
         shape: LaunchShape,
         args: &'a ArgPack,
     },
-    /// `src` has been read when `submit` returns.
-    Upload {
-        src: &'a [u8],
-        dst: Region,
-    },
-    /// `dst` has been filled when `submit` returns.
-    Download {
-        src: Region,
-        dst: &'a mut [MaybeUninit<u8>],
-    },
-    /// `src` is from a pinned heap of this platform, and stays in use until the command ends.
-    PinnedUpload {
-        src: *const u8,
-        dst: Region,
-    },
-    /// `dst` is from a pinned heap of this platform, and stays in use until the command ends.
-    PinnedDownload {
-        src: Region,
-        dst: *mut u8,
-    },
+    /// The two sides have the same width and count, and do not overlap.
     Copy {
-        src: Region,
-        dst: Region,
+        src: Rows,
+        dst: Rows,
+        route: Route,
     },
     Fill {
         pattern: &'a [u8],
         dst: Region,
     },
+}
+
+/// Where the two sides of a copy are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Both are device memory.
+    OnDevice,
+    /// The source is host memory.
+    Upload(HostMemory),
+    /// The destination is host memory.
+    Download(HostMemory),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HostMemory {
+    /// It is pinned for this platform, and stays in use until the command ends.
+    Pinned,
+    /// It has been read or written when `submit` returns.
+    Pageable,
+}
+
+impl Command<'_> {
+    pub(crate) fn copy(src: impl Into<Rows>, dst: impl Into<Rows>, route: Route) -> Self {
+        let (src, dst) = (src.into(), dst.into());
+        Self::Copy { src, dst, route }
+    }
 }
 
 /// A driver's in-order queue, such as a CUDA stream. Work that has been submitted to a native queue

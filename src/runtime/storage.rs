@@ -13,6 +13,7 @@ use crate::scheduler::{Claim, HazardMap};
 use crate::threads::sync::{OrderedGuard, OrderedMutex, Rank};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
+use crate::types::rows::{Rows, Stride};
 
 /// Buffers and queued operations share it; the memory is freed with the last of them.
 pub(crate) struct Storage {
@@ -136,8 +137,13 @@ impl Storage {
 pub(crate) struct Place<'a> {
     pub(crate) storage: &'a Arc<Storage>,
     pub(crate) region: Region,
+    /// Which bytes of the region are meant, if not all.
+    pub(crate) stride: Option<Stride>,
     /// The number of the argument that gives or declares it, or 0.
     pub(crate) argument: u16,
+    /// An operation uses the places of one allocation in the order of their phases, and those of one
+    /// phase all at once.
+    pub(crate) phase: u32,
 }
 
 impl<'a> Place<'a> {
@@ -145,7 +151,16 @@ impl<'a> Place<'a> {
         Self {
             storage,
             region,
+            stride: None,
             argument: 0,
+            phase: 0,
+        }
+    }
+
+    pub(crate) fn of_rows(storage: &'a Arc<Storage>, rows: Rows) -> Self {
+        Self {
+            stride: rows.stride(),
+            ..Self::new(storage, rows.span())
         }
     }
 
@@ -194,23 +209,24 @@ impl<'a> Hazards<'a> {
     /// before the other, whatever their devices.
     pub(super) fn lock(&mut self, accesses: &[(Place<'a>, Access)]) {
         let mut sorted = SmallVec::<[_; 8]>::from_slice(accesses);
-        sorted.sort_unstable_by_key(|(place, _)| Arc::as_ptr(place.storage));
+        sorted.sort_unstable_by_key(|(place, _)| (Arc::as_ptr(place.storage), place.phase));
         for group in sorted.chunk_by(|a, b| Arc::ptr_eq(a.0.storage, b.0.storage)) {
             let map = self.maps.len();
             self.maps.push(group[0].0.storage.hazards.lock());
             for &(place, access) in group {
-                let argument = place.argument;
-                let mut claim = |range, access| {
+                let mut claim = |range, stride, access| {
                     self.claims.push(Claim {
                         map,
                         range,
+                        stride,
                         access,
-                        argument,
+                        argument: place.argument,
+                        phase: place.phase,
                     })
                 };
-                claim(place.region.range(), access);
+                claim(place.region.range(), place.stride, access);
                 if let Some(range) = place.also_excludes(access) {
-                    claim(range, Access::Exclusive);
+                    claim(range, None, Access::Exclusive);
                 }
             }
         }

@@ -166,7 +166,8 @@ impl GraphBuilder {
     /// two do not overlap. A graph cannot go through the host, so each must be on this device, or on
     /// one to which it has [peer access](crate::Platform::enable_peer_access).
     pub fn copy_to<T: Element>(&mut self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
-        check_copy(src, dst).map_err(|error| self.refuse("copy", error))?;
+        check_copy((&src.raw, &dst.raw), None, size_of::<T>())
+            .map_err(|error| self.refuse("copy", error))?;
         for (side, buffer) in [("source", &src.raw), ("destination", &dst.raw)] {
             if let Some(place) = buffer.out_of_reach(&self.device.core) {
                 let message = format!("the {side} is {place}; copy it on a stream");
@@ -177,7 +178,7 @@ impl GraphBuilder {
         if !dst.is_empty() {
             self.uses(src, Access::Read);
             self.uses(dst, Access::Overwrite);
-            let (src, dst) = (src.raw.region, dst.raw.region);
+            let (src, dst) = (src.raw.region.into(), dst.raw.region.into());
             self.commands.push((Node::Copy { src, dst }, Vec::new()));
         }
         Ok(())
@@ -273,8 +274,15 @@ impl GraphBuilder {
                 }
             };
             let copies = [(seed, dst.part(0, seed.len))].into_iter().chain(doublings);
-            self.commands
-                .extend(copies.map(|(src, dst)| (Node::Copy { src, dst }, Vec::new())));
+            self.commands.extend(copies.map(|(src, dst)| {
+                (
+                    Node::Copy {
+                        src: src.into(),
+                        dst: dst.into(),
+                    },
+                    Vec::new(),
+                )
+            }));
         }
         Ok(())
     }

@@ -71,7 +71,7 @@ impl Device {
         let buffer = self.alloc_unwritten(data.len::<T>()).await?;
         // Freeing a large `Vec` takes time too, so a worker does it.
         self.internal_stream()?
-            .upload_lent(&buffer, data, drop)?
+            .upload_lent((&buffer, data), None, drop)?
             .await?;
         Ok(buffer)
     }

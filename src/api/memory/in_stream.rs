@@ -66,7 +66,7 @@ impl Stream {
     ) -> Result<Buffer<T>> {
         let data = Lent::source(data);
         let buffer = self.alloc_unwritten(data.len::<T>()).await?;
-        self.upload_lent(&buffer, data, drop)?;
+        self.upload_lent((&buffer, data), None, drop)?;
         Ok(buffer)
     }
 

@@ -44,13 +44,13 @@ impl Pinned {
     }
 
     /// The storage that holds all of `bytes`, if they are pinned for `device`.
-    pub(crate) fn find(bytes: *mut [u8], device: &DeviceCore) -> Option<Arc<Storage>> {
-        let (start, kind) = (bytes.addr(), device.backend.description().kind);
+    pub(crate) fn find(bytes: Region, device: &DeviceCore) -> Option<Arc<Storage>> {
+        let (start, kind) = (bytes.address() as usize, device.backend.description().kind);
         let shard = TABLE[start / STRIPE % SHARDS].read();
         let shard = shard.unwrap_or_else(PoisonError::into_inner);
         let (_, (end, storage)) = shard.range(..=start).next_back()?;
         let is_ours = storage.device.backend.description().kind == kind;
-        (is_ours && start + bytes.len() <= *end).then(|| storage.clone())
+        (is_ours && start + bytes.len <= *end).then(|| storage.clone())
     }
 }
 

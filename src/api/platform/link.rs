@@ -3,10 +3,10 @@
 //! A driver's word is not enough, since an IOMMU can drop peer writes with no error. Nothing uses a
 //! link until a pattern has crossed it in both directions.
 
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use crate::backend::{Command, leak_if_lost};
+use crate::backend::HostMemory::Pageable;
+use crate::backend::{Command, Route, leak_if_lost};
 use crate::memory::{Lease, Shortage};
 use crate::runtime::DeviceCore;
 use crate::threads::lock;
@@ -102,30 +102,13 @@ impl DeviceCore {
             .map(|at| ((at + salt) % 251) as u8)
             .collect();
         let opposite: Vec<u8> = pattern.iter().map(|byte| !byte).collect();
-        let mut arrived = vec![MaybeUninit::new(0); PATTERN_BYTES];
+        let mut arrived = vec![0; PATTERN_BYTES];
+        let (up, down) = (Route::Upload(Pageable), Route::Download(Pageable));
         let commands = [
-            (
-                from,
-                Command::Upload {
-                    src: &pattern,
-                    dst: src,
-                },
-            ),
-            (
-                to,
-                Command::Upload {
-                    src: &opposite,
-                    dst,
-                },
-            ),
-            (self, Command::Copy { src, dst }),
-            (
-                to,
-                Command::Download {
-                    src: dst,
-                    dst: &mut arrived,
-                },
-            ),
+            (from, Command::copy(&pattern[..], src, up)),
+            (to, Command::copy(&opposite[..], dst, up)),
+            (self, Command::copy(src, dst, Route::OnDevice)),
+            (to, Command::copy(dst, &raw mut arrived[..], down)),
         ];
         let ran = commands.into_iter().try_for_each(|(device, command)| {
             let mut queue = lock(&device.guest_queue);
@@ -140,7 +123,6 @@ impl DeviceCore {
             leak_if_lost(&error, (pattern, opposite, arrived));
             return Err(error);
         }
-        // SAFETY: the bytes were initialised when they were made, and again by the download.
-        Ok(unsafe { arrived.assume_init_ref() } == pattern)
+        Ok(arrived == pattern)
     }
 }

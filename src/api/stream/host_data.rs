@@ -11,6 +11,8 @@ use crate::api::memory::pinned::Pinned;
 use crate::runtime::ops::{HostData, HostSide};
 use crate::runtime::{DeviceCore, Oneshot};
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// A user's value, and the bytes that it lends.
 ///
@@ -58,6 +60,11 @@ impl<H> Lent<H> {
         self.bytes.len().checked_div(size_of::<T>()).unwrap_or(0)
     }
 
+    /// Returns the bytes as a region whose block is their address.
+    pub(crate) fn region(&self) -> Region {
+        Rows::from(self.bytes).span()
+    }
+
     fn into_owner(self) -> H {
         let lent = std::mem::ManuallyDrop::new(self);
         // SAFETY: the pointer is from a box, and `drop` does not run.
@@ -100,18 +107,14 @@ impl<H, R, F> Transfer<H, R, F>
 where
     Self: HostData + 'static,
 {
-    /// The host's side of a transfer on `device`.
-    pub(super) fn on(self, device: &DeviceCore) -> HostSide {
-        let pinned = Pinned::find(self.lent.bytes, device);
-        HostSide::new(Box::new(self), pinned, device)
+    /// The host's side of a transfer of `rows`, which are of the lent bytes, on `device`.
+    pub(super) fn on(self, rows: Rows, device: &DeviceCore) -> HostSide {
+        let pinned = Pinned::find(rows.span(), device);
+        HostSide::new((Box::new(self), rows), pinned, device)
     }
 }
 
 impl<H: Send, R: Send, F: FnOnce(H) -> R + Send> HostData for Transfer<H, R, F> {
-    fn bytes(&self) -> *mut [u8] {
-        self.lent.bytes
-    }
-
     unsafe fn deliver(self: Box<Self>) {
         self.oneshot.put((self.finish)(self.lent.into_owner()));
     }

@@ -6,6 +6,7 @@ pub(crate) mod completion;
 pub(crate) mod event;
 pub(crate) mod host_data;
 pub(crate) mod room;
+mod strided;
 pub(crate) mod timer;
 pub(crate) mod transfers;
 

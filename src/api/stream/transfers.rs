@@ -7,11 +7,13 @@ use smallvec::SmallVec;
 use super::Stream;
 use super::completion::Completion;
 use super::host_data::{Lent, Transfer};
-use crate::api::memory::buffer::{Buffer, Element};
-use crate::runtime::Oneshot;
+use crate::api::memory::buffer::{Buffer, Element, RawBuffer};
 use crate::runtime::ops::{Download, Fill, LocalCopy, PeerCopy, Upload, Work};
+use crate::runtime::{Oneshot, Place};
 use crate::types::error::{Error, Result};
-use crate::types::region::Access;
+use crate::types::rect::Rect;
+use crate::types::region::{Access, Region};
+use crate::types::rows::Rows;
 
 impl Stream {
     /// Queues a copy of `data` to `dst`, and hands `data` back for reuse when it is done.
@@ -38,7 +40,7 @@ impl Stream {
     where
         H: AsRef<[T]> + Send + 'static,
     {
-        self.upload_lent(dst, Lent::source(data), identity)
+        self.upload_lent((dst, Lent::source(data)), None, identity)
     }
 
     /// Queues a copy of `src` to a new vector.
@@ -56,13 +58,7 @@ impl Stream {
     /// As for [any operation](Self#errors). `src` must be on this device.
     #[doc(alias = "ThenMemcpyD2H")]
     pub fn download<T: Element>(&self, src: &Buffer<T>) -> Result<Completion<Vec<T>>> {
-        let len = src.len();
-        let lent = Lent::spare(len).map_err(|error| self.refuse("download", error))?;
-        self.download_lent(src, lent, move |mut vector: Vec<T>| {
-            // SAFETY: this runs only once the download has filled the room for `len` elements.
-            unsafe { vector.set_len(len) };
-            vector
-        })
+        self.download_new(src, src.len(), None)
     }
 
     /// Queues a copy of `src` into `data`, and hands `data` back when it is done.
@@ -85,7 +81,7 @@ impl Stream {
     where
         H: AsMut<[T]> + Send + 'static,
     {
-        self.download_lent(src, Lent::destination(data), identity)
+        self.download_lent((src, Lent::destination(data)), None, identity)
     }
 
     /// Queues a copy from `src` to `dst`, which may be on any two devices of any platforms.
@@ -111,26 +107,7 @@ impl Stream {
     /// As for [any operation](Self#errors). The lengths must be equal, and the two must not overlap.
     #[doc(alias = "ThenMemcpyD2D")]
     pub fn copy_to<T: Element>(&self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<Completion<()>> {
-        check_copy(src, dst).map_err(|error| self.refuse("copy", error))?;
-        let (from, to) = (&src.raw, &dst.raw);
-        from.device().check().and(to.device().check())?;
-        let (src, dst) = (from.region, to.region);
-        let is_direct = [from, to]
-            .iter()
-            .all(|side| side.place().storage.is_reached_by(self.0.device()));
-        let work = if is_direct {
-            Work::Copy(LocalCopy { src, dst })
-        } else {
-            Work::PeerCopy(PeerCopy {
-                src: (from.place().storage.clone(), src),
-                dst: (to.place().storage.clone(), dst),
-            })
-        };
-        let accesses = [
-            (from.place(), Access::Read),
-            (to.place(), Access::Overwrite),
-        ];
-        self.enqueue("copy", work, &accesses, Oneshot::unit())
+        self.copy_rects((src, dst), None)
     }
 
     /// Queues the writing of `value` to every element of `dst`.
@@ -163,67 +140,122 @@ impl Stream {
         )
     }
 
+    pub(super) fn copy_rects<T: Element>(
+        &self,
+        (src, dst): (&Buffer<T>, &Buffer<T>),
+        rects: Rects,
+    ) -> Result<Completion<()>> {
+        let (from, to) = (&src.raw, &dst.raw);
+        let checked = check_copy((from, to), rects, size_of::<T>());
+        let (src, dst) = checked.map_err(|error| self.refuse("copy", error))?;
+        from.device().check().and(to.device().check())?;
+        let (from, to) = (from.place().storage, to.place().storage);
+        let work = if from.is_reached_by(self.0.device()) && to.is_reached_by(self.0.device()) {
+            Work::Copy(LocalCopy { src, dst })
+        } else {
+            Work::PeerCopy(PeerCopy {
+                src: (from.clone(), src),
+                dst: (to.clone(), dst),
+            })
+        };
+        let accesses = [
+            (Place::of_rows(from, src), Access::Read),
+            (Place::of_rows(to, dst), Access::Overwrite),
+        ];
+        self.enqueue("copy", work, &accesses, Oneshot::unit())
+    }
+
     /// Enqueues an upload. Its future gives the result of calling `finish` on the data's owner.
     pub(crate) fn upload_lent<T: Element, H: Send + 'static, R: Send + 'static>(
         &self,
-        dst: &Buffer<T>,
-        lent: Lent<H>,
+        (dst, lent): (&Buffer<T>, Lent<H>),
+        rects: Rects,
         finish: impl FnOnce(H) -> R + Send + 'static,
     ) -> Result<Completion<R>> {
-        let checked = same_len(lent.len::<T>(), dst.len()).and(dst.raw.check_on(self.0.device()));
-        checked.map_err(|error| self.refuse("upload", error))?;
-        let oneshot = Oneshot::empty();
+        let (device, oneshot) = (self.0.device(), Oneshot::empty());
+        let checked = sides((lent.region(), dst.raw.region), rects, size_of::<T>());
+        let checked = checked.and_then(|sides| dst.raw.check_on(device).map(|()| sides));
+        let (from, to) = checked.map_err(|error| self.refuse("upload", error))?;
         let transfer = Transfer {
             lent,
             oneshot: oneshot.clone(),
             finish,
         };
         let work = Work::Upload(Upload {
-            src: transfer.on(self.0.device()),
-            dst: dst.raw.region,
+            src: transfer.on(from, device),
+            dst: to,
         });
-        self.enqueue(
-            "upload",
-            work,
-            &[(dst.raw.place(), Access::Overwrite)],
-            oneshot,
-        )
+        let written = Place::of_rows(dst.raw.place().storage, to);
+        self.enqueue("upload", work, &[(written, Access::Overwrite)], oneshot)
     }
 
-    fn download_lent<T: Element, H: Send + 'static>(
+    /// Enqueues a download to a new vector of `len` elements. Any rectangle of that is all of it.
+    pub(super) fn download_new<T: Element>(
         &self,
         src: &Buffer<T>,
-        lent: Lent<H>,
+        len: usize,
+        rects: Rects,
+    ) -> Result<Completion<Vec<T>>> {
+        let lent = Lent::spare(len).map_err(|error| self.refuse("download", error))?;
+        self.download_lent((src, lent), rects, move |mut vector: Vec<T>| {
+            // SAFETY: this runs only once the download has filled the room for `len` elements.
+            unsafe { vector.set_len(len) };
+            vector
+        })
+    }
+
+    pub(super) fn download_lent<T: Element, H: Send + 'static>(
+        &self,
+        (src, lent): (&Buffer<T>, Lent<H>),
+        rects: Rects,
         finish: impl FnOnce(H) -> H + Send + 'static,
     ) -> Result<Completion<H>> {
-        let checked = same_len(src.len(), lent.len::<T>()).and(src.raw.check_on(self.0.device()));
-        checked.map_err(|error| self.refuse("download", error))?;
-        let oneshot = Oneshot::empty();
+        let (device, oneshot) = (self.0.device(), Oneshot::empty());
+        let checked = sides((src.raw.region, lent.region()), rects, size_of::<T>());
+        let checked = checked.and_then(|sides| src.raw.check_on(device).map(|()| sides));
+        let (from, to) = checked.map_err(|error| self.refuse("download", error))?;
         let transfer = Transfer {
             lent,
             oneshot: oneshot.clone(),
             finish,
         };
         let work = Work::Download(Download {
-            src: src.raw.region,
-            dst: transfer.on(self.0.device()),
+            src: from,
+            dst: transfer.on(to, device),
         });
-        self.enqueue(
-            "download",
-            work,
-            &[(src.raw.place(), Access::Read)],
-            oneshot,
-        )
+        let read = Place::of_rows(src.raw.place().storage, from);
+        self.enqueue("download", work, &[(read, Access::Read)], oneshot)
     }
 }
 
-/// Fails unless `src` and `dst` are equally long and do not overlap.
-pub(crate) fn check_copy<T: Element>(src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
-    same_len(src.len(), dst.len())?;
-    if !src.raw.overlaps(&dst.raw) {
-        return Ok(());
+/// The rectangles of a copy's source and destination, or `None` if it is of all of both.
+pub(crate) type Rects = Option<(Rect, Rect)>;
+
+/// Returns the bytes that a copy reads and writes, if there are equally many. An element has `size` bytes.
+#[inline]
+fn sides((src, dst): (Region, Region), rects: Rects, size: usize) -> Result<(Rows, Rows)> {
+    match rects {
+        Some((from, to)) => Rect::sides((src, from), (dst, to), size),
+        None if src.len == dst.len => Ok((src.into(), dst.into())),
+        None => Err(Error::invalid(format!(
+            "the source has {} elements, but the destination has {}",
+            src.len / size,
+            dst.len / size
+        ))),
     }
-    let (src, dst) = (src.raw.region.range(), dst.raw.region.range());
+}
+
+/// Like [`sides`], for two buffers. It also fails if the sides overlap.
+pub(crate) fn check_copy(
+    (src, dst): (&RawBuffer, &RawBuffer),
+    rects: Rects,
+    size: usize,
+) -> Result<(Rows, Rows)> {
+    let (from, to) = sides((src.region, dst.region), rects, size)?;
+    if !src.overlaps(dst) || !from.overlaps(to) {
+        return Ok((from, to));
+    }
+    let (src, dst) = (from.span().range(), to.span().range());
     Err(Error::invalid(format!(
         "the source (bytes {src:?}) and the destination (bytes {dst:?}) overlap"
     )))
@@ -237,13 +269,4 @@ pub(crate) fn fill_pattern(bytes: &[u8]) -> SmallVec<[u8; 16]> {
     };
     let period = [1, 2, 4].into_iter().find(repeats).unwrap_or(bytes.len());
     SmallVec::from_slice(&bytes[..period])
-}
-
-fn same_len(src: usize, dst: usize) -> Result<()> {
-    if src == dst {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "the source has {src} elements, but the destination has {dst}"
-    )))
 }

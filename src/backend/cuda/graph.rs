@@ -7,26 +7,21 @@
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUmemorytype::CU_MEMORYTYPE_DEVICE;
-use cudarc::driver::sys::{
-    CUDA_MEMCPY3D, CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUstream,
-};
+use cudarc::driver::sys::{CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec, CUgraphNode, CUstream};
 
 use super::CudaDevice;
 use super::attributes::attributes;
 use super::context::{Context, Shared};
+use super::copy::descriptions;
 use super::driver::{Failure, KernelParams, cu, guarded};
 use super::module::CudaFunction;
 use crate::backend::graph::{Executable, GraphMaker, Node};
-use crate::backend::{Function, own};
+use crate::backend::{Function, Route, own};
 use crate::threads::DropOnWorker;
 use crate::types::args::ArgPack;
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
 use crate::types::region::Region;
-
-/// A copy node is one row of a 3D copy, and the driver refuses a pitch of 2 GiB or more.
-const MAX_ROW_BYTES: usize = 1 << 30;
 
 pub(super) struct CudaGraph(DropOnWorker<Objects>);
 
@@ -116,13 +111,14 @@ impl Objects {
                             })
                     })
                 })?,
-                Node::Copy { src, dst } => rows(*src, *dst).try_for_each(|row| {
-                    link(&|new, before, count| {
-                        cu!(cuGraphAddMemcpyNode(
-                            new, graph, before, count, &row, context
-                        ))
-                    })
-                })?,
+                Node::Copy { src, dst } => descriptions((*src, *dst), Route::OnDevice)
+                    .try_for_each(|row| {
+                        link(&|new, before, count| {
+                            cu!(cuGraphAddMemcpyNode(
+                                new, graph, before, count, &row, context
+                            ))
+                        })
+                    })?,
                 Node::Fill { pattern, dst } => {
                     let params = memset_params(pattern, *dst);
                     link(&|new, before, count| {
@@ -224,66 +220,5 @@ fn memset_params(pattern: &[u8], dst: Region) -> CUDA_MEMSET_NODE_PARAMS {
         elementSize: pattern.len() as u32,
         width: dst.len / pattern.len(),
         height: 1,
-    }
-}
-
-/// Splits a copy into copies of one row each.
-fn rows(src: Region, dst: Region) -> impl Iterator<Item = CUDA_MEMCPY3D> {
-    (0..dst.len).step_by(MAX_ROW_BYTES).map(move |start| {
-        let (src, dst) = (
-            src.part(start, MAX_ROW_BYTES),
-            dst.part(start, MAX_ROW_BYTES),
-        );
-        CUDA_MEMCPY3D {
-            srcXInBytes: 0,
-            srcY: 0,
-            srcZ: 0,
-            srcLOD: 0,
-            srcMemoryType: CU_MEMORYTYPE_DEVICE,
-            srcHost: null(),
-            srcDevice: src.address(),
-            srcArray: null_mut(),
-            reserved0: null_mut(),
-            srcPitch: src.len,
-            srcHeight: 1,
-            dstXInBytes: 0,
-            dstY: 0,
-            dstZ: 0,
-            dstLOD: 0,
-            dstMemoryType: CU_MEMORYTYPE_DEVICE,
-            dstHost: null_mut(),
-            dstDevice: dst.address(),
-            dstArray: null_mut(),
-            reserved1: null_mut(),
-            dstPitch: dst.len,
-            dstHeight: 1,
-            WidthInBytes: dst.len,
-            Height: 1,
-            Depth: 1,
-        }
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn copy_beyond_the_widest_pitch_is_split_with_no_gap() {
-        const GIB: u64 = 1 << 30;
-        let at = |block| Region {
-            block,
-            offset: 8,
-            len: (2 << 30) + 5,
-        };
-        let rows = rows(at(0), at(4 * GIB));
-        assert_eq!(
-            Vec::from_iter(rows.map(|row| (row.srcDevice, row.dstDevice, row.WidthInBytes))),
-            [
-                (8, 4 * GIB + 8, 1 << 30),
-                (GIB + 8, 5 * GIB + 8, 1 << 30),
-                (2 * GIB + 8, 6 * GIB + 8, 5)
-            ]
-        );
     }
 }

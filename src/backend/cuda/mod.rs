@@ -4,6 +4,7 @@ mod adopted;
 mod attributes;
 mod calls;
 mod context;
+mod copy;
 mod describe;
 mod driver;
 mod event;

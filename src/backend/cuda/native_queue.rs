@@ -9,12 +9,13 @@ use super::context::{Context, Shared};
 use super::driver::cu;
 use super::event::{Event, fatal};
 use super::graph::CudaGraph;
-use super::interop;
 use super::module::CudaFunction;
 use super::staging::{BoundStream, Staging};
+use super::{copy, interop};
+use crate::backend::HostMemory::{Pageable, Pinned};
 use crate::backend::common::fill_by_doubling;
 use crate::backend::graph::Executable;
-use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
+use crate::backend::{Command, Fence, NativeQueue, Route, Timestamp, leak_if_lost, own};
 use crate::threads;
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -103,15 +104,11 @@ impl CudaQueue {
                 }
                 _ => {
                     let (seed, copies) = fill_by_doubling(pattern, dst);
-                    let uploaded = self.staging.upload(on, &seed, dst.part(0, seed.len()));
+                    let (from, to) = (seed[..].into(), dst.part(0, seed.len()).into());
+                    let uploaded = self.staging.upload(on, from, to);
                     uploaded.inspect_err(|error| leak_if_lost(error, seed))?;
                     for (from, to) in copies {
-                        cu!(cuMemcpyDtoDAsync_v2(
-                            to.address(),
-                            from.address(),
-                            to.len,
-                            on.stream
-                        ))?;
+                        copy::queue(on.stream, (from.into(), to.into()), Route::OnDevice)?;
                     }
                 }
             }
@@ -141,30 +138,17 @@ impl NativeQueue for CudaQueue {
                     self.may_have_printed |= function.prints();
                     function.launch(on.stream, shape, args)?;
                 }
-                Command::Upload { src, dst } => self.staging.upload(on, src, dst)?,
-                Command::Download { src, dst } => {
-                    self.staging.download(on, src, dst)?;
-                    // A fence flushes what kernels have printed, and an idle queue makes no fence.
-                    self.is_idle = !self.may_have_printed;
-                }
-                Command::PinnedUpload { src, dst } => cu!(cuMemcpyHtoDAsync_v2(
-                    dst.address(),
-                    src.cast(),
-                    dst.len,
-                    on.stream
-                ))?,
-                Command::PinnedDownload { src, dst } => cu!(cuMemcpyDtoHAsync_v2(
-                    dst.cast(),
-                    src.address(),
-                    src.len,
-                    on.stream
-                ))?,
-                Command::Copy { src, dst } => cu!(cuMemcpyDtoDAsync_v2(
-                    dst.address(),
-                    src.address(),
-                    dst.len,
-                    on.stream
-                ))?,
+                Command::Copy { src, dst, route } => match route {
+                    Route::Upload(Pageable) => self.staging.upload(on, src, dst)?,
+                    Route::Download(Pageable) => {
+                        self.staging.download(on, src, dst)?;
+                        // A fence flushes what kernels have printed, and an idle queue makes no fence.
+                        self.is_idle = !self.may_have_printed;
+                    }
+                    Route::OnDevice | Route::Upload(Pinned) | Route::Download(Pinned) => {
+                        copy::queue(on.stream, (src, dst), route)?;
+                    }
+                },
                 Command::Fill { pattern, dst } => self.fill(on, pattern, dst)?,
             }
         }

@@ -8,23 +8,24 @@
 //!
 //! Where no memory can be pinned, the driver is given the pageable memory itself, which is slower.
 
-use std::mem::MaybeUninit;
-use std::slice;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cudarc::driver::sys::CUstream;
 
 use super::context::Context;
-use super::driver::{Failure, cu};
+use super::copy;
+use super::driver::cu;
 use super::event::{Event, fatal};
 use super::heap::PinnedHeap;
-use crate::backend::Heap;
+use crate::backend::HostMemory::{Pageable, Pinned};
 use crate::backend::common::finish;
+use crate::backend::{Heap, Route};
 use crate::threads::{self, lock, spin};
 use crate::types::config::WaitPolicy;
 use crate::types::error::{ErrorKind, Result};
-use crate::types::region::{BLOCK_ALIGN, Block, Region};
+use crate::types::region::{BLOCK_ALIGN, Block};
+use crate::types::rows::Rows;
 
 /// This many bytes take about 100 µs on the bus, which hides the driver calls around the copy. They
 /// also still fit a CPU's cache.
@@ -55,72 +56,56 @@ pub(super) struct Staging {
     wide: Ring<WIDE_HALF>,
 }
 
-enum Route {
+/// What a transfer passes through.
+enum Stage {
     Wide,
     Narrow,
-    Unstaged,
+    None,
 }
 
 impl Staging {
     /// # Safety
-    /// `dst` is as long as `src`, and may be written until the stream has passed this point.
-    pub(super) unsafe fn upload(&mut self, on: BoundStream, src: &[u8], dst: Region) -> Result<()> {
+    /// `src` is as many rows of host memory as `dst`, which may be written until the stream has passed
+    /// this point.
+    pub(super) unsafe fn upload(&mut self, on: BoundStream, src: Rows, dst: Rows) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.route(on, src.len())? {
-                Route::Wide => self.wide.upload(on, src, dst),
-                Route::Narrow => self.narrow.upload(on, src, dst),
-                Route::Unstaged => unstaged(on, || {
-                    cu!(cuMemcpyHtoDAsync_v2(
-                        dst.address(),
-                        src.as_ptr().cast(),
-                        dst.len,
-                        on.stream
-                    ))
-                }),
+            match self.stage(on, src.bytes())? {
+                Stage::Wide => self.wide.upload(on, src, dst),
+                Stage::Narrow => self.narrow.upload(on, src, dst),
+                Stage::None => unstaged(on, (src, dst), Route::Upload(Pageable)),
             }
         }
     }
 
     /// # Safety
-    /// `src` is as long as `dst`, and may be read until the stream has passed this point.
-    pub(super) unsafe fn download(
-        &mut self,
-        on: BoundStream,
-        src: Region,
-        dst: &mut [MaybeUninit<u8>],
-    ) -> Result<()> {
+    /// `dst` is as many rows of host memory as `src`, which may be read until the stream has passed this
+    /// point.
+    pub(super) unsafe fn download(&mut self, on: BoundStream, src: Rows, dst: Rows) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.route(on, src.len)? {
-                Route::Wide => self.wide.download(on, src, dst),
-                Route::Narrow => self.narrow.download(on, src, dst),
-                Route::Unstaged => unstaged(on, || {
-                    cu!(cuMemcpyDtoHAsync_v2(
-                        dst.as_mut_ptr().cast(),
-                        src.address(),
-                        src.len,
-                        on.stream
-                    ))
-                }),
+            match self.stage(on, src.bytes())? {
+                Stage::Wide => self.wide.download(on, src, dst),
+                Stage::Narrow => self.narrow.download(on, src, dst),
+                Stage::None => unstaged(on, (src, dst), Route::Download(Pageable)),
             }
         }
     }
 
     /// Picks the widest ring that suits a transfer of `len` bytes, and for which memory can be
     /// pinned.
-    fn route(&mut self, on: BoundStream, len: usize) -> Result<Route> {
+    fn stage(&mut self, on: BoundStream, len: usize) -> Result<Stage> {
         let is_allocated = |memory: Result<Block>| match memory {
             Err(error) if error.kind() == ErrorKind::DeviceLost => Err(error),
             memory => Ok(memory.is_ok()),
         };
         Ok(
             if len >= 2 * WIDE_HALF && is_allocated(self.wide.memory(on))? {
-                Route::Wide
+                Stage::Wide
             } else if is_allocated(self.narrow.memory(on))? {
-                Route::Narrow
+                Stage::Narrow
             } else {
-                Route::Unstaged
+                Stage::None
             },
         )
     }
@@ -136,29 +121,36 @@ impl Staging {
     }
 }
 
-/// Calls `queue`, which queues a copy to or from pageable memory, and returns once the driver is
-/// done with that memory.
-fn unstaged(on: BoundStream, queue: impl FnOnce() -> Result<(), Failure>) -> Result<()> {
+/// Gives pageable memory to the driver, and returns once the driver is done with it.
+///
+/// # Safety
+/// As for [`Staging::upload`] or [`Staging::download`], whichever `route` is.
+unsafe fn unstaged(on: BoundStream, sides: (Rows, Rows), route: Route) -> Result<()> {
     on.context.has_copied_unstaged.store(true, Relaxed);
-    // The driver may spin until the stream is empty, so that wait is made here, asleep.
-    // SAFETY: a `BoundStream` is live, and its context is current.
-    let earlier = unsafe { Event::record(on.context, on.stream, false)? };
-    finish(&earlier, on.policy)?;
-    queue()?;
-    // SAFETY: as above.
-    unsafe { cu!(cuStreamSynchronize(on.stream)) }.map_err(fatal)
+    // SAFETY: the caller's promise. A `BoundStream` is live, and its context is current.
+    unsafe {
+        // The driver may spin until the stream is empty, so that wait is made here, asleep.
+        finish(&Event::record(on.context, on.stream, false)?, on.policy)?;
+        let queued = copy::queue(on.stream, sides, route);
+        cu!(cuStreamSynchronize(on.stream)).map_err(fatal)?;
+        Ok(queued?)
+    }
 }
 
-/// Copies `src` to `dst`, which is as long, on several threads if it is large.
-fn copy(src: &[u8], dst: &mut [MaybeUninit<u8>]) {
-    let copiers = (src.len() / (2 * SHARE))
+/// Copies `src` to `dst`, on several threads if it is large.
+///
+/// # Safety
+/// As for [`Rows::copy_to`].
+unsafe fn copy_on_host(src: Rows, dst: Rows) {
+    let copiers = (src.bytes() / (2 * SHARE))
         .min(spin::cores())
         .min(MAX_COPIERS);
-    let shares = Mutex::new(src.chunks(SHARE).zip(dst.chunks_mut(SHARE)));
+    let shares = Mutex::new(src.pieces(SHARE).zip(dst.pieces(SHARE)));
     let next = || lock(&shares).next();
     threads::share(copiers.saturating_sub(1), &|| {
         while let Some((src, dst)) = next() {
-            dst.write_copy_of_slice(src);
+            // SAFETY: the caller's promise; and each share goes to one thread.
+            unsafe { src.copy_to(dst) };
         }
     });
 }
@@ -175,64 +167,37 @@ struct Ring<const HALF: usize> {
 impl<const HALF: usize> Ring<HALF> {
     /// # Safety
     /// As for [`Staging::upload`].
-    unsafe fn upload(&mut self, on: BoundStream, src: &[u8], dst: Region) -> Result<()> {
-        let mut done = 0;
-        while done < src.len() {
-            let (piece, len) = self.take(on, src.len() - done)?;
-            // SAFETY: the piece is ours and idle, and both ranges are within their memory.
+    unsafe fn upload(&mut self, on: BoundStream, src: Rows, dst: Rows) -> Result<()> {
+        for (src, dst) in src.pieces(HALF).zip(dst.pieces(HALF)) {
+            let piece = self.take(on, src)?;
+            // SAFETY: the caller's promise; and the piece is ours and idle.
             unsafe {
-                copy(
-                    &src[done..done + len],
-                    slice::from_raw_parts_mut(piece.cast(), len),
-                );
-                cu!(cuMemcpyHtoDAsync_v2(
-                    dst.part(done, len).address(),
-                    piece.cast(),
-                    len,
-                    on.stream
-                ))?;
+                copy_on_host(src, piece);
+                copy::queue(on.stream, (piece, dst), Route::Upload(Pinned))?;
             }
-            done += len;
         }
         Ok(())
     }
 
     /// # Safety
     /// As for [`Staging::download`].
-    unsafe fn download(
-        &mut self,
-        on: BoundStream,
-        src: Region,
-        dst: &mut [MaybeUninit<u8>],
-    ) -> Result<()> {
-        let mut asked = 0;
+    unsafe fn download(&mut self, on: BoundStream, src: Rows, dst: Rows) -> Result<()> {
+        let deliver = |(arrived, piece, dst): (Event, Rows, Rows)| {
+            // SAFETY: the piece has arrived. Only one has been taken since, from elsewhere in the ring.
+            finish(&arrived, on.policy).map(|()| unsafe { copy_on_host(piece, dst) })
+        };
         let mut arriving = None;
-        while asked < src.len || arriving.is_some() {
-            let mut next = None;
-            if asked < src.len {
-                let (piece, len) = self.take(on, src.len - asked)?;
-                // SAFETY: the piece is ours and idle, and the stream is live.
-                let arrived = unsafe {
-                    cu!(cuMemcpyDtoHAsync_v2(
-                        piece.cast(),
-                        src.part(asked, len).address(),
-                        len,
-                        on.stream
-                    ))?;
-                    Event::record(on.context, on.stream, false)?
-                };
-                next = Some((arrived, piece, asked..asked + len));
-                asked += len;
-            }
-            if let Some((arrived, piece, range)) = std::mem::replace(&mut arriving, next) {
-                finish(&arrived, on.policy)?;
-                let dst = &mut dst[range];
-                // SAFETY: the piece has arrived. The one after it is in the other half, because
-                // every piece but the last ends its half.
-                copy(unsafe { slice::from_raw_parts(piece, dst.len()) }, dst);
-            }
+        for (src, dst) in src.pieces(HALF).zip(dst.pieces(HALF)) {
+            let piece = self.take(on, src)?;
+            // SAFETY: the caller's promise; the piece is ours and idle, and the stream is live.
+            let arrived = unsafe {
+                copy::queue(on.stream, (src, piece), Route::Download(Pinned))?;
+                Event::record(on.context, on.stream, false)?
+            };
+            let before = arriving.replace((arrived, piece, dst));
+            before.map_or(Ok(()), deliver)?;
         }
-        Ok(())
+        arriving.map_or(Ok(()), deliver)
     }
 
     fn memory(&mut self, on: BoundStream) -> Result<Block> {
@@ -244,10 +209,10 @@ impl<const HALF: usize> Ring<HALF> {
         })
     }
 
-    /// Takes an idle piece of up to `wanted` bytes, and waits if both halves are in use.
-    fn take(&mut self, on: BoundStream, wanted: usize) -> Result<(*mut u8, usize)> {
+    /// Takes idle room for `rows`, which fit in a half. It waits if both halves are in use.
+    fn take(&mut self, on: BoundStream, rows: Rows) -> Result<Rows> {
         let memory = self.memory(on)?;
-        if self.used == HALF {
+        if self.used + rows.bytes() > HALF {
             // SAFETY: a `BoundStream` is live, and its context is current.
             let behind = unsafe { Event::record(on.context, on.stream, false)? };
             if let Some(event) = &self.other_is_free {
@@ -255,9 +220,9 @@ impl<const HALF: usize> Ring<HALF> {
             }
             (self.half, self.used, self.other_is_free) = (1 - self.half, 0, Some(behind));
         }
-        let (start, len) = (self.half * HALF + self.used, wanted.min(HALF - self.used));
-        self.used += len.next_multiple_of(BLOCK_ALIGN);
-        Ok(((memory as usize + start) as *mut u8, len))
+        let start = memory as usize + self.half * HALF + self.used;
+        self.used += rows.bytes().next_multiple_of(BLOCK_ALIGN);
+        Ok(rows.packed_at(start as *mut u8))
     }
 
     /// # Safety

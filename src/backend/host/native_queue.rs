@@ -33,21 +33,7 @@ impl NativeQueue for HostQueue {
                     shape,
                     args,
                 } => own::<HostFunction>(function).run(shape, args, &self.stop)?,
-                Command::Upload { src, dst } => {
-                    copy_nonoverlapping(src.as_ptr(), pointer(dst), dst.len)
-                }
-                Command::Download { src, dst } => {
-                    copy_nonoverlapping(pointer(src), dst.as_mut_ptr().cast(), src.len)
-                }
-                Command::PinnedUpload { src, dst } => {
-                    copy_nonoverlapping(src, pointer(dst), dst.len)
-                }
-                Command::PinnedDownload { src, dst } => {
-                    copy_nonoverlapping(pointer(src), dst, src.len)
-                }
-                Command::Copy { src, dst } => {
-                    copy_nonoverlapping(pointer(src), pointer(dst), dst.len)
-                }
+                Command::Copy { src, dst, .. } => src.copy_to(dst),
                 Command::Fill {
                     pattern: &[byte],
                     dst,

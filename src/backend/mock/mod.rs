@@ -142,7 +142,7 @@ struct MockHeap {
 impl Heap for MockHeap {
     fn allocate(&self, bytes: usize) -> Result<Block> {
         let block = SystemHeap.allocate(bytes)?;
-        lock(&self.script.owners).insert(block, self.ordinal);
+        lock(&self.script.owners).insert(block, (block + bytes as Block, self.ordinal));
         Ok(block)
     }
 

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::program::Skipped;
 use super::script::Script;
-use crate::backend::{Command, Fence, Function, NativeQueue, Timestamp, own};
+use crate::backend::{Command, Fence, Function, NativeQueue, Route, Timestamp, own};
 use crate::threads::{foreign, lock};
 use crate::types::dims::LaunchShape;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::mock::MockLink;
-use crate::types::region::Region;
+use crate::types::region::Block;
 
 thread_local! {
     /// The bill of the operation that this thread is running, which may use several devices'
@@ -49,12 +49,12 @@ fn charge(change: impl FnOnce(&mut Bill)) {
     BILL.with_borrow_mut(|bill| bill.as_mut().map(change));
 }
 
-fn charge_bytes(bandwidth: Option<u64>, region: Region) {
+fn charge_bytes(bandwidth: Option<u64>, len: usize) {
     let Some(rate) = bandwidth else { return };
     charge(
         |bill| match bill.transfers.iter_mut().find(|(known, _)| *known == rate) {
-            Some((_, bytes)) => *bytes += region.len as u128,
-            None => bill.transfers.push((rate, region.len as u128)),
+            Some((_, bytes)) => *bytes += len as u128,
+            None => bill.transfers.push((rate, len as u128)),
         },
     );
 }
@@ -78,14 +78,14 @@ impl MockQueue {
         Ok(())
     }
 
-    /// Returns the ordinal of another device that owns one of `regions`, if there is one.
-    fn peer(&self, regions: [Region; 2]) -> Option<usize> {
+    /// Returns the ordinal of another device that owns one of `blocks`, if there is one.
+    fn peer(&self, blocks: [Block; 2]) -> Option<usize> {
         let owners = lock(&self.script.owners);
-        let owner = |region: Region| {
-            let (_, &ordinal) = owners.range(..=region.block).next_back()?;
-            Some(ordinal)
+        let owner = |block: Block| {
+            let (_, &(end, ordinal)) = owners.range(..=block).next_back()?;
+            (block < end).then_some(ordinal)
         };
-        regions
+        blocks
             .into_iter()
             .filter_map(owner)
             .find(|&owner| owner != self.ordinal)
@@ -104,17 +104,20 @@ impl NativeQueue for MockQueue {
                     return Ok(());
                 }
             }
-            Command::Upload { dst: region, .. }
-            | Command::Download { src: region, .. }
-            | Command::PinnedUpload { dst: region, .. }
-            | Command::PinnedDownload { src: region, .. } => {
-                charge_bytes(hardware.host_bandwidth, region);
-            }
-            Command::Fill { dst, .. } => charge_bytes(hardware.memory_bandwidth, dst),
-            Command::Copy { src, dst } => match self.peer([src, dst]) {
-                None => charge_bytes(hardware.memory_bandwidth, dst),
+            Command::Fill { dst, .. } => charge_bytes(hardware.memory_bandwidth, dst.len),
+            Command::Copy {
+                route: Route::Upload(_) | Route::Download(_),
+                dst,
+                ..
+            } => charge_bytes(hardware.host_bandwidth, dst.bytes()),
+            Command::Copy {
+                route: Route::OnDevice,
+                src,
+                dst,
+            } => match self.peer([src.block, dst.block]) {
+                None => charge_bytes(hardware.memory_bandwidth, dst.bytes()),
                 Some(peer) => {
-                    charge_bytes(hardware.link_bandwidth(self.ordinal, peer), dst);
+                    charge_bytes(hardware.link_bandwidth(self.ordinal, peer), dst.bytes());
                     if hardware.link(self.ordinal, peer) == MockLink::Corrupting {
                         return Ok(());
                     }

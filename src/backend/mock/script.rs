@@ -47,8 +47,8 @@ pub(crate) struct Script {
     pub(crate) hardware: Hardware,
     /// The virtual time in nanoseconds. Only the simulation writes it.
     pub(crate) now: AtomicU64,
-    /// The device of each allocation of a heap, by its first address.
-    pub(super) owners: Mutex<BTreeMap<Block, usize>>,
+    /// The end and the device of each allocation of a heap, by its first address.
+    pub(super) owners: Mutex<BTreeMap<Block, (Block, usize)>>,
     /// The duration of kernels, by name. A later entry overrides an earlier one.
     times: Mutex<Vec<(String, KernelTime)>>,
     /// The replacements of kernels, by name, with the same rule. `None` skips the kernel.

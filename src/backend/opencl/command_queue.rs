@@ -19,6 +19,7 @@ use super::sub_buffers::{Claim, Use};
 use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// A buffer object, and an offset in it.
 pub(super) type Position = (cl_mem, usize);
@@ -93,8 +94,8 @@ impl CommandQueue {
         self.note("clEnqueueBarrierWithWaitList", queued)
     }
 
-    /// Calls `command`, which queues one command on sub-buffers with these `claims`. That command
-    /// runs after every command of another queue that has a conflicting claim.
+    /// Calls `command`, which queues commands on sub-buffers with these `claims`. Those commands
+    /// run after every command of another queue that has a conflicting claim.
     ///
     /// # Safety
     /// The claims are of live blocks of this context.
@@ -121,8 +122,11 @@ impl CommandQueue {
                 }
             }
         }
-        command(self)?;
-        let (queue, event) = (self.raw, self.newest.as_ref().expect("it has been queued"));
+        // After an error, some rows of a copy may be queued.
+        let queued = command(self);
+        let (queue, Some(event)) = (self.raw, &self.newest) else {
+            return queued;
+        };
         for (usage, claims) in &mut blocks {
             for &claim in *claims {
                 let event = event.clone();
@@ -133,10 +137,10 @@ impl CommandQueue {
                 });
             }
         }
-        Ok(())
+        queued
     }
 
-    /// Calls `command`, which queues one command, with the position of `region` in a sub-buffer.
+    /// Calls `command`, which queues commands, with the position of `region` in a sub-buffer.
     ///
     /// # Safety
     /// The region is of a live block of this context, which has no SVM.
@@ -173,60 +177,76 @@ impl CommandQueue {
         self.note("clEnqueueNDRangeKernel", queued)
     }
 
+    /// Queues a command for each row, as [`read`](Self::read) and [`copy`](Self::copy) do too. SVM has no
+    /// command for a rectangle.
+    ///
     /// # Safety
-    /// The region is of this context, and the host memory is as long. Both stay alive and free of
-    /// conflicting accesses until the command has ended.
-    pub(super) unsafe fn write(&mut self, src: *const u8, dst: Region) -> Result<()> {
-        let (queue, src) = (self.raw.0, src.cast());
+    /// `dst` is of this context, and `src` is as many rows of host memory. Both stay alive and free of
+    /// conflicting accesses until the commands have ended.
+    pub(super) unsafe fn write(&mut self, src: Rows, dst: Rows) -> Result<()> {
+        let (queue, len) = (self.raw.0, dst.width);
+        let mut rows = src.each().map(on_host).zip(dst.each());
         // SAFETY: the caller's promise.
         unsafe {
             if self.context.has_svm {
-                return self.svm_copy(src, pointer(dst), dst.len);
+                return rows.try_for_each(|(from, row)| self.svm_copy(from, pointer(row), len));
             }
-            self.with_sub_buffer(dst, true, |this, (to, at)| {
-                let queued = enqueue_write_buffer(queue, to, QUEUED, at, dst.len, src, 0, null());
-                this.note("clEnqueueWriteBuffer", queued)
+            self.with_sub_buffer(dst.span(), true, |this, (to, start)| {
+                rows.try_for_each(|(from, row)| {
+                    let at = start + (row.offset - dst.offset);
+                    let queued = enqueue_write_buffer(queue, to, QUEUED, at, len, from, 0, null());
+                    this.note("clEnqueueWriteBuffer", queued)
+                })
             })
         }
     }
 
     /// # Safety
-    /// As for [`write`](Self::write).
-    pub(super) unsafe fn read(&mut self, src: Region, dst: *mut u8) -> Result<()> {
-        let (queue, dst) = (self.raw.0, dst.cast());
+    /// As for [`write`](Self::write), with the two sides swapped.
+    pub(super) unsafe fn read(&mut self, src: Rows, dst: Rows) -> Result<()> {
+        let (queue, len) = (self.raw.0, dst.width);
+        let mut rows = src.each().zip(dst.each().map(on_host));
         // SAFETY: the caller's promise.
         unsafe {
             if self.context.has_svm {
-                return self.svm_copy(pointer(src), dst, src.len);
+                return rows.try_for_each(|(row, to)| self.svm_copy(pointer(row), to, len));
             }
-            self.with_sub_buffer(src, false, |this, (from, at)| {
-                let queued = enqueue_read_buffer(queue, from, QUEUED, at, src.len, dst, 0, null());
-                this.note("clEnqueueReadBuffer", queued)
+            self.with_sub_buffer(src.span(), false, |this, (from, start)| {
+                rows.try_for_each(|(row, to)| {
+                    let at = start + (row.offset - src.offset);
+                    let queued = enqueue_read_buffer(queue, from, QUEUED, at, len, to, 0, null());
+                    this.note("clEnqueueReadBuffer", queued)
+                })
             })
         }
     }
 
     /// # Safety
-    /// As for [`write`](Self::write), and the two regions do not overlap.
-    pub(super) unsafe fn copy(&mut self, src: Region, dst: Region) -> Result<()> {
+    /// As for [`write`](Self::write), but both sides are of this context, and they do not overlap.
+    pub(super) unsafe fn copy(&mut self, src: Rows, dst: Rows) -> Result<()> {
+        let (mut rows, len) = (src.each().zip(dst.each()), dst.width);
         // SAFETY: the caller's promise.
         unsafe {
             if self.context.has_svm {
-                return self.svm_copy(pointer(src), pointer(dst), dst.len);
+                return rows.try_for_each(|(a, b)| self.svm_copy(pointer(a), pointer(b), len));
             }
-            let read = Claim::around(self.context, src, false);
-            let written = Claim::around(self.context, dst, true);
+            // Each side is a sub-buffer, with the offset in its block at which that starts.
+            let mut between = |this: &mut Self, from: Position, to: Position| {
+                let at = |(part, start): Position, row: Region| (part, row.offset - start);
+                rows.try_for_each(|(a, b)| this.buffer_copy(at(from, a), at(to, b), len))
+            };
+            let read = Claim::around(self.context, src.span(), false);
+            let written = Claim::around(self.context, dst.span(), true);
             if read.conflicts_with(written) {
                 let both = read.join(written).region;
                 return self.with_sub_buffer(both, true, |this, (part, _)| {
-                    let at = |region: Region| (part, region.offset - both.offset);
-                    this.buffer_copy(at(src), at(dst), dst.len)
+                    between(this, (part, both.offset), (part, both.offset))
                 });
             }
             let parts = (sub_buffer(read)?, sub_buffer(written)?);
-            let from = (parts.0.0, src.offset - read.region.offset);
-            let to = (parts.1.0, dst.offset - written.region.offset);
-            self.claiming(&[read, written], |this| this.buffer_copy(from, to, dst.len))
+            let from = (parts.0.0, read.region.offset);
+            let to = (parts.1.0, written.region.offset);
+            self.claiming(&[read, written], |this| between(this, from, to))
         }
     }
 
@@ -271,6 +291,10 @@ impl CommandQueue {
             })
         }
     }
+}
+
+fn on_host(row: Region) -> *mut c_void {
+    row.address() as *mut c_void
 }
 
 impl Drop for CommandQueue {

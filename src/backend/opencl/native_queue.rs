@@ -7,11 +7,14 @@ use super::context::Context;
 use super::event::Event;
 use super::kernel::OpenClFunction;
 use crate::backend::common::{fill_by_doubling, finish};
-use crate::backend::{Command, Fence, NativeQueue, Timestamp, leak_if_lost, own};
+use crate::backend::{
+    Command, Fence, HostMemory, NativeQueue, Route, Timestamp, leak_if_lost, own,
+};
 
 use crate::types::config::{Priority, WaitPolicy};
 use crate::types::error::{ErrorKind, Result};
 use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// The widest pattern that the driver fills with: a `long16`.
 const MAX_PATTERN_BYTES: usize = 128;
@@ -57,10 +60,20 @@ impl OpenClQueue {
 
     /// # Safety
     /// As for [`NativeQueue::submit`].
-    unsafe fn upload(&mut self, src: &[u8], dst: Region) -> Result<()> {
-        // SAFETY: the caller's promise; `src` is borrowed until the command has ended.
-        unsafe { self.queue()?.write(src.as_ptr(), dst)? };
-        self.drain()
+    unsafe fn copy(&mut self, src: Rows, dst: Rows, route: Route) -> Result<()> {
+        let queue = self.queue()?;
+        // SAFETY: the caller's promise; pageable memory is borrowed until its commands have ended.
+        let (queued, host) = unsafe {
+            match route {
+                Route::OnDevice => return queue.copy(src, dst),
+                Route::Upload(host) => (queue.write(src, dst), host),
+                Route::Download(host) => (queue.read(src, dst), host),
+            }
+        };
+        match host {
+            HostMemory::Pinned => queued,
+            HostMemory::Pageable => self.drain().and(queued),
+        }
     }
 
     /// # Safety
@@ -76,12 +89,13 @@ impl OpenClQueue {
                 return self.queue()?.fill(pattern, dst);
             }
             let (seed, copies) = fill_by_doubling(pattern, dst);
-            if let Err(error) = self.upload(&seed, dst.part(0, seed.len())) {
+            let (from, to) = (Rows::from(&seed[..]), dst.part(0, seed.len()).into());
+            if let Err(error) = self.copy(from, to, Route::Upload(HostMemory::Pageable)) {
                 leak_if_lost(&error, seed);
                 return Err(error);
             }
             for (from, to) in copies {
-                self.queue()?.copy(from, to)?;
+                self.queue()?.copy(from.into(), to.into())?;
             }
         }
         Ok(())
@@ -106,14 +120,7 @@ impl NativeQueue for OpenClQueue {
                     shape,
                     args,
                 } => own::<OpenClFunction>(function).launch(self.queue()?, shape, args),
-                Command::Upload { src, dst } => self.upload(src, dst),
-                Command::Download { src, dst } => {
-                    self.queue()?.read(src, dst.as_mut_ptr().cast())?;
-                    self.drain()
-                }
-                Command::PinnedUpload { src, dst } => self.queue()?.write(src, dst),
-                Command::PinnedDownload { src, dst } => self.queue()?.read(src, dst),
-                Command::Copy { src, dst } => self.queue()?.copy(src, dst),
+                Command::Copy { src, dst, route } => self.copy(src, dst, route),
                 Command::Fill { pattern, dst } => self.fill(pattern, dst),
             }
         }

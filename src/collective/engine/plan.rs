@@ -185,8 +185,8 @@ impl Move {
             return Ok(());
         }
         let Some(reduction) = self.reduction else {
-            let [src, dst] =
-                [&self.sources[0], &self.dst].map(|span| (span.storage.clone(), span.region));
+            let [src, dst] = [&self.sources[0], &self.dst]
+                .map(|span| (span.storage.clone(), span.region.into()));
             // SAFETY: the caller's promise; and the API has checked the lengths.
             return unsafe { PeerCopy { src, dst }.run() };
         };

@@ -1,14 +1,13 @@
 //! Host memory that bytes pass through on their way between devices.
 
-use std::slice;
-
 use super::host_data::start_of;
-use crate::backend::Command;
+use crate::backend::{Command, HostMemory, Route};
 use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::threads::lock;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// Its bytes begin uninitialised, and are aligned for any number.
 pub(crate) struct Bounce(Memory);
@@ -45,50 +44,35 @@ impl Bounce {
         }
     }
 
-    fn is_pinned_for(&self, device: &DeviceCore) -> bool {
-        matches!(self.0, Memory::Pinned(_)) && device.backend.stages_transfers()
+    /// Returns its own bytes from `offset` on as rows like `other`, and what they are to `device`.
+    fn side(&mut self, device: &DeviceCore, offset: usize, other: Rows) -> (Rows, HostMemory) {
+        let memory = match self.0 {
+            Memory::Pinned(_) if device.backend.stages_transfers() => HostMemory::Pinned,
+            Memory::Pinned(_) | Memory::Pageable(_) => HostMemory::Pageable,
+        };
+        (other.packed_at(self.start().wrapping_add(offset)), memory)
     }
 
     /// The command with which `device` copies `src` to the bytes from `offset` on.
-    ///
-    /// # Safety
-    /// There is room for `src` there, and nothing else uses those bytes.
-    pub(super) unsafe fn download(
+    pub(super) fn download(
         &mut self,
         device: &DeviceCore,
-        src: Region,
+        src: Rows,
         offset: usize,
-    ) -> Command<'_> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let dst = self.start().add(offset);
-            if self.is_pinned_for(device) {
-                return Command::PinnedDownload { src, dst };
-            }
-            let dst = slice::from_raw_parts_mut(dst.cast(), src.len);
-            Command::Download { src, dst }
-        }
+    ) -> Command<'static> {
+        let (dst, memory) = self.side(device, offset, src);
+        Command::copy(src, dst, Route::Download(memory))
     }
 
     /// The command with which `device` copies the bytes from `offset` on to `dst`.
-    ///
-    /// # Safety
-    /// As many bytes as `dst` has have been written there, and nothing writes them now.
-    pub(super) unsafe fn upload(
+    pub(super) fn upload(
         &mut self,
         device: &DeviceCore,
         offset: usize,
-        dst: Region,
-    ) -> Command<'_> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let src = self.start().add(offset);
-            if self.is_pinned_for(device) {
-                return Command::PinnedUpload { src, dst };
-            }
-            let src = slice::from_raw_parts(src, dst.len);
-            Command::Upload { src, dst }
-        }
+        dst: Rows,
+    ) -> Command<'static> {
+        let (src, memory) = self.side(device, offset, dst);
+        Command::copy(src, dst, Route::Upload(memory))
     }
 
     /// Copies `src`, which is memory of `device`, to its own first bytes. Blocks.
@@ -103,7 +87,7 @@ impl Bounce {
                 (self.start()).copy_from_nonoverlapping(src.address() as *const u8, src.len);
                 return Ok(());
             }
-            self.transfer(device, src, |it| it.download(device, src, 0))
+            self.transfer(device, src, |it| it.download(device, src.into(), 0))
         }
     }
 
@@ -119,7 +103,7 @@ impl Bounce {
                 (self.start()).copy_to_nonoverlapping(dst.address() as *mut u8, dst.len);
                 return Ok(());
             }
-            self.transfer(device, dst, |it| it.upload(device, 0, dst))
+            self.transfer(device, dst, |it| it.upload(device, 0, dst.into()))
         }
     }
 
@@ -129,7 +113,7 @@ impl Bounce {
         &mut self,
         device: &DeviceCore,
         region: Region,
-        command: impl FnOnce(&mut Self) -> Command<'_>,
+        command: impl FnOnce(&mut Self) -> Command<'static>,
     ) -> Result<()> {
         device.check()?;
         if region.len == 0 {

@@ -1,13 +1,13 @@
 //! A copy between places that the stream's device reaches: its own memory, or a peer's.
 
-use crate::backend::{Command, NativeQueue};
+use crate::backend::{Command, NativeQueue, Route};
 use crate::runtime::device::DeviceCore;
 use crate::types::error::Result;
-use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 pub(crate) struct LocalCopy {
-    pub(crate) src: Region,
-    pub(crate) dst: Region,
+    pub(crate) src: Rows,
+    pub(crate) dst: Rows,
 }
 
 impl LocalCopy {
@@ -19,12 +19,12 @@ impl LocalCopy {
         device: &DeviceCore,
     ) -> Result<()> {
         let Self { src, dst } = *self;
-        if dst.len == 0 {
+        if dst.bytes() == 0 {
             return Ok(());
         }
         // SAFETY: the caller's promise.
         device.attempt("copy", || unsafe {
-            queue.submit(Command::Copy { src, dst })
+            queue.submit(Command::copy(src, dst, Route::OnDevice))
         })
     }
 }

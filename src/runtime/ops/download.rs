@@ -1,16 +1,14 @@
 //! A copy from the device to the host.
 
-use std::mem::MaybeUninit;
-
-use super::host_data::{HostBytes, HostSide};
-use crate::backend::{Command, NativeQueue};
+use super::host_data::HostSide;
+use crate::backend::{Command, NativeQueue, Route};
 use crate::runtime::device::DeviceCore;
 use crate::types::error::Result;
 use crate::types::operation::OperationKind;
-use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 pub(crate) struct Download {
-    pub(crate) src: Region,
+    pub(crate) src: Rows,
     pub(crate) dst: HostSide,
 }
 
@@ -23,19 +21,9 @@ impl Download {
         device: &DeviceCore,
     ) -> Result<()> {
         let src = self.src;
-        self.dst
-            .transfer((OperationKind::Download, device), |host| {
-                let command = match host {
-                    HostBytes::Pinned(dst) => Command::PinnedDownload { src, dst },
-                    HostBytes::Pageable(bytes) => {
-                        // SAFETY: the operation owns these bytes, which are writable, and nothing else
-                        // can reach them.
-                        let dst = unsafe { &mut *(bytes as *mut [MaybeUninit<u8>]) };
-                        Command::Download { src, dst }
-                    }
-                };
-                // SAFETY: the caller's promise.
-                unsafe { queue.submit(command) }
-            })
+        (self.dst).transfer((OperationKind::Download, device), |dst, host| {
+            // SAFETY: the caller's promise; and the operation owns the host's bytes, which are writable.
+            unsafe { queue.submit(Command::copy(src, dst, Route::Download(host))) }
+        })
     }
 }

@@ -2,27 +2,29 @@
 
 use std::sync::Arc;
 
+use crate::backend::HostMemory;
 use crate::memory::Lease;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
 use crate::scheduler::Class;
 use crate::types::error::Result;
 use crate::types::operation::OperationKind;
+use crate::types::rows::Rows;
 
-/// Host memory that a transfer owns, and hands back when it has succeeded.
+/// Host memory that a transfer owns, and hands back when it has succeeded. Its bytes do not move, and
+/// are writable if they are a destination.
 pub(crate) trait HostData: Send {
-    /// The same bytes each time, which do not move. They are writable if they are a destination.
-    fn bytes(&self) -> *mut [u8];
-
     /// Gives the memory to the transfer's future.
     ///
     /// # Safety
-    /// If the bytes are a destination, all of them have been written.
+    /// If the bytes are a destination, the transfer has written its rows.
     unsafe fn deliver(self: Box<Self>);
 }
 
 pub(crate) struct HostSide {
     route: Route,
+    /// The bytes of `data` that the transfer reads or writes.
+    rows: Rows,
     /// `None` once it has been delivered or leaked.
     data: Option<Box<dyn HostData>>,
 }
@@ -42,27 +44,21 @@ enum Route {
 /// bounds the staging of a full native queue at 32 MiB.
 const MAX_STAGED: usize = 128 << 10;
 
-/// Where a transfer's command is to find the host's bytes.
-pub(super) enum HostBytes {
-    Pinned(*mut u8),
-    Pageable(*mut [u8]),
-}
-
 impl HostSide {
-    /// The host's side of a transfer on `device`. `pinned` is the allocation that holds all of `data`.
+    /// The host's side of a transfer on `device`. `pinned` is the allocation that holds all of `rows`.
     pub(crate) fn new(
-        data: Box<dyn HostData>,
+        (data, rows): (Box<dyn HostData>, Rows),
         pinned: Option<Arc<Storage>>,
         device: &DeviceCore,
     ) -> Self {
-        let is_staged = data.bytes().len() <= MAX_STAGED && device.backend.stages_transfers();
+        let is_staged = rows.bytes() <= MAX_STAGED && device.backend.stages_transfers();
         let route = match pinned {
             Some(storage) => Route::Pinned(storage),
             None if is_staged => Route::Staged(None),
             None => Route::Pageable,
         };
         let data = Some(data);
-        Self { route, data }
+        Self { route, rows, data }
     }
 
     pub(super) fn class(&self) -> Class {
@@ -76,27 +72,29 @@ impl HostSide {
     pub(super) fn transfer(
         &mut self,
         (kind, device): (OperationKind, &DeviceCore),
-        mut submit: impl FnMut(HostBytes) -> Result<()>,
+        mut submit: impl FnMut(Rows, HostMemory) -> Result<()>,
     ) -> Result<()> {
-        let bytes = self.data.as_ref().map(|data| data.bytes());
-        let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) else {
+        let rows = self.rows;
+        if self.data.is_none() || rows.bytes() == 0 {
             return Ok(());
-        };
+        }
         let pinned = match &mut self.route {
-            Route::Pinned(_) => Some(bytes.cast()),
+            Route::Pinned(_) => Some(rows),
             Route::Staged(lease) => {
-                *lease = device.staging(bytes.len())?;
-                let staging = lease.as_ref().map(start_of);
+                *lease = device.staging(rows.bytes())?;
+                let staging = lease.as_ref().map(|lease| rows.packed_at(start_of(lease)));
                 if let (Some(staging), OperationKind::Upload) = (staging, kind) {
-                    // SAFETY: the operation owns both, and they are equally long.
-                    unsafe { staging.copy_from_nonoverlapping(bytes.cast(), bytes.len()) };
+                    // SAFETY: the operation owns both, and they are equally large.
+                    unsafe { rows.copy_to(staging) };
                 }
                 staging
             }
             Route::Pageable => None,
         };
-        let host = || pinned.map_or(HostBytes::Pageable(bytes), HostBytes::Pinned);
-        let submitted = device.attempt(kind, || submit(host()));
+        let submitted = device.attempt(kind, || match pinned {
+            Some(pinned) => submit(pinned, HostMemory::Pinned),
+            None => submit(rows, HostMemory::Pageable),
+        });
         if submitted.is_err() && device.is_lost() && device.backend.lends_host_data() {
             std::mem::forget(self.data.take());
         }
@@ -109,12 +107,11 @@ impl HostSide {
         let route = std::mem::replace(&mut self.route, Route::Pageable);
         let Some(data) = self.data.take() else { return };
         if let (Route::Staged(Some(lease)), OperationKind::Download) = (&route, kind) {
-            let bytes = data.bytes();
             // SAFETY: as for an upload; and the device has filled the staging.
-            unsafe { start_of(lease).copy_to_nonoverlapping(bytes.cast(), bytes.len()) };
+            unsafe { self.rows.packed_at(start_of(lease)).copy_to(self.rows) };
         }
         drop(route);
-        // SAFETY: a destination has now been written in full.
+        // SAFETY: the rows of a destination have now been written.
         unsafe { data.deliver() }
     }
 

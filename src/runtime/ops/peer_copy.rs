@@ -4,30 +4,30 @@
 //! sees it through to its end, so that a fault on either side is known before anything builds on
 //! the result.
 
-use std::mem::{ManuallyDrop, MaybeUninit};
-use std::slice;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::bounce::Bounce;
-use crate::backend::{Command, Fence, NativeQueue};
+use crate::backend::HostMemory::Pageable;
+use crate::backend::{Command, Fence, NativeQueue, Route};
 use crate::runtime::device::DeviceCore;
 use crate::runtime::storage::Storage;
 use crate::threads::{foreign, lock};
 use crate::types::error::Result;
-use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 /// The piece in which bytes pass through the host. One is going to its destination while the next is
 /// coming from the source.
 const PIECE: usize = 2 << 20;
 
-type Side<'a> = (&'a Storage, Region);
+type Side<'a> = (&'a Storage, Rows);
 
 /// The stream's own device and native queue, if the copy is an operation of a stream.
 type Home<'a> = Option<(&'a DeviceCore, &'a mut dyn NativeQueue)>;
 
 pub(crate) struct PeerCopy {
-    pub(crate) src: (Arc<Storage>, Region),
-    pub(crate) dst: (Arc<Storage>, Region),
+    pub(crate) src: (Arc<Storage>, Rows),
+    pub(crate) dst: (Arc<Storage>, Rows),
 }
 
 impl PeerCopy {
@@ -45,7 +45,7 @@ impl PeerCopy {
     /// Makes the copy outside any stream. Blocks until neither device touches the bytes any more.
     ///
     /// # Safety
-    /// The two sides have one length, and are free of conflicting accesses for the whole call.
+    /// The two sides have one size, and are free of conflicting accesses for the whole call.
     pub(crate) unsafe fn run(&self) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.run_at(None) }
@@ -55,7 +55,7 @@ impl PeerCopy {
     /// As for [`run`](Self::run).
     unsafe fn run_at(&self, home: Home<'_>) -> Result<()> {
         let (src, dst) = ((&*self.src.0, self.src.1), (&*self.dst.0, self.dst.1));
-        if dst.1.len == 0 {
+        if dst.1.bytes() == 0 {
             return Ok(());
         }
         // SAFETY: the caller's promise; and `self` keeps the memory alive.
@@ -75,7 +75,7 @@ impl PeerCopy {
 /// Copies `src` to `dst`, and returns when neither device touches them any more.
 ///
 /// # Safety
-/// The regions are their devices', of one length that is not 0, and stay alive and free of
+/// The rows are their devices', of one size that is not 0, and stay alive and free of
 /// conflicting accesses for the whole call.
 unsafe fn copy(mut home: Home<'_>, src: Side<'_>, dst: Side<'_>) -> Result<()> {
     // It is leaked unless both sides are known to be done with it.
@@ -104,26 +104,16 @@ unsafe fn send(
         .into_iter()
         .find(|(one, other)| other.is_reached_by(one))
         .map(|(one, _)| one);
-    let mut submit = |device, command| {
-        // SAFETY: each command below goes to a device that reaches its regions, with matching lengths.
-        on_queue(home, device, |queue| unsafe { queue.submit(command) })
-    };
-    if let Some(device) = direct {
-        return submit(device, Command::Copy { src, dst });
-    }
-    if from.backend.is_host_memory() {
-        // SAFETY: the region is host memory that nothing writes meanwhile.
-        let src = unsafe { slice::from_raw_parts(src.address() as *const u8, src.len) };
-        return submit(to, Command::Upload { src, dst });
-    }
-    if to.backend.is_host_memory() {
-        // SAFETY: the region is host memory that nothing else touches meanwhile.
-        let dst =
-            unsafe { slice::from_raw_parts_mut(dst.address() as *mut MaybeUninit<u8>, dst.len) };
-        return submit(from, Command::Download { src, dst });
+    let in_one_step = (direct.map(|device| (device, Route::OnDevice)))
+        .or((from.backend.is_host_memory()).then_some((to, Route::Upload(Pageable))))
+        .or((to.backend.is_host_memory()).then_some((from, Route::Download(Pageable))));
+    if let Some((device, route)) = in_one_step {
+        let command = Command::copy(src, dst, route);
+        // SAFETY: the caller's promise; and the device reaches both sides by that route.
+        return on_queue(home, device, |queue| unsafe { queue.submit(command) });
     }
     suggest_peer_access(from, &target.device);
-    let bounce = bounce.insert(Bounce::new(src.len.min(2 * PIECE), [from, to])?);
+    let bounce = bounce.insert(Bounce::new(src.bytes().min(2 * PIECE), [from, to])?);
     // SAFETY: the caller's promise.
     unsafe { relay(home, (from, src), (to, dst), bounce) }
 }
@@ -134,19 +124,20 @@ unsafe fn send(
 /// As for [`send`]. `bounce` has room for two pieces, or for all the bytes.
 unsafe fn relay(
     home: &mut Home<'_>,
-    (from, src): (&DeviceCore, Region),
-    (to, dst): (&DeviceCore, Region),
+    (from, src): (&DeviceCore, Rows),
+    (to, dst): (&DeviceCore, Rows),
     bounce: &mut Bounce,
 ) -> Result<()> {
     // The fence behind the last upload from each half.
     let mut uploads = [None, None];
-    for (index, start) in (0..src.len).step_by(PIECE).enumerate() {
-        let (src, dst) = (src.part(start, PIECE), dst.part(start, PIECE));
+    // No piece is larger than the first, so the second half has room for any that follows.
+    let second_half = src.pieces(PIECE).next().map_or(0, Rows::bytes);
+    for (index, (src, dst)) in src.pieces(PIECE).zip(dst.pieces(PIECE)).enumerate() {
         to.wait_for(Ok(uploads[index % 2].take()))?;
         // SAFETY: the half is within `bounce`. No device uses it now, and the download has filled it
         // before the upload is given it.
         unsafe {
-            let half = index % 2 * PIECE;
+            let half = index % 2 * second_half;
             on_queue(home, from, |queue| {
                 queue.submit(bounce.download(from, src, half))
             })?;

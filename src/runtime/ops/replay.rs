@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 use crate::backend::graph::{Executable, Node};
-use crate::backend::{Command, NativeQueue};
+use crate::backend::{Command, NativeQueue, Route};
 use crate::runtime::device::DeviceCore;
 use crate::scheduler::Class;
 use crate::threads::lock;
@@ -202,7 +202,7 @@ impl Replay {
                     args: &own_args,
                 }
             }
-            &Node::Copy { src, dst } => Command::Copy { src, dst },
+            &Node::Copy { src, dst } => Command::copy(src, dst, Route::OnDevice),
             Node::Fill { pattern, dst } => Command::Fill { pattern, dst: *dst },
         };
         // SAFETY: the caller's promise; the node was checked when it was recorded.

@@ -1,15 +1,15 @@
 //! A copy from the host to the device.
 
-use super::host_data::{HostBytes, HostSide};
-use crate::backend::{Command, NativeQueue};
+use super::host_data::HostSide;
+use crate::backend::{Command, NativeQueue, Route};
 use crate::runtime::device::DeviceCore;
 use crate::types::error::Result;
 use crate::types::operation::OperationKind;
-use crate::types::region::Region;
+use crate::types::rows::Rows;
 
 pub(crate) struct Upload {
     pub(crate) src: HostSide,
-    pub(crate) dst: Region,
+    pub(crate) dst: Rows,
 }
 
 impl Upload {
@@ -21,17 +21,9 @@ impl Upload {
         device: &DeviceCore,
     ) -> Result<()> {
         let dst = self.dst;
-        self.src.transfer((OperationKind::Upload, device), |host| {
-            let command = match host {
-                HostBytes::Pinned(src) => Command::PinnedUpload { src, dst },
-                HostBytes::Pageable(bytes) => {
-                    // SAFETY: the operation owns these bytes, and nothing else can reach them.
-                    let src = unsafe { &*bytes };
-                    Command::Upload { src, dst }
-                }
-            };
-            // SAFETY: the caller's promise.
-            unsafe { queue.submit(command) }
+        (self.src).transfer((OperationKind::Upload, device), |src, host| {
+            // SAFETY: the caller's promise; and the operation owns the host's bytes.
+            unsafe { queue.submit(Command::copy(src, dst, Route::Upload(host))) }
         })
     }
 }

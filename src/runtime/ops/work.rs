@@ -46,10 +46,12 @@ impl Work {
         let (class, kind, bytes) = match self {
             Self::Marker | Self::StartTimer(_) | Self::StopTimer(_) => (Class::Command, None, 0),
             Self::Launch(launch) => (launch.class(), Some(Kind::Launch), 0),
-            Self::Upload(Upload { src, dst }) => (src.class(), Some(Kind::Upload), dst.len),
-            Self::Download(Download { src, dst }) => (dst.class(), Some(Kind::Download), src.len),
-            Self::Copy(copy) => (Class::Command, Some(Kind::Copy), copy.dst.len),
-            Self::PeerCopy(copy) => (Class::Unordered, Some(Kind::Copy), copy.dst.1.len),
+            Self::Upload(Upload { src, dst }) => (src.class(), Some(Kind::Upload), dst.bytes()),
+            Self::Download(Download { src, dst }) => {
+                (dst.class(), Some(Kind::Download), src.bytes())
+            }
+            Self::Copy(copy) => (Class::Command, Some(Kind::Copy), copy.dst.bytes()),
+            Self::PeerCopy(copy) => (Class::Unordered, Some(Kind::Copy), copy.dst.1.bytes()),
             Self::Fill(fill) => (fill.class(), Some(Kind::Fill), fill.dst.len),
             Self::Replay(replay) => (replay.class(), Some(Kind::Replay), 0),
             Self::Native(_) => (Class::Blocking, Some(Kind::Native), 0),
@@ -90,9 +92,10 @@ impl Work {
         match self {
             Self::Launch(launch) => launch.traits(),
             Self::Replay(replay) => [replay.id(), 0],
-            Self::Upload(Upload { dst, .. }) => [1, dst.len as u64],
-            Self::Download(Download { src, .. }) => [2, src.len as u64],
-            Self::Copy(LocalCopy { dst, .. }) | Self::Fill(Fill { dst, .. }) => [3, dst.len as u64],
+            Self::Upload(Upload { dst, .. }) => [1, dst.bytes() as u64],
+            Self::Download(Download { src, .. }) => [2, src.bytes() as u64],
+            Self::Copy(LocalCopy { dst, .. }) => [3, dst.bytes() as u64],
+            Self::Fill(Fill { dst, .. }) => [3, dst.len as u64],
             Self::Marker | Self::StartTimer(_) | Self::StopTimer(_) | Self::Native(_) => [4, 0],
             Self::PeerCopy(_)
             | Self::Callback(_)

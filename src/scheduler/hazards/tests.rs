@@ -8,6 +8,8 @@ use crate::types::error::Error;
 /// A dependency as (stream, count, inherits).
 type Plain = (usize, u64, u64);
 
+type Bytes = (Range<usize>, Option<Stride>);
+
 /// Joins are streams with keys from here on.
 const FIRST_JOIN: usize = 1 << 30;
 
@@ -39,6 +41,11 @@ impl Bench {
 
     /// The dependencies of the next operation of a stream.
     fn admit(&mut self, key: usize, accesses: &[(Range<usize>, Access)]) -> Dependencies {
+        let whole = |(range, access): &(Range<usize>, Access)| ((range.clone(), None), *access);
+        self.admit_strided(key, &Vec::from_iter(accesses.iter().map(whole)))
+    }
+
+    fn admit_strided(&mut self, key: usize, accesses: &[(Bytes, Access)]) -> Dependencies {
         self.stream(key).1 += 1;
         let ((stream, count), mut dependencies) = (self.stream(key).clone(), Dependencies::new());
         let mut by = Newcomer {
@@ -89,7 +96,7 @@ impl Bench {
 /// The number of nodes, and the depth.
 fn measure(node: &Node) -> (usize, usize) {
     match &node.below {
-        Below::Leaf(_) => (1, 0),
+        Below::Leaf(_) | Below::Columns(_) => (1, 0),
         Below::Fork(fork) => {
             let [a, b] = fork.halves.each_ref().map(measure);
             (1 + a.0 + b.0, 1 + a.1.max(b.1))
@@ -182,16 +189,41 @@ fn dependencies_and_nodes_grow_with_the_accesses_not_with_their_conflicts() {
     }
 }
 
+/// The rows of `width` bytes that start at `start`.
+fn strided(start: usize, width: usize, rows: usize, pitch: usize) -> Bytes {
+    let end = start + (rows - 1) * pitch + width;
+    (start..end, Some(Stride { width, pitch }))
+}
+
+fn offsets((range, stride): &Bytes) -> BTreeSet<usize> {
+    let is_meant =
+        |byte: &usize| stride.is_none_or(|it| (byte - range.start) % it.pitch < it.width);
+    range.clone().filter(is_meant).collect()
+}
+
+#[test]
+fn column_blocks_of_a_million_rows_take_few_nodes_and_do_not_wait_for_each_other() {
+    let mut bench = Bench::default();
+    for block in 0..16 {
+        let columns = strided(64 * block, 64, 1_000_000, 1024);
+        let waits = bench.admit_strided(block, &[(columns, Access::Overwrite)]);
+        assert!(waits.is_empty());
+    }
+    let waits = bench.admit_strided(16, &[(strided(130, 8, 1_000_000, 1024), Access::Read)]);
+    assert_eq!(Vec::from_iter(bench.flatten(&waits)), [(2, 1, 1)]);
+    assert!(measure(&bench.map.root).0 < 300);
+}
+
 /// The plain way: each byte has its last writer, and every access is kept.
 #[test]
 fn dependencies_are_exactly_the_conflicts_of_random_accesses() {
     const KINDS: [Access; 3] = [Access::Read, Access::Overwrite, Access::ReadWrite];
     let mut joins = 0;
-    for seed in 0..60 {
+    for seed in 0..120 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut bench, streams, len) = (Bench::default(), rng.usize(2..40), rng.usize(1..200));
         let mut writers = vec![None; len];
-        let mut history: Vec<(usize, u64, Range<usize>, Access)> = Vec::new();
+        let mut history: Vec<(usize, u64, Bytes, Access)> = Vec::new();
         // For each operation, how many of each stream's have retired before it starts.
         let mut clocks: HashMap<(usize, u64), Vec<u64>> = HashMap::new();
         for _ in 0..300 {
@@ -200,20 +232,39 @@ fn dependencies_are_exactly_the_conflicts_of_random_accesses() {
                 let (access, start) = (KINDS[rng.usize(..3)], rng.usize(..len));
                 let is_wide = rng.u8(..) < if access == Access::Read { 128 } else { 8 };
                 let most = if is_wide { len } else { len.min(start + 3) };
-                (start..rng.usize(start + 1..=most), access)
+                let pitch = [2, 7, 7, 7, 12][rng.usize(..5)];
+                match (len - start) / pitch {
+                    rows @ 2.. if seed % 2 == 1 && rng.bool() => {
+                        let (width, rows) = (rng.usize(1..pitch), rng.usize(2..=rows));
+                        (strided(start, width, rows, pitch), access)
+                    }
+                    _ => ((start..rng.usize(start + 1..=most), None), access),
+                }
             }));
-            let dependencies = bench.admit(key, &accesses);
+            let dependencies = bench.admit_strided(key, &accesses);
             let (dependencies, count) = (bench.flatten(&dependencies), bench.stream(key).1);
 
             let (mut conflicts, mut sources) = (BTreeSet::new(), vec![0; streams]);
-            for (range, access) in &accesses {
-                for (other, number, bytes, kind) in &history {
-                    let overlap = range.start.max(bytes.start) < range.end.min(bytes.end);
-                    if overlap && (*access != Access::Read || *kind != Access::Read) {
+            // A read may hold up a write whose rows only interleave with its bytes.
+            let mut allowed = BTreeSet::new();
+            for (own, access) in &accesses {
+                let bytes = offsets(own);
+                for (other, number, (range, stride), kind) in &history {
+                    let is_near = own.0.start.max(range.start) < own.0.end.min(range.end);
+                    if !is_near || *access == Access::Read && *kind == Access::Read {
+                        continue;
+                    }
+                    let is_theirs = |at: &usize| {
+                        stride.is_none_or(|it| (at - range.start) % it.pitch < it.width)
+                    };
+                    if bytes.range(range.clone()).any(is_theirs) {
                         conflicts.insert((*other, *number));
+                    } else if *kind == Access::Read {
+                        allowed.insert((*other, *number));
                     }
                 }
-                for writer in &mut writers[range.clone()] {
+                for byte in bytes {
+                    let writer = &mut writers[byte];
                     if let Some((other, number)) = writer.filter(|_| *access != Access::Overwrite) {
                         sources[other] = u64::max(sources[other], number);
                     }
@@ -229,7 +280,7 @@ fn dependencies_are_exactly_the_conflicts_of_random_accesses() {
                 (previous.unwrap_or(vec![0; streams]), vec![0; streams]);
             for &(other, number, inherits) in &dependencies {
                 assert!(
-                    conflicts.contains(&(other, number)),
+                    conflicts.contains(&(other, number)) || allowed.contains(&(other, number)),
                     "seed {seed}: a needless dependency"
                 );
                 let before = clock.iter_mut().zip(&clocks[&(other, number)]);

@@ -363,8 +363,10 @@ impl World {
         let claim = |(range, access)| Claim {
             map: 0,
             range,
+            stride: None,
             access,
             argument: 0,
+            phase: 0,
         };
         let claims = Vec::from_iter(work.accesses.iter().cloned().map(claim));
         let mut hazards = std::mem::take(&mut self.hazards);

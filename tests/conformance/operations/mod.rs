@@ -15,6 +15,7 @@ mod ptx;
 mod rust_kernels;
 mod scheduling;
 mod stand_ins;
+mod strided;
 mod timers;
 mod transfers;
 
@@ -23,6 +24,7 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         devices::cases(),
         buffers::cases(),
         transfers::cases(),
+        strided::cases(),
         modules::cases(),
         ptx::cases(),
         launches::cases(),

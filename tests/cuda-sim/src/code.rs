@@ -64,6 +64,7 @@ codes! {
     MPS_CLIENT_TERMINATED = 810, "the MPS server ended this client";
     STREAM_CAPTURE_UNSUPPORTED = 900, "the call is not allowed during a capture";
     STREAM_CAPTURE_INVALIDATED = 901, "an earlier call broke the capture";
+    STREAM_CAPTURE_UNJOINED = 904, "the capture has work that its stream does not wait for";
     STREAM_CAPTURE_WRONG_THREAD = 908, "another thread began the capture";
     EXTERNAL_DEVICE = 911, "an external device failed";
     FUNCTION_NOT_LOADED = 913, "the function is not loaded";

@@ -9,15 +9,15 @@ use cuda_sim::code::Code;
 use crate::call::{Outcome, Sim, call};
 use crate::clock::Clock;
 use crate::state::{Handle, State, stale};
-use crate::violation::{self, require, violation};
-use crate::work::{Fill, Kernel};
+use crate::violation::{self, require};
+use crate::work::{Copy, Fill, Kernel};
 
 #[derive(Debug)]
 pub(crate) struct Graph {
     /// The one whose context was current when it was made.
     pub(crate) device: usize,
-    /// Each after those that it depends on. `None` for a capture, whose work is dropped.
-    pub(crate) nodes: Option<Vec<Node>>,
+    /// Each after those that it depends on.
+    pub(crate) nodes: Vec<Node>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,12 +26,14 @@ pub(crate) struct Node {
     /// The places of the nodes that it depends on.
     pub(crate) after: Vec<usize>,
     pub(crate) task: Task,
+    /// Only an executable graph can have a node that is not.
+    pub(crate) is_enabled: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Task {
     Kernel(Kernel),
-    Copy { to: u64, from: u64, len: usize },
+    Copy(Copy),
     Fill(Fill),
 }
 
@@ -56,8 +58,7 @@ impl State {
 
     /// The nodes of such a graph.
     pub(crate) fn nodes(&mut self, handle: Handle) -> Result<&mut Vec<Node>, Code> {
-        let nodes = self.graph(handle)?.nodes.as_mut();
-        Ok(nodes.unwrap_or_else(|| violation!("the work of a captured graph is not simulated")))
+        Ok(&mut self.graph(handle)?.nodes)
     }
 
     /// An executable graph of this thread's context, or the device's sticky error.

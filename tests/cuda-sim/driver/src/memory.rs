@@ -168,6 +168,11 @@ impl Memory {
         before.is_some_and(|(_, block)| block.addresses().contains(&address))
     }
 
+    /// Whether `address` is anything but pageable host memory.
+    pub(crate) fn is_known(&self, address: u64) -> bool {
+        self.was_ever_allocated(address) || self.holds(address)
+    }
+
     /// Whether `address` is in memory that the driver has handed out at some time.
     pub(crate) fn was_ever_allocated(&self, address: u64) -> bool {
         (FIRST_DEVICE_ADDRESS..FIRST_DEVICE_ADDRESS + self.device_span).contains(&address)

@@ -66,6 +66,9 @@ impl Stream {
 
 #[derive(Debug)]
 pub(crate) struct Capture {
+    pub(crate) graph: Handle,
+    /// The nodes that the next one depends on.
+    pub(crate) last: Vec<Handle>,
     pub(crate) mode: u32,
     pub(crate) thread: libc::pthread_t,
     pub(crate) broken: bool,

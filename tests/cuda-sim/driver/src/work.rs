@@ -51,6 +51,7 @@ pub(crate) enum Work {
         from: u64,
         len: usize,
     },
+    Rows(Copy),
     /// From pageable memory, which the call has already read.
     Upload {
         to: u64,
@@ -75,6 +76,45 @@ pub(crate) enum Work {
     Free(u64),
     /// Takes the place of the item at which the test wants a fault.
     Fault(Code),
+}
+
+/// A copy of `rows` runs of `width` bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Copy {
+    pub(crate) to: Pitched,
+    pub(crate) from: Pitched,
+    pub(crate) width: usize,
+    pub(crate) rows: usize,
+}
+
+/// One side of such a copy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pitched {
+    pub(crate) address: u64,
+    pub(crate) pitch: usize,
+}
+
+impl Copy {
+    pub(crate) fn of_one_row(to: u64, from: u64, width: usize) -> Self {
+        let [to, from] = [to, from].map(|address| Pitched { address, pitch: 0 });
+        Self {
+            to,
+            from,
+            width,
+            rows: 1,
+        }
+    }
+
+    /// From the first byte of `side` to its last.
+    pub(crate) fn span(&self, side: Pitched) -> usize {
+        (self.rows - 1) * side.pitch + self.width
+    }
+
+    /// The destination and the source of each row.
+    pub(crate) fn each(self) -> impl Iterator<Item = (u64, u64)> {
+        let at = |side: Pitched, row: usize| side.address + (row * side.pitch) as u64;
+        (0..self.rows).map(move |row| (at(self.to, row), at(self.from, row)))
+    }
 }
 
 /// `rows` runs of `row_len` bytes, `pitch` bytes apart, each filled with `pattern`.
@@ -140,6 +180,9 @@ impl State {
                 };
             }
             Work::Copy { to, from, len } => self.copy(origin, *to, *from, *len),
+            Work::Rows(copy) => {
+                (copy.each()).for_each(|(to, from)| self.copy(origin, to, from, copy.width));
+            }
             Work::Upload { to, bytes } => self.write(origin, *to, bytes, origin.device),
             Work::Download { from, len, bytes } => {
                 bytes.get_or_init(|| self.read(origin, *from, *len).to_vec());

@@ -71,8 +71,7 @@ extern "C" fn cuGraphKernelNodeSetAttribute(node: Handle, id: u32, value: In<Val
             "launch attribute {id} is not for a node"
         );
         let mut graphs = sim.graphs.iter();
-        let owner =
-            graphs.find(|(_, graph)| graph.nodes.iter().flatten().any(|it| it.handle == node));
+        let owner = graphs.find(|(_, graph)| graph.nodes.iter().any(|it| it.handle == node));
         let (&graph, _) = owner.unwrap_or_else(|| stale("node", node));
         let (architecture, value) = (sim.config.architecture, value.get(0));
         let nodes = sim.nodes(graph)?;

@@ -1,13 +1,13 @@
-//! Stream capture, as far as other calls can break it. Captured work is checked and dropped.
+//! Stream capture of kernels, fills and copies within device memory, and the calls that break it.
 
 use cuda_sim::code::{self, Code};
 
 use crate::call::{Outcome, ThreadState, call};
-use crate::ffi::Out;
-use crate::graph::Graph;
-use crate::state::{Capture, Handle, State};
+use crate::ffi::{In, Out};
+use crate::graph::{Graph, Task};
+use crate::state::{Capture, Handle, State, stale};
 use crate::timing::timed;
-use crate::violation::require;
+use crate::violation::{require, violation};
 
 const GLOBAL: u32 = 0;
 const RELAXED: u32 = 2;
@@ -53,6 +53,20 @@ impl State {
         }
     }
 
+    /// Adds `task` to the graph of the capturing `stream`, behind what it has captured so far.
+    pub(super) fn capture(&mut self, stream: usize, task: Task) -> Outcome {
+        let capture = self.capture_of(stream);
+        let (graph, before) = (capture.graph, capture.last.clone());
+        let node = self.push_node(graph, before, task)?;
+        self.capture_of(stream).last = vec![node];
+        Ok(())
+    }
+
+    fn capture_of(&mut self, stream: usize) -> &mut Capture {
+        let capture = self.streams[stream].capture.as_mut();
+        capture.unwrap_or_else(|| violation!("the stream is not capturing"))
+    }
+
     pub(super) fn require_not_capturing(&self, stream: usize) {
         require!(
             self.streams[stream].capture.is_none(),
@@ -81,7 +95,12 @@ extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> Code {
         if sim.streams[index].capture.is_some() {
             return Err(code::ILLEGAL_STATE);
         }
+        let (graph, device) = (sim.new_handle(), sim.streams[index].device);
+        let nodes = Vec::new();
+        sim.graphs.insert(graph, Graph { device, nodes });
         sim.streams[index].capture = Some(Capture {
+            graph,
+            last: Vec::new(),
             mode,
             thread: this_thread(),
             broken: false,
@@ -99,19 +118,68 @@ extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Code {
             .take()
             .ok_or(code::ILLEGAL_STATE)?;
         graph.set(0);
+        let captured = sim.graphs.remove(&capture.graph);
+        let captured = captured.unwrap_or_else(|| stale("graph of this capture", capture.graph));
         if capture.mode != RELAXED && capture.thread != this_thread() {
             return Err(code::STREAM_CAPTURE_WRONG_THREAD);
         }
         if capture.broken {
             return Err(code::STREAM_CAPTURE_INVALIDATED);
         }
-        let handle = sim.new_handle();
-        let captured = Graph {
-            device: sim.streams[index].device,
-            nodes: None,
-        };
-        sim.graphs.insert(handle, captured);
-        graph.set(handle);
+        let mut is_followed = vec![false; captured.nodes.len()];
+        for place in captured.nodes.iter().flat_map(|node| &node.after) {
+            is_followed[*place] = true;
+        }
+        let mut nodes = captured.nodes.iter().zip(is_followed);
+        if !nodes.all(|(node, is_followed)| is_followed || capture.last.contains(&node.handle)) {
+            return Err(code::STREAM_CAPTURE_UNJOINED);
+        }
+        sim.graphs.insert(capture.graph, captured);
+        graph.set(capture.graph);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamGetCaptureInfo_v2(
+    stream: Handle,
+    status: Out<u32>,
+    id: Out<u64>,
+    graph: Out<Handle>,
+    dependencies: Out<usize>,
+    count: Out<usize>,
+) -> Code {
+    call(c"cuStreamGetCaptureInfo", |sim| {
+        let index = sim.stream(stream)?;
+        match &sim.streams[index].capture {
+            None => status.set(0),
+            Some(capture) if capture.broken => status.set(2),
+            Some(capture) => {
+                status.set(1);
+                id.set_if_wanted(capture.graph as u64);
+                graph.set_if_wanted(capture.graph);
+                dependencies.set_if_wanted(capture.last.as_ptr() as usize);
+                count.set_if_wanted(capture.last.len());
+            }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamUpdateCaptureDependencies(
+    stream: Handle,
+    dependencies: In<Handle>,
+    count: usize,
+    replaces: u32,
+) -> Code {
+    call(c"cuStreamUpdateCaptureDependencies", |sim| {
+        require!(replaces == 1, "only replacing the set is simulated");
+        let index = sim.stream(stream)?;
+        if !sim.is_capturing(index)? {
+            return Err(code::ILLEGAL_STATE);
+        }
+        sim.capture_of(index).last = dependencies.to_vec(count);
         Ok(())
     })
 }

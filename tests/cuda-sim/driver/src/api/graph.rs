@@ -3,8 +3,8 @@
 use cuda_sim::code::Code;
 use cuda_sim::twin::Dims;
 
-use super::device::MAX_PITCH;
 use super::launch::read_launch;
+use super::pitched::MemcpyParams;
 use super::transfer::checked_fill;
 use crate::call::{Outcome, Sim, call};
 use crate::ffi::{In, Out};
@@ -13,9 +13,6 @@ use crate::state::{Handle, State};
 use crate::timing::{self, timed};
 use crate::violation::require;
 use crate::work::Kernel;
-
-const DEVICE_MEMORY: u32 = 2;
-const UNIFIED_MEMORY: u32 = 4;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`.
 #[derive(Clone, Copy)]
@@ -43,33 +40,6 @@ struct MemsetParams {
     height: usize,
 }
 
-/// `CUDA_MEMCPY3D`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct MemcpyParams {
-    from: CopyEnd,
-    to: CopyEnd,
-    width: usize,
-    height: usize,
-    depth: usize,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct CopyEnd {
-    x: usize,
-    y: usize,
-    z: usize,
-    lod: usize,
-    memory_type: u32,
-    _host: usize,
-    device: u64,
-    _array: Handle,
-    reserved: usize,
-    pitch: usize,
-    _height: usize,
-}
-
 impl KernelParams {
     pub(super) fn timed(self) -> timing::Node {
         timing::Node::Kernel {
@@ -83,32 +53,6 @@ impl KernelParams {
 impl MemsetParams {
     fn timed(self) -> timing::Node {
         timing::Node::Transfer(self.width * self.height * self.element_size as usize)
-    }
-}
-
-impl MemcpyParams {
-    fn timed(self) -> timing::Node {
-        timing::Node::Transfer(self.width * self.height * self.depth)
-    }
-}
-
-impl CopyEnd {
-    /// Where its one row of `width` bytes starts.
-    fn start(self, width: usize) -> u64 {
-        require!(
-            [DEVICE_MEMORY, UNIFIED_MEMORY].contains(&self.memory_type) && self.y | self.z == 0,
-            "only a copy node within the first row of device memory is simulated"
-        );
-        require!(
-            self.lod | self.reserved == 0,
-            "a level of detail or a reserved field is not 0"
-        );
-        let (needed, pitch) = (self.x + width, self.pitch);
-        require!(
-            pitch == 0 || (needed..=MAX_PITCH).contains(&pitch),
-            "a pitch of {pitch} is not between the row's {needed} bytes and {MAX_PITCH}"
-        );
-        self.device + self.x as u64
     }
 }
 
@@ -143,6 +87,16 @@ impl State {
         dependencies: Vec<Handle>,
         task: Task,
     ) -> Outcome {
+        let node = self.push_node(graph, dependencies, task);
+        node.map(|node| out.set(node))
+    }
+
+    pub(super) fn push_node(
+        &mut self,
+        graph: Handle,
+        dependencies: Vec<Handle>,
+        task: Task,
+    ) -> Result<Handle, Code> {
         let handle = self.new_handle();
         let nodes = self.nodes(graph)?;
         let mut after = Vec::from_iter(dependencies.iter().map(|each| place_of(nodes, *each)));
@@ -156,9 +110,9 @@ impl State {
             handle,
             after,
             task,
+            is_enabled: true,
         });
-        out.set(handle);
-        Ok(())
+        Ok(handle)
     }
 }
 
@@ -167,7 +121,7 @@ extern "C" fn cuGraphCreate(out: Out<Handle>, flags: u32) -> Code {
     timed!(create_graph(out));
     call(c"cuGraphCreate", |sim| {
         require!(flags == 0, "the flags are {flags}, not 0");
-        let (device, nodes) = (sim.healthy_current()?, Some(Vec::new()));
+        let (device, nodes) = (sim.healthy_current()?, Vec::new());
         let handle = sim.new_handle();
         sim.graphs.insert(handle, Graph { device, nodes });
         out.set(handle);
@@ -209,16 +163,17 @@ extern "C" fn cuGraphAddMemcpyNode(
     params: In<MemcpyParams>,
     context: Handle,
 ) -> Code {
-    timed!(add_node(out, graph, params.get(0).timed()));
+    timed!(add_node(
+        out,
+        graph,
+        timing::Node::Transfer(params.get(0).bytes())
+    ));
     call_on(graph, c"cuGraphAddMemcpyNode", |sim| {
-        let given = params.get(0);
-        let (len, rows) = (given.width, given.height.saturating_mul(given.depth));
-        require!(len > 0 && rows > 0, "the node is empty");
-        require!(rows == 1, "only a copy node of one row is simulated");
-        let (to, from) = (given.to.start(len), given.from.start(len));
-        sim.check_transfer(context, &[to, from], len)?;
-        let task = Task::Copy { to, from, len };
-        sim.add_node((out, graph), dependencies.to_vec(count), task)
+        let copy = params.get(0).between_devices();
+        for side in [copy.to, copy.from] {
+            sim.check_transfer(context, &[side.address], copy.span(side))?;
+        }
+        sim.add_node((out, graph), dependencies.to_vec(count), Task::Copy(copy))
     })
 }
 

@@ -38,11 +38,9 @@ impl State {
         match task {
             _ if !self.takes_work(stream) => {}
             Task::Kernel(kernel) => self.submit_kernel(stream, kernel),
-            Task::Copy { to, from, len } => {
+            Task::Copy(copy) => {
                 let origin = self.next_origin(stream, "a copy node");
-                self.claim_reachable(&origin, to, len);
-                self.claim_reachable(&origin, from, len);
-                self.submit_device_copy(origin, to, from, len);
+                self.submit_device_rows(origin, copy);
             }
             Task::Fill(fill) => {
                 let origin = self.next_origin(stream, "a fill node");
@@ -63,7 +61,13 @@ impl Sim {
         let start = self.streams[home].clock.clone();
         // For each node: where it ends, and its stream until another node follows it there.
         let mut ends: Vec<(Clock, Option<usize>)> = Vec::new();
-        for Node { after, task, .. } in nodes {
+        for Node {
+            after,
+            task,
+            is_enabled,
+            ..
+        } in nodes
+        {
             let chain = after.iter().find_map(|place| ends[*place].1.take());
             let stream = match chain {
                 Some(stream) => stream,
@@ -77,7 +81,9 @@ impl Sim {
             for place in after {
                 self.order_after(stream, &ends[place].0);
             }
-            self.submit_task(stream, task);
+            if is_enabled {
+                self.submit_task(stream, task);
+            }
             ends.push((self.streams[stream].clock.clone(), Some(stream)));
         }
         for (end, _) in ends.iter().filter(|end| end.1.is_some()) {
@@ -132,6 +138,19 @@ extern "C" fn cuGraphExecKernelNodeSetParams_v2(
         // The node keeps its attributes.
         kernel.is_cooperative = old.is_cooperative;
         *old = kernel;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphNodeSetEnabled(exec: Handle, node: Handle, is_enabled: u32) -> Code {
+    timed!(set_node_attribute());
+    call_on(exec, c"cuGraphNodeSetEnabled", |sim| {
+        let template = sim.exec(exec)?.template;
+        sim.graph(template)?;
+        let nodes = &mut sim.exec(exec)?.nodes;
+        let place = place_of(nodes, node);
+        nodes[place].is_enabled = is_enabled != 0;
         Ok(())
     })
 }

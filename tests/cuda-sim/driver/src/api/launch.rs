@@ -7,6 +7,7 @@ use super::attributes::Attribute;
 use super::device::{MAX_BLOCK, MAX_GRID, PROCESSORS};
 use crate::call::{Outcome, Sim, call};
 use crate::ffi::In;
+use crate::graph::Task;
 use crate::image::Entry;
 use crate::state::{Function, Handle, State};
 use crate::timing::timed;
@@ -124,7 +125,10 @@ pub(super) fn read_launch(
 impl State {
     pub(super) fn submit_kernel(&mut self, stream: usize, kernel: Kernel) {
         let origin = self.next_origin(stream, &format!("the kernel `{}`", kernel.body.name()));
-        self.module(kernel.module).uses.include(origin.tick);
+        // A kernel of cuBLAS has no module of the program's.
+        if kernel.module != 0 {
+            self.module(kernel.module).uses.include(origin.tick);
+        }
         self.submit(origin, Work::Kernel(kernel));
     }
 }
@@ -201,9 +205,10 @@ impl Sim {
         for attribute in attributes {
             attribute.apply(&mut kernel, self.config.architecture)?;
         }
-        if !self.is_capturing(index)? {
-            self.submit_kernel(index, kernel);
+        if self.is_capturing(index)? {
+            return self.capture(index, Task::Kernel(kernel));
         }
+        self.submit_kernel(index, kernel);
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ mod host_function;
 pub(crate) mod launch;
 mod memory;
 mod module;
+mod pitched;
 mod pools;
 mod stream;
 mod transfer;

@@ -7,18 +7,27 @@ use cuda_sim::code::Code;
 use super::device::MAX_PITCH;
 use crate::call::{Outcome, Sim, call};
 use crate::ffi::{In, Out};
+use crate::graph::Task;
 use crate::memory::Kind;
 use crate::state::{Handle, State};
 use crate::timing::timed;
-use crate::violation::require;
-use crate::work::{Fill, Origin, Work};
+use crate::violation::{require, violation};
+use crate::work::{Copy, Fill, Origin, Work};
 
 impl Sim {
-    /// The place of a transfer in its stream, or `None` if it is empty or captured.
-    fn begin(&mut self, stream: Handle, what: &str, len: usize) -> Result<Option<Origin>, Code> {
+    /// The place of a transfer in its stream, or `None` if it is empty, or has been captured as `node`.
+    fn begin(
+        &mut self,
+        (stream, what): (Handle, &str),
+        len: usize,
+        node: impl FnOnce() -> Task,
+    ) -> Result<Option<Origin>, Code> {
         let index = self.stream_with_room(stream)?;
-        let runs = !self.is_capturing(index)? && len > 0;
-        Ok(runs.then(|| self.next_origin(index, what)))
+        match (self.is_capturing(index)?, len) {
+            (_, 0) => Ok(None),
+            (true, _) => self.capture(index, node()).map(|()| None),
+            (false, _) => Ok(Some(self.next_origin(index, what))),
+        }
     }
 
     fn fill_2d(
@@ -30,14 +39,21 @@ impl Sim {
         rows: usize,
         stream: Handle,
     ) -> Outcome {
-        let Some(origin) = self.begin(stream, "a fill", width.min(rows))? else {
+        let fill = || checked_fill(to, pitch, pattern, width, rows);
+        let Some(origin) =
+            self.begin((stream, "a fill"), width.min(rows), || Task::Fill(fill()))?
+        else {
             return Ok(());
         };
-        let fill = checked_fill(to, pitch, pattern, width, rows);
+        let fill = fill();
         self.claim_reachable(&origin, to, fill.span());
         self.submit(origin, Work::Fill(fill));
         Ok(())
     }
+}
+
+fn no_node() -> Task {
+    violation!("only the capture of a copy within a device's memory is simulated")
 }
 
 /// A fill of `rows` rows of `width` elements, of which it has some.
@@ -84,9 +100,16 @@ impl State {
         self.require_reachable(origin, address, len);
     }
 
-    /// Notes that a copy will use these host bytes if they are pinned, and says whether they are.
-    fn claim_host(&mut self, origin: &Origin, address: u64, len: usize) -> bool {
-        if !self.memory.was_ever_allocated(address) {
+    /// Notes that a copy will use these host bytes if they are pinned, and says whether they are. The
+    /// host must not change them meanwhile if they `are_all_used`.
+    pub(super) fn claim_host(
+        &mut self,
+        origin: &Origin,
+        address: u64,
+        len: usize,
+        are_all_used: bool,
+    ) -> bool {
+        if !self.memory.is_known(address) {
             return false;
         }
         let (block, _) = self.memory.locate(address, len, &origin.label);
@@ -95,11 +118,13 @@ impl State {
             "{address:#x} is device memory, not host memory"
         );
         block.uses.include(origin.tick);
-        self.memory.watch(address, len, origin.tick, &origin.label);
+        if are_all_used {
+            self.memory.watch(address, len, origin.tick, &origin.label);
+        }
         true
     }
 
-    pub(super) fn submit_device_copy(&mut self, origin: Origin, to: u64, from: u64, len: usize) {
+    fn submit_device_copy(&mut self, origin: Origin, to: u64, from: u64, len: usize) {
         require!(
             to.abs_diff(from) >= len as u64,
             "the source and the destination overlap"
@@ -112,11 +137,11 @@ impl State {
 extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: In<u8>, len: usize, stream: Handle) -> Code {
     timed!(upload(to, from.address(), len, stream));
     call(c"cuMemcpyHtoDAsync", |sim| {
-        let Some(origin) = sim.begin(stream, "an upload", len)? else {
+        let Some(origin) = sim.begin((stream, "an upload"), len, no_node)? else {
             return Ok(());
         };
         sim.claim_reachable(&origin, to, len);
-        if sim.claim_host(&origin, from.address(), len) {
+        if sim.claim_host(&origin, from.address(), len, true) {
             sim.submit(
                 origin,
                 Work::Copy {
@@ -144,11 +169,11 @@ extern "C" fn cuMemcpyHtoDAsync_v2(to: u64, from: In<u8>, len: usize, stream: Ha
 extern "C" fn cuMemcpyDtoHAsync_v2(to: Out<u8>, from: u64, len: usize, stream: Handle) -> Code {
     timed!(download(to.address(), from, len, stream));
     call(c"cuMemcpyDtoHAsync", |sim| {
-        let Some(origin) = sim.begin(stream, "a download", len)? else {
+        let Some(origin) = sim.begin((stream, "a download"), len, no_node)? else {
             return Ok(());
         };
         sim.claim_reachable(&origin, from, len);
-        if sim.claim_host(&origin, to.address(), len) {
+        if sim.claim_host(&origin, to.address(), len, true) {
             sim.submit(
                 origin,
                 Work::Copy {
@@ -179,7 +204,8 @@ extern "C" fn cuMemcpyDtoHAsync_v2(to: Out<u8>, from: u64, len: usize, stream: H
 extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: Handle) -> Code {
     timed!(copy(to, from, len, stream));
     call(c"cuMemcpyDtoDAsync", |sim| {
-        let Some(origin) = sim.begin(stream, "a copy", len)? else {
+        let node = || Task::Copy(Copy::of_one_row(to, from, len));
+        let Some(origin) = sim.begin((stream, "a copy"), len, node)? else {
             return Ok(());
         };
         sim.claim_reachable(&origin, to, len);
@@ -206,7 +232,7 @@ extern "C" fn cuMemcpyPeerAsync(
             (from, sim.context(from_context)),
         ];
         ends.iter().try_for_each(|end| sim.healthy(end.1))?;
-        let Some(origin) = sim.begin(stream, "a peer copy", len)? else {
+        let Some(origin) = sim.begin((stream, "a peer copy"), len, no_node)? else {
             return Ok(());
         };
         for (address, named) in ends {
