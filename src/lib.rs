@@ -29,6 +29,7 @@
 //! | See what is installed | [`Platform::diagnose`] |
 //! | Load kernels | [`ModuleSpec`], [`Module`], [`Kernel`] |
 //! | Hold data | [`Buffer`], [`HostBuffer`], [`Allocator`] |
+//! | Use memory that is not ours | [`Device::borrow_memory`], [`Device::register`], [`Device::alloc_read_only`] |
 //! | Queue work | [`Stream`], [`LaunchDims`], [`Arg`], [`Rect`] |
 //! | Hold producers back | [`Stream::ready`], [`Stream::reserve`], [`QueueLimits`] |
 //! | Order and time it | [`Event`], [`Timer`] |
@@ -81,12 +82,13 @@ pub use api::device::pool::lease::PoolLease;
 pub use api::graph::Graph;
 pub use api::graph::builder::GraphBuilder;
 pub use api::graph::commands::Commands;
-pub use api::graph::scalar::{GraphScalar, GraphValue};
+pub use api::graph::variables::{GraphBuffer, GraphDims, GraphScalar, GraphValue};
 #[cfg(feature = "cuda")]
 pub use api::interop::{AdoptError, BufferView, BufferViewMut, CudaScope};
 pub use api::memory::allocator::{Allocation, Allocator, AllocatorAttributes};
 pub use api::memory::buffer::{Buffer, Element};
 pub use api::memory::host_buffer::HostBuffer;
+pub use api::memory::registered::Registered;
 pub use api::mock::Mock;
 pub use api::mock::builder::MockBuilder;
 pub use api::mock::hold::Hold;

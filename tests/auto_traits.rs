@@ -52,6 +52,10 @@ fn handles_are_clone_send_and_sync() {
     movable::<stream_executor::Hold>();
     handle::<GraphScalar<i32>>();
     handle::<GraphValue>();
+    handle::<stream_executor::GraphBuffer<i32>>();
+    handle::<stream_executor::GraphDims>();
+    handle::<stream_executor::Rect>();
+    handle::<stream_executor::Registered<f32>>();
     movable::<GraphBuilder>();
     movable::<Timer>();
     shared::<stream_executor::Permit>();
@@ -82,6 +86,11 @@ fn futures_of_async_methods_are_send() {
         sendable(device.load(ModuleSpec::cuda("")));
         sendable(device.alloc::<u8>(1));
         sendable(device.alloc_from(NotSync(Cell::new(0))));
+        sendable(device.alloc_read_only(NotSync(Cell::new(0))));
+        sendable(device.register(NotSync(Cell::new(0))));
+        sendable(device.register_mut(vec![0u8]));
+        // SAFETY: it is never polled, and names no memory.
+        sendable(unsafe { device.borrow_memory::<u8>(0, 0, Cell::new(0)) });
         sendable(module.kernel(""));
         sendable(stream.ready());
         sendable(platform.peer_access_map());

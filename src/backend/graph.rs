@@ -14,6 +14,7 @@ use crate::types::region::Region;
 use crate::types::rows::Rows;
 
 /// A [`Command`](super::Command) that owns its arguments. No region in a node is empty.
+#[derive(Clone)]
 pub(crate) enum Node {
     Launch {
         function: Arc<dyn Function>,
@@ -28,6 +29,17 @@ pub(crate) enum Node {
         pattern: SmallVec<[u8; 16]>,
         dst: Region,
     },
+    /// Only a [`GraphMaker`] can run it.
+    Captured(Arc<dyn Capture>),
+}
+
+/// Code that submits work to the driver directly, while a graph is being made of that work.
+pub(crate) trait Capture: Send + Sync {
+    /// Calls the code with what [`NativeQueue::lend`](super::NativeQueue::lend) would. It does not unwind.
+    fn run(&self, queue: &dyn Any) -> Result<()>;
+
+    /// Drops the code, which will not be called again.
+    fn finish(&self);
 }
 
 /// Whether a fill is of aligned words of 1, 2 or 4 bytes, for which every driver has a command.
@@ -48,9 +60,13 @@ pub(crate) trait GraphMaker {
 
 /// A driver's graph, ready for [`NativeQueue::replay`](super::NativeQueue::replay).
 pub(crate) trait Executable: Any + Send {
-    /// Gives other arguments to a launch, for the replays that are queued from now on.
+    /// Gives another size and other arguments to a launch, for the replays that are queued from now on.
     ///
     /// # Safety
-    /// Node `index` is a launch, whose own arguments differ from `args` only in their values.
-    unsafe fn set_args(&mut self, index: usize, args: &ArgPack) -> Result<()>;
+    /// Node `index` is a launch, for whose kernel these have been checked. It is scheduled alike.
+    unsafe fn set_launch(&mut self, index: usize, shape: LaunchShape, args: &ArgPack)
+    -> Result<()>;
+
+    /// Says whether the replays that are queued from now on run node `index`, which is a launch.
+    fn set_enabled(&mut self, index: usize, is_enabled: bool) -> Result<()>;
 }

@@ -22,7 +22,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::threads::{Interest, spin};
+use crate::threads::{self, Interest, spin};
 use crate::types::args::ArgPack;
 use crate::types::config::{DeviceConfig, Priority, WaitPolicy};
 use crate::types::description::DeviceDescription;
@@ -83,6 +83,33 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// Whether a region's address is the one that kernels see. Does not block.
     fn has_addresses(&self) -> bool {
         true
+    }
+
+    /// Fails if `region`, which is not empty, can be seen not to be this device's memory.
+    fn check_foreign(&self, _region: Region) -> Result<()> {
+        Ok(())
+    }
+
+    /// Pins host memory that is not from a heap, if the platform gains by that, and returns whether it
+    /// has. Every device of the platform may then read it, and write it if it `is_written`.
+    ///
+    /// # Safety
+    /// `region` is not empty. It stays mapped, and allows those accesses, until it has been unpinned.
+    unsafe fn pin(&self, _region: Region, _is_written: bool) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Undoes [`pin`](Self::pin), and returns whether it could.
+    ///
+    /// # Safety
+    /// `region` was pinned, and no command uses it any more.
+    unsafe fn unpin(&self, _region: Region) -> bool {
+        true
+    }
+
+    /// Has a worker run `task`, which frees an application's memory and may block. Does not block.
+    fn free_later(&self, task: Box<dyn FnOnce() + Send>) {
+        threads::spawn(|| drop(threads::foreign(task)));
     }
 
     /// Applies the settings in `config` that belong to this platform. Does not block.

@@ -42,6 +42,7 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
             task::spawn(stream, (ops, at), abort);
             return None;
         };
+        let _entered = op.trace.as_ref().map(|trace| trace.enter());
         let outcome = callback_scope::run(at, stream.device(), &mut **callback);
         (begun, error) = (begun + 1, outcome.flatten().err());
     }

@@ -55,6 +55,7 @@ pub(crate) struct DeviceCore {
     /// Its loads wait here, so that they hold up no other call and no other device.
     loads: Arc<CallQueue>,
     pub(crate) journals: Journals,
+    pub(super) is_profiled: bool,
     /// The clock of its spans and records.
     clock: Box<dyn Fn() -> Duration + Send + Sync>,
     pub(super) clock_map: ClockMap,
@@ -100,6 +101,7 @@ impl DeviceCore {
             venue,
             loads: Arc::default(),
             journals: Journals::default(),
+            is_profiled: super::profiler::is_attached(),
             clock: Box::new(clock),
             clock_map: ClockMap::default(),
             forecasts: Forecasts::new(),

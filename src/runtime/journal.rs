@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::threads::lock;
 use crate::types::operation::Operation;
 
-/// The most records that a journal keeps: some 12 MB, and about what a trace viewer opens quickly.
+/// The most records that a journal keeps, those of nodes included: some 15 MB, and about what a trace
+/// viewer opens quickly.
 const CAPACITY: usize = 100_000;
 
 /// The newest operations of some devices, in the order in which they ended.
@@ -18,14 +19,19 @@ pub(crate) struct Journal(Mutex<Entries>);
 struct Entries {
     /// Each with the number that its device was attached under.
     kept: VecDeque<(usize, Operation)>,
+    /// How many records are in `kept`, with those of nodes.
+    size: usize,
     dropped: u64,
 }
 
 impl Journal {
     fn add(&self, source: usize, operation: Operation) {
         let mut entries = lock(&self.0);
-        if entries.kept.len() == CAPACITY {
-            entries.kept.pop_front();
+        entries.size += 1 + operation.nodes.len();
+        while entries.size > CAPACITY
+            && let Some((_, oldest)) = entries.kept.pop_front()
+        {
+            entries.size -= 1 + oldest.nodes.len();
             entries.dropped += 1;
         }
         entries.kept.push_back((source, operation));
@@ -42,7 +48,10 @@ impl Journal {
     }
 
     pub(crate) fn take(&self) -> Vec<Operation> {
-        let kept = std::mem::take(&mut lock(&self.0).kept);
+        let mut entries = lock(&self.0);
+        entries.size = 0;
+        let kept = std::mem::take(&mut entries.kept);
+        drop(entries);
         Vec::from_iter(kept.into_iter().map(|entry| entry.1))
     }
 

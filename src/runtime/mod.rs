@@ -20,6 +20,7 @@ mod oneshot;
 mod op;
 mod op_pool;
 pub(crate) mod ops;
+mod profiler;
 mod room;
 mod settle;
 mod step_loop;

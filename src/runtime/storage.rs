@@ -24,6 +24,8 @@ pub(crate) struct Storage {
     quarantine: OnceLock<Error>,
     /// Whether that work writes to it.
     is_being_written: AtomicBool,
+    /// Set before any user has a handle of it.
+    is_read_only: AtomicBool,
 }
 
 /// What an operation does to an allocation.
@@ -41,7 +43,7 @@ enum Memory {
     Leased(Option<Lease>),
     /// All the variables of a module, as regions of block 0 whose offsets are their addresses.
     Variables(Arc<dyn Program>),
-    /// An application's allocation, which this value frees when it is dropped, without blocking.
+    /// An application's memory, which this value lets go of when it is dropped, without blocking.
     Adopted(Arc<dyn Send + Sync>),
 }
 
@@ -65,6 +67,7 @@ impl Storage {
             hazards: OrderedMutex::new(Rank::Hazards, HazardMap::default()),
             quarantine: OnceLock::new(),
             is_being_written: AtomicBool::new(false),
+            is_read_only: AtomicBool::new(false),
         })
     }
 
@@ -72,9 +75,18 @@ impl Storage {
     /// pool, which peer access does not cover.
     pub(crate) fn is_reached_by(&self, device: &DeviceCore) -> bool {
         match self.memory {
-            Memory::Adopted(_) => std::ptr::eq(&*self.device, device),
-            Memory::Leased(_) | Memory::Variables(_) => device.reaches(&self.device),
+            Memory::Adopted(_) if !device.backend.is_host_memory() => {
+                std::ptr::eq(&*self.device, device)
+            }
+            Memory::Adopted(_) | Memory::Leased(_) | Memory::Variables(_) => {
+                device.reaches(&self.device)
+            }
         }
+    }
+
+    /// Has every later operation that would write to it refused.
+    pub(crate) fn set_read_only(&self) {
+        self.is_read_only.store(true, Relaxed);
     }
 
     pub(crate) fn lease(&self) -> Option<&Lease> {
@@ -168,6 +180,20 @@ impl<'a> Place<'a> {
     pub(crate) fn of_argument(self, number: usize) -> Self {
         let argument = number.try_into().unwrap_or(0);
         Self { argument, ..self }
+    }
+
+    /// Fails if `access` is a write, and the memory is read-only.
+    #[inline]
+    pub(crate) fn check_allows(&self, access: Access) -> Result<()> {
+        if access == Access::Read || !self.storage.is_read_only.load(Relaxed) {
+            return Ok(());
+        }
+        Err(Error::invalid(match self.argument {
+            0 => "it would write to a read-only buffer".to_owned(),
+            number => format!(
+                "argument {number} is a read-only buffer, but counts as written; if it is only read, give it `as_read`"
+            ),
+        }))
     }
 
     /// What a launch "reads" of its module: every variable, and byte 0, where none can be.

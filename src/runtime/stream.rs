@@ -182,6 +182,12 @@ impl StreamCore {
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
         let mut hazards = Hazards::default();
+        if let Err(error) =
+            (accesses.iter()).try_for_each(|(place, access)| place.check_allows(*access))
+        {
+            discard(op);
+            return Err(Refusal::Closed(error));
+        }
         for (Place { storage, .. }, access) in accesses {
             op.hold(storage, *access != Access::Read);
             if !Arc::ptr_eq(&storage.device, self.device()) {
@@ -212,11 +218,8 @@ impl StreamCore {
             }
             admitted.map(|admission| (admission, scheduler.policy))
         });
-        let (admission, policy) = admitted.map_err(|(refusal, mut op)| {
-            let _ = foreign(move || {
-                (op.reply, op.trace) = (None, None);
-                op.release();
-            });
+        let (admission, policy) = admitted.map_err(|(refusal, op)| {
+            discard(op);
             refusal
         })?;
         if admission.is_submitter {
@@ -253,6 +256,15 @@ impl StreamCore {
     pub(crate) fn reserve(&self) -> ReservedRoom {
         Room::new(self.stream.clone(), true)
     }
+}
+
+/// Drops an operation that has been refused.
+#[cold]
+fn discard(mut op: Op) {
+    let _ = foreign(move || {
+        (op.reply, op.trace) = (None, None);
+        op.release();
+    });
 }
 
 impl Drop for StreamCore {

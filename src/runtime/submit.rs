@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::device::DeviceCore;
 use super::fence::Queue;
 use super::op::{Op, Runtime};
+use super::ops::Work;
 use crate::backend::NativeQueue;
 use crate::scheduler::{Batch, Fencing, Outcome, Schedulable};
 use crate::threads::caught;
@@ -82,9 +83,10 @@ fn submit_one(op: &mut Op, queue: &mut dyn NativeQueue, device: &DeviceCore) -> 
     let op = &mut **op;
     // SAFETY: the API has checked the work against this device. The operation holds its memory until
     // a fence behind it is reached, and the scheduler has ordered it against every conflicting access.
-    let mut submit = |queue: &mut dyn NativeQueue| unsafe { op.work.submit(queue, device) };
+    let submit =
+        |work: &mut Work, queue: &mut dyn NativeQueue| unsafe { work.submit(queue, device) };
     match &mut op.trace {
-        None => submit(queue),
-        Some(trace) => trace.around((device, queue), submit),
+        None => submit(&mut op.work, queue),
+        Some(trace) => trace.around(&mut op.work, (device, queue), submit),
     }
 }

@@ -1,8 +1,9 @@
-//! Following one operation for a `tracing` subscriber or a journal.
+//! Following one operation for a `tracing` subscriber, a journal or a profiler.
 //!
-//! An operation has a [`Trace`] only while one of those wants it, so that the others pay for two
-//! atomic loads and no more.
+//! An operation has a [`Trace`] only while one of those wants it, so that the others pay for a few
+//! loads and no more.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -11,13 +12,15 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Span};
 
 use super::device::DeviceCore;
-use super::ops::Work;
+use super::ops::{NodeEnd, Replay, Work};
+use super::profiler::{Entered, Ranges};
 use crate::backend::{NativeQueue, Timestamp};
 use crate::scheduler::StreamTimeline;
 use crate::threads::foreign;
 use crate::types::config::StreamConfig;
 use crate::types::error::{Error, Result};
 use crate::types::operation::{Operation, OperationKind};
+use crate::types::title::StreamName;
 
 /// The device, the id and the settings of an operation's stream.
 type Origin<'a> = (&'a DeviceCore, u64, &'a StreamConfig);
@@ -29,13 +32,18 @@ pub(super) struct Trace {
     has_begun: bool,
     start: Option<Box<dyn Timestamp>>,
     end: Option<Box<dyn Timestamp>>,
+    nodes: Vec<NodeEnd>,
+    /// Whether a span or a journal wants the device's times. A profiler takes its own.
+    is_timed: bool,
+    ranges: Option<Ranges>,
 }
 
 impl Trace {
     /// A trace of `work`, which is about to be queued, if anyone wants one.
     #[inline]
     pub(super) fn of(work: &Work, origin: Origin<'_>) -> Option<Box<Self>> {
-        if LevelFilter::current() < LevelFilter::DEBUG && !origin.0.journals.any() {
+        let is_wanted = origin.0.journals.any() || origin.0.is_profiled;
+        if LevelFilter::current() < LevelFilter::DEBUG && !is_wanted {
             return None;
         }
         Self::new(work, origin)
@@ -49,7 +57,7 @@ impl Trace {
             0 => Some("allocation".into()),
             1.. => config.label.clone(),
         };
-        let kernel = work.kernel_name();
+        let (kernel, graph) = (work.kernel_name(), work.graph_label());
         let collective = work.as_collective().and_then(|it| it.name.text());
         let collective = collective.as_deref();
         // A span's name must be a constant.
@@ -63,6 +71,7 @@ impl Trace {
                         stream = id,
                         stream_label = label.as_deref(),
                         kernel,
+                        graph,
                         collective,
                         bytes = (bytes > 0).then_some(bytes),
                         queue_wait_ns = Empty,
@@ -76,15 +85,24 @@ impl Trace {
             Launch "launch" Upload "upload" Download "download" Copy "copy" Fill "fill"
             Callback "callback" Replay "replay" Native "native" Collective "collective"
         };
-        if span.is_disabled() && !device.journals.any() {
+        let is_timed = !span.is_disabled() || device.journals.any();
+        if !is_timed && !device.is_profiled {
             return None;
         }
         let (description, now) = (device.backend.description(), device.now());
+        let ranges = device.is_profiled.then(|| {
+            let stream = StreamName {
+                device: (description.kind, description.ordinal),
+                id,
+                label: config.label.clone(),
+            };
+            Ranges::new(&stream, header.summary.title)
+        });
         Some(Box::new(Self {
             span,
             record: Operation {
                 kind,
-                kernel: kernel.or(collective).map(Box::from),
+                kernel: kernel.or(graph).or(collective).map(Box::from),
                 bytes,
                 device: (description.kind, description.ordinal),
                 stream: id,
@@ -93,10 +111,14 @@ impl Trace {
                 start: now,
                 end: now,
                 failure: None,
+                nodes: Vec::new(),
             },
             has_begun: false,
             start: None,
             end: None,
+            nodes: Vec::new(),
+            is_timed,
+            ranges,
         }))
     }
 
@@ -109,13 +131,23 @@ impl Trace {
         self.record.start = device.now();
     }
 
-    /// Has `submit` give the operation to `queue`, between two readings of the device's clock. A
+    /// Opens its ranges in the profiler, until the result is dropped on this thread.
+    pub(super) fn enter(&self) -> Option<Entered> {
+        self.ranges.as_ref().map(Ranges::enter)
+    }
+
+    /// Has `submit` give `work` to `queue`, between two readings of the device's clock. A
     /// reading that fails, short of a fault, is done without.
     pub(super) fn around(
         &mut self,
+        work: &mut Work,
         (device, queue): (&DeviceCore, &mut dyn NativeQueue),
-        submit: impl FnOnce(&mut dyn NativeQueue) -> Result<()>,
+        submit: impl FnOnce(&mut Work, &mut dyn NativeQueue) -> Result<()>,
     ) -> Result<()> {
+        let _entered = self.enter();
+        if !self.is_timed {
+            return submit(work, queue);
+        }
         let timestamp = |queue: &mut dyn NativeQueue| {
             let timestamp = queue.timestamp();
             timestamp
@@ -125,8 +157,12 @@ impl Trace {
         self.begin(device);
         self.start = timestamp(queue);
         device.check()?;
-        submit(queue)?;
+        if let Some(replay) = work.as_replay().filter(|_| device.journals.any()) {
+            replay.time_nodes();
+        }
+        submit(work, queue)?;
         self.end = timestamp(queue);
+        self.nodes = work.as_replay().map(Replay::take_ends).unwrap_or_default();
         Ok(())
     }
 
@@ -142,6 +178,8 @@ impl Trace {
             has_begun,
             start,
             end,
+            nodes,
+            ..
         } = self;
         record.failure = failure.map(Error::kind);
         record.end = device.now().max(record.start);
@@ -149,8 +187,16 @@ impl Trace {
             record.start = record.end;
         } else if let (Some(start), Some(end), None) = (start, end, failure) {
             let seen = (record.start, record.end);
-            match device.clock_map.place(start.into(), &*end, seen) {
-                Ok(placed) => (record.start, record.end) = placed,
+            let start = Arc::<dyn Timestamp>::from(start);
+            let placed = device
+                .clock_map
+                .place(start.clone(), &*end, seen)
+                .and_then(|placed| {
+                    (record.start, record.end) = placed;
+                    records_of(nodes, &*start, &record)
+                });
+            match placed {
+                Ok(nodes) => record.nodes = nodes,
                 Err(error) => drop(device.failed("timer", error)),
             }
         }
@@ -177,4 +223,25 @@ impl Trace {
         // A subscriber closes a span's parent through the thread's default, which may be another.
         let _ = foreign(|| tracing::dispatcher::with_default(&dispatch, close));
     }
+}
+
+/// Returns a record for each of the `nodes` of a `replay`, whose own start is the reading `start`.
+fn records_of(
+    nodes: Vec<NodeEnd>,
+    start: &dyn Timestamp,
+    replay: &Operation,
+) -> Result<Vec<Operation>> {
+    let mut before = replay.start;
+    let record = |node: NodeEnd| {
+        let end = (replay.start + node.time.since(start)?).clamp(before, replay.end);
+        Ok(Operation {
+            kind: node.kind,
+            kernel: node.kernel,
+            bytes: node.bytes,
+            start: std::mem::replace(&mut before, end),
+            end,
+            ..replay.clone()
+        })
+    };
+    nodes.into_iter().map(record).collect()
 }

@@ -18,7 +18,7 @@ use crate::types::shutdown::ShutdownGroup;
 pub(crate) enum Refusal {
     /// The stream has failed, with this first cause.
     Failed(Error),
-    /// The platform is shut down, or the queue is full.
+    /// The platform is shut down, the queue is full, or a buffer is closed to writes.
     Closed(Error),
 }
 

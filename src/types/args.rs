@@ -10,7 +10,7 @@ const READ_BUFFER: u16 = u16::MAX - 2;
 const OVERWRITTEN_BUFFER: u16 = u16::MAX - 1;
 const WRITTEN_BUFFER: u16 = u16::MAX;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ArgPack {
     /// Each argument starts on a word. A buffer takes three: address, offset and length.
     words: SmallVec<[u64; 8]>,
@@ -19,7 +19,7 @@ pub(crate) struct ArgPack {
 }
 
 /// A buffer that a launch may touch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct UsedBuffer {
     /// The position of the buffer's argument, counted from 1.
     pub(crate) number: usize,

@@ -1,6 +1,7 @@
 //! The size of a launch: as the caller states it, and as checked against a device.
 
 use super::error::{Error, Result};
+use super::variable::VariableId;
 
 /// The block size of [`LaunchDims::for_len`]: whole warps, and full occupancy on every GPU since
 /// Kepler.
@@ -28,6 +29,8 @@ pub struct LaunchDims {
     cluster: Option<[i128; 3]>,
     is_cooperative: bool,
     is_programmatic: bool,
+    /// The launch size of a graph that this stands for, if any. The rest is then its default.
+    pub(crate) varies: Option<VariableId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +56,7 @@ impl LaunchDims {
             cluster: None,
             is_cooperative: false,
             is_programmatic: false,
+            varies: None,
         }
     }
 

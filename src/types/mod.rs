@@ -25,3 +25,4 @@ pub(crate) mod signature;
 pub(crate) mod stats;
 pub(crate) mod sync;
 pub(crate) mod title;
+pub(crate) mod variable;

@@ -63,6 +63,7 @@ pub struct Operation {
     pub(crate) start: Duration,
     pub(crate) end: Duration,
     pub(crate) failure: Option<ErrorKind>,
+    pub(crate) nodes: Vec<Self>,
 }
 
 impl Operation {
@@ -71,7 +72,8 @@ impl Operation {
         self.kind
     }
 
-    /// The kernel's name for a launch, a name such as `all-reduce` for a collective, and else empty.
+    /// The kernel's name for a launch, the graph's [label](crate::GraphBuilder::label) for a replay, a name
+    /// such as `all-reduce` for a collective, and else empty.
     pub fn label(&self) -> &str {
         self.kernel.as_deref().unwrap_or_default()
     }
@@ -116,6 +118,14 @@ impl Operation {
     /// When the device finished it.
     pub fn end(&self) -> Duration {
         self.end
+    }
+
+    /// For a replay that has succeeded, a record of each command that it ran. There are none for a CUDA
+    /// graph, whose nodes the driver runs by itself.
+    ///
+    /// [`GraphBuilder::label`](crate::GraphBuilder::label) has an example.
+    pub fn nodes(&self) -> &[Self] {
+        &self.nodes
     }
 
     /// The kind of its error, if it failed.

@@ -9,7 +9,7 @@ pub(crate) const BLOCK_ALIGN: usize = 256;
 pub(crate) type Block = u64;
 
 /// A run of bytes within a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Region {
     pub(crate) block: Block,
     pub(crate) offset: usize,
@@ -23,6 +23,13 @@ impl Region {
         offset: 0,
         len: 0,
     };
+
+    /// The `len` bytes at any `address`, as a region whose offset tells its alignment.
+    pub(crate) fn at(address: u64, len: usize) -> Self {
+        let offset = (address % BLOCK_ALIGN as u64) as usize;
+        let block = address - offset as u64;
+        Self { block, offset, len }
+    }
 
     pub(crate) fn address(self) -> u64 {
         self.block + self.offset as u64
@@ -49,7 +56,7 @@ impl Region {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Access {
     Read,
     /// Every byte is written and none is read first, so the old contents do not matter.

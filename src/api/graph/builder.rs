@@ -1,67 +1,95 @@
 //! Recording a graph.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::NoUninit;
+use smallvec::SmallVec;
 
-use super::scalar::{GraphScalar, ScalarId};
-use super::{Graph, Recording};
+use super::call::Call;
+use super::recording::{Recording, Replaceable, Varying};
+use super::variables::{GraphBuffer, GraphDims, GraphScalar};
 use crate::api::device::Device;
-use crate::api::memory::buffer::{Buffer, Element};
-use crate::api::module::arg::{Arg, LaunchArgs, Value};
-use crate::api::module::bind::check_launch;
+use crate::api::memory::buffer::{Buffer, Element, RawBuffer};
+use crate::api::module::arg::{Arg, LaunchArgs};
+use crate::api::module::bind::Accesses;
 use crate::api::module::kernel::Kernel;
-use crate::api::stream::transfers::{check_copy, fill_pattern};
-use crate::backend::graph::{Node, fill_by_doubling, is_word_fill};
-use crate::runtime::DeviceCore;
-use crate::runtime::ops::{Patch, Plan};
+use crate::api::stream::transfers::{Rects, fill_pattern};
+use crate::backend::graph::Node;
+use crate::runtime::Place;
+use crate::runtime::ops::Patch;
 use crate::types::dims::LaunchDims;
-use crate::types::error::{Error, Result};
-use crate::types::region::{Access, Region};
+use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::rect::Rect;
+use crate::types::region::Access;
+use crate::types::variable::VariableId;
 
-/// A replay orders each range on the caller's thread and under the device's lock, which for this many
-/// takes tens of milliseconds. It leaves room for the weights of the largest models.
-const MAX_RANGES: usize = 1 << 16;
-
-const BUILDING: &str = "building a graph";
-
-/// Records the commands of a [`Graph`], which run in the order of the calls.
+/// Records the commands of a [`Graph`](crate::Graph), which run in the order of the calls.
 ///
 /// Nothing runs while it records. Each call makes the checks of the [`Stream`](crate::Stream) call
 /// of the same name, and one that is refused leaves the builder as it was.
 #[must_use = "it does nothing until it is built"]
 pub struct GraphBuilder {
-    device: Device,
-    /// The recorded commands, each with the arguments that it takes from a replay.
-    commands: Vec<(Node, Vec<Patch>)>,
-    recording: Recording,
+    pub(crate) device: Device,
+    pub(super) commands: Vec<Recorded>,
+    pub(super) recording: Recording,
+    pub(super) label: Option<Arc<str>>,
+}
+
+pub(super) struct Recorded {
+    pub(super) node: Node,
+    /// The arguments that it takes from a replay's scalars.
+    pub(super) patches: Vec<Patch>,
+    pub(super) varying: Option<Varying>,
+}
+
+impl Recorded {
+    pub(super) fn fixed(node: Node) -> Self {
+        Self {
+            node,
+            patches: Vec::new(),
+            varying: None,
+        }
+    }
 }
 
 impl Device {
-    /// Starts to record a [`Graph`] for the streams of this device.
+    /// Starts to record a [`Graph`](crate::Graph) for the streams of this device.
     #[doc(alias = "CreateCommandBuffer")]
     pub fn graph(&self) -> GraphBuilder {
         static GRAPHS: AtomicU64 = AtomicU64::new(0);
-        let (scalars, defaults, footprint, buffers) = Default::default();
         GraphBuilder {
             device: self.clone(),
             commands: Vec::new(),
-            recording: Recording {
-                id: GRAPHS.fetch_add(1, Relaxed),
-                device: self.core.clone(),
-                scalars,
-                defaults,
-                footprint,
-                buffers,
-            },
+            recording: Recording::new(GRAPHS.fetch_add(1, Relaxed), self.core.clone()),
+            label: None,
         }
     }
 }
 
 impl GraphBuilder {
+    /// Names the graph's replays in messages, spans, timelines and profilers.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let mut builder = device.graph();
+    /// builder.label("clear");
+    /// builder.fill(&device.alloc::<u32>(8).await?, 0)?;
+    /// let graph = builder.build().await?;
+    ///
+    /// let timeline = stream_executor::Timeline::record([&device]);
+    /// device.stream().replay(&graph)?.await?;
+    /// let replay = &timeline.operations()[0];
+    /// assert_eq!((replay.label(), replay.nodes()[0].bytes()), ("clear", 32));
+    /// # Ok(()) }
+    /// ```
+    pub fn label(&mut self, label: impl Into<String>) {
+        self.label = Some(label.into().into());
+    }
+
     /// An argument for this graph's launches that is `default` unless a replay gives another value.
     /// It may be a number or a struct.
     ///
@@ -88,11 +116,8 @@ impl GraphBuilder {
     /// # Ok(()) }
     /// ```
     pub fn scalar<T: NoUninit>(&mut self, default: T) -> GraphScalar<T> {
+        let id = self.variable(self.recording.scalars.len());
         let recording = &mut self.recording;
-        let id = ScalarId {
-            graph: recording.id,
-            index: recording.scalars.len(),
-        };
         let start = recording.defaults.len();
         recording
             .defaults
@@ -101,7 +126,87 @@ impl GraphBuilder {
         GraphScalar { id, default }
     }
 
-    /// Records a run of `kernel`. An argument may also be a [`scalar`](Self::scalar) of this builder.
+    /// Makes `default` a buffer that a replay can replace. In the commands that are recorded from now
+    /// on, `default` and its slices and casts then stand for the same parts of the replacement.
+    ///
+    /// The replacement may have another length, if every command uses the whole buffer.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (usual, other) = (device.alloc::<u32>(2).await?, device.alloc::<u32>(3).await?);
+    /// let mut builder = device.graph();
+    /// let target = builder.buffer(&usual)?;
+    /// builder.fill(&usual, 7)?;
+    /// let graph = builder.build().await?;
+    ///
+    /// let stream = device.stream();
+    /// // SAFETY: the graph has no launch.
+    /// unsafe { stream.replay_with(&graph, [target.bind(&other)])? };
+    /// assert_eq!(stream.download(&other)?.await?, [7; 3]);
+    /// assert_eq!(stream.download(&usual)?.await?, [0; 2]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `default` is empty, overlaps another
+    /// such buffer, or is used by a command that has been recorded.
+    ///
+    /// From now on, the builder refuses a buffer that lies only partly in `default`. It also refuses any
+    /// of `default` to a CUDA closure, and to [`Arg::reads`] and [`Arg::writes`], whose pointers it cannot
+    /// change.
+    pub fn buffer<T: Element>(&mut self, default: &Buffer<T>) -> Result<GraphBuffer<T>> {
+        let (recording, default) = (&self.recording, default.raw.clone());
+        let why = if default.region.len == 0 {
+            "it is empty"
+        } else if recording.may_move(&default) {
+            "it overlaps another"
+        } else if recording.buffers.iter().any(|used| used.overlaps(&default)) {
+            "an earlier command uses it; call `buffer` first"
+        } else {
+            let id = self.variable(recording.replaceable.len());
+            let (is_divided, element) = (false, PhantomData);
+            (self.recording.replaceable).push(Replaceable {
+                default,
+                is_divided,
+            });
+            return Ok(GraphBuffer { id, element });
+        };
+        Err(self.refuse("replaceable buffer", Error::invalid(why)))
+    }
+
+    /// A size for this graph's launches that is `default` unless a replay gives another. A replay can
+    /// change the grid, the block and the shared memory. With no threads, it skips those launches.
+    ///
+    /// ```
+    /// use stream_executor::{Device, LaunchDims, ModuleSpec};
+    ///
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// let device = Device::open("auto").await?;
+    /// let spec = ModuleSpec::cuda("__global__ void count(int* x) { x[blockIdx.x] += 1; }");
+    /// let (count, x) = (device.load(spec).await?.kernel("count").await?, device.alloc::<i32>(3).await?);
+    ///
+    /// let mut builder = device.graph();
+    /// let rows = builder.dims(LaunchDims::new(3, 1));
+    /// // SAFETY: each block touches its own element of `x`.
+    /// unsafe { builder.launch(&count, rows, (&x,))? };
+    /// let graph = builder.build().await?;
+    ///
+    /// let stream = device.stream();
+    /// // SAFETY: likewise.
+    /// unsafe { stream.replay_with(&graph, [rows.bind((2, 1))])? };
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&x)?.await?, [2, 2, 1]);
+    /// # Ok(()) }
+    /// ```
+    pub fn dims(&mut self, default: impl Into<LaunchDims>) -> GraphDims {
+        let (id, default) = (self.variable(self.recording.dims), default.into());
+        self.recording.dims += 1;
+        GraphDims { id, default }
+    }
+
+    /// Records a run of `kernel`. An argument may also be a [`scalar`](Self::scalar) of this builder, and
+    /// the size may be one of its [`dims`](Self::dims).
     ///
     /// # Safety
     /// The launch keeps the promises of [`Stream::launch`](crate::Stream::launch) in every
@@ -111,52 +216,18 @@ impl GraphBuilder {
     ///
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for what a stream would refuse, and
-    /// for a scalar of another graph.
+    /// for a scalar or a size of another graph. The default of a size must have threads.
     pub unsafe fn launch(
         &mut self,
         kernel: &Kernel,
         dims: impl Into<LaunchDims>,
         args: impl LaunchArgs,
     ) -> Result<()> {
-        let dims = dims.into();
-        args.with_args(|args| self.record_launch(kernel, dims, args))
-    }
-
-    fn record_launch(&mut self, kernel: &Kernel, dims: LaunchDims, args: &[Arg]) -> Result<()> {
-        let graph = Some(self.recording.id);
-        let (mut pack, mut accesses) = Default::default();
-        let shape = check_launch(
-            &self.device.core,
-            graph,
-            kernel,
-            dims,
-            args,
-            (&mut pack, &mut accesses),
-        )
-        .map_err(|error| self.refuse(format_args!("launch of `{}`", kernel.name()), error))?;
-        let Some(shape) = shape else {
-            return Ok(());
-        };
-        let (recording, mut patches) = (&mut self.recording, Vec::new());
-        recording.footprint.add(&accesses);
-        for (argument, arg) in args.iter().enumerate() {
-            let declared = arg.declared.iter().map(|(buffer, _)| buffer.clone());
-            recording.buffers.extend(declared);
-            if let Value::Buffer(buffer, _) = &arg.value {
-                recording.buffers.push(buffer.clone());
-            }
-            patches.extend(arg.varies.map(|id| Patch {
-                argument,
-                bytes: recording.scalars[id.index].clone(),
-            }));
-        }
-        let node = Node::Launch {
-            function: kernel.function.clone(),
-            shape,
-            args: pack,
-        };
-        self.commands.push((node, patches));
-        Ok(())
+        self.record(Call::Launch {
+            kernel: kernel.clone(),
+            dims: Box::new(dims.into()),
+            args: args.with_args(<[Arg]>::to_vec),
+        })
     }
 
     /// Records a copy from `src` to `dst`.
@@ -166,22 +237,41 @@ impl GraphBuilder {
     /// two do not overlap. A graph cannot go through the host, so each must be on this device, or on
     /// one to which it has [peer access](crate::Platform::enable_peer_access).
     pub fn copy_to<T: Element>(&mut self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
-        check_copy((&src.raw, &dst.raw), None, size_of::<T>())
-            .map_err(|error| self.refuse("copy", error))?;
-        for (side, buffer) in [("source", &src.raw), ("destination", &dst.raw)] {
-            if let Some(place) = buffer.out_of_reach(&self.device.core) {
-                let message = format!("the {side} is {place}; copy it on a stream");
-                return Err(self.refuse("copy", Error::invalid(message)));
-            }
-            buffer.device().check()?;
-        }
-        if !dst.is_empty() {
-            self.uses(src, Access::Read);
-            self.uses(dst, Access::Overwrite);
-            let (src, dst) = (src.raw.region.into(), dst.raw.region.into());
-            self.commands.push((Node::Copy { src, dst }, Vec::new()));
-        }
-        Ok(())
+        self.record_copy((src, dst), None)
+    }
+
+    /// Records a copy from the rectangle `from` of `src` to the rectangle `to` of `dst`.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
+    /// # let device = stream_executor::Device::open("host").await?;
+    /// let (matrix, column) = (device.alloc_from([1, 2, 3, 4]).await?, device.alloc::<i32>(2).await?);
+    /// let (mut builder, first) = (device.graph(), stream_executor::Rect::new(0..2, 0..1, 2));
+    /// builder.copy_2d(&matrix, first, &column, first.packed())?;
+    /// device.stream().replay(&builder.build().await?)?;
+    /// assert_eq!(device.stream().download(&column)?.await?, [1, 3]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`Stream::copy_2d`](crate::Stream::copy_2d) and [`copy_to`](Self::copy_to).
+    pub fn copy_2d<T: Element>(
+        &mut self,
+        src: &Buffer<T>,
+        from: Rect,
+        dst: &Buffer<T>,
+        to: Rect,
+    ) -> Result<()> {
+        self.record_copy((src, dst), Some((from, to)))
+    }
+
+    fn record_copy<T>(&mut self, (src, dst): (&Buffer<T>, &Buffer<T>), rects: Rects) -> Result<()> {
+        self.record(Call::Copy {
+            src: src.raw.clone(),
+            dst: dst.raw.clone(),
+            rects,
+            element_size: size_of::<T>(),
+        })
     }
 
     /// Records the writing of `value` to every element of `dst`.
@@ -189,113 +279,121 @@ impl GraphBuilder {
     /// # Errors
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `dst` is on this device.
     pub fn fill<T: Element>(&mut self, dst: &Buffer<T>, value: T) -> Result<()> {
-        dst.raw
-            .check_on(&self.device.core)
-            .map_err(|error| self.refuse("fill", error))?;
-        if !dst.is_empty() {
-            self.uses(dst, Access::Overwrite);
-            let (pattern, dst) = (fill_pattern(bytemuck::bytes_of(&value)), dst.raw.region);
-            self.commands
-                .push((Node::Fill { pattern, dst }, Vec::new()));
-        }
-        Ok(())
+        self.record(Call::Fill {
+            pattern: fill_pattern(bytemuck::bytes_of(&value)),
+            dst: dst.raw.clone(),
+        })
     }
 
-    /// Makes the graph. On CUDA the driver compiles it, on a worker.
-    ///
-    /// # Errors
-    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it uses more than 65,536 separate
-    /// ranges of memory. Slices that adjoin and are used alike count as one.
-    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has no room for it,
-    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) after a fault, and
-    /// [`Shutdown`](crate::ErrorKind::Shutdown) once the platform is shut down.
-    ///
-    /// # Cancel safety
-    /// Dropping the future discards the graph.
-    #[doc(alias = "cuGraphInstantiate")]
-    pub async fn build(mut self) -> Result<Graph> {
-        self.device.check_open(BUILDING)?;
-        if self.commands.is_empty() {
-            let recording = Arc::new(self.recording);
-            return Ok(Graph {
-                recording,
-                plan: None,
-            });
-        }
-        if self.device.core.backend.graph_maker().is_some() {
-            let replaced = self.replace_odd_fills().await;
-            replaced.map_err(|error| error.during(BUILDING))?;
-        }
-        let ranges = self.recording.footprint.accesses().count();
-        if ranges > MAX_RANGES {
-            let message = format!(
-                "its {ranges} separate ranges of memory are over the limit of {MAX_RANGES}; split it"
-            );
-            return Err(self.device.core.failed(BUILDING, Error::invalid(message)));
-        }
-        self.recording.footprint.exclude_itself(&self.device.core);
-        let (nodes, patches): (Vec<_>, Vec<_>) = self.commands.into_iter().unzip();
-        let patched = patches.into_iter().enumerate();
-        let patched = Vec::from_iter(patched.filter(|(_, patches)| !patches.is_empty()));
-        // The worker holds the memory too, in case this future is dropped.
-        let (nodes, recording) = (Arc::<[Node]>::from(nodes), Arc::new(self.recording));
-        let make = move |device: &DeviceCore| {
-            let work = (nodes.clone(), recording.footprint.peers(device));
-            // SAFETY: each node was checked and added to the footprint, and no odd fill is left.
-            let plan = unsafe { Plan::new(device, work, patched.clone(), &recording.defaults)? };
-            Ok(Graph {
-                recording: recording.clone(),
-                plan: Some(Arc::new(plan)),
-            })
+    fn variable(&self, index: usize) -> VariableId {
+        let graph = self.recording.id;
+        VariableId { graph, index }
+    }
+
+    fn record(&mut self, mut call: Call) -> Result<()> {
+        let given = Vec::from_iter(call.buffers().into_iter().map(|buffer| buffer.clone()));
+        let declared = call.args().iter().flat_map(|arg| &arg.declared);
+        let declared = Vec::from_iter(declared.map(|(buffer, _)| buffer.clone()));
+        let mut accesses = Accesses::new();
+        let checked = call.check((&self.device.core, self.recording.id), &mut accesses);
+        let checked = checked.and_then(|node| {
+            if node.is_none() && call.variable_dims().is_some() {
+                return Err(Error::invalid(
+                    "the default of its `GraphDims` has no threads",
+                ));
+            }
+            self.check_uses(&accesses, &declared)?;
+            Ok((node, self.holders_of(&given)?))
+        });
+        let (Some(node), within) = checked.map_err(|error| self.refuse(&call, error))? else {
+            return Ok(());
         };
-        self.device.core.call(BUILDING, make).await
-    }
-
-    /// Turns each fill that a driver's graph has no node for into copies: one from a seed that the
-    /// graph keeps on the device, then some that double what is filled.
-    async fn replace_odd_fills(&mut self) -> Result<()> {
-        let mut seeds = HashMap::<Vec<u8>, Region>::new();
-        for command in std::mem::take(&mut self.commands) {
-            let (dst, (bytes, doublings)) = match &command.0 {
-                Node::Fill { pattern, dst } if !is_word_fill(pattern, *dst) => {
-                    (*dst, fill_by_doubling(pattern, *dst))
-                }
-                _ => {
-                    self.commands.push(command);
-                    continue;
-                }
-            };
-            let seed = match seeds.get(&bytes) {
-                Some(seed) => *seed,
-                None => {
-                    let buffer = self.device.alloc_from(bytes.clone()).await?;
-                    self.uses::<u8>(&buffer, Access::Read);
-                    *seeds.entry(bytes).or_insert(buffer.raw.region)
-                }
-            };
-            let copies = [(seed, dst.part(0, seed.len))].into_iter().chain(doublings);
-            self.commands.extend(copies.map(|(src, dst)| {
-                (
-                    Node::Copy {
-                        src: src.into(),
-                        dst: dst.into(),
-                    },
-                    Vec::new(),
-                )
-            }));
+        let has_rects = matches!(call, Call::Copy { rects: Some(_), .. });
+        for (buffer, index) in given.iter().zip(&within) {
+            if let Some(whole) = index.map(|index| &mut self.recording.replaceable[index]) {
+                whole.is_divided |= has_rects || buffer.region != whole.default.region;
+            }
         }
+        self.uses(&accesses, given.into_iter().chain(declared));
+        drop(accesses);
+
+        let scalars = call.args().iter().enumerate();
+        let patches = Vec::from_iter(scalars.filter_map(|(argument, arg)| {
+            let bytes = self.recording.scalars[arg.varies?.index].clone();
+            Some(Patch { argument, bytes })
+        }));
+        let scheduling = match &node {
+            Node::Launch { shape, .. } => Some(shape.scheduling),
+            Node::Copy { .. } | Node::Fill { .. } | Node::Captured(_) => None,
+        };
+        let varies = call.variable_dims().is_some() || within.iter().any(Option::is_some);
+        let varying = varies.then_some(Varying {
+            call,
+            within,
+            scheduling,
+        });
+        self.commands.push(Recorded {
+            node,
+            patches,
+            varying,
+        });
         Ok(())
     }
 
-    fn uses<T>(&mut self, buffer: &Buffer<T>, access: Access) {
-        let recording = &mut self.recording;
-        recording.footprint.add(&[(buffer.raw.place(), access)]);
-        recording.buffers.push(buffer.raw.clone());
+    /// Records a node that no replay changes. It makes `accesses`, which are to `buffers`.
+    pub(crate) fn record_fixed(
+        &mut self,
+        node: Node,
+        accesses: &[(Place<'_>, Access)],
+        buffers: Vec<RawBuffer>,
+    ) -> Result<()> {
+        self.check_uses(accesses, &buffers)?;
+        self.uses(accesses, buffers);
+        self.commands.push(Recorded::fixed(node));
+        Ok(())
     }
 
-    /// Puts the refused call in front of the message of `error`.
-    fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
-        error.during(format!("{action} in a graph on {}", self.device))
+    /// Checks a command that makes `accesses`, and in which the addresses of `fixed` cannot be changed.
+    fn check_uses(&self, accesses: &[(Place<'_>, Access)], fixed: &[RawBuffer]) -> Result<()> {
+        if fixed.iter().any(|buffer| self.recording.may_move(buffer)) {
+            return Err(Error::invalid(
+                "no replay could change its pointer to a replaceable buffer; copy that to or from a fixed one",
+            ));
+        }
+        (accesses.iter()).try_for_each(|(place, access)| place.check_allows(*access))
+    }
+
+    /// Returns for each of `buffers` the index of the replaceable one that it lies in.
+    fn holders_of(&self, buffers: &[RawBuffer]) -> Result<SmallVec<[Option<usize>; 8]>> {
+        let holder = |buffer: &RawBuffer| match self.recording.holder_of(buffer.place()) {
+            None if self.recording.may_move(buffer) => Err(Error::invalid(
+                "one of its buffers lies only partly in a replaceable one",
+            )),
+            holder => Ok(holder),
+        };
+        buffers.iter().map(holder).collect()
+    }
+
+    pub(super) fn uses(
+        &mut self,
+        accesses: &[(Place<'_>, Access)],
+        buffers: impl IntoIterator<Item = RawBuffer>,
+    ) {
+        let recording = &mut self.recording;
+        let uses = accesses
+            .iter()
+            .map(|&(place, access)| (place, access, recording.holder_of(place)));
+        let uses = Vec::from_iter(uses);
+        recording.footprint.add(uses.into_iter());
+        recording.buffers.extend(buffers);
+    }
+
+    /// Puts the refused call in front of the message of `error`, unless that is a device's fault.
+    pub(crate) fn refuse(&self, action: impl fmt::Display, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::DeviceLost => error,
+            _ => error.during(format!("{action} in a graph on {}", self.device)),
+        }
     }
 }
 

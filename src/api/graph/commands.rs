@@ -1,14 +1,17 @@
 //! Code that is written once, for streams and for graphs.
 
 use super::builder::GraphBuilder;
+#[cfg(feature = "cuda")]
+use crate::api::interop::CudaScope;
 use crate::api::memory::buffer::{Buffer, Element};
 use crate::api::module::arg::LaunchArgs;
 use crate::api::module::kernel::Kernel;
 use crate::api::stream::Stream;
 use crate::types::dims::LaunchDims;
 use crate::types::error::Result;
+use crate::types::rect::Rect;
 
-/// What takes launches, copies and fills in order: a [`Stream`], which queues them, or a
+/// What takes launches, copies, fills and CUDA closures in order: a [`Stream`], which queues them, or a
 /// [`GraphBuilder`], which records them.
 ///
 /// Each call makes the checks of the call that it stands for, and gives its errors. There are no
@@ -52,6 +55,27 @@ pub trait Commands: sealed::Sealed {
     /// Adds a copy, as [`Stream::copy_to`] or [`GraphBuilder::copy_to`] does.
     fn add_copy<T: Element>(&mut self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<()>;
 
+    /// Adds a 2-D copy, as [`Stream::copy_2d`] or [`GraphBuilder::copy_2d`] does.
+    fn add_copy_2d<T: Element>(
+        &mut self,
+        src: &Buffer<T>,
+        from: Rect,
+        dst: &Buffer<T>,
+        to: Rect,
+    ) -> Result<()>;
+
+    /// Adds a closure that queues CUDA work of its own, such as a cuBLAS call.
+    ///
+    /// # Safety
+    /// As for [`Stream::then_do_cuda`]. Where `self` may be a builder, also as for
+    /// [`GraphBuilder::then_do_cuda`], which has an example.
+    #[cfg(feature = "cuda")]
+    unsafe fn add_cuda<F>(&mut self, buffers: impl LaunchArgs, closure: F) -> Result<()>
+    where
+        F: FnMut(&CudaScope) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+            + Send
+            + 'static;
+
     /// Adds a fill, as [`Stream::fill`] or [`GraphBuilder::fill`] does.
     fn add_fill<T: Element>(&mut self, dst: &Buffer<T>, value: T) -> Result<()>;
 }
@@ -77,6 +101,27 @@ macro_rules! commands {
 
             fn add_copy<T: Element>(&mut self, src: &Buffer<T>, dst: &Buffer<T>) -> Result<()> {
                 self.copy_to(src, dst).map(drop)
+            }
+
+            fn add_copy_2d<T: Element>(
+                &mut self,
+                src: &Buffer<T>,
+                from: Rect,
+                dst: &Buffer<T>,
+                to: Rect,
+            ) -> Result<()> {
+                self.copy_2d(src, from, dst, to).map(drop)
+            }
+
+            #[cfg(feature = "cuda")]
+            unsafe fn add_cuda<F>(&mut self, buffers: impl LaunchArgs, closure: F) -> Result<()>
+            where
+                F: FnMut(&CudaScope) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+                    + Send
+                    + 'static,
+            {
+                // SAFETY: the caller's promise.
+                unsafe { self.then_do_cuda(buffers, closure) }.map(drop)
             }
 
             fn add_fill<T: Element>(&mut self, dst: &Buffer<T>, value: T) -> Result<()> {

@@ -1,24 +1,43 @@
 //! The accesses of many commands in a row, as those of one operation.
 
-use std::collections::{BTreeMap, HashMap, btree_map};
+use std::collections::{BTreeMap, HashMap, HashSet, btree_map};
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::runtime::{DeviceCore, Place, Storage};
 use crate::types::region::{Access, Block, Region};
+use crate::types::rows::Stride;
+
+/// An access, with the index of the replaceable buffer that it lies in.
+pub(super) type Use<'a> = (Place<'a>, Access, Option<usize>);
 
 /// It keeps the memory that it tells of.
 #[derive(Default)]
-pub(crate) struct Footprint {
+pub(super) struct Footprint {
+    /// A replaceable buffer counts as an allocation of its own.
     allocations: Vec<Allocation>,
-    /// The place of each in `allocations`, by the address of its storage.
-    places: HashMap<usize, usize>,
+    /// The place of each in `allocations`, by the address of its storage and its `within`.
+    places: HashMap<(usize, Option<usize>), usize>,
+    /// Strided accesses would take a run for each row. So from the first command that has one, accesses
+    /// are not merged into runs, but listed with their command's phase.
+    listed: Vec<(Listed, u32)>,
+    /// A repeat of an access adds nothing to it.
+    seen: HashSet<Listed>,
 }
 
 struct Allocation {
     storage: Arc<Storage>,
     block: Block,
+    within: Option<usize>,
     runs: Runs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Listed {
+    allocation: usize,
+    region: Region,
+    stride: Option<Stride>,
+    access: Access,
 }
 
 /// The use of the bytes from each key up to the next. No run is like the one before it.
@@ -27,46 +46,78 @@ struct Runs(BTreeMap<usize, Option<Access>>);
 
 impl Footprint {
     /// Adds a command that runs after all those added so far.
-    pub(super) fn add(&mut self, accesses: &[(Place<'_>, Access)]) {
+    pub(super) fn add<'a>(&mut self, uses: impl Iterator<Item = Use<'a>>) {
         // Overwrites go last, or one would hide a read by the same command.
-        let mut accesses = accesses.to_vec();
-        accesses.sort_by_key(|(_, access)| access.ignores_contents());
-        for (place, access) in accesses {
-            let runs = self.runs_of(place);
+        let mut uses = Vec::from_iter(uses);
+        uses.sort_by_key(|(_, access, _)| access.ignores_contents());
+        let is_strided = uses.iter().any(|(place, ..)| place.stride.is_some());
+        let phase = match self.listed.last() {
+            Some((_, phase)) => phase + 1,
+            None => is_strided.into(),
+        };
+        for (place, access, within) in uses {
+            let allocation = self.allocation_of(place, within);
+            if phase > 0 {
+                let listed = Listed {
+                    allocation,
+                    region: place.region,
+                    stride: place.stride,
+                    access,
+                };
+                (self.listed).extend(self.seen.insert(listed).then_some((listed, phase)));
+                continue;
+            }
+            let runs = &mut self.allocations[allocation].runs;
             runs.add(place.region.range(), access);
             // Once the bytes are joined with others, they no longer show that they need it.
-            if let Some(bytes) = place.also_excludes(access) {
+            if let (Some(bytes), None) = (place.also_excludes(access), within) {
                 runs.add(bytes, Access::Exclusive);
             }
         }
     }
 
     /// Makes operations with this footprint conflict with each other, as they do anyway if it has a
-    /// write.
+    /// write to memory that cannot be replaced.
     pub(super) fn exclude_itself(&mut self, device: &Arc<DeviceCore>) {
-        if self.accesses().all(|(_, access)| access == Access::Read) {
+        let is_fixed_write = |(place, access, within): Use<'_>| {
+            access != Access::Read && within.is_none() && place.region.len > 0
+        };
+        if !self.accesses().any(is_fixed_write) {
             let storage = &Storage::new(device.clone(), None);
             let region = Region {
                 len: 1,
                 ..Region::NULL
             };
-            self.add(&[(Place::new(storage, region), Access::Exclusive)]);
+            self.add([(Place::new(storage, region), Access::Exclusive, None)].into_iter());
         }
     }
 
-    /// They do not overlap.
-    pub(super) fn accesses(&self) -> impl Iterator<Item = (Place<'_>, Access)> {
-        self.allocations.iter().flat_map(|allocation| {
-            let Allocation { storage, block, .. } = allocation;
+    pub(super) fn accesses(&self) -> impl Iterator<Item = Use<'_>> {
+        let merged = self.allocations.iter().flat_map(|allocation| {
             allocation.runs.iter().map(move |(range, access)| {
                 let region = Region {
-                    block: *block,
+                    block: allocation.block,
                     offset: range.start,
                     len: range.len(),
                 };
-                (Place::new(storage, region), access)
+                (
+                    Place::new(&allocation.storage, region),
+                    access,
+                    allocation.within,
+                )
             })
-        })
+        });
+        merged.chain(self.listed.iter().map(|&(listed, phase)| {
+            let Allocation {
+                storage, within, ..
+            } = &self.allocations[listed.allocation];
+            let place = Place {
+                stride: listed.stride,
+                phase,
+                ..Place::new(storage, listed.region)
+            };
+            (place, listed.access, *within)
+        }))
     }
 
     /// The devices other than `home` whose memory it includes.
@@ -82,17 +133,19 @@ impl Footprint {
         peers
     }
 
-    fn runs_of(&mut self, place: Place<'_>) -> &mut Runs {
-        let known = self.places.entry(Arc::as_ptr(place.storage).addr());
-        let index = *known.or_insert_with(|| {
+    fn allocation_of(&mut self, place: Place<'_>, within: Option<usize>) -> usize {
+        let known = self
+            .places
+            .entry((Arc::as_ptr(place.storage).addr(), within));
+        *known.or_insert_with(|| {
             self.allocations.push(Allocation {
                 storage: place.storage.clone(),
                 block: place.region.block,
+                within,
                 runs: Runs::default(),
             });
             self.allocations.len() - 1
-        });
-        &mut self.allocations[index].runs
+        })
     }
 }
 

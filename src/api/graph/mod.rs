@@ -1,26 +1,25 @@
 //! Recorded work, and a stream's replays of it.
 
+mod build;
 pub(crate) mod builder;
+mod call;
 pub(crate) mod commands;
 mod footprint;
-pub(crate) mod scalar;
+mod recording;
+pub(crate) mod variables;
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
-
-use self::footprint::Footprint;
-use self::scalar::GraphValue;
-use crate::api::memory::buffer::RawBuffer;
+use self::recording::Recording;
+use self::variables::GraphValue;
 use crate::api::stream::Stream;
 use crate::api::stream::completion::Completion;
-use crate::runtime::ops::{Plan, Replay, Values, Work};
-use crate::runtime::{DeviceCore, Oneshot};
-use crate::types::error::{Error, Result};
+use crate::runtime::Oneshot;
+use crate::runtime::ops::{Plan, Replay, Work};
+use crate::types::error::{Error, ErrorKind, Result};
 
-/// Launches, copies and fills that any stream of one device can run again as one operation.
+/// Launches, copies, fills and CUDA closures that any stream of one device can run again as one operation.
 ///
 /// Record it with [`Device::graph`](crate::Device::graph). On CUDA it is a CUDA graph, so a replay
 /// is one call to the driver; elsewhere it is a list. It keeps its buffers and modules alive. A
@@ -56,43 +55,8 @@ pub struct Graph {
     pub(crate) plan: Option<Arc<Plan>>,
 }
 
-/// The part of a graph that its handles hold, and its queued replays do not.
-pub(crate) struct Recording {
-    /// No other graph of the process has this number.
-    pub(crate) id: u64,
-    pub(crate) device: Arc<DeviceCore>,
-    /// Where each scalar is in `defaults`.
-    pub(crate) scalars: Vec<Range<usize>>,
-    pub(crate) defaults: Values,
-    pub(crate) footprint: Footprint,
-    /// `footprint` keeps the same memory alive. These handles tell the pool that a user holds it,
-    /// so that no allocation waits for it to be freed.
-    pub(crate) buffers: Vec<RawBuffer>,
-}
-
-impl Recording {
-    /// Returns the values for one replay: those that are `given`, and the defaults for the rest.
-    fn values(&self, given: impl IntoIterator<Item = GraphValue>) -> Result<Values> {
-        let mut values = self.defaults.clone();
-        let mut is_given: SmallVec<[bool; 16]> = smallvec![false; self.scalars.len()];
-        for (number, GraphValue { id, bytes }) in (1..).zip(given) {
-            let fault = if id.graph != self.id {
-                "of another graph"
-            } else if std::mem::replace(&mut is_given[id.index], true) {
-                "that already has one"
-            } else {
-                values[self.scalars[id.index].clone()].copy_from_slice(&bytes);
-                continue;
-            };
-            let message = format!("value {number} is for a scalar {fault}");
-            return Err(Error::invalid(message));
-        }
-        Ok(values)
-    }
-}
-
 impl Stream {
-    /// Queues a run of `graph`, in which each scalar has its default.
+    /// Queues a run of `graph`, with the scalars, buffers and launch sizes that it was recorded with.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -117,19 +81,20 @@ impl Stream {
         unsafe { self.replay_with(graph, []) }
     }
 
-    /// Queues a run of `graph` in which some scalars have other values. The rest have their
+    /// Queues a run of `graph` with some other scalars, buffers or launch sizes. The rest have their
     /// defaults, whatever other replays were given.
     ///
-    /// [`GraphBuilder::scalar`](crate::GraphBuilder::scalar) has an example.
+    /// The builder's [`scalar`](crate::GraphBuilder::scalar), [`buffer`](crate::GraphBuilder::buffer) and
+    /// [`dims`](crate::GraphBuilder::dims) have examples.
     ///
     /// # Safety
     /// With these values, each launch of the graph keeps the promises of [`launch`](Self::launch).
-    /// In particular it still touches only the buffers that it was recorded with, within their
-    /// bounds, and still writes all of each that was given `as_write`.
+    /// In particular it still touches only its buffers, within their bounds, and still writes all of
+    /// each that was given `as_write`.
     ///
     /// # Errors
-    /// As for [`replay`](Self::replay). Each value must be for a scalar of `graph`, and no two for
-    /// the same.
+    /// As for [`replay`](Self::replay). Each value must be for `graph`, and no two for the same thing.
+    /// Each command that a buffer or a launch size changes is checked as it was when it was recorded.
     pub unsafe fn replay_with(
         &self,
         graph: &Graph,
@@ -142,15 +107,21 @@ impl Stream {
             let message = format!("the graph was recorded on {other}");
             return Err(refuse(Error::invalid(message)));
         }
-        let values = recording.values(values).map_err(refuse)?;
+        let bound = recording.bind(values).map_err(refuse)?;
+        let changes = recording
+            .changes(&bound)
+            .map_err(|error| match error.kind() {
+                ErrorKind::DeviceLost => error,
+                _ => refuse(error),
+            })?;
         let work = match &graph.plan {
             Some(plan) => {
                 plan.check_peers()?;
-                Work::Replay(Replay::new(plan.clone(), values))
+                Work::Replay(Replay::new(plan.clone(), bound.scalars.clone(), changes))
             }
             None => Work::Marker,
         };
-        let accesses: SmallVec<[_; 8]> = recording.footprint.accesses().collect();
+        let accesses = recording.accesses(&bound);
         self.enqueue("replay", work, &accesses, Oneshot::unit())
     }
 }

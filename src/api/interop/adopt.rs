@@ -6,12 +6,13 @@ use std::sync::Arc;
 use cudarc::driver::CudaSlice;
 
 use crate::api::device::Device;
+use crate::api::memory::borrowed::region_at;
 use crate::api::memory::buffer::{Buffer, Element, byte_len};
 use crate::backend::cuda::{Adopted, CudaDevice, Loan};
 use crate::runtime::ops::Work;
 use crate::runtime::{Oneshot, Storage};
 use crate::types::error::{Error, Result};
-use crate::types::region::{Access, BLOCK_ALIGN, Region};
+use crate::types::region::Access;
 
 const ACTION: &str = "adopting a CUDA slice";
 
@@ -66,20 +67,9 @@ impl Device {
         let theirs = slice.clone();
         let follow = move |queue: &Loan| theirs.with(|slice| queue.follow_slice(slice));
         let (stream, address) = self.follow(ACTION, follow).await?;
-        // A region's offset tells its alignment, and cudarc can wrap any address.
-        let offset = (address % BLOCK_ALIGN as u64) as usize;
-        if !offset.is_multiple_of(align_of::<T>()) {
-            let message = format!(
-                "its address {address:#x} is not aligned to {}",
-                align_of::<T>()
-            );
-            return Err(self.core.failed(ACTION, Error::invalid(message)));
-        }
-        let region = Region {
-            block: address - offset as u64,
-            offset,
-            len,
-        };
+        // cudarc can wrap any address.
+        let region =
+            region_at::<T>(address, len).map_err(|error| self.core.failed(ACTION, error))?;
         let buffer = Buffer::new(Storage::adopted(self.core.clone(), slice.clone()), region);
         // To the queue, the application's pending work is the buffer's first writer.
         let written = [(buffer.raw.place(), Access::Overwrite)];

@@ -1,6 +1,7 @@
 //! Sharing a GPU with code that uses cudarc.
 
 mod adopt;
+mod capture;
 mod import;
 mod scope;
 mod view;

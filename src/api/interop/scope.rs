@@ -1,5 +1,6 @@
 //! A closure that queues work on a stream's native stream.
 
+use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
 use std::sync::Arc;
@@ -20,9 +21,9 @@ use crate::runtime::{DeviceCore, Oneshot, Storage};
 use crate::types::error::{Error, Result};
 use crate::types::region::{Access, Region};
 
-const ACTION: &str = "CUDA closure";
+pub(super) const ACTION: &str = "CUDA closure";
 
-type AnyError = Box<dyn StdError + Send + Sync>;
+pub(super) type AnyError = Box<dyn StdError + Send + Sync>;
 
 impl Stream {
     /// Queues `closure`, which gets the native stream and queues work of its own there, such as
@@ -97,33 +98,27 @@ impl Stream {
         buffers.with_args(|buffers| {
             let accesses =
                 accesses(self.0.device(), buffers).map_err(|error| self.refuse(ACTION, error))?;
-            let declared = accesses
-                .iter()
-                .map(|(place, access)| (place.storage.clone(), place.region, *access))
-                .collect();
+            let declared = declared(&accesses);
             let (oneshot, device) = (Oneshot::empty(), self.0.device().clone());
             let native = Native::new(self.0.address(), &oneshot, move |queue, kept| {
-                let run = |lent| {
-                    let kept = kept.clone();
-                    CudaScope {
-                        device: device.clone(),
-                        lent,
-                        declared,
-                        kept,
-                    }
-                    .run(closure)
-                };
-                Loan::of(queue)
-                    .stream()
-                    .and_then(run)
-                    .map_err(|error| error.during(format!("{ACTION} on {device}")))
+                CudaScope::lend((device, declared, kept.clone()), queue, closure)
             });
             self.enqueue(ACTION, Work::Native(native), &accesses, oneshot)
         })
     }
 }
 
-fn accesses<'a>(device: &DeviceCore, buffers: &'a [Arg]) -> Result<Accesses<'a>> {
+/// The buffers that a closure may view.
+pub(super) type Declared = Vec<(Arc<Storage>, Region, Access)>;
+
+pub(super) fn declared(accesses: &Accesses<'_>) -> Declared {
+    let owned = accesses
+        .iter()
+        .map(|(place, access)| (place.storage.clone(), place.region, *access));
+    owned.collect()
+}
+
+pub(super) fn accesses<'a>(device: &DeviceCore, buffers: &'a [Arg]) -> Result<Accesses<'a>> {
     CudaDevice::of(&*device.backend)?;
     let mut accesses = Accesses::new();
     for (number, arg) in (1..).zip(buffers) {
@@ -163,11 +158,27 @@ fn into_error(error: AnyError) -> Error {
 pub struct CudaScope {
     device: Arc<DeviceCore>,
     lent: LentStream,
-    declared: Vec<(Arc<Storage>, Region, Access)>,
+    declared: Declared,
     kept: Kept,
 }
 
 impl CudaScope {
+    /// Calls `closure` with the stream that `queue` lends.
+    pub(super) fn lend<T: Send + 'static>(
+        (device, declared, kept): (Arc<DeviceCore>, Declared, Kept),
+        queue: &dyn Any,
+        closure: impl FnOnce(&Self) -> Result<T, AnyError>,
+    ) -> Result<T> {
+        let scope = Loan::of(queue).stream().map(|lent| Self {
+            device: device.clone(),
+            lent,
+            declared,
+            kept,
+        });
+        let outcome = scope.and_then(|scope| scope.run(closure));
+        outcome.map_err(|error| error.during(format!("{ACTION} on {device}")))
+    }
+
     fn run<T: Send + 'static>(
         self,
         closure: impl FnOnce(&Self) -> Result<T, AnyError>,
@@ -190,7 +201,8 @@ impl CudaScope {
     }
 
     /// Keeps `value` until the closure's work has ended, even if the closure fails or panics. A
-    /// worker then drops it. If the device faults first, it is leaked.
+    /// worker then drops it. If the device faults first, it is leaked. A graph's closure keeps it for as
+    /// long as the graph and its replays last.
     ///
     /// Call it before queueing the work that uses the value, so that no `?` comes between them.
     ///

@@ -3,7 +3,7 @@
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
 use crate::api::module::arg::Arg;
@@ -69,6 +69,13 @@ impl RawBuffer {
         Arc::ptr_eq(&self.owner.0, &other.owner.0) && self.region.overlaps(other.region)
     }
 
+    /// Whether `place` has bytes, all of which are this buffer's.
+    pub(crate) fn contains(&self, place: Place<'_>) -> bool {
+        let (own, other) = (self.region.range(), place.region.range());
+        let is_within = own.start <= other.start && other.end <= own.end;
+        Arc::ptr_eq(&self.owner.0, place.storage) && is_within && !other.is_empty()
+    }
+
     /// If the commands of `device` cannot address the buffer, returns where it is and why, for an
     /// error message.
     pub(crate) fn out_of_reach(&self, device: &DeviceCore) -> Option<String> {
@@ -92,6 +99,28 @@ impl RawBuffer {
             "the buffer is on {other}; bring it over with `copy_to`"
         )))
     }
+}
+
+/// Returns `range`, if it is within `len` elements.
+pub(super) fn within(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    // Wider than `usize`, so that `..=usize::MAX` can be quoted.
+    let len = len as u128;
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => len,
+    };
+    if start > end || end > len {
+        return Err(Error::invalid(format!(
+            "the range {start}..{end} is not within its {len} elements"
+        )));
+    }
+    Ok(start as usize..end as usize)
 }
 
 /// The size of `len` elements.
@@ -157,26 +186,10 @@ impl<T: Element> Buffer<T> {
     /// beyond the buffer.
     #[doc(alias = "GetSlice", alias = "GetSubBuffer")]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
-        // Wider than `usize`, so that `..=usize::MAX` can be quoted.
-        let len = self.len() as u128;
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start as u128,
-            Bound::Excluded(&start) => start as u128 + 1,
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end as u128 + 1,
-            Bound::Excluded(&end) => end as u128,
-            Bound::Unbounded => len,
-        };
-        if start > end || end > len {
-            let error = Error::invalid(format!(
-                "the range {start}..{end} is not within its {len} elements"
-            ));
-            return Err(self.raw.device().failed("slice of a buffer", error));
-        }
-        let bytes = |elements: u128| elements as usize * size_of::<T>();
-        Ok(self.view(self.raw.region.part(bytes(start), bytes(end - start))))
+        let range = within(range, self.len());
+        let range = range.map_err(|error| self.raw.device().failed("slice of a buffer", error))?;
+        let size = size_of::<T>();
+        Ok(self.view(self.raw.region.part(range.start * size, range.len() * size)))
     }
 
     /// Returns a buffer of the same bytes, as elements of type `U`.

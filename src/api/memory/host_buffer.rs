@@ -1,4 +1,4 @@
-//! Host memory from a device's pools.
+//! Host memory that has one owner, and that transfers can use.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -9,10 +9,10 @@ use super::buffer::Element;
 use super::pinned::Pinned;
 use crate::api::device::Device;
 use crate::runtime::Storage;
-
 use crate::types::error::Result;
+use crate::types::region::Region;
 
-/// Elements in pooled host memory, pinned or plain, which read and write as a slice.
+/// Elements in host memory, pooled or [registered](Device::register_mut), which read and write as a slice.
 ///
 /// It has one owner, like a `Box<[T]>`. Give it to a transfer, which hands it back:
 ///
@@ -42,6 +42,18 @@ unsafe impl<T: Send> Send for HostBuffer<T> {}
 unsafe impl<T: Sync> Sync for HostBuffer<T> {}
 
 impl<T: Element> HostBuffer<T> {
+    /// # Safety
+    /// `region` is null, or whole elements of host memory that `storage` keeps alive, and that only this
+    /// value may write.
+    pub(super) unsafe fn new(storage: Arc<Storage>, region: Region, pin: Option<Pinned>) -> Self {
+        let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
+        Self {
+            elements: NonNull::slice_from_raw_parts(start, region.len / size_of::<T>()),
+            pin,
+            _storage: storage,
+        }
+    }
+
     pub(crate) async fn zeroed(device: &Device, pinned: bool, len: usize) -> Result<Self> {
         let core = &device.core;
         let pool = if pinned {
@@ -52,15 +64,14 @@ impl<T: Element> HostBuffer<T> {
         let (storage, region) = device.lease::<T>(pool, len).await?;
         let is_pinned = pinned && len > 0 && core.backend.pinned_heap().is_some();
         let zeroing = core.venue.call(move || {
-            let start = NonNull::new(region.address() as *mut T).unwrap_or(NonNull::dangling());
-            // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone.
-            unsafe { start.write_bytes(0, len) };
             let pin = is_pinned.then(|| Pinned::list(&storage, region));
-            Ok(Self {
-                elements: NonNull::slice_from_raw_parts(start, len),
-                pin,
-                _storage: storage,
-            })
+            // SAFETY: the lease is host memory for `len` elements, aligned for them, and ours alone. They
+            // are written before anything reads them.
+            unsafe {
+                let buffer = Self::new(storage, region, pin);
+                buffer.elements.cast::<T>().write_bytes(0, len);
+                Ok(buffer)
+            }
         });
         core.unless_lost(zeroing).await
     }

@@ -32,7 +32,7 @@ pub(crate) struct Pinned {
 }
 
 impl Pinned {
-    /// Lists `region`, which is not empty and comes from the pinned heap of its device's backend.
+    /// Lists `region`, which is not empty, and which its device's backend has pinned.
     pub(crate) fn list(storage: &Arc<Storage>, region: Region) -> Self {
         let start = region.address() as usize;
         let end = start + region.len;

@@ -6,10 +6,10 @@ use std::fmt;
 use bytemuck::NoUninit;
 use smallvec::SmallVec;
 
-use crate::api::graph::scalar::ScalarId;
 use crate::api::memory::buffer::{Buffer, Element, RawBuffer};
 use crate::types::region::Access;
 use crate::types::signature::{Scalar, scalar_of};
+use crate::types::variable::VariableId;
 
 /// A null pointer, as an argument.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub struct Arg {
     pub(crate) declared: Vec<(RawBuffer, Access)>,
     /// The graph scalar that this argument stands for, if any. `value` is then that scalar's
     /// default.
-    pub(crate) varies: Option<ScalarId>,
+    pub(crate) varies: Option<VariableId>,
 }
 
 #[derive(Clone)]

@@ -39,6 +39,11 @@ pub(crate) fn check_launch<'a>(
             index + 1
         )));
     }
+    if dims.varies.is_some_and(|id| Some(id.graph) != graph) {
+        return Err(Error::invalid(
+            "its size is a `GraphDims` of a graph that this launch is not part of",
+        ));
+    }
     let shape = dims.check(&kernel.limits)?;
     bind(kernel, device, args, (pack, accesses))?;
     if let Some(shape) = shape {

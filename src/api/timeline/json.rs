@@ -75,21 +75,25 @@ impl TraceWriter {
             }
             let (track, free) = &mut tracks[row];
             let start = operation.start.max(std::mem::replace(free, operation.end));
-            let name = match operation.kind {
-                OperationKind::Launch | OperationKind::Collective => operation.label().to_owned(),
-                kind => kind.to_string(),
-            };
-            self.push(&json!({
-                "ph": "X",
-                "name": name,
-                "cat": operation.kind.to_string(),
-                "pid": process,
-                "tid": *track,
-                "ts": micros(start),
-                "dur": micros(operation.end.saturating_sub(start)),
-                "args": args(operation),
-            }));
+            self.slice((process, *track), operation, start);
+            for node in &operation.nodes {
+                self.slice((process, *track), node, node.start.max(start));
+            }
         }
+    }
+
+    fn slice(&mut self, (process, track): (usize, usize), operation: &Operation, start: Duration) {
+        let kind = operation.kind.to_string();
+        self.push(&json!({
+            "ph": "X",
+            "name": operation.kernel.as_deref().unwrap_or(&kind),
+            "cat": kind,
+            "pid": process,
+            "tid": track,
+            "ts": micros(start),
+            "dur": micros(operation.end.saturating_sub(start)),
+            "args": args(operation),
+        }));
     }
 
     fn track(&mut self, process: usize, name: &str) -> usize {
@@ -128,8 +132,9 @@ fn args(operation: &Operation) -> Value {
         "queue_wait_ns": nanos(operation.queued, operation.start),
         "device_time_ns": nanos(operation.start, operation.end),
     });
-    if let Some(kernel) = &operation.kernel {
-        args["kernel"] = json!(kernel);
+    if let Some(name) = &operation.kernel {
+        let is_graph = operation.kind == OperationKind::Replay;
+        args[if is_graph { "graph" } else { "kernel" }] = json!(name);
     }
     if operation.bytes > 0 {
         args["bytes"] = json!(operation.bytes);
@@ -162,6 +167,7 @@ mod tests {
             start: Duration::from_micros(start),
             end: Duration::from_micros(end),
             failure: None,
+            nodes: Vec::new(),
         };
         let operations = times.iter().map(|times| (0, fill(times))).collect();
         let text = render(&["host:0".into()], operations, dropped);

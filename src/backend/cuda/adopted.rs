@@ -95,7 +95,7 @@ type FreeTask = Box<dyn FnOnce() + Send>;
 /// Runs `task` on a worker, after the tasks that were queued before it for the same `gpu`. A free may
 /// wait for the whole GPU, so with a worker for each task, dropping many buffers would start as many
 /// threads.
-fn queue_free(gpu: usize, task: FreeTask) {
+pub(super) fn queue_free(gpu: usize, task: FreeTask) {
     /// The tasks that have not started. A GPU has an entry while a worker is running its tasks.
     static TASKS: Mutex<BTreeMap<usize, VecDeque<FreeTask>>> = Mutex::new(BTreeMap::new());
     let next = move || {

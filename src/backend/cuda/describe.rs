@@ -57,7 +57,7 @@ fn each_device<T>(driver: &Driver, ask: impl Fn(CUdevice) -> Result<T, Failure>)
     (0..driver.device_count).map(answer).collect()
 }
 
-fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32, Failure> {
+pub(super) fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32, Failure> {
     let mut value = 0;
     // SAFETY: the pointer is to a live value.
     unsafe { cu!(cuDeviceGetAttribute(&mut value, which, device)) }.map(|()| value as u32)

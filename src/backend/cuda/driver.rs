@@ -17,7 +17,7 @@ use cuda_c::library::{NotOpened, file_of, find};
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode, CUmodule,
-    CUresult,
+    CUresult, CUstream,
 };
 
 use super::attributes::{LaunchConfig, Value};
@@ -64,6 +64,8 @@ const REQUIRED: &[&str] = &[
     "cuMemFree_v2",
     "cuMemGetInfo_v2",
     "cuMemHostAlloc",
+    "cuMemHostRegister_v2",
+    "cuMemHostUnregister",
     "cuMemcpy3DAsync_v2",
     "cuMemcpyDtoDAsync_v2",
     "cuMemcpyDtoHAsync_v2",
@@ -77,6 +79,8 @@ const REQUIRED: &[&str] = &[
     "cuModuleUnload",
     "cuOccupancyMaxActiveBlocksPerMultiprocessor",
     "cuOccupancyMaxPotentialBlockSize",
+    "cuPointerGetAttributes",
+    "cuStreamBeginCapture_v2",
     "cuStreamCreateWithPriority",
     "cuStreamEndCapture",
     "cuStreamIsCapturing",
@@ -127,6 +131,17 @@ pub(super) struct Driver {
         unsafe extern "C" fn(CUgraphExec, CUgraphNode, *const KernelParams) -> CUresult,
     pub(super) set_node_attribute:
         unsafe extern "C" fn(CUgraphNode, c_uint, *const Value) -> CUresult,
+    pub(super) enable_node: unsafe extern "C" fn(CUgraphExec, CUgraphNode, c_uint) -> CUresult,
+    pub(super) capture_info: unsafe extern "C" fn(
+        CUstream,
+        *mut c_uint,
+        *mut u64,
+        *mut CUgraph,
+        *mut *const CUgraphNode,
+        *mut usize,
+    ) -> CUresult,
+    pub(super) set_capture_dependencies:
+        unsafe extern "C" fn(CUstream, *const CUgraphNode, usize, c_uint) -> CUresult,
     pub(super) launch_with_attributes: unsafe extern "C" fn(
         *const LaunchConfig,
         CUfunction,
@@ -242,6 +257,9 @@ impl Driver {
                 add_kernel_node: require!("cuGraphAddKernelNode_v2"),
                 set_kernel_node: require!("cuGraphExecKernelNodeSetParams_v2"),
                 set_node_attribute: require!("cuGraphKernelNodeSetAttribute"),
+                enable_node: require!("cuGraphNodeSetEnabled"),
+                capture_info: require!("cuStreamGetCaptureInfo_v2"),
+                set_capture_dependencies: require!("cuStreamUpdateCaptureDependencies"),
                 launch_with_attributes: require!("cuLaunchKernelEx"),
                 elapsed_time: require!(timing),
                 set_bank_config: find(library, "cuCtxSetSharedMemConfig"),
@@ -304,8 +322,9 @@ impl Failure {
             200 | 218 | 222 | 300..=303 => ErrorKind::Compile,
             // No code for this GPU, no link to that peer, or no such feature.
             209 | 217 | 711 | 801 => ErrorKind::Unsupported,
-            // A bad value or name, or a launch, cooperative grid or cluster that is too large.
-            1 | 500 | 701 | 720 | 912 => ErrorKind::InvalidArgument,
+            // A bad value or name, or a launch, cooperative grid or cluster that is too large; or host memory
+            // that is registered already.
+            1 | 500 | 701 | 720 | 912 | 712 => ErrorKind::InvalidArgument,
             _ => ErrorKind::Unavailable,
         }
     }

@@ -1,5 +1,8 @@
 //! Recorded work as a CUDA graph: a chain of nodes, instantiated once.
 //!
+//! A closure's work is captured straight into the graph, and not into a child, which could not hold the
+//! allocations that cuBLAS captures.
+//!
 //! The driver's graph objects are not thread-safe. A `CudaGraph` is reached only through `&mut`, and
 //! is destroyed once nothing else has it. Every call here is in drivers from CUDA 12.0 on, under the
 //! name that it has in 13.0.
@@ -11,6 +14,7 @@ use cudarc::driver::sys::{CUDA_MEMSET_NODE_PARAMS, CUgraph, CUgraphExec, CUgraph
 
 use super::CudaDevice;
 use super::attributes::attributes;
+use super::capture::Capturing;
 use super::context::{Context, Shared};
 use super::copy::descriptions;
 use super::driver::{Failure, KernelParams, cu, guarded};
@@ -43,99 +47,136 @@ struct Objects {
 impl GraphMaker for CudaDevice {
     unsafe fn instantiate(&self, nodes: Arc<[Node]>) -> Result<Box<dyn Executable>> {
         self.context.bind()?;
-        let mut template = null_mut();
-        // SAFETY: the pointer is to a live value.
-        unsafe { cu!(cuGraphCreate(&mut template, 0))? };
         let mut objects = Objects {
             context: self.context,
-            template: Shared(template),
+            template: Shared(null_mut()),
             exec: Shared(null_mut()),
             handles: Vec::with_capacity(nodes.len()),
-            nodes: nodes.clone(),
             prints: nodes.iter().any(|node| match node {
                 Node::Launch { function, .. } => own::<CudaFunction>(&**function).prints(),
-                Node::Copy { .. } | Node::Fill { .. } => false,
+                Node::Copy { .. } | Node::Fill { .. } | Node::Captured(_) => false,
             }),
+            nodes: nodes.clone(),
         };
-        let (mut last, mut exec) = (null_mut(), null_mut());
-        for node in &*nodes {
-            // SAFETY: the caller's promise; and `last` is from this template.
-            last = unsafe { objects.append(node, last)? };
-            objects.handles.push(Shared(last));
+        let (mut template, mut exec) = (null_mut(), null_mut());
+        // SAFETY: the caller's promise; the context is current, and the pointers are to live values.
+        unsafe {
+            if nodes.iter().any(|node| matches!(node, Node::Captured(_))) {
+                let capturing = Capturing::begin(self.context)?;
+                let last = objects.append_all(capturing.graph, Some(&capturing));
+                objects.template = Shared(capturing.end(last)?);
+            } else {
+                cu!(cuGraphCreate(&mut template, 0))?;
+                objects.template = Shared(template);
+                objects.append_all(template, None)?;
+            }
+            cu!(cuGraphInstantiateWithFlags(
+                &mut exec,
+                objects.template.0,
+                0
+            ))?;
         }
-        // SAFETY: the template is live, and the pointer is to a live value.
-        unsafe { cu!(cuGraphInstantiateWithFlags(&mut exec, template, 0))? };
         objects.exec = Shared(exec);
         Ok(Box::new(CudaGraph(DropOnWorker::new(objects))))
     }
 }
 
 impl Objects {
-    /// Adds `node` behind `last`, and gives the new end of the chain.
+    /// Adds the nodes to `graph`, each behind the one before, and gives the end of that chain.
     ///
     /// # Safety
-    /// As for [`GraphMaker::instantiate`], with the context current. `last` is null or a node of
-    /// the template.
-    unsafe fn append(&self, node: &Node, mut last: CUgraphNode) -> Result<CUgraphNode, Failure> {
-        let (graph, context) = (self.template.0, self.context.raw.0);
-        let mut link = |add: &dyn Fn(*mut CUgraphNode, _, _) -> Result<(), Failure>| {
-            let (mut new, before) = (null_mut(), last);
-            match before.is_null() {
-                true => add(&raw mut new, null(), 0)?,
-                false => add(&raw mut new, &raw const before, 1)?,
-            }
-            last = new;
-            Ok(())
-        };
-        // SAFETY: the caller's promise. The driver copies each description before it returns.
-        unsafe {
-            match node {
-                Node::Launch {
-                    function,
-                    shape,
-                    args,
-                } => with_kernel_params(&**function, *shape, args, |params| {
-                    link(&|new, before, count| {
-                        let add = self.context.driver.add_kernel_node;
-                        guarded("cuGraphAddKernelNode", || {
-                            add(new, graph, before, count, params)
-                        })?;
-                        // A node has no attribute for programmatic dependent launch.
-                        attributes(shape.scheduling, false)
-                            .iter()
-                            .try_for_each(|it| {
-                                let set = self.context.driver.set_node_attribute;
-                                guarded("cuGraphKernelNodeSetAttribute", || {
-                                    set(*new, it.id, &it.value)
-                                })
-                            })
-                    })
-                })?,
-                Node::Copy { src, dst } => descriptions((*src, *dst), Route::OnDevice)
-                    .try_for_each(|row| {
+    /// As for [`GraphMaker::instantiate`], with the context current. `graph` is live and empty. If a
+    /// node is captured, it is the graph of `capturing`.
+    unsafe fn append_all(
+        &mut self,
+        graph: CUgraph,
+        capturing: Option<&Capturing>,
+    ) -> Result<Vec<CUgraphNode>> {
+        let (context, mut last) = (self.context, Vec::new());
+        for node in &*self.nodes {
+            let mut link = |add: &dyn Fn(*mut CUgraphNode, _, _) -> Result<(), Failure>| {
+                let (mut new, before) =
+                    (null_mut(), last.first().map_or(null(), |_| last.as_ptr()));
+                add(&raw mut new, before, last.len()).map(|()| last = vec![new])
+            };
+            // SAFETY: the caller's promise. The driver copies each description before it returns.
+            unsafe {
+                match node {
+                    Node::Launch {
+                        function,
+                        shape,
+                        args,
+                    } => with_kernel_params(&**function, *shape, args, |params| {
                         link(&|new, before, count| {
-                            cu!(cuGraphAddMemcpyNode(
-                                new, graph, before, count, &row, context
-                            ))
+                            let add = context.driver.add_kernel_node;
+                            guarded("cuGraphAddKernelNode", || {
+                                add(new, graph, before, count, params)
+                            })?;
+                            set_attributes(context, *new, *shape)
                         })
                     })?,
-                Node::Fill { pattern, dst } => {
-                    let params = memset_params(pattern, *dst);
-                    link(&|new, before, count| {
-                        cu!(cuGraphAddMemsetNode(
-                            new, graph, before, count, &params, context
-                        ))
-                    })?;
+                    Node::Copy { src, dst } => {
+                        for copy in descriptions((*src, *dst), Route::OnDevice) {
+                            link(&|new, before, count| {
+                                cu!(cuGraphAddMemcpyNode(
+                                    new,
+                                    graph,
+                                    before,
+                                    count,
+                                    &copy,
+                                    context.raw.0
+                                ))
+                            })?;
+                        }
+                    }
+                    Node::Fill { pattern, dst } => {
+                        let params = memset_params(pattern, *dst);
+                        link(&|new, before, count| {
+                            cu!(cuGraphAddMemsetNode(
+                                new,
+                                graph,
+                                before,
+                                count,
+                                &params,
+                                context.raw.0
+                            ))
+                        })?;
+                    }
+                    Node::Captured(code) => {
+                        last = capturing
+                            .expect("the caller's promise")
+                            .run(&last, &**code)?;
+                    }
                 }
             }
+            self.handles
+                .push(Shared(last.last().copied().unwrap_or(null_mut())));
         }
         Ok(last)
     }
 }
 
+/// # Safety
+/// `node` is a live kernel node of `context`, which is current.
+unsafe fn set_attributes(
+    context: &Context,
+    node: CUgraphNode,
+    shape: LaunchShape,
+) -> Result<(), Failure> {
+    // A node has no attribute for programmatic dependent launch.
+    attributes(shape.scheduling, false)
+        .iter()
+        .try_for_each(|it| {
+            // SAFETY: the caller's promise; and the pointer is to a live value.
+            guarded("cuGraphKernelNodeSetAttribute", || unsafe {
+                (context.driver.set_node_attribute)(node, it.id, &it.value)
+            })
+        })
+}
+
 impl Drop for Objects {
     fn drop(&mut self) {
-        if !self.context.bind_to_free() {
+        if self.template.0.is_null() || !self.context.bind_to_free() {
             return;
         }
         // SAFETY: each replay keeps its graph until it retires. After a fault the calls only fail.
@@ -163,12 +204,14 @@ impl CudaGraph {
 }
 
 impl Executable for CudaGraph {
-    unsafe fn set_args(&mut self, index: usize, args: &ArgPack) -> Result<()> {
-        let (function, shape) = match &self.0.nodes[index] {
-            Node::Launch {
-                function, shape, ..
-            } => (function, shape),
-            Node::Copy { .. } | Node::Fill { .. } => unreachable!("only a launch has arguments"),
+    unsafe fn set_launch(
+        &mut self,
+        index: usize,
+        shape: LaunchShape,
+        args: &ArgPack,
+    ) -> Result<()> {
+        let Node::Launch { function, .. } = &self.0.nodes[index] else {
+            unreachable!("only a launch has arguments")
         };
         let (exec, node) = (self.0.exec.0, self.0.handles[index].0);
         self.0.context.bind()?;
@@ -178,7 +221,16 @@ impl Executable for CudaGraph {
                 (self.0.context.driver.set_kernel_node)(exec, node, params)
             })
         };
-        Ok(with_kernel_params(&**function, *shape, args, set)?)
+        Ok(with_kernel_params(&**function, shape, args, set)?)
+    }
+
+    fn set_enabled(&mut self, index: usize, is_enabled: bool) -> Result<()> {
+        let (exec, node) = (self.0.exec.0, self.0.handles[index].0);
+        self.0.context.bind()?;
+        // SAFETY: the node is of the template of `exec`, and no other thread uses either.
+        Ok(guarded("cuGraphNodeSetEnabled", || unsafe {
+            (self.0.context.driver.enable_node)(exec, node, is_enabled.into())
+        })?)
     }
 }
 

@@ -114,10 +114,7 @@ pub(crate) struct Loan {
 /// If `code` has called [`Loan::end_with`], it has queued nothing, and this returns the event with
 /// which its work ends. After `DeviceLost`, the stream must not be used again.
 pub(super) fn lend(on: BoundStream, code: &mut dyn FnMut(&dyn Any)) -> Result<Option<Event>> {
-    let loan = Loan {
-        on,
-        end: Cell::new(None),
-    };
+    let loan = Loan::new(on);
     guarded_code(|| code(&loan));
     on.context.bind()?;
     // SAFETY: a `BoundStream` is live, and its context is current.
@@ -146,7 +143,7 @@ pub(super) fn lend(on: BoundStream, code: &mut dyn FnMut(&dyn Any)) -> Result<Op
 
 /// # Safety
 /// `stream` is a live stream of the current context.
-unsafe fn is_capturing(stream: CUstream) -> Result<bool, Failure> {
+pub(super) unsafe fn is_capturing(stream: CUstream) -> Result<bool, Failure> {
     let none = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     let mut status = none;
     // SAFETY: the caller's promise; and the pointer is to a live value.
@@ -156,6 +153,11 @@ unsafe fn is_capturing(stream: CUstream) -> Result<bool, Failure> {
 
 /// The streams, events and slices that these methods take have passed the checks of [`CudaDevice`].
 impl Loan {
+    pub(super) fn new(on: BoundStream) -> Self {
+        let end = Cell::new(None);
+        Self { on, end }
+    }
+
     /// Downcasts the argument that `NativeQueue::lend` passes on CUDA.
     pub(crate) fn of(queue: &dyn Any) -> &Self {
         own(queue)

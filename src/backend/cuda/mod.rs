@@ -3,11 +3,13 @@
 mod adopted;
 mod attributes;
 mod calls;
+mod capture;
 mod context;
 mod copy;
 mod describe;
 mod driver;
 mod event;
+mod foreign;
 mod graph;
 mod heap;
 mod interop;
@@ -36,6 +38,7 @@ use crate::types::description::DeviceDescription;
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::Form;
 use crate::types::hints::BankConfig;
+use crate::types::region::Region;
 
 /// The number of GPUs, which is not 0. Blocks.
 pub(crate) fn device_count() -> Result<usize> {
@@ -95,6 +98,25 @@ impl Backend for CudaDevice {
 
     fn lends_host_data(&self) -> bool {
         self.context.has_copied_unstaged.load(Relaxed)
+    }
+
+    fn check_foreign(&self, region: Region) -> Result<()> {
+        foreign::check(self.context, region)
+    }
+
+    unsafe fn pin(&self, region: Region, is_written: bool) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { foreign::register(self.context, region, is_written) }.map(|()| true)
+    }
+
+    unsafe fn unpin(&self, region: Region) -> bool {
+        // SAFETY: the caller's promise.
+        self.context.bind_to_free()
+            && unsafe { cu!(cuMemHostUnregister(region.address() as _)) }.is_ok()
+    }
+
+    fn free_later(&self, task: Box<dyn FnOnce() + Send>) {
+        adopted::queue_free(self.context.ordinal, task);
     }
 
     fn free_memory(&self) -> Result<Option<usize>> {

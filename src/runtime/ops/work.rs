@@ -125,6 +125,21 @@ impl Work {
         Some(&launch.function.info().name)
     }
 
+    /// The label of its graph, if it is a replay.
+    pub(in crate::runtime) fn graph_label(&self) -> Option<&str> {
+        let Self::Replay(replay) = self else {
+            return None;
+        };
+        replay.label()
+    }
+
+    pub(in crate::runtime) fn as_replay(&mut self) -> Option<&mut Replay> {
+        let Self::Replay(replay) = self else {
+            return None;
+        };
+        Some(replay)
+    }
+
     pub(in crate::runtime) fn as_collective(&self) -> Option<&Collective> {
         let Self::Collective(collective) = self else {
             return None;

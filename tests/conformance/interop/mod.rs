@@ -5,6 +5,8 @@ mod adoption;
 #[cfg(feature = "cuda")]
 mod application;
 #[cfg(feature = "cuda")]
+mod captures;
+#[cfg(feature = "cuda")]
 mod closures;
 #[cfg(feature = "cuda")]
 mod cublas;
@@ -21,6 +23,8 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         dedicated::cases(),
         #[cfg(feature = "cuda")]
         closures::cases(),
+        #[cfg(feature = "cuda")]
+        captures::cases(),
         #[cfg(feature = "cuda")]
         failures::cases(),
         #[cfg(feature = "cuda")]

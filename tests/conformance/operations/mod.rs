@@ -4,13 +4,16 @@ mod bad_launches;
 mod bad_requests;
 mod buffers;
 mod devices;
+mod foreign_memory;
 mod graphs;
 mod graphs_driver;
 mod graphs_rules;
+mod graphs_shapes;
 mod launches;
 mod modules;
 mod observing;
 mod printing;
+mod profiler;
 mod ptx;
 mod rust_kernels;
 mod scheduling;
@@ -36,7 +39,10 @@ pub(crate) fn cases() -> Vec<crate::harness::Case> {
         observing::cases(),
         graphs::cases(),
         graphs_rules::cases(),
+        graphs_shapes::cases(),
         graphs_driver::cases(),
+        profiler::cases(),
+        foreign_memory::cases(),
         bad_launches::cases(),
         bad_requests::cases(),
     ];

@@ -59,6 +59,7 @@ codes! {
     LAUNCH_FAILED = 719, "a kernel trapped";
     COOPERATIVE_LAUNCH_TOO_LARGE = 720, "too many blocks in a cooperative launch";
     TENSOR_MEMORY_LEAK = 721, "a kernel leaked tensor memory";
+    HOST_MEMORY_ALREADY_REGISTERED = 712, "the memory is pinned already";
     NOT_SUPPORTED = 801, "the operation is not supported";
     SYSTEM_DRIVER_MISMATCH = 803, "the kernel module does not match the driver";
     MPS_CLIENT_TERMINATED = 810, "the MPS server ended this client";

@@ -72,6 +72,11 @@ impl State {
         self.touch(origin, Mode::Write, address, bytes.len());
         self.memory.check_watches(address, bytes.len(), Some(bytes));
         let (block, _) = self.memory.locate(address, bytes.len(), &origin.label);
+        require!(
+            !block.is_read_only(),
+            "{} writes {address:#x}, which is registered as read-only",
+            origin.label
+        );
         let (kind, owner) = (block.kind, block.device);
         if kind == Kind::Pinned || !self.drops_writes(sender, owner) {
             let (block, range) = self.memory.locate(address, bytes.len(), &origin.label);

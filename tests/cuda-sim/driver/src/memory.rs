@@ -28,6 +28,10 @@ pub(crate) enum Kind {
 enum Storage {
     Device(Vec<u8>),
     Pinned(Pages),
+    /// The program's own memory, at the block's address.
+    Registered {
+        is_read_only: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -52,7 +56,21 @@ impl Block {
         match &mut self.storage {
             Storage::Device(bytes) => &mut bytes[range],
             Storage::Pinned(pages) => pages.bytes(range),
+            // SAFETY: the program keeps the memory mapped while it is registered, and leaves alone the
+            // bytes that pending work uses. `State::write` refuses memory that is read-only.
+            Storage::Registered { .. } => unsafe {
+                let start = self.address as usize + range.start;
+                std::slice::from_raw_parts_mut(start as *mut u8, range.len())
+            },
         }
+    }
+
+    pub(crate) fn is_registered(&self) -> bool {
+        matches!(self.storage, Storage::Registered { .. })
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        matches!(self.storage, Storage::Registered { is_read_only: true })
     }
 
     pub(crate) fn addresses(&self) -> Range<u64> {
@@ -112,6 +130,25 @@ impl Memory {
         let addresses = address..address + initial.len() as u64;
         let storage = Storage::Device(initial.to_vec());
         self.insert(Kind::Global, device, addresses, born, storage);
+    }
+
+    /// Makes a block of the program's own host memory.
+    pub(crate) fn register(
+        &mut self,
+        device: usize,
+        addresses: Range<u64>,
+        born: u64,
+        is_read_only: bool,
+    ) {
+        self.pinned_bytes += addresses.end - addresses.start;
+        let storage = Storage::Registered { is_read_only };
+        self.insert(Kind::Pinned, device, addresses, born, storage);
+    }
+
+    /// Whether a live block has one of these addresses.
+    pub(crate) fn overlaps(&self, addresses: &Range<u64>) -> bool {
+        let before = self.blocks.range(..addresses.end).next_back();
+        before.is_some_and(|(_, block)| addresses.start < block.addresses().end)
     }
 
     fn insert(

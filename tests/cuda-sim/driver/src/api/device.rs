@@ -195,8 +195,8 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             97 => SHARED_BYTES_OPT_IN,
             111 => 1 << 10, // RESERVED_SHARED_MEMORY_PER_BLOCK
             // GPU_OVERLAP, CAN_MAP_HOST_MEMORY, CONCURRENT_KERNELS, UNIFIED_ADDRESSING,
-            // STREAM_PRIORITIES_SUPPORTED and COOPERATIVE_LAUNCH.
-            15 | 19 | 31 | 41 | 78 | 95 => 1,
+            // STREAM_PRIORITIES_SUPPORTED, COOPERATIVE_LAUNCH and READ_ONLY_HOST_REGISTER_SUPPORTED.
+            15 | 19 | 31 | 41 | 78 | 95 | 113 => 1,
             // KERNEL_EXEC_TIMEOUT, INTEGRATED, ECC_ENABLED, PCI_DEVICE_ID, TCC_DRIVER,
             // PCI_DOMAIN_ID, MANAGED_MEMORY and MULTI_GPU_BOARD.
             17 | 18 | 32 | 34 | 35 | 50 | 83 | 84 => 0,

@@ -12,6 +12,7 @@ mod device;
 mod event;
 mod exclusive;
 mod flag;
+mod foreign;
 mod function;
 mod graph;
 mod graph_exec;

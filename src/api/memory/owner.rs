@@ -1,0 +1,50 @@
+//! A user's value that keeps memory alive while the library uses it.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use crate::backend::Backend;
+use crate::runtime::DeviceCore;
+use crate::types::error::Result;
+use crate::types::region::Region;
+
+/// When it is dropped, a worker unpins the memory and then drops the value.
+pub(super) struct Owner {
+    backend: Arc<dyn Backend>,
+    /// Nothing touches it but its destructor.
+    value: Mutex<Option<Box<dyn Send>>>,
+    pinned: OnceLock<Region>,
+}
+
+impl Owner {
+    pub(super) fn new(device: &DeviceCore, value: impl Send + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            backend: device.backend.clone(),
+            value: Mutex::new(Some(Box::new(value))),
+            pinned: OnceLock::new(),
+        })
+    }
+
+    /// Pins `region` if the platform gains by that, and returns whether it has. Blocks.
+    ///
+    /// # Safety
+    /// Nothing is pinned yet. The value keeps `region` readable, and writable if it `is_written`.
+    pub(super) unsafe fn pin(&self, region: Region, is_written: bool) -> Result<bool> {
+        // SAFETY: the caller's promise; and the value outlives the pinning.
+        let is_pinned = region.len > 0 && unsafe { self.backend.pin(region, is_written)? };
+        Ok(is_pinned && self.pinned.set(region).is_ok())
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        let value = self.value.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let (value, pinned, backend) = (value.take(), self.pinned.take(), self.backend.clone());
+        self.backend.free_later(Box::new(move || {
+            // SAFETY: each operation on the memory has held its owner until it retired.
+            if pinned.is_some_and(|region| !unsafe { backend.unpin(region) }) {
+                // The driver would take new memory at these addresses for the old pages.
+                std::mem::forget(value);
+            }
+        }));
+    }
+}
