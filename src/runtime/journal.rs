@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, Weak};
 use crate::threads::lock;
 use crate::types::operation::Operation;
 
-/// The most records that a journal keeps, those of nodes included: some 15 MB, and about what a trace
-/// viewer opens quickly.
+/// The most records that a journal keeps: some 15 MB, and about what a trace viewer opens quickly. It keeps as
+/// many again for the nodes of the newest replays.
 const CAPACITY: usize = 100_000;
 
 /// The newest operations of some devices, in the order in which they ended.
@@ -19,22 +19,27 @@ pub(crate) struct Journal(Mutex<Entries>);
 struct Entries {
     /// Each with the number that its device was attached under.
     kept: VecDeque<(usize, Operation)>,
-    /// How many records are in `kept`, with those of nodes.
-    size: usize,
+    /// How many nodes those have.
+    nodes: usize,
+    /// The first this many have none.
+    bare: usize,
     dropped: u64,
 }
 
 impl Journal {
     fn add(&self, source: usize, operation: Operation) {
-        let mut entries = lock(&self.0);
-        entries.size += 1 + operation.nodes.len();
-        while entries.size > CAPACITY
-            && let Some((_, oldest)) = entries.kept.pop_front()
-        {
-            entries.size -= 1 + oldest.nodes.len();
+        let entries = &mut *lock(&self.0);
+        if entries.kept.len() == CAPACITY {
+            entries.nodes -= entries.kept.pop_front().map_or(0, |(_, it)| it.nodes.len());
+            entries.bare = entries.bare.saturating_sub(1);
             entries.dropped += 1;
         }
+        entries.nodes += operation.nodes.len();
         entries.kept.push_back((source, operation));
+        while entries.nodes > CAPACITY {
+            entries.nodes -= std::mem::take(&mut entries.kept[entries.bare].1.nodes).len();
+            entries.bare += 1;
+        }
     }
 
     pub(crate) fn read(&self) -> Vec<Operation> {
@@ -49,7 +54,7 @@ impl Journal {
 
     pub(crate) fn take(&self) -> Vec<Operation> {
         let mut entries = lock(&self.0);
-        entries.size = 0;
+        (entries.nodes, entries.bare) = (0, 0);
         let kept = std::mem::take(&mut entries.kept);
         drop(entries);
         Vec::from_iter(kept.into_iter().map(|entry| entry.1))

@@ -121,7 +121,7 @@ impl Operation {
     }
 
     /// For a replay that has succeeded, a record of each command that it ran. There are none for a CUDA
-    /// graph, whose nodes the driver runs by itself.
+    /// graph, whose nodes the driver runs by itself. A timeline keeps the newest 100,000.
     ///
     /// [`GraphBuilder::label`](crate::GraphBuilder::label) has an example.
     pub fn nodes(&self) -> &[Self] {

@@ -176,7 +176,8 @@ impl GraphBuilder {
     }
 
     /// A size for this graph's launches that is `default` unless a replay gives another. A replay can
-    /// change the grid, the block and the shared memory. With no threads, it skips those launches.
+    /// change the grid, the block and the shared memory. With no threads, it skips those launches, which must
+    /// then take no elements `as_write`.
     ///
     /// ```
     /// use stream_executor::{Device, LaunchDims, ModuleSpec};
@@ -200,9 +201,10 @@ impl GraphBuilder {
     /// # Ok(()) }
     /// ```
     pub fn dims(&mut self, default: impl Into<LaunchDims>) -> GraphDims {
-        let (id, default) = (self.variable(self.recording.dims), default.into());
-        self.recording.dims += 1;
-        GraphDims { id, default }
+        let (id, default) = (self.variable(self.recording.dims.len()), default.into());
+        let dims = GraphDims { id, default };
+        self.recording.dims.push(dims.into());
+        dims
     }
 
     /// Records a run of `kernel`. An argument may also be a [`scalar`](Self::scalar) of this builder, and
@@ -282,6 +284,7 @@ impl GraphBuilder {
         self.record(Call::Fill {
             pattern: fill_pattern(bytemuck::bytes_of(&value)),
             dst: dst.raw.clone(),
+            element_size: size_of::<T>(),
         })
     }
 
@@ -300,6 +303,11 @@ impl GraphBuilder {
             if node.is_none() && call.variable_dims().is_some() {
                 return Err(Error::invalid(
                     "the default of its `GraphDims` has no threads",
+                ));
+            }
+            if call.alters_dims(&self.recording.dims) {
+                return Err(Error::invalid(
+                    "its size differs from that of its `GraphDims`; make another",
                 ));
             }
             self.check_uses(&accesses, &declared)?;

@@ -33,6 +33,7 @@ pub(super) enum Call {
     Fill {
         pattern: SmallVec<[u8; 16]>,
         dst: RawBuffer,
+        element_size: usize,
     },
 }
 
@@ -73,8 +74,19 @@ impl Call {
                 accesses.push((Place::of_rows(dst.place().storage, to), Access::Overwrite));
                 (to.bytes() > 0).then_some(Node::Copy { src: from, dst: to })
             }
-            Self::Fill { pattern, dst } => {
+            Self::Fill {
+                pattern,
+                dst,
+                element_size,
+            } => {
                 dst.check_on(device)?;
+                // A cast of a replaceable buffer may be given any number of bytes.
+                let len = dst.region.len;
+                if !len.is_multiple_of(*element_size) {
+                    let message =
+                        format!("{len} bytes are not a whole number of elements of {element_size}");
+                    return Err(Error::invalid(message));
+                }
                 accesses.push((dst.place(), Access::Overwrite));
                 (dst.region.len > 0).then(|| Node::Fill {
                     pattern: pattern.clone(),
@@ -103,6 +115,15 @@ impl Call {
         match self {
             Self::Launch { args, .. } => args,
             Self::Copy { .. } | Self::Fill { .. } => &[],
+        }
+    }
+
+    /// Whether its size is a variable one that has been changed from the default among `defaults`. A replay
+    /// would replace that change too.
+    pub(super) fn alters_dims(&self, defaults: &[LaunchDims]) -> bool {
+        match self {
+            Self::Launch { dims, .. } => dims.varies.is_some_and(|id| defaults[id.index] != **dims),
+            Self::Copy { .. } | Self::Fill { .. } => false,
         }
     }
 

@@ -15,7 +15,7 @@ use crate::runtime::ops::{Changes, Values};
 use crate::runtime::{DeviceCore, Place};
 use crate::types::dims::{LaunchDims, Scheduling};
 use crate::types::error::{Error, Result};
-use crate::types::region::Region;
+use crate::types::region::{Access, Region};
 
 /// The part of a graph that its handles hold, and its queued replays do not.
 pub(crate) struct Recording {
@@ -27,8 +27,8 @@ pub(crate) struct Recording {
     pub(super) defaults: Values,
     /// These do not overlap.
     pub(super) replaceable: Vec<Replaceable>,
-    /// How many launch sizes a replay can choose.
-    pub(super) dims: usize,
+    /// The default of each launch size that a replay can choose.
+    pub(super) dims: Vec<LaunchDims>,
     /// The calls that a replay can change, in order, each with the index of its node.
     pub(super) varying: Vec<(usize, Varying)>,
     pub(super) footprint: Footprint,
@@ -69,7 +69,7 @@ impl Recording {
             scalars,
             defaults,
             replaceable,
-            dims: 0,
+            dims: Vec::new(),
             varying,
             footprint,
             buffers,
@@ -91,7 +91,7 @@ impl Recording {
         let mut bound = Bound {
             scalars: self.defaults.clone(),
             buffers: smallvec![None; self.replaceable.len()],
-            dims: smallvec![None; self.dims],
+            dims: smallvec![None; self.dims.len()],
         };
         let mut is_given: SmallVec<[bool; 16]> = smallvec![false; self.scalars.len()];
         for (number, GraphValue { id, given }) in (1..).zip(values) {
@@ -165,7 +165,18 @@ impl Recording {
                 buffer.region = region;
             }
         }
-        let node = call.check((&self.device, self.id), &mut Accesses::new())?;
+        let mut accesses = Accesses::new();
+        let node = call.check((&self.device, self.id), &mut accesses)?;
+        // The replay would count as having written it, and so end its poison.
+        let is_owed = |(place, access): &&(Place<'_>, _)| {
+            *access == Access::Overwrite && place.region.len > 0
+        };
+        if let (None, Some((place, _))) = (&node, accesses.iter().find(is_owed)) {
+            return Err(Error::invalid(format!(
+                "with no threads it cannot write argument {}, which is `as_write`; give that `as_scratch`",
+                place.argument
+            )));
+        }
         match &node {
             Some(Node::Launch { shape, .. }) if Some(shape.scheduling) != varying.scheduling => {
                 Err(Error::invalid(

@@ -2,15 +2,16 @@
 
 use std::any::Any;
 use std::error::Error as StdError;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::scope::{ACTION, AnyError, CudaScope, Declared, accesses, declared};
 use crate::api::graph::builder::GraphBuilder;
 use crate::api::module::arg::{LaunchArgs, Value};
+use crate::backend::Backend;
 use crate::backend::graph::{Capture, Node};
 use crate::runtime::DeviceCore;
 use crate::runtime::ops::Kept;
-use crate::threads::{DropOnWorker, foreign, lock};
+use crate::threads::{foreign, lock};
 use crate::types::error::{Error, ErrorKind, Result};
 
 impl GraphBuilder {
@@ -46,7 +47,8 @@ impl GraphBuilder {
     ///   [`launch`](Self::launch) about `buffers`, and touches no other buffer.
     /// - Other memory that it uses stays valid for as long as a value that is given to `keep` does.
     ///   Nothing else uses that memory in a way that conflicts with a replay.
-    /// - All its work is on the lent stream, or on streams that this has been made to wait for.
+    /// - All its work is on the lent stream, or on streams that this has been made to wait for. A view
+    ///   cannot order a call on another stream here, so move a library's handle to the lent one.
     /// - The closure does not end the capture, change nodes that it has not added, or destroy the native
     ///   stream. Once it has returned, nothing queues work there.
     ///
@@ -73,8 +75,11 @@ impl GraphBuilder {
                 declared: declared(&accesses),
                 closure: Box::new(closure),
             };
-            let parts = (Mutex::new(Some(code)), Kept::default());
-            let node = Node::Captured(Arc::new(Closure(DropOnWorker::new(parts))));
+            let node = Node::Captured(Arc::new(Closure {
+                backend: device.backend.clone(),
+                code: Mutex::new(Some(code)),
+                kept: Kept::default(),
+            }));
             self.record_fixed(node, &accesses, buffers)
         });
         recorded.map_err(|error| self.refuse(ACTION, error))
@@ -82,7 +87,19 @@ impl GraphBuilder {
 }
 
 /// A closure until its graph has been built, and the values that it has had kept.
-struct Closure(DropOnWorker<(Mutex<Option<Code>>, Kept)>);
+struct Closure {
+    backend: Arc<dyn Backend>,
+    code: Mutex<Option<Code>>,
+    kept: Kept,
+}
+
+impl Drop for Closure {
+    fn drop(&mut self) {
+        let code = self.code.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let values = (code.take(), std::mem::take(&mut self.kept));
+        self.backend.free_later(Box::new(|| drop(values)));
+    }
+}
 
 struct Code {
     device: Arc<DeviceCore>,
@@ -92,12 +109,15 @@ struct Code {
 
 impl Capture for Closure {
     fn run(&self, queue: &dyn Any) -> Result<()> {
-        let (place, kept) = &*self.0;
-        let taken = lock(place).take();
+        let taken = lock(&self.code).take();
         let mut code = taken.expect("one build has it, and finishes last");
-        let parts = (code.device.clone(), code.declared.clone(), kept.clone());
+        let parts = (
+            code.device.clone(),
+            code.declared.clone(),
+            self.kept.clone(),
+        );
         let outcome = foreign(|| CudaScope::lend(parts, queue, &mut code.closure));
-        *lock(place) = Some(code);
+        *lock(&self.code) = Some(code);
         match outcome {
             // The error may be about another device, and must not lose this one.
             Ok(Err(error)) if error.kind() == ErrorKind::DeviceLost => {
@@ -112,7 +132,7 @@ impl Capture for Closure {
     }
 
     fn finish(&self) {
-        let code = lock(&self.0.0).take();
+        let code = lock(&self.code).take();
         let _ = foreign(|| drop(code));
     }
 }

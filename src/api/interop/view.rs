@@ -14,7 +14,8 @@ use crate::backend::cuda::LentStream;
 ///
 /// A view is meant for the lent stream. It may also reach a call on another stream as a
 /// `DevicePtr`, for example through a cuBLAS handle that was not moved over. The view then keeps
-/// the order by blocking: the call first waits for the lent stream, and then for its own work.
+/// the order by blocking: the call first waits for the lent stream, and then for its own work. In a
+/// graph's closure that is not possible, and a view must not reach another stream.
 #[derive(Debug)]
 pub struct BufferView<'a, T> {
     lent: &'a LentStream,

@@ -1,11 +1,17 @@
 //! A user's value that keeps memory alive while the library uses it.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
 use crate::backend::Backend;
 use crate::runtime::DeviceCore;
+use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
+
+/// The host memory that is yet to be unpinned, though its owner has been dropped. Any device may have
+/// pinned it, and until then none can do so again.
+static LEAVING: Mutex<Vec<Region>> = Mutex::new(Vec::new());
+static LEFT: Condvar = Condvar::new();
 
 /// When it is dropped, a worker unpins the memory and then drops the value.
 pub(super) struct Owner {
@@ -29,6 +35,9 @@ impl Owner {
     /// # Safety
     /// Nothing is pinned yet. The value keeps `region` readable, and writable if it `is_written`.
     pub(super) unsafe fn pin(&self, region: Region, is_written: bool) -> Result<bool> {
+        let (start, end) = (region.address(), region.address() + region.len as u64);
+        let overlaps = |it: &Region| it.address() < end && start < it.address() + it.len as u64;
+        drop(LEFT.wait_while(lock(&LEAVING), |all| all.iter().any(overlaps)));
         // SAFETY: the caller's promise; and the value outlives the pinning.
         let is_pinned = region.len > 0 && unsafe { self.backend.pin(region, is_written)? };
         Ok(is_pinned && self.pinned.set(region).is_ok())
@@ -39,9 +48,16 @@ impl Drop for Owner {
     fn drop(&mut self) {
         let value = self.value.get_mut().unwrap_or_else(PoisonError::into_inner);
         let (value, pinned, backend) = (value.take(), self.pinned.take(), self.backend.clone());
+        let Some(region) = pinned else {
+            return backend.free_later(Box::new(|| drop(value)));
+        };
+        lock(&LEAVING).push(region);
         self.backend.free_later(Box::new(move || {
             // SAFETY: each operation on the memory has held its owner until it retired.
-            if pinned.is_some_and(|region| !unsafe { backend.unpin(region) }) {
+            let is_unpinned = unsafe { backend.unpin(region) };
+            lock(&LEAVING).retain(|other| *other != region);
+            LEFT.notify_all();
+            if !is_unpinned {
                 // The driver would take new memory at these addresses for the old pages.
                 std::mem::forget(value);
             }

@@ -116,7 +116,13 @@ impl Backend for CudaDevice {
     }
 
     fn free_later(&self, task: Box<dyn FnOnce() + Send>) {
-        adopted::queue_free(self.context.ordinal, task);
+        // cudarc frees in whatever context is current. A fault is reported elsewhere.
+        let context = self.context;
+        let bound = move || {
+            let _ = context.bind();
+            task();
+        };
+        adopted::queue_free(context.ordinal, Box::new(bound));
     }
 
     fn free_memory(&self) -> Result<Option<usize>> {

@@ -14,6 +14,7 @@ use crate::support::{Gate, Witness, assert_error, eventually, read, settle};
 cases![
     closures_run_between_other_nodes_at_each_replay.on_cuda(),
     graph_keeps_what_is_kept_and_drops_the_closure.on_cuda(),
+    kept_values_and_owners_are_dropped_in_the_gpus_context.on_cuda(),
     closure_that_fails_fails_only_the_build.on_cuda(),
     build_survives_each_failing_call_of_a_capture.on_the_simulator(),
     closure_is_ordered_and_poisoned_by_its_buffers.on_cuda(),
@@ -199,5 +200,38 @@ async fn closure_is_refused_a_replaceable_buffer(cx: Context) -> Outcome {
 async fn other_platforms_have_no_closures(cx: Context) -> Outcome {
     let built = copying(&cx.device().await?, &Arc::default()).await;
     assert_error(built, ErrorKind::Unsupported, &["CUDA closure in a graph"]);
+    Ok(())
+}
+
+/// Sends the context that is current where it is dropped, and leaves that thread with none.
+struct Probe(tokio::sync::mpsc::UnboundedSender<usize>);
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        let current = cudarc::driver::result::ctx::get_current().ok().flatten();
+        self.0.send(current.map_or(0, |it| it as usize)).ok();
+        // SAFETY: null is always a valid context to set.
+        unsafe { cudarc::driver::result::ctx::set_current(std::ptr::null_mut()) }.ok();
+    }
+}
+
+async fn kept_values_and_owners_are_dropped_in_the_gpus_context(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (sender, mut contexts) = tokio::sync::mpsc::unbounded_channel();
+    let (mut builder, other) = (device.graph(), sender.clone());
+    // SAFETY: the buffer has no elements, and the closure queues nothing.
+    unsafe {
+        let borrow = |_| device.borrow_memory::<u8>(0, 0, Probe(other.clone()));
+        drop(futures::future::try_join_all((0..20).map(borrow)).await?);
+        builder.then_do_cuda((), move |cuda| {
+            cuda.keep(Probe(sender.clone()));
+            Ok(())
+        })?;
+    }
+    drop(builder.build().await?);
+    let own = device.cuda_context().await?.cu_ctx() as usize;
+    for _ in 0..21 {
+        assert_eq!(contexts.recv().await, Some(own));
+    }
     Ok(())
 }

@@ -28,6 +28,7 @@ cases![
     registered_memory_takes_downloads,
     registered_memory_needs_no_staging_and_is_unpinned_last.only(&[Target::Sim], SIMULATED),
     memory_that_cannot_be_pinned_is_refused.only(&[Target::Sim], SIMULATED),
+    memory_is_registered_again_as_soon_as_it_is_dropped,
     read_only_file_is_read_by_kernels_and_on_host_in_place,
     nothing_writes_to_a_read_only_buffer,
 ];
@@ -264,5 +265,13 @@ async fn nothing_writes_to_a_read_only_buffer(cx: Context) -> Outcome {
     );
     ranks[0].all_reduce(&stream, &weights, &other, sum)?;
     assert_eq!(stream.download(&other)?.await?, [1, 2]);
+    Ok(())
+}
+
+async fn memory_is_registered_again_as_soon_as_it_is_dropped(cx: Context) -> Outcome {
+    let (device, data) = (cx.device().await?, Arc::<[u32]>::from(pattern(1000, 1)));
+    for _ in 0..200 {
+        assert_eq!(device.register(data.clone()).await?[..], data[..]);
+    }
     Ok(())
 }

@@ -25,6 +25,10 @@ cases![
     one_buffer_may_take_two_places_and_its_poison_still_shows,
     what_could_not_be_replaced_is_refused_as_it_is_recorded,
     bad_replacements_are_refused_and_change_nothing,
+    fill_of_a_cast_is_refused_a_part_of_an_element,
+    launch_that_must_overwrite_is_not_skipped,
+    launch_cannot_have_its_own_form_of_a_variable_size,
+    nodes_take_no_room_from_operations.only(&[Target::Mock], "every platform has the same journal"),
     rust_kernel_never_gets_replacements_that_alias.only(&Target::CPU, "it has a Rust kernel"),
     replay_updates_only_the_launches_that_change
         .only(&[Target::Sim], "only the simulated driver counts its calls"),
@@ -478,5 +482,71 @@ async fn nodes_take_their_own_virtual_times(cx: Context) -> Outcome {
     device.stream().replay(&graph)?.await?;
     let launch = timeline.operations()[0].nodes()[1].clone();
     assert_eq!(launch.end() - launch.start(), time);
+    Ok(())
+}
+
+async fn fill_of_a_cast_is_refused_a_part_of_an_element(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (bytes, other) = (device.alloc::<u8>(16).await?, device.alloc::<u8>(16).await?);
+    let mut builder = device.graph();
+    let place = builder.buffer(&bytes)?;
+    builder.fill(&bytes.cast::<u64>()?, u64::MAX)?;
+    let (graph, stream) = (builder.build().await?, device.stream());
+    let refused = replay(&stream, &graph, [place.bind(&other.slice(..3)?)]);
+    assert_error(refused, INVALID, &["fill", "3 bytes", "elements of 8"]);
+    replay(&stream, &graph, [place.bind(&other.slice(1..9)?)])?;
+    assert_eq!(
+        read(&device, &other).await?[..10],
+        [0, !0, !0, !0, !0, !0, !0, !0, !0, 0]
+    );
+    Ok(())
+}
+
+async fn launch_that_must_overwrite_is_not_skipped(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (kernel, output) = (
+        plain(&device, "coordinates").await?,
+        device.alloc::<u32>(1).await?,
+    );
+    let mut builder = device.graph();
+    let dims = builder.dims((1, 1));
+    // SAFETY: the one thread writes the one element.
+    unsafe { builder.launch(&kernel, dims, (output.as_write(),))? };
+    let refused = replay(
+        &device.stream(),
+        &builder.build().await?,
+        [dims.bind(LaunchDims::for_len(0))],
+    );
+    assert_error(
+        refused,
+        INVALID,
+        &["no threads", "argument 1", "`as_scratch`"],
+    );
+    Ok(())
+}
+
+async fn launch_cannot_have_its_own_form_of_a_variable_size(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (kernel, mut builder) = (plain(&device, "nothing").await?, device.graph());
+    let dims = LaunchDims::from(builder.dims((1, 1))).shared_bytes(64);
+    // SAFETY: the kernel touches no memory.
+    let refused = unsafe { builder.launch(&kernel, dims, ()) };
+    assert_error(refused, INVALID, &["differs from", "`GraphDims`"]);
+    Ok(())
+}
+
+async fn nodes_take_no_room_from_operations(cx: Context) -> Outcome {
+    let device = cx.device().await?;
+    let (data, mut builder) = (device.alloc::<u8>(1).await?, device.graph());
+    for _ in 0..1000 {
+        builder.fill(&data, 1)?;
+    }
+    let (graph, stream) = (builder.build().await?, device.stream());
+    let timeline = Timeline::record([&device]);
+    for _ in 0..103 {
+        stream.replay(&graph)?.await?;
+    }
+    let nodes = Vec::from_iter(timeline.operations().iter().map(|it| it.nodes().len()));
+    assert_eq!(nodes, [&[0; 3][..], &[1000; 100]].concat());
     Ok(())
 }
