@@ -1,4 +1,4 @@
-//! Matrix products: by cuBLAS on a GPU, and by `matrixmultiply` in a Rust kernel on the CPU.
+//! Matrix products: by cuBLAS on a GPU, and by the `gemm` crate in a Rust kernel on the CPU.
 
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -13,6 +13,9 @@ use stream_executor::{
 
 /// What NVIDIA recommends for Hopper, which is the most.
 const WORKSPACE_BYTES: usize = 32 << 20;
+
+/// For up to this many tokens, packing a layer's weight would take longer than the product.
+const FEW_ROWS: usize = 128;
 
 /// Where some matrices of one size lie in a buffer. They are stored by rows.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -174,22 +177,63 @@ fn by_columns(product: Product) -> StridedBatchedConfig<f32> {
 
 fn sgemm(_: LaunchShape, product: Product, a: &[f32], b: &[f32], c: &mut [f32]) {
     assert!(product.fits([a.len(), b.len(), c.len()]));
-    let Product { m, n, k, scale, .. } = product;
+    let Product {
+        count,
+        m,
+        n,
+        k,
+        scale,
+        ..
+    } = product;
     let [pitch_a, pitch_b, pitch_c] = [product.a, product.b, product.c].map(|it| it.pitch as isize);
     let (down, across) = if product.is_b_transposed == 1 {
         (1, pitch_b)
     } else {
         (pitch_b, 1)
     };
-    for index in 0..product.count {
-        let a = a[index * product.a.stride..].as_ptr();
-        let b = b[index * product.b.stride..].as_ptr();
-        let c = c[index * product.c.stride..].as_mut_ptr();
+    // The steps of `c` are to its next column, and to its next row.
+    let multiply = |a: &[f32], b: &[f32], c: &mut [f32], steps: (isize, isize)| {
+        let (a, b, c) = (a.as_ptr(), b.as_ptr(), c.as_mut_ptr());
         // SAFETY: the matrices are within their slices, and no two elements of `c` are the same.
         unsafe {
-            matrixmultiply::sgemm(
-                m, k, n, scale, a, pitch_a, 1, b, down, across, 0.0, c, pitch_c, 1,
-            )
-        };
+            gemm::gemm(
+                m,
+                n,
+                k,
+                c,
+                steps.0,
+                steps.1,
+                false,
+                a,
+                1,
+                pitch_a,
+                b,
+                across,
+                down,
+                0.0,
+                scale,
+                false,
+                false,
+                false,
+                gemm::Parallelism::None,
+            );
+        }
+    };
+    if count == 1 && m <= FEW_ROWS && product.is_b_transposed == 1 {
+        // For a result that is stored by columns, the crate packs `a`, and reads `b` where it is.
+        let mut columns = vec![0.0; m * n];
+        multiply(a, b, &mut columns, (m as isize, 1));
+        for (index, row) in c.chunks_mut(product.c.pitch).enumerate() {
+            (row.iter_mut().zip(columns.chunks_exact(m)))
+                .for_each(|(to, column)| *to = column[index]);
+        }
+        return;
+    }
+    for index in 0..count {
+        let (a, b) = (
+            &a[index * product.a.stride..],
+            &b[index * product.b.stride..],
+        );
+        multiply(a, b, &mut c[index * product.c.stride..], (1, pitch_c));
     }
 }
