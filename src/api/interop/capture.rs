@@ -101,10 +101,12 @@ impl Drop for Closure {
     }
 }
 
+type Body = dyn FnMut(&CudaScope) -> Result<(), AnyError> + Send;
+
 struct Code {
     device: Arc<DeviceCore>,
     declared: Declared,
-    closure: Box<dyn FnMut(&CudaScope) -> Result<(), AnyError> + Send>,
+    closure: Box<Body>,
 }
 
 impl Capture for Closure {

@@ -8,9 +8,9 @@ use crate::threads::lock;
 use crate::types::error::Result;
 use crate::types::region::Region;
 
-/// The host memory that is yet to be unpinned, though its owner has been dropped. Any device may have
-/// pinned it, and until then none can do so again.
-static LEAVING: Mutex<Vec<Region>> = Mutex::new(Vec::new());
+/// The host memory that is yet to be unpinned, though its owner has been dropped, with the name of the
+/// device that has pinned it.
+static LEAVING: Mutex<Vec<(String, Region)>> = Mutex::new(Vec::new());
 static LEFT: Condvar = Condvar::new();
 
 /// When it is dropped, a worker unpins the memory and then drops the value.
@@ -36,7 +36,11 @@ impl Owner {
     /// Nothing is pinned yet. The value keeps `region` readable, and writable if it `is_written`.
     pub(super) unsafe fn pin(&self, region: Region, is_written: bool) -> Result<bool> {
         let (start, end) = (region.address(), region.address() + region.len as u64);
-        let overlaps = |it: &Region| it.address() < end && start < it.address() + it.len as u64;
+        // Another device may be stuck, so its memory is not waited for, and the driver refuses that.
+        let device = self.backend.description().label();
+        let overlaps = |(by, it): &(String, Region)| {
+            *by == device && it.address() < end && start < it.address() + it.len as u64
+        };
         drop(LEFT.wait_while(lock(&LEAVING), |all| all.iter().any(overlaps)));
         // SAFETY: the caller's promise; and the value outlives the pinning.
         let is_pinned = region.len > 0 && unsafe { self.backend.pin(region, is_written)? };
@@ -51,11 +55,11 @@ impl Drop for Owner {
         let Some(region) = pinned else {
             return backend.free_later(Box::new(|| drop(value)));
         };
-        lock(&LEAVING).push(region);
+        lock(&LEAVING).push((backend.description().label(), region));
         self.backend.free_later(Box::new(move || {
             // SAFETY: each operation on the memory has held its owner until it retired.
             let is_unpinned = unsafe { backend.unpin(region) };
-            lock(&LEAVING).retain(|other| *other != region);
+            lock(&LEAVING).retain(|(_, other)| *other != region);
             LEFT.notify_all();
             if !is_unpinned {
                 // The driver would take new memory at these addresses for the old pages.

@@ -9,7 +9,9 @@ use stream_executor::{Buffer, Device, ErrorKind, LaunchDims, Rect};
 use crate::harness::{Context, Outcome, Target, cases, sim};
 use crate::kernels::{Steps, Trouble, plain, stepped};
 use crate::model::{Several, several};
-use crate::support::{Gate, Witness, assert_error, assert_same, eventually, pattern, read, settle};
+use crate::support::{
+    Gate, Witness, assert_error, assert_same, eventually, other_device, pattern, read, settle,
+};
 
 const INVALID: ErrorKind = ErrorKind::InvalidArgument;
 const NO_ADDRESSES: &str = "OpenCL's memory has no addresses";
@@ -29,6 +31,7 @@ cases![
     registered_memory_needs_no_staging_and_is_unpinned_last.only(&[Target::Sim], SIMULATED),
     memory_that_cannot_be_pinned_is_refused.only(&[Target::Sim], SIMULATED),
     memory_is_registered_again_as_soon_as_it_is_dropped,
+    registering_never_waits_for_another_device_to_unpin.only(&[Target::Sim], "only CUDA pins"),
     read_only_file_is_read_by_kernels_and_on_host_in_place,
     nothing_writes_to_a_read_only_buffer,
 ];
@@ -273,5 +276,34 @@ async fn memory_is_registered_again_as_soon_as_it_is_dropped(cx: Context) -> Out
     for _ in 0..200 {
         assert_eq!(device.register(data.clone()).await?[..], data[..]);
     }
+    Ok(())
+}
+
+async fn registering_never_waits_for_another_device_to_unpin(cx: Context) -> Outcome {
+    /// Its destructor holds up the device's later frees, until the sender is dropped.
+    struct Stuck(std::sync::mpsc::Receiver<()>);
+    impl AsRef<[u32]> for Stuck {
+        fn as_ref(&self) -> &[u32] {
+            &[]
+        }
+    }
+    impl Drop for Stuck {
+        fn drop(&mut self) {
+            self.0.recv().ok();
+        }
+    }
+    let (platform, data) = (cx.platform().await?, Arc::<[u32]>::from(pattern(1000, 1)));
+    let (first, second) = (platform.device(0).await?, platform.device(1).await?);
+    let (release, released) = std::sync::mpsc::channel();
+    drop(first.register(Stuck(released)).await?);
+    settle().await;
+    drop(first.register(data.clone()).await?);
+
+    let host = other_device().await?;
+    assert_eq!(host.register(data.clone()).await?[..], data[..]);
+    assert_error(second.register(data.clone()).await, INVALID, &["712"]);
+    drop(release);
+    eventually("it is unpinned", || Arc::strong_count(&data) == 1).await;
+    assert!(second.register(data).await?.is_pinned());
     Ok(())
 }
