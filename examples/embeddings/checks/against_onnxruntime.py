@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import random
+import socket
 import statistics
 import time
 from collections.abc import Sequence
@@ -107,6 +108,12 @@ def check(program: str, peer: Peer) -> None:
             print(
                 f"{' '.join(flags)}: within {errors[0]:.1e} alone, and {errors[1]:.1e} in batches"
             )
+    with socket.socket() as stalled, serving(program, "--host", "1", "--timeout", "1") as server:
+        # The server must stop at a signal, though this client never ends its request.
+        host, port = server.address.split(":")
+        stalled.connect((host, int(port)))
+        stalled.sendall(b"POST /v1/embeddings HTTP/1.1\r\n")
+        server.connect().metric("tokens_total")
 
 
 def cpu_seconds_for(server: Server, requests: Sequence[Sequence[str]]) -> float:

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -66,6 +67,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="only show that it all works")
     arguments = parser.parse_args()
     sizes, shapes, seconds = Sizes(), [(1, 16), (1, 128), (64, 32), (64, 128)], 2.0
+    flags = ["--batch-tokens", "64"] if arguments.tiny else []
     if arguments.tiny:
         sizes, shapes, seconds = Sizes(100, 16, 32, 2, 1, 32), [(1, 16), (3, 20)], 0.01
 
@@ -79,7 +81,8 @@ def main() -> None:
             peer = Encoder(sizes, tensors)
         print(f"beside {peer.name}" if peer else "PyTorch is not installed, so it is skipped")
         start = partial(serving, arguments.program, "--model", folder)
-        with start() as server, start("--host", "1") as on_cpu:
+        with start(*flags) as server, ExitStack() as others:
+            reference = server if peer else others.enter_context(start("--host", "1"))
             # The server would quietly take the CPU if it could not open a GPU.
             server.connect().metric('device_up{device="cuda:0"}')
             for count, length in shapes:
@@ -100,7 +103,7 @@ def main() -> None:
                     )
                     line += f" against {theirs * 1e3:.3f}, a ratio of {ours / theirs:.2f}"
                 else:
-                    error = require_close(embeddings, on_cpu.connect().embed(texts))
+                    error = require_close(embeddings, reference.connect().embed(texts))
                 print(f"{line}; within {error:.1e}", flush=True)
 
 

@@ -15,12 +15,10 @@ const WINDOW: usize = 1024;
 
 pub(crate) struct Job {
     pub(crate) tokens: Vec<u32>,
-    pub(crate) answer: oneshot::Sender<Result<Vec<f32>>>,
-    /// Whether a batch with it has failed already.
-    pub(crate) is_retry: bool,
+    pub(crate) answer: oneshot::Sender<Result<(Vec<f32>, OwnedSemaphorePermit)>>,
     pub(crate) queued: Instant,
-    /// Its share of the bound on admission, which lasts even if its caller has gone.
-    pub(crate) _permit: OwnedSemaphorePermit,
+    /// Its share of the bound on admission, which lasts even if its caller has gone. It goes back with the answer.
+    pub(crate) permit: OwnedSemaphorePermit,
 }
 
 pub(crate) struct Batcher {
@@ -49,15 +47,9 @@ impl Batcher {
         self.jobs().len()
     }
 
-    /// Queues all of `jobs` at once, so that a request is not split by chance. Retries go first.
+    /// Queues all of `jobs` at once, so that a request is not split by chance.
     pub(crate) fn push(&self, jobs: impl IntoIterator<Item = Job>) {
-        let mut queue = self.jobs();
-        for job in jobs {
-            match job.is_retry {
-                true => queue.push_front(job),
-                false => queue.push_back(job),
-            }
-        }
+        self.jobs().extend(jobs);
         self.arrived.notify_one();
     }
 

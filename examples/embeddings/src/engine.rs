@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
-use futures::future::try_join_all;
+use anyhow::{bail, ensure};
+use futures::future::join_all;
 use stream_executor::{
     Device, DeviceConfig, DevicePool, ErrorKind, Module, Platform, PlatformKind, PoolLease, Result,
 };
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::batcher::{Batcher, Job};
@@ -20,6 +20,9 @@ use crate::settings::Settings;
 /// Each loss leaks a little, so a device that is lost again and again is not reopened at once.
 const RECOVERY_PAUSE: Duration = Duration::from_secs(1);
 
+/// No more streams than this run at once on a device.
+const MAX_LANES: usize = 128;
+
 pub(crate) struct Engine {
     pub(crate) batcher: Batcher,
     pub(crate) limits: Limits,
@@ -27,6 +30,8 @@ pub(crate) struct Engine {
     /// A replica that is split over several devices is here as the first of them. They are lost together.
     pool: DevicePool<Replica>,
     platform: Platform,
+    /// A batch has ended, or a replica has come back.
+    has_room: Notify,
 }
 
 impl Engine {
@@ -36,20 +41,25 @@ impl Engine {
         model: &Arc<Model>,
         settings: &Settings,
     ) -> anyhow::Result<(Arc<Self>, JoinSet<()>)> {
-        let count = platform.device_count();
+        let devices = open(platform, settings.tensor_parallel).await?;
+        let count = devices.len();
         let ranks = if settings.tensor_parallel { count } else { 1 };
-        let open =
-            |ordinal| platform.device(DeviceConfig::new(ordinal).watchdog(settings.watchdog));
-        let devices = try_join_all((0..count).map(open)).await?;
         let limits = limits(model, settings, &devices, ranks)?;
         let prepare = {
             let (platform, model, watchdog) = (platform.clone(), model.clone(), settings.watchdog);
             move |first, module| {
                 let (platform, model) = (platform.clone(), model.clone());
                 async move {
-                    let all =
-                        with_other_ranks((first, module), (&platform, ranks), watchdog).await?;
-                    Replica::load(&model, &all, limits).await
+                    let all = with_other_ranks((first, module), &platform, ranks).await?;
+                    let replica = Replica::load(&model, &all, limits).await?;
+                    // The watchdog starts only now, since cuBLAS may take longer than its limit to load.
+                    for (device, _) in all {
+                        let config = DeviceConfig::new(device.ordinal()).watchdog(watchdog);
+                        platform
+                            .device(config.lanes(limits.in_flight.max(8)))
+                            .await?;
+                    }
+                    Ok(replica)
                 }
             }
         };
@@ -60,6 +70,7 @@ impl Engine {
             metrics: Metrics::new(),
             pool: DevicePool::with_state(firsts, spec(platform.kind()), prepare).await?,
             platform: platform.clone(),
+            has_room: Notify::new(),
         });
         let mut tasks = JoinSet::new();
         tasks.spawn(engine.clone().dispatch());
@@ -75,8 +86,7 @@ impl Engine {
 
     /// Chooses each batch only when a device has room for it, so batches grow with the load.
     async fn dispatch(self: Arc<Self>) {
-        let room = Arc::new(Semaphore::new(self.devices().len() * self.limits.in_flight));
-        while let Ok(permit) = room.clone().acquire_owned().await {
+        loop {
             self.batcher.wait().await;
             let on = match self.pool.lease() {
                 Ok(on) => on,
@@ -87,20 +97,25 @@ impl Engine {
                     continue;
                 }
             };
-            let workspace = on.state().workspace().await;
+            let Some(workspace) = on.state().workspace() else {
+                // Another device may have room first.
+                drop(on);
+                self.has_room.notified().await;
+                continue;
+            };
             let (engine, batch) = (self.clone(), self.batcher.take());
             // A batch is never cancelled, since other callers may share it.
             tokio::spawn(async move {
                 engine.run(&on, &workspace, batch).await;
-                drop((workspace, on, permit));
+                drop((workspace, on));
+                engine.has_room.notify_one();
             });
         }
     }
 
     async fn run(&self, on: &PoolLease<Replica>, workspace: &Workspace, batch: Vec<Job>) {
-        // The device may have been lost while this batch waited for its room.
-        if batch.is_empty() || on.device().is_lost() {
-            return self.batcher.push(batch);
+        if batch.is_empty() {
+            return;
         }
         let sentences = Vec::from_iter(batch.iter().map(|job| &job.tokens[..]));
         let error = match on.state().embed(on.stream(), workspace, &sentences).await {
@@ -108,7 +123,7 @@ impl Engine {
                 self.metrics.count_batch(&sentences, shape.tokens());
                 let each = embeddings.chunks(embeddings.len() / batch.len());
                 for (job, embedding) in batch.into_iter().zip(each) {
-                    let _ = job.answer.send(Ok(embedding.to_vec()));
+                    let _ = job.answer.send(Ok((embedding.to_vec(), job.permit)));
                 }
                 return;
             }
@@ -119,12 +134,10 @@ impl Engine {
             // A communicator does not outlive a failure, so the replica is built anew.
             on.device().abandon(&error.to_string());
         }
-        let (spent, mut again): (Vec<_>, Vec<_>) = batch.into_iter().partition(|job| job.is_retry);
-        for job in spent {
+        // The batch is not tried on another device, since it may be what caused the fault.
+        for job in batch {
             let _ = job.answer.send(Err(error.clone()));
         }
-        again.iter_mut().for_each(|job| job.is_retry = true);
-        self.batcher.push(again);
     }
 
     /// Replaces replica number `index` each time that it is lost. It ends if the platform cannot do that.
@@ -133,12 +146,17 @@ impl Engine {
             eprintln!("embeddings: {}", self.devices()[index].lost().await);
             tokio::time::sleep(RECOVERY_PAUSE).await;
             let replace = async {
-                self.pool
-                    .replace(index, self.platform.reopen(index).await?)
-                    .await
+                let device = self
+                    .platform
+                    .reopen(self.devices()[index].ordinal())
+                    .await?;
+                self.pool.replace(index, device).await
             };
             match replace.await {
-                Ok(()) => eprintln!("embeddings: {} is back", self.devices()[index]),
+                Ok(()) => {
+                    eprintln!("embeddings: {} is back", self.devices()[index]);
+                    self.has_room.notify_one();
+                }
                 Err(error) => {
                     eprintln!("embeddings: {error}");
                     if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Shutdown) {
@@ -150,17 +168,29 @@ impl Engine {
     }
 }
 
+/// Opens the devices that work, of which there must be one, or all if the model `is_split`.
+async fn open(platform: &Platform, is_split: bool) -> anyhow::Result<Vec<Device>> {
+    let mut devices = Vec::new();
+    for opened in join_all((0..platform.device_count()).map(|it| platform.device(it))).await {
+        match opened {
+            Ok(device) => devices.push(device),
+            Err(error) if is_split => bail!(error),
+            Err(error) => eprintln!("embeddings: {error}"),
+        }
+    }
+    ensure!(!devices.is_empty(), "no device could be opened");
+    Ok(devices)
+}
+
 /// Returns the devices of a replica that has `ranks`, each with its module.
 async fn with_other_ranks(
     first: (Device, Module),
-    (platform, ranks): (&Platform, usize),
-    watchdog: Duration,
+    platform: &Platform,
+    ranks: usize,
 ) -> Result<Vec<(Device, Module)>> {
     let mut all = vec![first];
     for ordinal in 1..ranks {
-        let device = platform
-            .reopen(DeviceConfig::new(ordinal).watchdog(watchdog))
-            .await?;
+        let device = platform.reopen(ordinal).await?;
         let module = device.load(spec(platform.kind())).await?;
         all.push((device, module));
     }
@@ -207,7 +237,10 @@ fn limits(
         "{ranks} devices cannot share {heads} heads and {inner} inner values equally"
     );
     let in_flight = match ranks {
-        1 => settings.in_flight.map_or(in_flight, usize::from),
+        1 => settings
+            .in_flight
+            .map_or(in_flight, usize::from)
+            .min(MAX_LANES),
         // Every rank must make its collective calls in the same order.
         _ => 1,
     };

@@ -9,6 +9,7 @@ use axum::serve::ListenerExt;
 use clap::Parser;
 use embeddings::model::{Model, hub};
 use embeddings::settings::Settings;
+use futures::FutureExt;
 use stream_executor::{Platform, PlatformKind};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -58,6 +59,7 @@ async fn run(arguments: Arguments) -> Result<()> {
     };
     let model = tokio::task::spawn_blocking(open).await??;
     let platform = platform(host).await?;
+    let timeout = settings.timeout;
     let routes = embeddings::http::routes(&platform, model, settings).await?;
 
     let mut terminate = signal(SignalKind::terminate())?;
@@ -66,13 +68,20 @@ async fn run(arguments: Arguments) -> Result<()> {
             _ = terminate.recv() => {}
             _ = tokio::signal::ctrl_c() => {}
         }
-    };
+    }
+    .shared();
     println!("listening on http://{}", listener.local_addr()?);
-    // An answer must not wait for the client to acknowledge its first packet.
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    axum::serve(listener, routes)
-        .with_graceful_shutdown(stop)
-        .await?;
+    let listener = listener.tap_io(move |connection| {
+        // An answer must not wait for the client to acknowledge its first packet.
+        let _ = connection.set_nodelay(true);
+        // A client that stops reading would keep its share of admission for good.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&*connection).set_tcp_user_timeout(Some(timeout));
+    });
+    tokio::select! {
+        served = axum::serve(listener, routes).with_graceful_shutdown(stop.clone()) => served?,
+        () = stop.then(|()| tokio::time::sleep(timeout)) => {}
+    }
     Ok(platform.force_shutdown().await?)
 }
 

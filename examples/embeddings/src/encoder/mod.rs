@@ -7,7 +7,9 @@ mod shard;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use stream_executor::{Communicator, Device, Graph, Module, ReduceOp, Result, Stream};
+use stream_executor::{
+    Communicator, Device, Graph, Module, PlatformKind, ReduceOp, Result, Stream,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::forward::Activations;
@@ -77,40 +79,49 @@ impl Replica {
             [_] => Vec::new(),
             _ => Communicator::local(&Vec::from_iter(on.iter().map(|it| it.0.clone()))).await?,
         };
-        let mut workspaces = Vec::new();
-        for _ in 0..limits.in_flight {
-            let activations =
-                (shards.iter()).map(|it| Activations::new(it, limits.tokens, limits.length));
-            let activations = try_join_all(activations).await?;
-            // A collective cannot be a node of a graph.
-            let graphs = match &shards[..] {
-                [whole] => record(whole, &activations[0], limits).await?,
-                _ => Vec::new(),
-            };
-            workspaces.push(Arc::new(Mutex::new(Workspace {
-                activations,
-                graphs,
-            })));
-        }
-        Ok(Self {
+        let mut replica = Self {
             shards,
             ranks,
-            workspaces,
+            workspaces: Vec::new(),
             limits,
-        })
+        };
+        for index in 0..limits.in_flight {
+            let activations = (replica.shards.iter())
+                .map(|it| Activations::new(it, limits.tokens, limits.length));
+            let mut workspace = Workspace {
+                activations: try_join_all(activations).await?,
+                graphs: Vec::new(),
+            };
+            if index == 0 && on[0].0.kind() == PlatformKind::Cuda {
+                replica.warm_up(&workspace).await?;
+            }
+            // A collective cannot be a node of a graph.
+            if let [whole] = &replica.shards[..] {
+                workspace.graphs = record(whole, &workspace.activations[0], limits).await?;
+            }
+            replica.workspaces.push(Arc::new(Mutex::new(workspace)));
+        }
+        Ok(replica)
+    }
+
+    /// Runs the smallest batch and the largest. cuBLAS and NCCL load and allocate in their first calls, which is
+    /// slow and may fail.
+    async fn warm_up(&self, workspace: &Workspace) -> Result<()> {
+        let (stream, Limits { length, tokens, .. }) = (self.shards[0].device.stream(), self.limits);
+        let longest = vec![0; length];
+        for batch in [vec![&longest[..1]], vec![&longest[..]; tokens / length]] {
+            self.embed(&stream, workspace, &batch).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn is_split(&self) -> bool {
         self.shards.len() > 1
     }
 
-    /// Waits until it has room for a batch.
-    pub(crate) async fn workspace(&self) -> OwnedMutexGuard<Workspace> {
-        let each = self
-            .workspaces
-            .iter()
-            .map(|it| Box::pin(it.clone().lock_owned()));
-        futures::future::select_all(each).await.0
+    /// Takes the room for a batch, if it has any.
+    pub(crate) fn workspace(&self) -> Option<OwnedMutexGuard<Workspace>> {
+        (self.workspaces.iter()).find_map(|it| it.clone().try_lock_owned().ok())
     }
 
     /// Returns the embeddings of `sentences`, end to end, and the shape that they were padded to. `stream` is

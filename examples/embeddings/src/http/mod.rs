@@ -6,7 +6,7 @@ mod refusal;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::body::Bytes;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{DefaultBodyLimit, FromRequest, Request, State};
 use axum::http::{Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -23,6 +23,8 @@ use crate::model::Model;
 use crate::settings::Settings;
 
 const MAX_BODY_BYTES: usize = 2 << 20;
+/// Until it has been read, a body counts as an input for each of these.
+const BYTES_PER_PERMIT: u64 = 16 << 10;
 /// As in OpenAI's own service.
 const MAX_INPUTS: u32 = 2048;
 
@@ -30,9 +32,23 @@ struct Service {
     model: Arc<Model>,
     engine: Arc<Engine>,
     settings: Settings,
-    /// A permit for each input, from before its body is read until it has been embedded or dropped.
+    /// A permit for each input, from before its body is read until its answer has been sent or dropped.
     admission: Arc<Semaphore>,
+    /// A permit for each body that is being parsed or written. More threads would only starve Host's kernels.
+    cores: Arc<Semaphore>,
     _tasks: JoinSet<()>,
+}
+
+/// An answer's body, which counts against admission until the client has taken it.
+struct Answer {
+    json: Vec<u8>,
+    _permits: Vec<OwnedSemaphorePermit>,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
 }
 
 /// Loads `model` on all the devices of `platform`, and returns the routes that serve it.
@@ -44,6 +60,7 @@ pub async fn routes(
     let model = Arc::new(model);
     let (engine, _tasks) = Engine::start(platform, &model, &settings).await?;
     let admission = Arc::new(Semaphore::new(settings.queue.get() as usize));
+    let cores = std::thread::available_parallelism()?;
     let no_route = |status| {
         move |method: Method, uri: Uri| async move {
             Refusal::new(
@@ -64,6 +81,7 @@ pub async fn routes(
             engine,
             settings,
             admission,
+            cores: Arc::new(Semaphore::new(cores.get())),
             _tasks,
         })))
 }
@@ -89,8 +107,10 @@ async fn embeddings(State(service): State<Arc<Service>>, request: Request) -> Re
 
 impl Service {
     /// If this future is dropped, so are those of its inputs that are in no batch yet.
-    async fn embed(&self, request: Request) -> Result<Vec<u8>, Refusal> {
-        let first = self.admit(1)?;
+    async fn embed(&self, request: Request) -> Result<Bytes, Refusal> {
+        let bytes = request.body().size_hint().upper().unwrap_or(u64::MAX);
+        let share = bytes.min(MAX_BODY_BYTES as u64).div_ceil(BYTES_PER_PERMIT) as u32;
+        let mut permits = self.admit(share.clamp(1, self.settings.queue.get()))?;
         let body = Bytes::from_request(request, &())
             .await
             .map_err(|rejection| match rejection.status() {
@@ -102,43 +122,51 @@ impl Service {
             })?;
         let max_inputs = MAX_INPUTS.min(self.settings.queue.get()) as usize;
         let (model, max_tokens) = (self.model.clone(), self.engine.limits.length);
-        let read = move || {
-            (
-                openai::Request::read(&body, &model, max_inputs, max_tokens),
-                first,
-            )
-        };
-        let (request, mut permits) = spawn_blocking(read).await.map_err(Refusal::internal)?;
+        let read = move || openai::Request::read(&body, &model, max_inputs, max_tokens);
         let openai::Request {
             inputs,
             wants_base64,
-        } = request?;
-        permits.merge(self.admit(inputs.len() as u32 - 1)?);
+        } = self.on_a_core(read).await?;
+        permits.merge(self.admit(inputs.len().saturating_sub(permits.num_permits()) as u32)?);
 
         let tokens = inputs.iter().map(Vec::len).sum();
         let job = |tokens| {
             let (answer, answered) = oneshot::channel();
-            let _permit = permits.split(1).expect("there is one for each input");
+            let permit = permits.split(1).expect("there is one for each input");
             (
                 Job {
                     tokens,
                     answer,
-                    is_retry: false,
                     queued: Instant::now(),
-                    _permit,
+                    permit,
                 },
                 answered,
             )
         };
         let (jobs, answers): (Vec<_>, Vec<_>) = inputs.into_iter().map(job).unzip();
+        drop(permits);
         self.engine.batcher.push(jobs);
-        let mut embeddings = Vec::new();
+        let (mut embeddings, mut _permits) = (Vec::new(), Vec::new());
         for answer in answers {
-            embeddings.push(answer.await.map_err(Refusal::internal)??);
+            let (embedding, permit) = answer.await.map_err(Refusal::internal)??;
+            embeddings.push(embedding);
+            _permits.push(permit);
         }
         let model = self.model.clone();
         let write = move || openai::answer(&model, &embeddings, tokens, wants_base64);
-        spawn_blocking(write).await.map_err(Refusal::internal)?
+        let json = self.on_a_core(write).await?;
+        Ok(Bytes::from_owner(Answer { json, _permits }))
+    }
+
+    async fn on_a_core<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let core = self.cores.clone().acquire_owned().await;
+        let (result, _core) = spawn_blocking(|| (work(), core))
+            .await
+            .map_err(Refusal::internal)?;
+        result
     }
 
     fn admit(&self, inputs: u32) -> Result<OwnedSemaphorePermit, Refusal> {

@@ -8,6 +8,10 @@ use serde_json::{Map, Value};
 use super::refusal::Refusal;
 use crate::model::Model;
 
+/// A text with more bytes than this for each token of the limit is refused without being tokenized. No token of
+/// BERT's is that long.
+const MAX_TOKEN_BYTES: usize = 128;
+
 pub(super) struct Request {
     /// The tokens of each input.
     pub(super) inputs: Vec<Vec<u32>>,
@@ -57,10 +61,17 @@ impl Request {
                 "`input` has {count} texts, but must have from 1 to {max_inputs}"
             )));
         }
+        let max_bytes = max_tokens * MAX_TOKEN_BYTES;
         let tokenize = |(index, text): (usize, &Value)| {
             let refuse = |why: &str| refuse(format!("input {index} {why}"));
             let tokens = match text {
                 Value::String(text) if text.is_empty() => return Err(refuse("is empty")),
+                Value::String(text) if text.len() > max_bytes => {
+                    let bytes = text.len();
+                    return Err(refuse(&format!(
+                        "has {bytes} bytes, far over the limit of {max_tokens} tokens"
+                    )));
+                }
                 Value::String(text) => model.tokenize(text),
                 Value::Number(_) | Value::Array(_) => {
                     return Err(refuse(

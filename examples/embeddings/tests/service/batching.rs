@@ -137,3 +137,15 @@ async fn full_queue_refuses_until_inputs_end_or_are_abandoned() {
     assert_served([three(), first]).await;
     assert_served([client.embed((0..4).map(|salt| text(8, salt)))]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn large_bodies_and_unread_answers_count_in_the_queue() {
+    let client = Client::start(&mock(1).platform(), &["--queue", "4"]).await;
+    let three = json!({ "input": ["w1", "w2", "w3"] }).to_string();
+    let unread = client.send("POST", "/v1/embeddings", three).await;
+    let large = json!({ "input": "w1", "user": "x".repeat(20_000) });
+    assert_eq!(client.post(large.clone()).await.0, 429);
+    assert_served([client.embed([text(8, 0)])]).await;
+    drop(unread);
+    assert_eq!(client.post(large).await.0, 200);
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::Request;
+use axum::response::Response;
 use clap::Parser;
 use embeddings::model::Model;
 use embeddings::settings::Settings;
@@ -53,20 +54,25 @@ impl Client {
         Ok(Self(Arc::new(routes)))
     }
 
+    /// Sends a request, and leaves the answer's body unread.
+    pub(crate) async fn send(&self, method: &str, path: &str, body: impl Into<Body>) -> Response {
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .body(body.into());
+        Router::clone(&self.0)
+            .oneshot(request.unwrap())
+            .await
+            .unwrap()
+    }
+
     pub(crate) async fn call(
         &self,
         method: &str,
         path: &str,
         body: impl Into<Body>,
     ) -> (u16, String) {
-        let request = Request::builder()
-            .method(method)
-            .uri(path)
-            .body(body.into());
-        let response = Router::clone(&self.0)
-            .oneshot(request.unwrap())
-            .await
-            .unwrap();
+        let response = self.send(method, path, body).await;
         let status = response.status().as_u16();
         let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
         (status, String::from_utf8(body.into()).unwrap())

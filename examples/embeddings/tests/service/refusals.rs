@@ -19,6 +19,12 @@ async fn bad_request_gets_its_cause_in_openais_form() {
             &input,
             "input 1 has 49 tokens, over the limit of 48",
         ),
+        (
+            with(json!("w1 ".repeat(3000))),
+            400,
+            &input,
+            "9000 bytes, far over the limit of 48 tokens",
+        ),
         (with(json!([])), 400, &input, "has 0 texts"),
         (with(json!(vec!["w1"; 2049])), 400, &input, "from 1 to 2048"),
         (with(json!(["w1", ""])), 400, &input, "input 1 is empty"),
