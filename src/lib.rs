@@ -163,6 +163,7 @@ pub mod manual {
     page!(opencl, "opencl.md");
     page!(operating, "operating.md");
     page!(service, "service.md");
+    page!(embeddings, "embeddings.md");
     page!(observing, "observing.md");
     page!(mock, "mock.md");
     page!(porting, "porting.md");
