@@ -10,3 +10,10 @@ pub mod http;
 mod metrics;
 pub mod model;
 pub mod settings;
+
+/// Decodes UTF-8, or what a byte-order mark names.
+fn decode(bytes: &[u8]) -> anyhow::Result<std::borrow::Cow<'_, str>> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    anyhow::ensure!(!is_malformed, "it is not valid {}", encoding.name());
+    Ok(text)
+}

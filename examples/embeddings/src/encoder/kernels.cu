@@ -7,6 +7,10 @@
 // Tokens are in order of position, and then of sentence. The matrices of one head of one sentence
 // then lie at equal distances, which is what a batched product needs.
 
+#ifndef LANES
+#define LANES 32
+#endif
+
 __device__ inline int own_row() { return blockIdx.x * blockDim.y + threadIdx.y; }
 
 // Combines `term(i)` for each `i` below `count`, and gives every lane the result.

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::refusal::Refusal;
+use crate::decode;
 use crate::model::Model;
 
 /// A text with more bytes than this for each token of the limit is refused without being tokenized. No token of
@@ -27,7 +28,8 @@ impl Request {
         max_inputs: usize,
         max_tokens: usize,
     ) -> Result<Self, Refusal> {
-        let fields: Map<String, Value> = serde_json::from_slice(body).map_err(|error| {
+        let fields = decode(body).and_then(|text| Ok(serde_json::from_str(&text)?));
+        let fields: Map<String, Value> = fields.map_err(|error| {
             Refusal::new(
                 StatusCode::BAD_REQUEST,
                 format!("the body is not a JSON object: {error}"),

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use tokenizers::{EncodeOptions, Tokenizer};
 
 use self::weights::Weights;
+use crate::decode;
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -41,7 +42,7 @@ pub(crate) struct Config {
 
 impl Config {
     fn read(file: &Path) -> Result<Self> {
-        let config: Self = serde_json::from_slice(&std::fs::read(file)?)?;
+        let config: Self = serde_json::from_str(&decode(&std::fs::read(file)?)?)?;
         let positions = config
             .position_embedding_type
             .as_deref()
@@ -94,7 +95,9 @@ impl Model {
             parse(file).with_context(|| format!("reading {}", file.display()))
         }
         let config = read(&folder.join(CONFIG), Config::read)?;
-        let tokenizer = |file: &Path| tokenizers::from_file(file).map_err(|error| anyhow!(error));
+        let tokenizer = |file: &Path| {
+            tokenizers::from_str(&decode(&std::fs::read(file)?)?).map_err(|error| anyhow!(error))
+        };
         Ok(Self {
             name: name.to_owned(),
             weights: read(&folder.join(WEIGHTS), |file| Weights::map(file, &config))?,

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use embeddings::model::Model;
-use serde_json::json;
+use serde_json::{Value, json};
 use stream_executor::{OperationKind, Platform, PlatformKind, Timeline};
 
 use crate::client::{Client, TINY, assert_right, mock};
@@ -119,4 +119,36 @@ async fn weights_that_their_file_does_not_align_give_the_same() {
             .unwrap(),
     )
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_as_windows_saves_it_gives_the_same() {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let folder = tempfile::tempdir().unwrap();
+    for encode in [|text: &str| text.as_bytes().to_vec(), utf16] {
+        let save = |text: String| encode(&format!("\u{feff}{text}\r\n"));
+        TINY.save(folder.path());
+        for file in ["config.json", "tokenizer.json"].map(|name| folder.path().join(name)) {
+            std::fs::write(&file, save(std::fs::read_to_string(&file).unwrap())).unwrap();
+        }
+        let model = Model::open(folder.path(), "tiny").unwrap();
+        let client = Client::serve(&mock(1).platform(), model, &[])
+            .await
+            .unwrap();
+        let body = save(json!({ "input": text(5, 0) }).to_string());
+        let (_, answer) = client.call("POST", "/v1/embeddings", body).await;
+        let embedding =
+            serde_json::from_str::<Value>(&answer).unwrap()["data"][0]["embedding"].take();
+        assert_right(
+            &text(5, 0),
+            &serde_json::from_value::<Vec<f32>>(embedding).unwrap(),
+        );
+        let (status, answer) = client
+            .call("POST", "/v1/embeddings", &b"{\"input\":\"caf\xe9\"}"[..])
+            .await;
+        assert!(
+            status == 400 && answer.contains("not valid UTF-8"),
+            "{answer}"
+        );
+    }
 }
