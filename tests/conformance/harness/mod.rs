@@ -33,7 +33,7 @@ const CHILD: &str = "STREAM_EXECUTOR_CHILD";
 const REQUIRE: &str = "STREAM_EXECUTOR_REQUIRE";
 const FIRST_SEED: &str = "STREAM_EXECUTOR_SEED";
 const SEED_COUNT: &str = "STREAM_EXECUTOR_SEEDS";
-/// Set to 1, it adds the long cases and a second seed, as in CI.
+/// Set to 1, it adds the long cases and a second seed.
 const FULL: &str = "STREAM_EXECUTOR_FULL";
 /// Names a file of test names, one on each line. No other test runs.
 const CHOSEN: &str = "STREAM_EXECUTOR_TESTS";
