@@ -382,7 +382,7 @@ impl World {
         self.now += self.duration;
     }
 
-    fn settle(&mut self, timeline: &StreamTimeline, retired: Retired<Pretend>) {
+    pub(super) fn settle(&mut self, timeline: &StreamTimeline, retired: Retired<Pretend>) {
         for (count, op) in (retired.first + 1..).zip(retired.ops) {
             if let Some(record) = self.records.get_mut(op.id) {
                 (record.is_retired, record.is_leaked) = (true, op.header.may_be_running);
@@ -398,7 +398,7 @@ impl World {
         }
     }
 
-    fn resolve(&mut self, id: Id, failure: Option<Error>) {
+    pub(super) fn resolve(&mut self, id: Id, failure: Option<Error>) {
         let answer = failure.map_or(Ok(()), |error| Err(error.kind()));
         let has_ended = |&op: &Id| self.records[op].stage == Stage::Ended;
         let record = &self.records[id];
