@@ -2,6 +2,7 @@
 
 use cuda_sim::code::{self, Code};
 
+use super::memory::free_now;
 use crate::call::call;
 use crate::ffi::{In, Out};
 use crate::memory::Kind;
@@ -63,10 +64,7 @@ extern "C" fn cuMemHostUnregister(address: u64) -> Code {
             "the memory at {address:#x} was unmapped while it was registered"
         );
         let device = sim.healthy_current()?;
-        sim.unsafe_during_capture()?;
-        sim.free(address);
-        sim.maybe_drain(device);
-        Ok(())
+        free_now(sim, device, address)
     })
 }
 

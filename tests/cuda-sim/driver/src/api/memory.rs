@@ -2,7 +2,7 @@
 
 use cuda_sim::code::{self, Code};
 
-use crate::call::{Outcome, call};
+use crate::call::{Outcome, Sim, call};
 use crate::clock::Clock;
 use crate::ffi::Out;
 use crate::memory::Kind;
@@ -87,16 +87,21 @@ extern "C" fn cuMemHostAlloc(out: Out<u64>, len: usize, flags: u32) -> Code {
     })
 }
 
+/// A free that is in no stream's order. A capture forbids it, and it may wait for `device`.
+pub(super) fn free_now(sim: &mut Sim, device: usize, address: u64) -> Outcome {
+    sim.unsafe_during_capture()?;
+    sim.free(address);
+    sim.maybe_drain(device);
+    Ok(())
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> Code {
     timed!(free(address));
     call(c"cuMemFree", |sim| {
         let device = sim.owner(Kind::Device, address);
         sim.owned_by_current("memory", device)?;
-        sim.unsafe_during_capture()?;
-        sim.free(address);
-        sim.maybe_drain(device);
-        Ok(())
+        free_now(sim, device, address)
     })
 }
 
@@ -106,10 +111,7 @@ extern "C" fn cuMemFreeHost(address: u64) -> Code {
     call(c"cuMemFreeHost", |sim| {
         sim.owner(Kind::Pinned, address);
         let device = sim.healthy_current()?;
-        sim.unsafe_during_capture()?;
-        sim.free(address);
-        sim.maybe_drain(device);
-        Ok(())
+        free_now(sim, device, address)
     })
 }
 
