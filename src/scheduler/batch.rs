@@ -60,6 +60,10 @@ impl<P: Payloads> Scheduler<P> {
             return None;
         }
         if !class.needs_native_queue() {
+            // No reply of a flood is kept, so its thread must have no destructor to get stuck in first.
+            if thread.is_in_flood() && !out.is_empty() {
+                return Some(Step::Continue(Role::Submitter));
+            }
             if class == Class::Callback && !self.borrow_thread(key) {
                 return None;
             }
@@ -171,8 +175,7 @@ impl<P: Payloads> Scheduler<P> {
         let is_async = stream.pending[0].header().class() == Class::AsyncCallback;
         // Stand-ins for other work would lose the order that it keeps between devices.
         let are_all_callbacks = stream.pending.len() <= stream.callbacks_in_a_row.into();
-        let is_trusted =
-            are_all_callbacks && matches!(thread, Thread::Own { is_in_flood, .. } if is_in_flood);
+        let is_trusted = are_all_callbacks && thread.is_in_flood();
         let mut ops = Ops::<P>::new();
         if is_trusted {
             ops.extend(stream.pending.drain(..room.min(stream.pending.len())));

@@ -42,6 +42,12 @@ pub(crate) enum Thread {
     Borrowed { awaits: bool },
 }
 
+impl Thread {
+    pub(super) fn is_in_flood(self) -> bool {
+        matches!(self, Self::Own { is_in_flood, .. } if is_in_flood)
+    }
+}
+
 /// What a thread does next, after it has settled what has [retired](Retired).
 pub(crate) enum Step<P: Payloads> {
     /// Give the batch to its native queue, and report the [`Outcome`].

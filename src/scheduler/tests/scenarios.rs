@@ -733,3 +733,20 @@ fn fault_that_releases_a_wait_lets_no_work_overtake_what_the_faulted_work_waited
     }
     assert_eq!(world.started, [reader, writer]);
 }
+
+#[test]
+fn flood_is_settled_before_an_awaited_callback_is_taken_on_trust() {
+    let mut world = world(&[0]);
+    let unawaited = || Work {
+        is_awaited: false,
+        ..Work::of(Class::Callback)
+    };
+    let first = world.add(0, unawaited());
+    world.held.push(first);
+    world.run_host();
+    let awaited = world.add(0, Work::of(Class::Callback));
+    world.add(0, unawaited());
+    world.held.clear();
+    world.run();
+    assert_eq!(world.answer(awaited), OK);
+}

@@ -466,9 +466,13 @@ impl World {
         self.devices[device].is_lost = true;
         let _ = self.devices[device].known_fault.set(fault());
         let is_stuck = |runner: &mut Runner| {
-            let waits = matches!(runner.next, Next::Block(..));
             runner.device == device
-                && (waits || matches!(runner.next, Next::Report(Report::Ran(_))))
+                && match &runner.next {
+                    // Callbacks that are given back unbegun have run no code that could be stuck.
+                    Next::Report(Report::Ran(ran)) => ran.begun > 0 || ran.queue.is_some(),
+                    Next::Block(..) => true,
+                    Next::Report(_) | Next::Take(..) => false,
+                }
         };
         let stuck = Vec::from_iter(self.runners.extract_if(.., is_stuck));
         self.stuck.extend(stuck);

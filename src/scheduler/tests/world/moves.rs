@@ -187,6 +187,11 @@ impl World {
                 Next::Take(step, Box::new(retired))
             }
             Next::Take(step, retired) => {
+                // Settling may never end, and an eviction can answer only the reply that was kept.
+                if let Step::Submit(Batch { ops, .. }) | Step::Call(Calls { ops, .. }) = &step {
+                    let holds_reply = ops.iter().any(|op| op.is_awaited && op.reply.is_some());
+                    assert!(retired.is_empty() || !holds_reply, "a reply is at risk");
+                }
                 self.settle(&runner.timeline, *retired);
                 self.take(&mut runner, step)?
             }
