@@ -15,7 +15,6 @@ use super::state::{Health, Scheduler};
 use super::stream::{Activity, Stream};
 use super::timeline::{Address, StreamKey, StreamTimeline};
 use super::watch::{ALL, release};
-use crate::types::config::Load;
 use crate::types::error::Error;
 
 impl<P: Payloads> Scheduler<P> {
@@ -108,7 +107,7 @@ impl<P: Payloads> Scheduler<P> {
         self.health = Health::Wrecked(fault.clone());
         self.home.is_lost.store(true, Relaxed);
         self.counters.failed += self.load.operations as u64;
-        (self.load, self.counters.in_flight) = (Load::default(), 0);
+        (self.load, self.ages, self.counters.in_flight) = Default::default();
         self.runs.current.clear();
         self.callback_threads.requests.clear();
         self.wait_queue.wake_all(|_| true, &mut self.actions);

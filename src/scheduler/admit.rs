@@ -73,6 +73,7 @@ impl<P: Payloads> Scheduler<P> {
         let stream = &mut self.streams[key];
         stream.load += header.load();
         self.load += header.load();
+        self.ages.add(&mut header.summary.queued);
         stream.callbacks_in_a_row = match header.class() {
             Class::Callback => stream.callbacks_in_a_row.saturating_add(1),
             _ => 0,

@@ -6,7 +6,7 @@ use super::native_queues::Loan;
 use super::operation::{Class, Payloads};
 use super::state::Scheduler;
 use super::stream::Stream;
-use super::timeline::{Dependency, Node, StreamKey};
+use super::timeline::{Dependency, Node};
 use crate::types::backlog::{OperationState, UnfinishedOperation};
 use crate::types::counters::{Counters, Times};
 use crate::types::title::StreamName;
@@ -17,7 +17,7 @@ const MAX_LISTED: usize = 10_000;
 impl<P: Payloads> Scheduler<P> {
     /// The device's counters, apart from those of its memory.
     pub(crate) fn counters(&mut self) -> Counters {
-        let (runs, oldest) = (&self.runs, self.oldest().min());
+        let (runs, oldest) = (&self.runs, self.ages.oldest());
         let busy = runs.busy
             + runs
                 .current
@@ -26,7 +26,7 @@ impl<P: Payloads> Scheduler<P> {
         let times = Times {
             busy: Duration::from_nanos(busy),
             queue_wait: Duration::from_nanos_u128(self.queue_wait),
-            oldest_age: oldest.map_or(Duration::ZERO, |(queued, _)| self.age(queued)),
+            oldest_age: oldest.map_or(Duration::ZERO, |queued| self.age(queued)),
             longest_running: self.longest_runs().0,
         };
         Counters {
@@ -34,16 +34,6 @@ impl<P: Payloads> Scheduler<P> {
             times,
             ..self.counters
         }
-    }
-
-    /// When the oldest operation of each stream that has any was queued.
-    fn oldest(&self) -> impl Iterator<Item = (u64, StreamKey)> {
-        let streams = (self.load.operations > 0).then(|| self.streams.iter());
-        let busy = streams
-            .into_iter()
-            .flatten()
-            .filter(|(_, it)| it.load.operations > 0);
-        busy.map(|(key, stream)| (stream.summary(0).queued, key))
     }
 
     fn age(&self, since: u64) -> Duration {
@@ -57,8 +47,9 @@ impl<P: Payloads> Scheduler<P> {
             Some((self.runs.current[index].key, Duration::from_nanos(time)))
         }));
         let running_time = |key| runs.iter().find(|run| run.0 == key).map(|run| run.1);
-        let mut order = Vec::from_iter(self.oldest().map(|(queued, key)| {
-            let stream = &self.streams[key];
+        let busy = self.streams.iter().filter(|(_, it)| it.load.operations > 0);
+        let mut order = Vec::from_iter(busy.map(|(key, stream)| {
+            let queued = stream.summary(0).queued;
             (!stream.is_running, queued, stream.timeline.address, key)
         }));
         order.sort_unstable();

@@ -11,6 +11,7 @@
 
 mod abandon;
 mod admit;
+mod ages;
 mod backlog;
 mod batch;
 mod collectives;

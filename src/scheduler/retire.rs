@@ -160,6 +160,7 @@ impl<P: Payloads> Scheduler<P> {
             let header = op.header();
             stream.load -= header.load();
             self.load -= header.load();
+            self.ages.remove(header.summary.queued);
             counters.in_flight -= 1;
             if number >= failed_from {
                 counters.failed += 1;

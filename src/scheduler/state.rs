@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use slab::Slab;
 
+use super::ages::Ages;
 use super::native_queues::{NativeQueues, QueueClass};
 use super::operation::{Nanos, Payloads};
 use super::protocol::{Action, Actions, Patrol};
@@ -106,6 +107,7 @@ pub(super) struct CallbackThreads {
 #[repr(C)]
 pub(crate) struct Scheduler<P: Payloads> {
     pub(super) load: Load,
+    pub(super) ages: Ages,
     /// `memory`, `queued` and `times` are not kept here; they are filled in on read.
     pub(super) counters: Counters,
     /// The time, as of the latest step or question.
@@ -152,6 +154,7 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn new(home: Home, profile: Profile) -> Self {
         Self {
             load: Load::default(),
+            ages: Ages::default(),
             counters: Counters::default(),
             actions: Actions::new(),
             native_queues: NativeQueues::new(),

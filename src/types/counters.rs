@@ -88,7 +88,8 @@ impl Counters {
         self.times.queue_wait
     }
 
-    /// The time since the oldest unfinished operation was queued, or zero if there is none.
+    /// The time since the oldest unfinished operation was queued, or zero if there is none. It may be
+    /// up to a millisecond too high.
     pub fn oldest_age(&self) -> Duration {
         self.times.oldest_age
     }

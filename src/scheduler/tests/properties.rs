@@ -8,6 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use super::world::{BYTES, Event, Id, Record, Stage, Work, World};
+use crate::scheduler::ages::GRAIN;
 use crate::scheduler::{Class, QueueClass, Scheduler, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority};
 use crate::types::error::ErrorKind;
@@ -199,6 +200,9 @@ fn execute(program: &Program) -> (World, Run) {
         }
         let (listed, total) = world.with(device, Scheduler::backlog);
         assert_eq!(listed.len(), total);
+        let oldest = listed.iter().map(|op| op.age).max().unwrap_or_default();
+        let counted = world.with(device, Scheduler::counters).oldest_age();
+        assert!((oldest..oldest + Duration::from_nanos(GRAIN)).contains(&counted));
     }
     (world, run)
 }
@@ -282,6 +286,7 @@ fn check(program: &Program) {
         assert!(scheduler.streams.is_empty() && scheduler.joins.is_empty());
         assert!(scheduler.runs.current.is_empty() && scheduler.callback_threads.held == 0);
         assert_eq!((counters.queued(), counters.in_flight()), (0, 0));
+        assert_eq!(scheduler.ages.oldest(), None);
     }
 }
 

@@ -359,6 +359,7 @@ impl World {
             reply: Some(id),
             is_awaited: work.is_awaited,
         };
+        op.header.summary.queued = self.now.as_nanos() as u64;
         op.header.uses_peer = work.uses_peer;
         op.header.may_begin_at_once = work.class == Class::Collective && !id.is_multiple_of(3);
         (op.header.dependencies).extend(after.map(|event| event.dependency.clone()));
