@@ -2,9 +2,10 @@
 //!
 //! Operations that are queued within [`GRAIN`] of each other form a *cohort*, which is only counted.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
 
 use super::operation::Nanos;
+use super::state::MAX_IDLE_CAPACITY;
 
 /// An age is too high by less than this.
 pub(super) const GRAIN: Nanos = 1_000_000;
@@ -15,8 +16,8 @@ pub(super) const GRAIN: Nanos = 1_000_000;
 pub(super) struct Ages {
     /// When the newest cohort began, and how many it has left. A device that keeps up needs no other.
     newest: (Nanos, usize),
-    /// The same for each earlier cohort that has any left.
-    earlier: BTreeMap<Nanos, usize>,
+    /// The same for each earlier cohort that has any left, oldest first.
+    earlier: VecDeque<(Nanos, usize)>,
 }
 
 impl Ages {
@@ -30,27 +31,35 @@ impl Ages {
             return;
         }
         if count > 0 {
-            self.earlier.insert(began, count);
+            self.earlier.push_back(self.newest);
         }
         self.newest = (*queued, 1);
     }
 
     /// Counts an operation out. A stand-in may have the time of an older operation, whose cohort may be
-    /// empty by then. It is taken from the next one that is not.
+    /// empty by now. It is then taken from another, so that the sum stays right.
+    #[inline]
     pub(super) fn remove(&mut self, queued: Nanos) {
-        let earlier = &self.earlier;
-        let own = || earlier.range(..=queued).next_back();
-        let cohort = (queued < self.newest.0).then(|| own().or(earlier.first_key_value()));
-        match cohort.flatten() {
-            None => self.newest.1 -= 1,
-            Some((&began, 1)) => _ = self.earlier.remove(&began),
-            Some((&began, &count)) => _ = self.earlier.insert(began, count - 1),
+        if queued >= self.newest.0 || self.earlier.is_empty() {
+            self.newest.1 -= 1;
+            return;
+        }
+        let later = self.earlier.partition_point(|it| it.0 <= queued);
+        let index = later.saturating_sub(1);
+        self.earlier[index].1 -= 1;
+        if self.earlier[index].1 == 0 {
+            self.earlier.remove(index);
+            (self.earlier).shrink_to(
+                MAX_IDLE_CAPACITY
+                    .max(4 * self.earlier.len())
+                    .next_power_of_two(),
+            );
         }
     }
 
     /// When the oldest cohort began.
     pub(super) fn oldest(&self) -> Option<Nanos> {
-        let newest = (self.newest.1 > 0).then_some(self.newest.0);
-        self.earlier.keys().next().copied().or(newest)
+        let (began, count) = *self.earlier.front().unwrap_or(&self.newest);
+        (count > 0).then_some(began)
     }
 }
