@@ -36,24 +36,27 @@ impl Ages {
         self.newest = (*queued, 1);
     }
 
-    /// Counts an operation out. A stand-in may have the time of an older operation, whose cohort may be
-    /// empty by now. It is then taken from another, so that the sum stays right.
-    #[inline]
-    pub(super) fn remove(&mut self, queued: Nanos) {
-        if queued >= self.newest.0 || self.earlier.is_empty() {
-            self.newest.1 -= 1;
-            return;
+    /// Counts out the operations that were `queued` at these times. A stand-in may have the time of an
+    /// older operation, whose cohort may be empty by now. It is then taken from another, so that the sum
+    /// stays right.
+    pub(super) fn remove(&mut self, queued: impl Iterator<Item = Nanos>) {
+        // The loop must not write to `newest`, whose cache line other threads spin on for the lock.
+        let ((began, mut count), earlier) = (self.newest, &mut self.earlier);
+        for queued in queued {
+            if queued >= began || earlier.is_empty() {
+                count -= 1;
+                continue;
+            }
+            let later = earlier.partition_point(|it| it.0 <= queued);
+            let index = later.saturating_sub(1);
+            earlier[index].1 -= 1;
+            if earlier[index].1 == 0 {
+                earlier.remove(index);
+            }
         }
-        let later = self.earlier.partition_point(|it| it.0 <= queued);
-        let index = later.saturating_sub(1);
-        self.earlier[index].1 -= 1;
-        if self.earlier[index].1 == 0 {
-            self.earlier.remove(index);
-            (self.earlier).shrink_to(
-                MAX_IDLE_CAPACITY
-                    .max(4 * self.earlier.len())
-                    .next_power_of_two(),
-            );
+        self.newest.1 = count;
+        if earlier.is_empty() {
+            earlier.shrink_to(MAX_IDLE_CAPACITY);
         }
     }
 

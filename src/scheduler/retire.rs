@@ -155,12 +155,12 @@ impl<P: Payloads> Scheduler<P> {
         let ops = &out.ops;
         out.first = count - ops.len() as u64;
         let newly = &ops[(before - out.first) as usize..];
+        (self.ages).remove(newly.iter().map(|op| op.header().summary.queued));
         let counters = &mut self.counters;
         for (number, op) in (before..).zip(newly) {
             let header = op.header();
             stream.load -= header.load();
             self.load -= header.load();
-            self.ages.remove(header.summary.queued);
             counters.in_flight -= 1;
             if number >= failed_from {
                 counters.failed += 1;
