@@ -5,17 +5,13 @@ use std::sync::Arc;
 use super::dispatcher::{Dispatcher, StreamRef};
 use super::op::Runtime;
 use super::ops::{Concluding, Ticket};
-use crate::scheduler::{Address, Calls, Class, Outcome};
+use crate::scheduler::{Address, Ops, Outcome};
 use crate::types::error::{Error, Result};
 
-pub(super) fn are_collectives(calls: &Calls<Runtime>) -> bool {
-    calls.ops[0].header.class() == Class::Collective
-}
-
-/// Begins the collectives in `calls`. One that `admit` refuses fails when its turn comes.
+/// Begins the collectives `ops`, from number `first` on. One that `admit` refuses fails when its turn comes.
 pub(super) fn begin(
     stream: &StreamRef,
-    Calls { mut ops, first, .. }: Calls<Runtime>,
+    (mut ops, first): (Ops<Runtime>, u64),
     admit: impl Fn() -> Result<()>,
 ) -> Outcome<Runtime> {
     for (count, op) in (first + 1..).zip(&mut ops) {

@@ -1,12 +1,12 @@
 //! The loop that every thread with a role in a stream runs: report, get a step, settle, take the step.
 
-use super::callback_scope;
 use super::device::DeviceCore;
 use super::dispatcher::StreamRef;
 use super::fence::QueuedFence;
 use super::op::Runtime;
+use super::{callback_scope, collectives};
 use crate::scheduler::{
-    Batch, Calls, Nanos, Outcome, Prospect, Report, Retired, Role, Step, Thread,
+    Batch, Calls, Nanos, Ops, Outcome, Prospect, Report, Retired, Role, Step, Thread,
 };
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
@@ -26,6 +26,11 @@ pub(super) trait Executor {
 
     /// As for [`submit`](Self::submit). A borrowed thread is given no callbacks.
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>>;
+
+    /// Hands collectives to their communicator, which does not block.
+    fn begin(&mut self, at: &Context<'_>, ops: Ops<Runtime>, first: u64) -> Outcome<Runtime> {
+        collectives::begin(at.stream, (ops, first), || Ok(()))
+    }
 
     /// Polls a fence, which covers this many operations, for as long as the thread may, and says
     /// whether it is reached.
@@ -106,6 +111,7 @@ fn take_steps(
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
             Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
+            Step::Begin(ops, first) => report = Report::Ran(executor.begin(&at, ops, first)),
             Step::Poll(count, fence) => {
                 report = reach(count, &mut || executor.poll(&at, count, &fence))
             }

@@ -59,6 +59,9 @@ impl<P: Payloads> Scheduler<P> {
         if must_drain && !stream.is_drained() {
             return None;
         }
+        if class == Class::Collective {
+            return Some(self.take_collectives(key));
+        }
         if !class.needs_native_queue() {
             // No reply of a flood is kept, so its thread must have no destructor to get stuck in first.
             if thread.is_in_flood() && !out.is_empty() {
@@ -67,10 +70,7 @@ impl<P: Payloads> Scheduler<P> {
             if class == Class::Callback && !self.borrow_thread(key) {
                 return None;
             }
-            return Some(Step::Call(match class {
-                Class::Collective => self.take_collectives(key),
-                _ => self.take_callbacks(key, thread),
-            }));
+            return Some(Step::Call(self.take_callbacks(key, thread)));
         }
         // A completion waiter is about to start, and must not resolve later work ahead of this. And
         // a watchdog must not take the time of a user's destructor for the device's.
@@ -199,7 +199,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Takes the first pending operation, which is a collective, with those of its communicator that
     /// follow it and wait for nothing else.
-    fn take_collectives(&mut self, key: StreamKey) -> Calls<P> {
+    fn take_collectives(&mut self, key: StreamKey) -> Step<P> {
         let stream = &mut self.streams[key];
         let (communicator, first) = (stream.pending[0].communicator(), stream.taken);
         // Only the last operation that a submitter has may be awaited.
@@ -217,8 +217,7 @@ impl<P: Payloads> Scheduler<P> {
         self.note_taken(key, count);
         self.hand_over(key, &mut ops, false);
         self.return_queue(key);
-        let abort = None;
-        Calls { ops, first, abort }
+        Step::Begin(ops, first)
     }
 
     /// Keeps what it takes to go on without `ops`, which the submitter is about to get. It does not

@@ -52,8 +52,11 @@ impl Thread {
 pub(crate) enum Step<P: Payloads> {
     /// Give the batch to its native queue, and report the [`Outcome`].
     Submit(Batch<P>),
-    /// Run the callbacks, or begin the collectives, and report the [`Outcome`].
+    /// Run the callbacks, and report the [`Outcome`].
     Call(Calls<P>),
+    /// Begin all these collectives of one communicator, of which the first has this number, and report
+    /// the [`Outcome`].
+    Begin(Ops<P>, u64),
     /// Poll the fence, which covers this many operations, until it is reached or the stream is
     /// signalled.
     Poll(u64, P::Fence),
@@ -96,8 +99,6 @@ pub(crate) struct Batch<P: Payloads> {
 
 /// Callbacks to run in order. If there are several and one is not an
 /// [unwatched callback](super::Schedulable::is_unwatched_callback), none may be begun.
-///
-/// They may instead be collectives of one communicator, which must all be begun.
 pub(crate) struct Calls<P: Payloads> {
     pub(crate) ops: Ops<P>,
     /// The number of the first.

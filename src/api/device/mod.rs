@@ -311,7 +311,8 @@ impl Device {
     }
 
     /// Lists the device's unfinished operations, with what each waits for. Print it to explain a stall.
-    /// It calls no driver, so it answers however stuck the device is.
+    /// It calls no driver, so it answers however stuck the device is. New work waits while it looks at
+    /// every stream, so for regular readings use [`counters`](Self::counters), which looks at none.
     ///
     /// ```
     /// use stream_executor::{OperationState, Platform};

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::waiting::{Polled, Waiter};
 use crate::runtime::call::call;
-use crate::runtime::collectives;
 use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::{Dispatcher, Spawner, StreamRef};
 use crate::runtime::fence::QueuedFence;
@@ -140,9 +139,6 @@ impl Executor for OnWorker<'_, '_> {
     }
 
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
-        if collectives::are_collectives(&calls) {
-            return Some(collectives::begin(at.stream, calls, || Ok(())));
-        }
         let blocking = calls.abort.is_none().then(|| self.worker.blocking());
         let outcome = call(at.stream, calls)?;
         drop(blocking);

@@ -15,7 +15,7 @@ use crate::runtime::op::{Op, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::runtime::virtual_clock::{Timed, VirtualClock};
-use crate::scheduler::{Batch, Calls, Nanos, Outcome, Report, Role, Thread};
+use crate::scheduler::{Batch, Calls, Nanos, Ops, Outcome, Report, Role, Thread};
 use crate::threads::Venue;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -116,12 +116,14 @@ impl Executor for InVirtualTime {
         None
     }
 
+    fn begin(&mut self, at: &Context<'_>, ops: Ops<Runtime>, first: u64) -> Outcome<Runtime> {
+        count(&self.0.script, at.stream.device(), &ops);
+        let admit = || self.0.script.step(MockStep::Collective);
+        collectives::begin(at.stream, (ops, first), admit)
+    }
+
     fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
         count(&self.0.script, at.stream.device(), &calls.ops);
-        if collectives::are_collectives(&calls) {
-            let admit = || self.0.script.step(MockStep::Collective);
-            return Some(collectives::begin(at.stream, calls, admit));
-        }
         if calls.abort.is_some() {
             return call(at.stream, calls);
         }

@@ -7,10 +7,8 @@ impl World {
     pub(in crate::scheduler::tests) fn moves(&self) -> Vec<Move> {
         let is_held = |op: &Op| self.held.contains(&op.id);
         let can_run = |runner: &Runner| match &runner.next {
-            Next::Take(Step::Submit(Batch { ops, .. }) | Step::Call(Calls { ops, .. }), _) => {
-                !ops.iter().any(is_held)
-            }
-            Next::Report(_) | Next::Take(..) => true,
+            Next::Take(step, _) => !ops_of(step).iter().any(is_held),
+            Next::Report(_) => true,
             Next::Block(fence, _) => self.is_reached(*fence) || self.is_told(runner.device),
         };
         let can_advance = |queue: &Queue| match queue.entries.get(queue.done) {
@@ -188,10 +186,9 @@ impl World {
             }
             Next::Take(step, retired) => {
                 // Settling may never end, and an eviction can answer only the reply that was kept.
-                if let Step::Submit(Batch { ops, .. }) | Step::Call(Calls { ops, .. }) = &step {
-                    let holds_reply = ops.iter().any(|op| op.is_awaited && op.reply.is_some());
-                    assert!(retired.is_empty() || !holds_reply, "a reply is at risk");
-                }
+                let is_at_risk = |op: &Op| op.is_awaited && op.reply.is_some();
+                let holds_reply = ops_of(&step).iter().any(is_at_risk);
+                assert!(retired.is_empty() || !holds_reply, "a reply is at risk");
                 self.settle(&runner.timeline, *retired);
                 self.take(&mut runner, step)?
             }
@@ -217,7 +214,7 @@ impl World {
                 spun(true, false);
                 return Some(self.submit(runner.device, &runner.timeline, batch));
             }
-            Step::Call(Calls { ops, first, .. }) if ops[0].communicator().is_some() => {
+            Step::Begin(ops, first) => {
                 assert!(!is_borrowed);
                 spun(true, false);
                 self.collectives
@@ -420,5 +417,14 @@ impl World {
         );
         let earlier = self.records[id].answer.replace(answer);
         assert!(earlier.is_none(), "{id} is resolved twice");
+    }
+}
+
+fn ops_of(step: &Step<Pretend>) -> &[Op] {
+    match step {
+        Step::Submit(Batch { ops, .. }) | Step::Call(Calls { ops, .. }) | Step::Begin(ops, _) => {
+            ops
+        }
+        _ => &[],
     }
 }
