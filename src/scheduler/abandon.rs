@@ -6,7 +6,6 @@
 //! the stream in its order. An evicted thread that does come back is turned away.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::native_queues::{Loan, NativeQueues};
 use super::operation::{Class, Header, Payloads, Schedulable};
@@ -105,7 +104,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         let fault = self.health.fault().unwrap_or(fault).clone();
         self.health = Health::Wrecked(fault.clone());
-        self.home.is_lost.store(true, Relaxed);
+        self.home.fault.get_or_init(|| fault.clone());
         self.counters.failed += self.load.operations as u64;
         (self.load, self.ages, self.counters.in_flight) = Default::default();
         self.runs.current.clear();

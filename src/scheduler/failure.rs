@@ -1,7 +1,5 @@
 //! Failing streams and devices, and answering the futures of what will never run.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::native_queues::Loan;
 use super::operation::{Payloads, Schedulable};
 use super::protocol::{Action, Role, Step};
@@ -58,7 +56,7 @@ impl<P: Payloads> Scheduler<P> {
             return;
         }
         self.health = Health::Lost(fault.clone());
-        self.home.is_lost.store(true, Relaxed);
+        self.home.fault.get_or_init(|| fault.clone());
         self.wake_tasks(|_| true);
         for key in self.keys_of(|_| true) {
             let from = self.streams[key].timeline.retired();

@@ -1,9 +1,9 @@
 //! How far a stream has come, in a form that outlives the stream and that any device may read.
 
 use std::any::Any;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use smallvec::SmallVec;
 
@@ -29,17 +29,16 @@ pub(crate) struct Home {
     /// of a user's error may do anything.
     dispose: fn(Error),
     /// It is set before any operation retires for the loss of the device.
-    pub(super) is_lost: AtomicBool,
+    pub(super) fault: OnceLock<Error>,
 }
 
 impl Home {
     pub(crate) fn new(id: u64, owner: Weak<Owner>, dispose: fn(Error)) -> Self {
-        let is_lost = AtomicBool::new(false);
         Self {
             id,
             owner,
             dispose,
-            is_lost,
+            fault: OnceLock::new(),
         }
     }
 }
@@ -280,12 +279,11 @@ impl Dependency {
         self.timeline.failure_within(self.inherits)
     }
 
-    /// As [`failure`](Self::failure), and also if the work was stopped by the loss of its device,
-    /// and so may not have ended where a fence says.
+    /// As [`failure`](Self::failure), or else the device's fault if that may have stopped the work, which
+    /// then need not have ended where a fence says.
     pub(super) fn failure_or_fault(&self) -> Option<Error> {
-        let is_lost = self.timeline.home.is_lost.load(Relaxed);
-        let count = if is_lost { self.count } else { 0 };
-        self.timeline.failure_within(count.max(self.inherits))
+        let is_cut_short = |_: &&Error| self.timeline.failed_from() < self.count;
+        (self.failure()).or_else(|| self.timeline.home.fault.get().filter(is_cut_short).cloned())
     }
 
     pub(super) fn standing(&self) -> Standing {

@@ -750,3 +750,21 @@ fn flood_is_settled_before_an_awaited_callback_is_taken_on_trust() {
     world.run();
     assert_eq!(world.answer(awaited), OK);
 }
+
+#[test]
+fn writer_behind_a_failed_reader_of_a_lost_device_gets_the_fault_and_not_the_readers_error() {
+    let mut world = world(&[0, 0, 1]);
+    world.is_one_domain = true;
+    let reader = Work {
+        fails: true,
+        ..Work::command(0..8, Read)
+    };
+    // The reader waits for this on the device, so it has failed and not yet retired.
+    world.add(0, Work::command(4..8, Overwrite));
+    world.add(1, reader);
+    let writer = world.add(2, Work::command(0..4, Overwrite));
+    world.run_host();
+    world.lose(0);
+    world.run_unwatched();
+    assert_eq!(world.answer(writer), LOST);
+}
