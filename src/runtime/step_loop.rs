@@ -44,7 +44,7 @@ pub(super) trait Executor {
     }
 
     /// The device's time.
-    fn now(&self, device: &DeviceCore) -> Nanos {
+    fn now(&mut self, device: &DeviceCore) -> Nanos {
         device.nanos()
     }
 
@@ -102,12 +102,17 @@ fn take_steps(
     loop {
         let thread = executor.thread();
         let now = executor.now(stream.device());
-        let (step, at) = next_step(stream, (role, thread), (report, now), &mut retired);
+        let mut step = Step::Leave;
+        let at = next_step(
+            stream,
+            (role, thread, now),
+            (&mut report, &mut step),
+            &mut retired,
+        );
         if !matches!(step, Step::Linger(_) | Step::Leave) || !retired.is_empty() {
             executor.begin_work(matches!(step, Step::Wait(..)));
         }
         executor.settle(stream, &mut retired);
-        report = Report::Nothing;
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
             Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
@@ -134,32 +139,32 @@ fn take_steps(
     }
 }
 
-#[inline]
+/// Trades the `report` for the next `step`. Both are too large to move cheaply.
+#[inline(always)]
 fn next_step<'a>(
     stream: &'a StreamRef,
-    (role, thread): (Role, Option<Thread>),
-    (report, now): (Report<Runtime>, Nanos),
+    (role, thread, now): (Role, Option<Thread>, Nanos),
+    (report, step): (&mut Report<Runtime>, &mut Step<Runtime>),
     retired: &mut Retired<Runtime>,
-) -> (Step<Runtime>, Context<'a>) {
+) -> Context<'a> {
     stream.with(|scheduler, key| {
         scheduler.set_time(now);
-        let step = scheduler.step((key, role, thread), report, retired);
-        let at = Context {
+        *step = scheduler.step((key, role, thread), report, retired);
+        Context {
             stream,
             policy: scheduler.policy,
             signals: stream.timeline.signals(),
-        };
-        (step, at)
+        }
     })
 }
 
 /// Makes the last `report` of a submitter, and passes that role to the device's own executor.
-pub(super) fn pass_on(stream: &StreamRef, report: Report<Runtime>) {
+pub(super) fn pass_on(stream: &StreamRef, mut report: Report<Runtime>) {
     let mut retired = Retired::default();
     next_step(
         stream,
-        (Role::Submitter, None),
-        (report, stream.device().nanos()),
+        (Role::Submitter, None, stream.device().nanos()),
+        (&mut report, &mut Step::Leave),
         &mut retired,
     );
     stream.settle(&mut retired);

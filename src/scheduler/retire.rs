@@ -16,24 +16,24 @@ const MAX_SPARE_HANDED: usize = 16;
 
 impl<P: Payloads> Scheduler<P> {
     /// Takes in what came of a thread's last step.
-    pub(super) fn accept(&mut self, key: StreamKey, report: Report<P>) {
+    pub(super) fn accept(&mut self, key: StreamKey, report: &mut Report<P>) {
         let reached = match report {
-            Report::Nothing => None,
-            Report::Reached(count) => Some(count),
+            Report::Nothing => return,
+            Report::Reached(count) => Some(*count),
             Report::Ran(outcome) => {
-                let reached = outcome.reached;
                 self.take_back(key, outcome);
-                reached
+                outcome.reached
             }
         };
+        *report = Report::Nothing;
         // A later fence may cover no more operations than the oldest, and yet be behind a wait.
         if let Some(oldest) = self.streams[key].checkpoints.front_mut() {
             oldest.is_reached |= reached == Some(oldest.count);
         }
     }
 
-    fn take_back(&mut self, key: StreamKey, mut outcome: Outcome<P>) {
-        self.end_handover(key, &mut outcome);
+    fn take_back(&mut self, key: StreamKey, outcome: &mut Outcome<P>) {
+        self.end_handover(key, outcome);
         let stream = &mut self.streams[key];
         let unbegun = outcome.ops.len() - outcome.begun;
         if unbegun > 0 {
@@ -49,16 +49,16 @@ impl<P: Payloads> Scheduler<P> {
         if stream.in_flight.capacity() == 0 {
             (stream.in_flight, stream.checkpoints) = self.spare_lists.pop().unwrap_or_default();
         }
-        stream.in_flight.extend(outcome.ops);
+        (outcome.ops.drain(..)).for_each(|op| stream.in_flight.push_back(op));
         stream.abort = None;
         // A sweeper passes over the operations that the submitter has.
         stream.sweep.next = 0;
-        if let (Loan::Held { queue, .. }, Some(used)) = (&mut stream.loan, outcome.queue) {
+        if let (Loan::Held { queue, .. }, Some(used)) = (&mut stream.loan, outcome.queue.take()) {
             *queue = Some(used);
         }
         let count = stream.submitted();
         let has_fence = matches!(outcome.fencing, Fencing::Fenced(_));
-        let fence = match outcome.fencing {
+        let fence = match std::mem::replace(&mut outcome.fencing, Fencing::Unfenced) {
             Fencing::Unfenced => None,
             Fencing::Fenced(fence) => Some(Some(fence)),
             Fencing::Finished => Some(None),
@@ -76,7 +76,7 @@ impl<P: Payloads> Scheduler<P> {
             });
         }
         // The failure is published in the same step as the fence that covers it.
-        if let Some(cause) = outcome.error {
+        if let Some(cause) = outcome.error.take() {
             self.fail(key, count - 1, cause);
         } else if let Some(cause) = (unbegun > 0).then(|| stream.timeline.failure()).flatten() {
             self.fail(key, count, cause);
@@ -122,7 +122,9 @@ impl<P: Payloads> Scheduler<P> {
                 break;
             }
             let first = self.streams[key].checkpoints.pop_front();
-            out.fences.extend(first.and_then(|first| first.fence));
+            if let Some(fence) = first.and_then(|first| first.fence) {
+                out.fences.push(fence);
+            }
             count = reached;
         }
         let stream = &mut self.streams[key];
@@ -137,7 +139,8 @@ impl<P: Payloads> Scheduler<P> {
             stream.fenced = count;
         }
         for _ in stream.settled..count {
-            out.ops.extend(stream.in_flight.pop_front());
+            let op = stream.in_flight.pop_front();
+            out.ops.push(op.expect("it has been submitted"));
         }
         let has_progressed = count > stream.settled;
         self.continue_run(key, has_progressed);

@@ -17,7 +17,7 @@ impl<P: Payloads> Scheduler<P> {
     pub(crate) fn step(
         &mut self,
         (key, role, thread): (StreamKey, Role, Option<Thread>),
-        report: Report<P>,
+        report: &mut Report<P>,
         out: &mut Retired<P>,
     ) -> Step<P> {
         let is_evicted = match role {
@@ -25,7 +25,7 @@ impl<P: Payloads> Scheduler<P> {
             Role::Sweeper | Role::Salvager => false,
         };
         if is_evicted || matches!(self.health, Health::Wrecked(_)) {
-            self.turn_away(key, report, out);
+            self.turn_away(key, std::mem::replace(report, Report::Nothing), out);
             return Step::Leave;
         }
         self.accept(key, report);

@@ -130,7 +130,12 @@ impl ArgPack {
     }
 
     /// A pointer to each parameter's value: the `kernelParams` of `cuLaunchKernel`.
+    #[inline]
     pub(crate) fn pointers(&self) -> SmallVec<[*const u8; 16]> {
-        self.iter().map(|arg| arg.bytes.as_ptr()).collect()
+        // To collect them would move the whole list.
+        let mut pointers = SmallVec::new();
+        self.iter()
+            .for_each(|arg| pointers.push(arg.bytes.as_ptr()));
+        pointers
     }
 }

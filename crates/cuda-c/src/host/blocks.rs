@@ -79,7 +79,7 @@ pub struct Runner<'a> {
     /// The thread's own, which `drop` gives back.
     workspace: Option<Box<Workspace>>,
     stacks: Stacks,
-    checker: Option<Checker<'a>>,
+    checker: Option<Box<Checker<'a>>>,
 }
 
 impl<'a> Runner<'a> {
@@ -110,7 +110,7 @@ impl<'a> Runner<'a> {
             // SAFETY: the module is loaded, and this thread resumes it only through `runner`.
             let checker =
                 unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) };
-            runner.checker = Some(checker?);
+            runner.checker = Some(Box::new(checker?));
         }
         Ok(runner)
     }
@@ -194,7 +194,7 @@ struct Run<'a, 'grid> {
     launch: *mut Launch,
     workspace: &'a mut Workspace,
     stacks: &'a mut Stacks,
-    checker: &'a mut Option<Checker<'grid>>,
+    checker: &'a mut Option<Box<Checker<'grid>>>,
     /// The first of its blocks.
     piece: u64,
     first_fault: &'a FirstFault,
@@ -412,7 +412,7 @@ impl Run<'_, '_> {
         };
         let thread = self.launch().fault.thread;
         let whereabouts = self.whereabouts(thread);
-        if let Some((what, sequel)) = self.checker.as_mut().and_then(Checker::violation) {
+        if let Some((what, sequel)) = self.checker.as_deref_mut().and_then(Checker::violation) {
             return format!("{what} in {whereabouts}{sequel}");
         }
         let fault = &self.launch().fault;

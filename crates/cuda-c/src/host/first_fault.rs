@@ -1,7 +1,7 @@
 //! Picks the fault that a launch reports: that of its lowest block, however the cores are timed.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::lock;
@@ -61,6 +61,7 @@ impl FirstFault {
 
     /// The fault of the lowest block that had one, in words.
     pub(super) fn into_result(self) -> Result<(), String> {
-        lock(&self.cause).take().map_or(Ok(()), Err)
+        let cause = self.cause.into_inner();
+        (cause.unwrap_or_else(PoisonError::into_inner)).map_or(Ok(()), Err)
     }
 }

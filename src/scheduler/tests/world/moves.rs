@@ -175,12 +175,12 @@ impl World {
         runner.next = match next {
             Next::Block(fence, Report::Reached(_)) if !self.is_reached(fence) => runner.next,
             Next::Block(_, report) => Next::Report(report),
-            Next::Report(report) => {
+            Next::Report(mut report) => {
                 let at = (runner.timeline.key(), runner.role, runner.thread);
                 let (mut retired, now) = (Retired::default(), self.now);
                 let step = self.with(runner.device, |scheduler| {
                     scheduler.set_time(now.as_nanos() as u64);
-                    scheduler.step(at, report, &mut retired)
+                    scheduler.step(at, &mut report, &mut retired)
                 });
                 Next::Take(step, Box::new(retired))
             }
