@@ -44,7 +44,7 @@ pub(super) trait Executor {
     }
 
     /// The device's time.
-    fn now(&mut self, device: &DeviceCore) -> Nanos {
+    fn now(&self, device: &DeviceCore) -> Nanos {
         device.nanos()
     }
 

@@ -181,7 +181,7 @@ impl StreamCore {
     ) -> Result<(Admission, WaitPolicy), Refusal> {
         let timeline = &self.stream.timeline;
         let address = std::ptr::from_ref::<Body>(&op).addr();
-        let (queued, mut hazards) = (op.header.summary.queued, Hazards::default());
+        let mut hazards = Hazards::default();
         if let Err(error) =
             (accesses.iter()).try_for_each(|(place, access)| place.check_allows(*access))
         {
@@ -223,7 +223,7 @@ impl StreamCore {
             refusal
         })?;
         if admission.is_submitter {
-            inline::submit(&self.stream, queued);
+            inline::submit(&self.stream);
         }
         Ok((admission, policy))
     }

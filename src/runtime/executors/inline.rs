@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::StreamRef;
 use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::Runtime;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit as submit_batch;
-use crate::scheduler::{Batch, Calls, Nanos, Outcome, Report, Role, Thread};
+use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
 use crate::threads::forecast::Advice;
 use crate::threads::spin::WORKER_SPIN;
 use crate::types::config::WaitPolicy;
@@ -18,9 +17,9 @@ use crate::types::error::Result;
 /// to poll and retire, one by one, the fences of a full native queue.
 const MAX_STEPS: usize = 24;
 
-/// Submits what has just been `queued`. Admission has made this thread the submitter.
-pub(in crate::runtime) fn submit(stream: &StreamRef, queued: Nanos) {
-    run(stream, &|| false, Some(queued));
+/// Submits what has just been admitted. Admission has made this thread the submitter.
+pub(in crate::runtime) fn submit(stream: &StreamRef) {
+    run(stream, &|| false);
 }
 
 /// Polls the device briefly while the caller `awaits` its work, unless another thread is seeing to
@@ -28,13 +27,12 @@ pub(in crate::runtime) fn submit(stream: &StreamRef, queued: Nanos) {
 pub(in crate::runtime) fn wait(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let address = stream.timeline.address;
     if stream.dispatcher.with(|scheduler| scheduler.claim(address)) {
-        run(stream, awaits, None);
+        run(stream, awaits);
     }
 }
 
-fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool, now: Option<Nanos>) {
+fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let mut executor = Borrowed {
-        now,
         awaits,
         steps_left: MAX_STEPS,
         spin_left: WORKER_SPIN,
@@ -51,8 +49,6 @@ fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool, now: Option<Nanos>) {
 
 struct Borrowed<'a> {
     awaits: &'a dyn Fn() -> bool,
-    /// The time, unless the device has been called since it was read. Nothing else here takes long.
-    now: Option<Nanos>,
     steps_left: usize,
     spin_left: Duration,
 }
@@ -64,12 +60,7 @@ impl Executor for Borrowed<'_> {
         Some(Thread::Borrowed { awaits })
     }
 
-    fn now(&mut self, device: &DeviceCore) -> Nanos {
-        *self.now.get_or_insert_with(|| device.nanos())
-    }
-
     fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
-        self.now = None;
         let is_stopped = || at.stream.timeline.has_failed();
         let on = (at.stream.device(), at.policy);
         Some(submit_batch(
@@ -80,7 +71,6 @@ impl Executor for Borrowed<'_> {
     }
 
     fn poll(&mut self, at: &Context<'_>, _: u64, queued: &QueuedFence) -> Result<bool> {
-        self.now = None;
         let (start, fence) = (Instant::now(), &queued.fence);
         let forecasts = &at.stream.device().forecasts;
         let advice = forecasts.advise(queued.work, start - queued.queued_at);
