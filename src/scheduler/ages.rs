@@ -1,6 +1,6 @@
 //! Knowing the age of a device's oldest operation, with no look at its streams.
 //!
-//! Operations that are queued within [`GRAIN`] of each other form a *cohort*, which is only counted.
+//! An operation and those that are queued within [`GRAIN`] after it form a *cohort*, which is only counted.
 
 use std::collections::VecDeque;
 
@@ -36,22 +36,17 @@ impl Ages {
         self.newest = (*queued, 1);
     }
 
-    /// Counts out the operations that were `queued` at these times. A stand-in may have the time of an
-    /// older operation, whose cohort may be empty by now. It is then taken from another, so that the sum
-    /// stays right.
+    /// Counts out the operations that were `queued` at these times. The stand-ins for a flood all have the
+    /// time of its first operation, so each is taken from the first cohort from then on that has any left.
     pub(super) fn remove(&mut self, queued: impl Iterator<Item = Nanos>) {
         // The loop must not write to `newest`, whose cache line other threads spin on for the lock.
-        let ((began, mut count), earlier) = (self.newest, &mut self.earlier);
+        let (mut count, earlier) = (self.newest.1, &mut self.earlier);
         for queued in queued {
-            if queued >= began || earlier.is_empty() {
-                count -= 1;
-                continue;
-            }
-            let later = earlier.partition_point(|it| it.0 <= queued);
-            let index = later.saturating_sub(1);
-            earlier[index].1 -= 1;
-            if earlier[index].1 == 0 {
-                earlier.remove(index);
+            let index = earlier.partition_point(|it| it.0 + GRAIN <= queued);
+            match earlier.get_mut(index) {
+                None => count -= 1,
+                Some((_, 1)) => _ = earlier.remove(index),
+                Some((_, left)) => *left -= 1,
             }
         }
         self.newest.1 = count;
@@ -64,5 +59,22 @@ impl Ages {
     pub(super) fn oldest(&self) -> Option<Nanos> {
         let (began, count) = *self.earlier.front().unwrap_or(&self.newest);
         (count > 0).then_some(began)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stand_ins_with_too_early_a_time_leave_older_work_its_age() {
+        let mut ages = Ages::default();
+        for mut queued in [0, 60 * GRAIN, 62 * GRAIN, 64 * GRAIN] {
+            ages.add(&mut queued);
+        }
+        ages.remove([60 * GRAIN; 3].into_iter());
+        assert_eq!(ages.oldest(), Some(0));
+        ages.remove([0].into_iter());
+        assert_eq!(ages.oldest(), None);
     }
 }

@@ -115,7 +115,7 @@ pub(crate) enum Report<P: Payloads> {
     Ran(Outcome<P>),
 }
 
-/// How a [`Batch`] or some [`Calls`] went. It gives their operations and their queue back.
+/// How a step that owns operations went. It gives their operations and their queue back.
 pub(crate) struct Outcome<P: Payloads> {
     pub(crate) ops: Ops<P>,
     pub(crate) queue: Option<P::Queue>,

@@ -132,7 +132,7 @@ impl ArgPack {
     /// A pointer to each parameter's value: the `kernelParams` of `cuLaunchKernel`.
     #[inline]
     pub(crate) fn pointers(&self) -> SmallVec<[*const u8; 16]> {
-        // To collect them would move the whole list.
+        // `collect` would copy the whole inline array once more.
         let mut pointers = SmallVec::new();
         self.iter()
             .for_each(|arg| pointers.push(arg.bytes.as_ptr()));

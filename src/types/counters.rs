@@ -89,7 +89,7 @@ impl Counters {
     }
 
     /// The time since the oldest unfinished operation was queued, or zero if there is none. It may be
-    /// up to a millisecond too high.
+    /// up to a millisecond too high, and is less exact once the device has been abandoned.
     pub fn oldest_age(&self) -> Duration {
         self.times.oldest_age
     }

@@ -296,7 +296,7 @@ impl Device {
     }
 
     /// Returns how much work the device has queued, in flight and ended, for a metrics exporter.
-    /// While it has any work, this looks at each of its streams.
+    /// Its cost does not grow with the number of streams or of operations.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> stream_executor::Result<()> {
@@ -312,7 +312,7 @@ impl Device {
 
     /// Lists the device's unfinished operations, with what each waits for. Print it to explain a stall.
     /// It calls no driver, so it answers however stuck the device is. New work waits while it looks at
-    /// every stream, so for regular readings use [`counters`](Self::counters), which looks at none.
+    /// every stream, so for regular readings use [`counters`](Self::counters).
     ///
     /// ```
     /// use stream_executor::{OperationState, Platform};

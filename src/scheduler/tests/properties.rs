@@ -202,7 +202,9 @@ fn execute(program: &Program) -> (World, Run) {
         assert_eq!(listed.len(), total);
         let oldest = listed.iter().map(|op| op.age).max().unwrap_or_default();
         let counted = world.with(device, Scheduler::counters).oldest_age();
-        assert!((oldest..oldest + Duration::from_nanos(GRAIN)).contains(&counted));
+        let is_close = (oldest..oldest + Duration::from_nanos(GRAIN)).contains(&counted);
+        // The stand-ins for an abandoned flood have lost their own times.
+        assert!(is_close || world.devices[device].is_lost);
     }
     (world, run)
 }
