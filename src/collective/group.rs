@@ -116,14 +116,13 @@ impl Group {
         .await
     }
 
-    /// Fails the group unless it has failed, and waits for its engine to stop. Gives the number in the job
-    /// of the rank that is to blame.
-    pub(super) async fn end(self: &Arc<Self>) -> Option<usize> {
+    /// Fails the group unless it has failed, and waits for its engine to stop. Gives the numbers in the job
+    /// of the ranks that are to blame.
+    pub(super) async fn end(self: &Arc<Self>) -> Vec<usize> {
         self.change(|protocol| protocol.overtake(self.rank));
-        let culprit = self
-            .until(|it| it.has_stopped().then_some(it.culprit))
-            .await;
-        culprit.map(|rank| self.members[rank])
+        let culprits = |it: &Protocol| it.left_out().map(|rank| self.members[rank]).collect();
+        self.until(|it| it.has_stopped().then(|| culprits(it)))
+            .await
     }
 
     /// Has the group leave once its calls have ended. Its engine then waits up to `linger` for the peers.

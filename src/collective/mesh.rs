@@ -164,12 +164,12 @@ impl Mesh {
             .for_each(|rank| member.clone().overtake(rank));
     }
 
-    /// Agrees on a view after that of the `failed` group. It leaves out `culprit`, the ranks that are
+    /// Agrees on a view after that of the `failed` group. It leaves out `culprits`, the ranks that are
     /// gone, and those that do not take part within `timeout`.
     pub(super) async fn agree(
         self: &Arc<Self>,
         failed: &View,
-        culprit: Option<usize>,
+        culprits: &[usize],
         timeout: Duration,
     ) -> Result<View> {
         let (mut alarm, mut deadline, mut is_last_call) = (None, Duration::MAX, false);
@@ -177,7 +177,7 @@ impl Mesh {
             let changed = self.changed.notified();
             let now = self.clock.now();
             let (view, is_new, is_agreed) =
-                self.reconsider(failed, culprit, is_last_call && now >= deadline);
+                self.reconsider(failed, culprits, is_last_call && now >= deadline);
             if is_new {
                 for rank in 0..self.links.len() {
                     self.send(rank, Message::Propose(view.clone()), Urgency::Soon);
@@ -213,12 +213,7 @@ impl Mesh {
     }
 
     /// Brings this rank's view up to date. Gives it, whether it has changed, and whether it is agreed.
-    fn reconsider(
-        &self,
-        failed: &View,
-        culprit: Option<usize>,
-        is_late: bool,
-    ) -> (View, bool, bool) {
+    fn reconsider(&self, failed: &View, culprits: &[usize], is_late: bool) -> (View, bool, bool) {
         let mut state = lock(&self.state);
         let (before, mut view) = (state.view.clone(), state.view.clone());
         let others = |view: &View| {
@@ -226,7 +221,7 @@ impl Mesh {
                 .into_iter()
                 .filter(|&rank| rank != self.rank)
         };
-        view.excluded.extend(culprit);
+        view.excluded.extend(culprits);
         for rank in others(&before) {
             let proposal = &state.proposals[rank];
             if !view.excluded.contains(&rank) {

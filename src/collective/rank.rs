@@ -87,12 +87,11 @@ impl Rank {
         threads::fork::check()?;
         let (mut newest, device) = (self.newest.lock().await, &self.workshop.device);
         while let Some(failed) = newest.clone() {
-            let culprit = failed.end().await;
-            let lost = device.is_lost().then_some(self.mesh.rank);
-            let agreed = self
-                .mesh
-                .agree(&failed.view, lost.or(culprit), timeout)
-                .await;
+            let mut culprits = failed.end().await;
+            if device.is_lost() {
+                culprits = vec![self.mesh.rank];
+            }
+            let agreed = self.mesh.agree(&failed.view, &culprits, timeout).await;
             device.check()?;
             let view = agreed.map_err(|error| error.blaming(Some(self.number())))?;
             let next = Self::begin(

@@ -68,6 +68,8 @@ pub(super) struct Peer {
     pub(super) dealings: u64,
     /// If it knows of a failure, how many of those it had finished before.
     pub(super) failed_after: Option<u64>,
+    /// Whether that failure is its own, so that it will be in no later communicator.
+    pub(super) blames_itself: bool,
     /// Its answer to the latest probe.
     pub(super) status: Option<Status>,
 }
@@ -126,7 +128,7 @@ pub(in crate::collective) struct Protocol {
     pub(super) doom: Option<Doom>,
     pub(super) failure: Option<Error>,
     /// The rank that a shrink leaves out for it.
-    pub(in crate::collective) culprit: Option<usize>,
+    pub(super) culprit: Option<usize>,
     /// Once every handle is gone, how long the engine is kept for peers that are still busy.
     pub(super) linger: Option<Duration>,
     pub(super) phase: Phase,
@@ -180,6 +182,13 @@ impl Protocol {
 
     pub(in crate::collective) fn has_stopped(&self) -> bool {
         self.phase == Phase::Stopped
+    }
+
+    /// The ranks that a shrink leaves out. A peer's own failure may have become known only after this
+    /// rank had failed for another reason, and that peer need not take part in the shrink.
+    pub(in crate::collective) fn left_out(&self) -> impl Iterator<Item = usize> {
+        let is_out = |&rank: &usize| self.culprit == Some(rank) || self.peers[rank].blames_itself;
+        (0..self.peers.len()).filter(is_out)
     }
 
     /// The other ranks that have not gone.
