@@ -145,6 +145,9 @@ async fn calls_that_wait_for_the_whole_gpu_fail(cx: Context) -> Outcome {
         Steps::load(&device).await?,
     );
     let _stuck = Stuck::on(cx, &device).await?;
+    // A launch counts as running from just before the driver has it.
+    let is_launched = || sim::control().calls("cuLaunchKernel") > 0;
+    eventually("the driver has the kernel", is_launched).await;
     drop(cached);
     let mut trims = Box::pin(join_all((0..200).map(|_| device.trim())));
     assert_pending(&mut trims);
