@@ -17,7 +17,9 @@ cases![
     destructor_that_never_returns_is_not_waited_for
         .except(&[Target::Mock], "it would block the runtime"),
     forced_shutdown_returns_though_every_native_queue_is_stuck,
-    calls_that_wait_for_the_whole_gpu_fail.only(&[Target::Sim], "only CUDA's frees wait"),
+    calls_that_wait_for_the_whole_gpu_fail
+        .only(&[Target::Sim], "only CUDA's frees wait")
+        .env("CUDA_SIM_DRAINING", "true"),
     submitter_that_is_stuck_in_the_driver_is_not_waited_for
         .only(&[Target::Sim], "only this driver's queue is known to fill")
         .prepare(shallow_queues),
@@ -151,8 +153,13 @@ async fn calls_that_wait_for_the_whole_gpu_fail(cx: Context) -> Outcome {
     drop(cached);
     let mut trims = Box::pin(join_all((0..200).map(|_| device.trim())));
     assert_pending(&mut trims);
+    eventually("a free has begun", || {
+        sim::control().calls("cuMemFree_v2") > 0
+    })
+    .await;
     settle().await;
     assert_pending(&mut trims);
+    assert!(device.counters().memory().reserved() > 8 << 20);
     // There are more of them than a device has threads for its calls.
     assert_eq!(read(&other, &other.alloc::<u8>(1).await?).await?, [0]);
     device.abandon(REASON);
