@@ -5,10 +5,12 @@
 use std::collections::VecDeque;
 
 use super::operation::Nanos;
-use super::state::MAX_IDLE_CAPACITY;
 
 /// An age is too high by less than this.
 pub(super) const GRAIN: Nanos = 1_000_000;
+
+/// Room for more cohorts than this is given back once a backlog has gone.
+const MAX_IDLE_COHORTS: usize = 1024;
 
 /// The unfinished operations of one device.
 #[derive(Default)]
@@ -51,7 +53,7 @@ impl Ages {
         }
         self.newest.1 = count;
         if earlier.is_empty() {
-            earlier.shrink_to(MAX_IDLE_CAPACITY);
+            earlier.shrink_to(MAX_IDLE_COHORTS);
         }
     }
 
