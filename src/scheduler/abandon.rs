@@ -57,7 +57,7 @@ impl<P: Payloads> Scheduler<P> {
     /// Adds to `memory` what the stream's work may still touch. The caller fails the stream.
     fn evict(&mut self, key: StreamKey, memory: &mut Vec<P::PeerMemory>) {
         let stream = &mut self.streams[key];
-        if stream.evicted.is_some() || matches!(self.health, Health::Wrecked(_)) {
+        if stream.evicted.is_some() || self.health == Health::Wrecked {
             return;
         }
         let activity = std::mem::replace(&mut stream.activity, Activity::SUBMITTING);
@@ -99,12 +99,11 @@ impl<P: Payloads> Scheduler<P> {
     /// with no thread. So it relies on none of it, and retires everything at once as still running.
     /// The caller settles what is returned.
     pub(crate) fn wreck(&mut self, fault: &Error) -> Vec<(Arc<StreamTimeline>, Retired<P>)> {
-        if matches!(self.health, Health::Wrecked(_)) {
+        if self.health == Health::Wrecked {
             return Vec::new();
         }
-        let fault = self.health.fault().unwrap_or(fault).clone();
-        self.health = Health::Wrecked(fault.clone());
-        self.home.fault.get_or_init(|| fault.clone());
+        let fault = self.home.fault.get_or_init(|| fault.clone()).clone();
+        self.health = Health::Wrecked;
         self.counters.failed += self.load.operations as u64;
         (self.load, self.ages, self.counters.in_flight) = Default::default();
         self.runs.current.clear();

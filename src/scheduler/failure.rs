@@ -55,7 +55,7 @@ impl<P: Payloads> Scheduler<P> {
         if self.is_lost() {
             return;
         }
-        self.health = Health::Lost(fault.clone());
+        self.health = Health::Lost;
         self.home.fault.get_or_init(|| fault.clone());
         self.wake_tasks(|_| true);
         for key in self.keys_of(|_| true) {

@@ -42,21 +42,14 @@ pub(crate) struct Profile {
     pub(crate) submits_ahead: usize,
 }
 
+/// The fault itself is in the scheduler's [`Home`], where other devices can read it.
+#[derive(PartialEq)]
 pub(super) enum Health {
     Sound,
     /// Every stream has failed, and no fence will be reached. Operations still retire in order.
-    Lost(Error),
+    Lost,
     /// As `Lost`, and the scheduler has given up all its operations: see [`Scheduler::wreck`].
-    Wrecked(Error),
-}
-
-impl Health {
-    pub(super) fn fault(&self) -> Option<&Error> {
-        match self {
-            Self::Sound => None,
-            Self::Lost(fault) | Self::Wrecked(fault) => Some(fault),
-        }
-    }
+    Wrecked,
 }
 
 /// One dependency that stands for many: it retires when they all have, and fails if one does.
@@ -212,7 +205,7 @@ impl<P: Payloads> Scheduler<P> {
             dedicated.push(key);
         }
         let timeline = self.new_timeline(Node::Stream(key), Some(name));
-        if let Some(fault) = self.health.fault() {
+        if let Some(fault) = self.home.fault.get() {
             timeline.fail(0, fault.clone());
         }
         self.streams
@@ -249,7 +242,7 @@ impl<P: Payloads> Scheduler<P> {
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        self.health.fault().is_some()
+        self.health != Health::Sound
     }
 
     /// The chosen streams, oldest first.

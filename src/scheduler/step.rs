@@ -24,7 +24,7 @@ impl<P: Payloads> Scheduler<P> {
             Role::Submitter | Role::CompletionWaiter => self.streams[key].evicted.is_some(),
             Role::Sweeper | Role::Salvager => false,
         };
-        if is_evicted || matches!(self.health, Health::Wrecked(_)) {
+        if is_evicted || self.health == Health::Wrecked {
             self.turn_away(key, std::mem::replace(report, Report::Nothing), out);
             return Step::Leave;
         }
