@@ -10,6 +10,16 @@ const READ_BUFFER: u16 = u16::MAX - 2;
 const OVERWRITTEN_BUFFER: u16 = u16::MAX - 1;
 const WRITTEN_BUFFER: u16 = u16::MAX;
 
+/// How many words an argument with this entry in `ArgPack::sizes` takes.
+fn words_of(size: u16) -> usize {
+    match size {
+        READ_BUFFER.. => 3,
+        _ => usize::from(size).div_ceil(8),
+    }
+}
+
+pub(crate) type Pointers = SmallVec<[*const u8; 16]>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ArgPack {
     /// Each argument starts on a word. A buffer takes three: address, offset and length.
@@ -65,11 +75,7 @@ impl ArgPack {
 
     /// Replaces argument `index`, which is a value as long as `bytes`.
     pub(crate) fn set_value(&mut self, index: usize, bytes: &[u8]) {
-        let words = |&size: &u16| match size {
-            READ_BUFFER.. => 3,
-            _ => usize::from(size).div_ceil(8),
-        };
-        let start = self.sizes[..index].iter().map(words).sum();
+        let start = self.sizes[..index].iter().copied().map(words_of).sum();
         let value = bytemuck::cast_slice_mut(&mut self.words[start..]);
         value[..self.sizes[index].into()].copy_from_slice(bytes);
     }
@@ -129,13 +135,15 @@ impl ArgPack {
         })
     }
 
-    /// A pointer to each parameter's value: the `kernelParams` of `cuLaunchKernel`.
+    /// Fills the empty list `room` with a pointer to each parameter's value: the `kernelParams` of
+    /// `cuLaunchKernel`. The list is too large to return cheaply.
     #[inline]
-    pub(crate) fn pointers(&self) -> SmallVec<[*const u8; 16]> {
-        // `collect` would copy the whole inline array once more.
-        let mut pointers = SmallVec::new();
-        self.iter()
-            .for_each(|arg| pointers.push(arg.bytes.as_ptr()));
-        pointers
+    pub(crate) fn pointers<'a>(&self, room: &'a mut Pointers) -> &'a mut [*const u8] {
+        let mut next = self.words.as_ptr();
+        for &size in &self.sizes {
+            room.push(next.cast());
+            next = next.wrapping_add(words_of(size));
+        }
+        room
     }
 }

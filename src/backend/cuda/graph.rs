@@ -22,7 +22,7 @@ use super::module::CudaFunction;
 use crate::backend::graph::{Executable, GraphMaker, Node};
 use crate::backend::{Function, Route, own};
 use crate::threads::DropOnWorker;
-use crate::types::args::ArgPack;
+use crate::types::args::{ArgPack, Pointers};
 use crate::types::dims::LaunchShape;
 use crate::types::error::Result;
 use crate::types::region::Region;
@@ -243,7 +243,8 @@ fn with_kernel_params(
 ) -> Result<(), Failure> {
     let function = own::<CudaFunction>(function);
     function.allow_shared(shape.shared_bytes)?;
-    let mut pointers = args.pointers();
+    let mut room = Pointers::new();
+    let pointers = args.pointers(&mut room);
     take(&KernelParams {
         function: function.raw.0,
         grid: shape.grid,

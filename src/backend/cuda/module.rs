@@ -18,7 +18,7 @@ use super::context::{Context, Shared};
 use super::driver::{Failure, Reflection, code, cu, guarded};
 use crate::backend::{Function, Program, find_kernel, no_such_kernel, own};
 use crate::threads::DropOnWorker;
-use crate::types::args::ArgPack;
+use crate::types::args::{ArgPack, Pointers};
 use crate::types::description::DeviceDescription;
 use crate::types::dims::{LaunchShape, Scheduling};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -335,7 +335,8 @@ impl CudaFunction {
     ) -> Result<(), Failure> {
         self.allow_shared(shape.shared_bytes)?;
         let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
-        let mut pointers = args.pointers();
+        let mut room = Pointers::new();
+        let pointers = args.pointers(&mut room);
         let params = if pointers.is_empty() {
             null_mut()
         } else {

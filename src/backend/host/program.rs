@@ -14,7 +14,7 @@ use super::settings::Settings;
 use super::twin;
 use crate::backend::{Function, Program, find_kernel, no_such_kernel};
 use crate::threads::{self, Interest, foreign};
-use crate::types::args::ArgPack;
+use crate::types::args::{ArgPack, Pointers, UsedBuffer};
 use crate::types::dims::{LaunchLimits, LaunchShape};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::form::{Form, RustForm};
@@ -254,30 +254,36 @@ impl Compiled {
         args: &ArgPack,
         stop: &AtomicBool,
     ) -> Result<Result<(), String>> {
-        let buffers = args.buffers().map(|buffer| host::Buffer {
+        let describe = |buffer: UsedBuffer| host::Buffer {
             number: buffer.number,
             address: buffer.region.address() as usize,
             len: buffer.region.len,
             is_written: buffer.is_written,
             must_be_written: buffer.is_overwritten && self.checks_overwrites,
             is_declared: buffer.is_declared,
-        });
+        };
         let buffers = match self.library.is_checked() {
-            true => buffers.collect(),
+            true => args.buffers().map(describe).collect(),
             false => Vec::new(),
         };
+        let mut pointers = Pointers::new();
         let params = LaunchParams {
             grid: shape.grid,
             block: shape.block,
             shared_bytes: shape.shared_bytes,
-            args: &args.pointers(),
+            args: args.pointers(&mut pointers),
             buffers: &buffers,
         };
         // SAFETY: the caller's promise.
-        let grid = unsafe { self.library.grid(self.index, params) };
+        let grid = unsafe { self.library.grid(self.index, &params) };
         let grid = grid.map_err(Error::from_compiler)?;
-        let runner = grid.runner().map_err(Error::from_compiler)?;
-        self.spread(&grid, runner, shape.block_count(), stop);
+        let mut runner = grid.runner().map_err(Error::from_compiler)?;
+        match shape.block_count() {
+            // SAFETY: the block is the grid's, and this thread has one runner.
+            1 if !stop.load(Relaxed) => unsafe { runner.run(0..1) },
+            total => self.spread(&grid, &mut runner, total, stop),
+        }
+        drop(runner);
         Ok(match stop.load(Relaxed) {
             true => Err("it was stopped".to_owned()),
             false => grid.finish(),
@@ -285,7 +291,7 @@ impl Compiled {
     }
 
     /// Runs the `total` blocks of `grid` with `runner`, and with as many other cores as pay off.
-    fn spread(&self, grid: &Grid<'_>, mut runner: Runner<'_>, total: u64, stop: &AtomicBool) {
+    fn spread(&self, grid: &Grid<'_>, runner: &mut Runner<'_>, total: u64, stop: &AtomicBool) {
         let cores = total.min(self.cores.min(grid.max_runners()) as u64);
         let piece = total.div_ceil(cores * PIECES_PER_CORE);
         let next = AtomicU64::new(0);
@@ -305,13 +311,13 @@ impl Compiled {
             }
         };
         if cores == 1 {
-            return run_pieces(&mut runner, &|| true);
+            return run_pieces(runner, &|| true);
         }
 
         let start = Instant::now();
         let is_short = || start.elapsed() < SHORT_LAUNCH;
         if self.was_short.load(Relaxed) {
-            run_pieces(&mut runner, &is_short);
+            run_pieces(runner, &is_short);
         }
         if is_due(next.load(Relaxed)) {
             let helpers = cores.min(total.div_ceil(piece)) - 1;
@@ -320,9 +326,7 @@ impl Compiled {
                     run_pieces(&mut helper, &|| true);
                 }
             };
-            threads::share_beside(helpers as usize, &help, || {
-                run_pieces(&mut runner, &|| true)
-            });
+            threads::share_beside(helpers as usize, &help, || run_pieces(runner, &|| true));
         }
         self.was_short.store(is_short(), Relaxed);
     }

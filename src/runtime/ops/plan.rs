@@ -152,16 +152,20 @@ impl Plan {
         index: usize,
         (values, changes): (&Values, &'a Changes),
     ) -> Option<Cow<'a, Node>> {
-        let mut node = Cow::Borrowed(match find(changes, index) {
+        let node = match find(changes, index) {
             Some(changed) => changed.as_ref()?,
             None => &self.nodes[index],
-        });
-        for patch in find(&self.variable, index).into_iter().flatten() {
-            if let Node::Launch { args, .. } = node.to_mut() {
+        };
+        let Some(patches) = find(&self.variable, index) else {
+            return Some(Cow::Borrowed(node));
+        };
+        let mut node = node.clone();
+        if let Node::Launch { args, .. } = &mut node {
+            for patch in patches {
                 args.set_value(patch.argument, &values[patch.bytes.clone()]);
             }
         }
-        Some(node)
+        Some(Cow::Owned(node))
     }
 
     /// Updates the launches of `chain` that differ from the last replay's, and then queues it.

@@ -76,14 +76,14 @@ impl Replay {
                 continue;
             }
             device.check()?;
-            if let Some(node) = plan.node(self.done, own) {
+            if let Some(node) = &plan.node(self.done, own) {
                 // SAFETY: the caller's promise.
-                unsafe { submit_node(&node, queue, device)? };
+                unsafe { submit_node(node, queue, device)? };
                 // A reading that fails, short of a fault, leaves the nodes with no times.
                 self.ends = self.ends.take().and_then(|mut ends| {
                     let time = queue.timestamp();
                     ends.push(end_of(
-                        &node,
+                        node,
                         time.map_err(|error| device.failed("timer", error)).ok()?,
                     ));
                     Some(ends)

@@ -73,7 +73,7 @@ thread_local! {
 /// All that one thread needs to run blocks of a [`Grid`](super::Grid).
 #[derive(Debug)]
 pub struct Runner<'a> {
-    entry: Entry,
+    entry: &'a Entry,
     params: &'a LaunchParams<'a>,
     first_fault: &'a FirstFault,
     /// The thread's own, which `drop` gives back.
@@ -85,34 +85,38 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// # Safety
     /// As for [`Grid::new`](super::Grid::new).
+    #[inline]
     pub(super) unsafe fn new(
-        entry: Entry,
+        entry: &'a Entry,
         checks: Option<(&'a Checks, &'a Coverage)>,
         params: &'a LaunchParams<'a>,
         first_fault: &'a FirstFault,
         is_helper: bool,
     ) -> io::Result<Self> {
-        let mut runner = Self {
-            stacks: Stacks::reserve(entry.stacks_for(params), is_helper)?,
+        let stacks = Stacks::reserve(entry.stacks_for(params), is_helper)?;
+        let ending = |_| io::Error::other("the thread that would run it is ending");
+        let kept = WORKSPACE.try_with(Cell::take).map_err(ending)?;
+        let mut workspace = kept.map_or_else(Workspace::new, Ok)?;
+        let mut checker = None;
+        if let Some((checks, coverage)) = checks {
+            let (shared, scopes) = (workspace.dynamic_shared.start(), &mut workspace.scopes);
+            // SAFETY: the module is loaded, and this thread resumes it only through the runner.
+            match unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) } {
+                Ok(started) => checker = Some(Box::new(started)),
+                Err(error) => {
+                    WORKSPACE.set(Some(workspace));
+                    return Err(error);
+                }
+            }
+        }
+        Ok(Self {
             entry,
             params,
             first_fault,
-            workspace: None,
-            checker: None,
-        };
-        let ending = |_| io::Error::other("the thread that would run it is ending");
-        let kept = WORKSPACE.try_with(Cell::take).map_err(ending)?;
-        let workspace = runner
-            .workspace
-            .insert(kept.map_or_else(Workspace::new, Ok)?);
-        if let Some((checks, coverage)) = checks {
-            let (shared, scopes) = (workspace.dynamic_shared.start(), &mut workspace.scopes);
-            // SAFETY: the module is loaded, and this thread resumes it only through `runner`.
-            let checker =
-                unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) };
-            runner.checker = Some(Box::new(checker?));
-        }
-        Ok(runner)
+            workspace: Some(workspace),
+            stacks,
+            checker,
+        })
     }
 
     /// Runs the blocks with these linear indices, with x running fastest. A fault goes to the grid.
@@ -167,6 +171,7 @@ impl<'a> Runner<'a> {
 }
 
 impl Drop for Runner<'_> {
+    #[inline]
     fn drop(&mut self) {
         if let Some(workspace) = self.workspace.take() {
             WORKSPACE.set(Some(workspace));
@@ -190,7 +195,7 @@ impl Workspace {
 
 /// One call of [`Runner::run`].
 struct Run<'a, 'grid> {
-    entry: Entry,
+    entry: &'a Entry,
     launch: *mut Launch,
     workspace: &'a mut Workspace,
     stacks: &'a mut Stacks,
@@ -225,10 +230,10 @@ impl Run<'_, '_> {
                 ..Fiber::IDLE
             };
             self.resume(records.as_mut_ptr())?;
-            let [sweeper, ..] = records;
-            if sweeper.wait == Wait::DONE {
+            if records[0].wait == Wait::DONE {
                 break;
             }
+            let sweeper = records[0];
             blocks.start = blocks.end - self.launch().blocks_left;
             let rest = self.start_fibers(sweeper)?;
             self.resume(rest)?;

@@ -12,10 +12,9 @@ use crate::error::{Error, ErrorKind, Result};
 /// The blocks of one launch. Each thread that takes part runs some of them with a [`Runner`].
 #[derive(Debug)]
 pub struct Grid<'a> {
-    entry: Entry,
-    checks: Option<&'a Checks>,
-    params: LaunchParams<'a>,
-    coverage: Coverage,
+    entry: &'a Entry,
+    checks: Option<(&'a Checks, Box<Coverage>)>,
+    params: &'a LaunchParams<'a>,
     fault: FirstFault,
 }
 
@@ -27,16 +26,19 @@ impl<'a> Grid<'a> {
     /// # Safety
     /// As for [`Library::grid`](super::Library::grid). `entry` and `checks` must be of one module,
     /// which stays loaded for `'a`.
+    #[inline]
     pub(super) unsafe fn new(
-        entry: Entry,
+        entry: &'a Entry,
         checks: Option<&'a Checks>,
-        params: LaunchParams<'a>,
+        params: &'a LaunchParams<'a>,
     ) -> Result<Self> {
-        let coverage = Coverage::new(checks.map_or(&[], |_| params.buffers));
+        let cover = |checks| match Coverage::new(params.buffers) {
+            Ok(coverage) => Ok((checks, Box::new(coverage))),
+            Err(error) => Err(no_memory("to check what it writes", &error)),
+        };
         Ok(Self {
-            coverage: coverage.map_err(|error| no_memory("to check what it writes", &error))?,
             entry,
-            checks,
+            checks: checks.map(cover).transpose()?,
             params,
             fault: FirstFault::new(),
         })
@@ -44,7 +46,7 @@ impl<'a> Grid<'a> {
 
     /// The most threads that can usefully run its blocks at once.
     pub fn max_runners(&self) -> usize {
-        let stacks = self.entry.stacks_for(&self.params);
+        let stacks = self.entry.stacks_for(self.params);
         (MAX_STACKS_FOR_HELPERS.checked_div(stacks)).unwrap_or(usize::MAX)
     }
 
@@ -53,6 +55,7 @@ impl<'a> Grid<'a> {
     ///
     /// # Errors
     /// [`OutOfMemory`](ErrorKind::OutOfMemory) if the process is short of address space.
+    #[inline]
     pub fn runner(&self) -> Result<Runner<'_>> {
         self.reserve(false).map_err(|error| {
             let threads = self.params.block_threads();
@@ -65,10 +68,11 @@ impl<'a> Grid<'a> {
         self.reserve(true).ok()
     }
 
+    #[inline]
     fn reserve(&self, is_helper: bool) -> io::Result<Runner<'_>> {
-        let checks = self.checks.map(|checks| (checks, &self.coverage));
+        let checks = (self.checks.as_ref()).map(|(checks, coverage)| (*checks, &**coverage));
         // SAFETY: the promises made to `new` are passed on.
-        unsafe { Runner::new(self.entry, checks, &self.params, &self.fault, is_helper) }
+        unsafe { Runner::new(self.entry, checks, self.params, &self.fault, is_helper) }
     }
 
     /// Whether a run of lower blocks has faulted, so that the run from `block` does not matter.
@@ -77,12 +81,14 @@ impl<'a> Grid<'a> {
     }
 
     /// Gives the launch's fault in words, if it had one. Call it once all blocks have been run.
+    #[inline]
     pub fn finish(self) -> Result<(), String> {
         self.fault.into_result()?;
-        self.coverage.check()
+        self.checks.map_or(Ok(()), |(_, coverage)| coverage.check())
     }
 }
 
+#[cold]
 fn no_memory(purpose: &str, error: &io::Error) -> Error {
     let message = format!("the process has no address space {purpose} (see `ulimit -v`): {error}");
     Error::new(ErrorKind::OutOfMemory, message)

@@ -237,9 +237,14 @@ impl Library {
     /// # Safety
     /// `params` must be within the limits that it states, and its arguments must fit the kernel's
     /// parameters. The kernel must touch only memory that it may.
-    pub unsafe fn grid<'a>(&'a self, kernel: usize, params: LaunchParams<'a>) -> Result<Grid<'a>> {
+    #[inline]
+    pub unsafe fn grid<'a>(
+        &'a self,
+        kernel: usize,
+        params: &'a LaunchParams<'a>,
+    ) -> Result<Grid<'a>> {
         // SAFETY: the caller's promises are passed on, and `self` keeps the code loaded.
-        unsafe { Grid::new(self.entries[kernel], self.checks.as_ref(), params) }
+        unsafe { Grid::new(&self.entries[kernel], self.checks.as_ref(), params) }
     }
 
     /// Whether its kernels check their accesses against [`LaunchParams::buffers`].

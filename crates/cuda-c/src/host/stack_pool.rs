@@ -35,7 +35,7 @@ pub fn release_idle_stacks() {
 }
 
 /// Holds a thread's slab while no block uses it.
-type Cache = CachePadded<Mutex<Option<Counted>>>;
+type Cache = CachePadded<Mutex<Option<Box<Counted>>>>;
 
 #[derive(Debug)]
 struct Pool {
@@ -53,7 +53,7 @@ impl Pool {
     }
 
     /// The slab of some thread that is not using it.
-    fn take_idle(&self) -> Option<Counted> {
+    fn take_idle(&self) -> Option<Box<Counted>> {
         let caches = lock(&self.caches);
         caches.iter().find_map(|cache| lock(cache).take())
     }
@@ -69,7 +69,7 @@ impl Pool {
 
     /// A slab of at least `count` stacks. Only a helper is refused for being over the bound.
     #[cold]
-    fn slab(&'static self, count: usize, is_helper: bool) -> io::Result<Counted> {
+    fn slab(&'static self, count: usize, is_helper: bool) -> io::Result<Box<Counted>> {
         let limit = match is_helper {
             true => MAX_STACKS_FOR_HELPERS,
             false => MAX_STACKS,
@@ -93,11 +93,11 @@ impl Pool {
             self.release_idle();
             Slab::new(count, is_within_bound)
         })?;
-        Ok(Counted {
+        Ok(Box::new(Counted {
             slab,
             is_within_bound,
             _claim: claim,
-        })
+        }))
     }
 }
 
@@ -158,11 +158,12 @@ impl Drop for Owner {
 
 /// The stacks on which this thread runs the blocks of one launch, one block at a time.
 #[derive(Debug)]
-pub(super) struct Stacks(Option<(Counted, Rc<Owner>)>);
+pub(super) struct Stacks(Option<(Box<Counted>, Rc<Owner>)>);
 
 impl Stacks {
     /// Reserves the address space of `count` stacks. A helper is a thread that the launch can do
     /// without.
+    #[inline]
     pub(super) fn reserve(count: usize, is_helper: bool) -> io::Result<Self> {
         match count {
             0 => Ok(Self(None)),
@@ -182,6 +183,7 @@ impl Stacks {
 }
 
 impl Drop for Stacks {
+    #[inline]
     fn drop(&mut self) {
         if let Some((held, owner)) = self.0.take().filter(|(held, _)| held.is_within_bound) {
             *lock(&owner.cache) = Some(held);

@@ -64,7 +64,7 @@ fn run<T>(library: &Library, grid: u32, block: u32, blocks: Range<u64>, data: &m
         buffers: &[],
     };
     // SAFETY: each test's kernel stays within its data.
-    let grid = unsafe { library.grid(0, params) }.unwrap();
+    let grid = unsafe { library.grid(0, &params) }.unwrap();
     // SAFETY: each test's grid holds its blocks.
     unsafe { grid.runner().unwrap().run(blocks) };
     grid.finish().unwrap();
