@@ -171,25 +171,7 @@ impl LaunchDims {
             }
             Threads::Exactly { grid, block } => (grid, block),
         };
-        if let Some(required) = limits.required_block
-            && block != required.map(i128::from)
-        {
-            return Err(Error::invalid(format!(
-                "the block is {block:?}, but the kernel requires {required:?}"
-            )));
-        }
-        if block.iter().all(|&axis| axis > 0) {
-            let threads = block
-                .iter()
-                .fold(1u128, |total, &axis| total.saturating_mul(axis as u128));
-            if threads > limits.threads_per_block.into() {
-                return Err(Error::invalid(format!(
-                    "a block of {threads} threads is over the limit of {}",
-                    limits.threads_per_block
-                )));
-            }
-        }
-        let block = check_axes("block", block, limits.block)?;
+        let block = check_block(block, limits)?;
         let grid = check_axes("grid", grid, limits.grid)?;
         let cluster = self.cluster.as_ref().map(|axes| check_cluster(*axes, grid));
         Ok(Some(LaunchShape {
@@ -223,13 +205,45 @@ fn check_cluster(axes: [i128; 3], grid: [u32; 3]) -> Result<[u8; 3]> {
 
 #[inline]
 fn check_axes(what: &str, axes: [i128; 3], limits: [u32; 3]) -> Result<[u32; 3]> {
-    match (0..3).find(|&axis| axes[axis] < 1 || axes[axis] > limits[axis].into()) {
-        None => Ok(axes.map(|axis| axis as u32)),
-        Some(axis) => {
-            let (name, value, limit) = (["x", "y", "z"][axis], axes[axis], limits[axis]);
-            Err(Error::invalid(format!(
-                "the {what}'s {name} size is {value}, but must be from 1 to {limit}"
-            )))
+    let mut sizes = [0; 3];
+    for axis in 0..3 {
+        sizes[axis] = u32::try_from(axes[axis]).unwrap_or(0);
+        if sizes[axis] == 0 || sizes[axis] > limits[axis] {
+            return Err(refuse_axis(what, axis, axes[axis], limits[axis]));
+        }
+    }
+    Ok(sizes)
+}
+
+#[cold]
+fn refuse_axis(what: &str, axis: usize, value: i128, limit: u32) -> Error {
+    let name = ["x", "y", "z"][axis];
+    Error::invalid(format!(
+        "the {what}'s {name} size is {value}, but must be from 1 to {limit}"
+    ))
+}
+
+#[inline]
+fn check_block(block: [i128; 3], limits: &LaunchLimits) -> Result<[u32; 3]> {
+    if let Some(required) = limits.required_block
+        && block != required.map(i128::from)
+    {
+        return Err(Error::invalid(format!(
+            "the block is {block:?}, but the kernel requires {required:?}"
+        )));
+    }
+    let limit = limits.threads_per_block;
+    match check_axes("block", block, limits.block) {
+        Ok([x, y, z]) if x.saturating_mul(y).saturating_mul(z) <= limit => Ok([x, y, z]),
+        checked => {
+            // Too many threads are the likelier mistake, even if one axis is too long as well.
+            let times = |total: u128, axis: i128| total.saturating_mul(axis.max(0) as u128);
+            match block.into_iter().fold(1, times) {
+                threads if threads > limit.into() => Err(Error::invalid(format!(
+                    "a block of {threads} threads is over the limit of {limit}"
+                ))),
+                _ => checked,
+            }
         }
     }
 }
