@@ -4,22 +4,21 @@ use super::dispatcher::StreamRef;
 use super::op::{Op, Runtime};
 use super::ops::Work;
 use super::{callback_scope, task};
-use crate::scheduler::{Calls, Outcome, Schedulable};
+use crate::scheduler::{Batch, Outcome, Schedulable};
 use crate::threads::prefetch;
 
-/// Runs `calls`. An async callback takes the role of submitter along to its task, and gives `None`.
-pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
-    let Calls {
-        mut ops,
-        first,
-        abort,
-    } = calls;
+/// Runs the callbacks of `batch`. An async callback takes the role of submitter along to its task, and gives `None`.
+pub(super) fn call(
+    stream: &StreamRef,
+    mut batch: Box<Batch<Runtime>>,
+) -> Option<Box<Batch<Runtime>>> {
+    let (first, ops) = (batch.first, &mut batch.ops);
     if ops.len() > 1 {
         ops.iter().for_each(|op| op.prefetch());
         let replies = ops.iter().filter_map(|op| op.reply.as_ref());
         replies.for_each(|reply| prefetch::shared(&reply.0));
         if !ops.iter().all(Op::is_unwatched_callback) {
-            return Some(Outcome::finished(ops, 0, None));
+            return Some(batch);
         }
     }
     let (mut begun, mut error) = (0, None);
@@ -38,13 +37,13 @@ pub(super) fn call(stream: &StreamRef, calls: Calls<Runtime>) -> Option<Outcome<
             trace.begin(stream.device());
         }
         let Work::Callback(callback) = &mut op.work else {
-            let abort = abort.expect("only an async callback is left, and it can be aborted");
-            task::spawn(stream, (ops, at), abort);
+            task::spawn(stream, batch);
             return None;
         };
         let _entered = op.trace.as_ref().map(|trace| trace.enter());
         let outcome = callback_scope::run(at, stream.device(), &mut **callback);
         (begun, error) = (begun + 1, outcome.flatten().err());
     }
-    Some(Outcome::finished(ops, begun, error))
+    batch.outcome = Outcome::finished(begun, error);
+    Some(batch)
 }

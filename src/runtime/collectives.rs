@@ -5,16 +5,16 @@ use std::sync::Arc;
 use super::dispatcher::{Dispatcher, StreamRef};
 use super::op::Runtime;
 use super::ops::{Concluding, Ticket};
-use crate::scheduler::{Address, Ops, Outcome};
+use crate::scheduler::{Address, Batch, Outcome};
 use crate::types::error::{Error, Result};
 
-/// Begins the collectives `ops`, from number `first` on. One that `admit` refuses fails when its turn comes.
+/// Begins the collectives of `batch`. One that `admit` refuses fails when its turn comes.
 pub(super) fn begin(
     stream: &StreamRef,
-    (mut ops, first): (Ops<Runtime>, u64),
+    batch: &mut Batch<Runtime>,
     admit: impl Fn() -> Result<()>,
-) -> Outcome<Runtime> {
-    for (count, op) in (first + 1..).zip(&mut ops) {
+) {
+    for (count, op) in (batch.first + 1..).zip(&mut batch.ops) {
         if let Some(trace) = &mut op.trace {
             trace.begin(stream.device());
         }
@@ -24,7 +24,7 @@ pub(super) fn begin(
         let collective = op.work.as_collective().expect("collectives come alone");
         collective.begin(ticket(stream, count), admitted);
     }
-    Outcome::reported(ops)
+    batch.outcome = Outcome::reported(batch.ops.len());
 }
 
 /// The ticket of the collective with which `stream` has had `count` operations.

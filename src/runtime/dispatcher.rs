@@ -99,9 +99,13 @@ impl StreamRef {
         (self.dispatcher).with(|scheduler| change(scheduler, key))
     }
 
+    #[inline]
     pub(super) fn settle(&self, retired: &mut Retired<Runtime>) {
-        let op_pool = &self.dispatcher.op_pool;
-        settle(retired, &self.timeline, self.device(), op_pool);
+        retired.fences.clear();
+        if !retired.is_empty() {
+            let op_pool = &self.dispatcher.op_pool;
+            settle(retired, &self.timeline, self.device(), op_pool);
+        }
     }
 
     /// Starts to fetch the scheduler's lock, and the lines of the stream at these `hints`.

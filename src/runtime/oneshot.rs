@@ -22,7 +22,9 @@ const ALERTED: u8 = 8;
 /// A oneshot is as large as its value, and an operation in the pool counts against no limit.
 const MAX_POOLED_BYTES: usize = 88;
 
-/// A success that is being spun for takes one write, and no lock.
+/// A success that is being spun for takes one write, and no lock. The state comes first, where
+/// prefetches expect it.
+#[repr(C)]
 pub(crate) struct Oneshot<T> {
     state: AtomicU8,
     inner: OrderedMutex<Inner<T>>,

@@ -90,6 +90,15 @@ impl Body {
         holds.try_for_each(|(index, storage)| storage.check_quarantine(index < self.written))
     }
 
+    /// Where it and its oneshot are, for another thread to prefetch.
+    pub(super) fn addresses(&self) -> [usize; 2] {
+        let oneshot = self
+            .reply
+            .as_ref()
+            .map(|reply| Arc::as_ptr(&reply.0).addr());
+        [std::ptr::from_ref(self).addr(), oneshot.unwrap_or(0)]
+    }
+
     /// Starts to fetch it from the core that wrote it last: as much as a small callback fills.
     pub(super) fn prefetch(&self) {
         let bytes = std::mem::offset_of!(Body, work) + 128;

@@ -39,13 +39,13 @@ impl OpPool {
         )))
     }
 
-    /// An operation that does `work`.
+    /// An operation that does `work`, which is made in place since it is too large to move cheaply.
     #[inline(always)]
-    pub(super) fn op(&self, work: Work) -> Op {
-        let header = work.header();
+    pub(super) fn op(&self, work: impl FnOnce() -> Work) -> Op {
         let mut op = self.take().unwrap_or_else(Body::empty);
         // What was there holds nothing, and to read it would wait for the other core.
-        std::mem::forget(std::mem::replace(&mut op.work, work));
+        std::mem::forget(std::mem::replace(&mut op.work, work()));
+        let header = op.work.header();
         std::mem::forget(std::mem::replace(&mut op.header, header));
         op.reply = None;
         op

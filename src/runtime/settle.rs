@@ -11,21 +11,17 @@ use crate::scheduler::{Class, Retired, StreamTimeline};
 use crate::threads::{caught, foreign};
 use crate::types::error::{Error, ErrorKind, Result};
 
-/// Empties `retired`, which is of the stream that has `timeline`.
+/// Empties `retired`, which is of the stream that has `timeline`, apart from its fences.
 pub(super) fn settle(
     retired: &mut Retired<Runtime>,
     timeline: &StreamTimeline,
     device: &DeviceCore,
     op_pool: &OpPool,
 ) {
-    retired.fences.clear();
-    if retired.is_empty() {
-        return;
-    }
     // No future of the stream resolves until this thread goes on, so a destructor may await none.
     let _scope = callback_scope::enter(Some((timeline.address, 0)));
-    for value in retired.kept.drain(..) {
-        let _ = foreign(|| drop(value));
+    if !retired.kept.is_empty() {
+        (retired.kept.drain(..)).for_each(|value| drop(foreign(|| drop(value))));
     }
     // Operations share memory, so all are abandoned before any is released.
     let running = retired.ops.iter_mut().filter(|op| op.header.may_be_running);
@@ -45,6 +41,9 @@ pub(super) fn settle(
         if matches!(op.work, Work::Marker) {
             op_pool.recycle(op);
         }
+    }
+    if retired.observers.is_empty() {
+        return;
     }
     for (inherits, reply) in retired.observers.drain(..) {
         timeline.set_observed(retired.observed);

@@ -5,9 +5,7 @@ use super::dispatcher::StreamRef;
 use super::fence::QueuedFence;
 use super::op::Runtime;
 use super::{callback_scope, collectives};
-use crate::scheduler::{
-    Batch, Calls, Nanos, Ops, Outcome, Prospect, Report, Retired, Role, Step, Thread,
-};
+use crate::scheduler::{Batch, Nanos, Prospect, Report, Retired, Role, Step, Thread};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -21,15 +19,21 @@ pub(super) trait Executor {
         stream.settle(retired);
     }
 
-    /// `None` means that the role has moved elsewhere, where the loop will be run again.
-    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>>;
+    /// Gives the batch back with its outcome. `None` means that the role has moved elsewhere,
+    /// where the loop will be run again.
+    fn submit(
+        &mut self,
+        at: &Context<'_>,
+        batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>>;
 
     /// As for [`submit`](Self::submit). A borrowed thread is given no callbacks.
-    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>>;
+    fn call(&mut self, at: &Context<'_>, batch: Box<Batch<Runtime>>)
+    -> Option<Box<Batch<Runtime>>>;
 
     /// Hands collectives to their communicator, which does not block.
-    fn begin(&mut self, at: &Context<'_>, ops: Ops<Runtime>, first: u64) -> Outcome<Runtime> {
-        collectives::begin(at.stream, (ops, first), || Ok(()))
+    fn begin(&mut self, at: &Context<'_>, batch: &mut Batch<Runtime>) {
+        collectives::begin(at.stream, batch, || Ok(()));
     }
 
     /// Polls a fence, which covers this many operations, for as long as the thread may, and says
@@ -43,8 +47,8 @@ pub(super) trait Executor {
         queued.fence.wait()
     }
 
-    /// The device's time.
-    fn now(&self, device: &DeviceCore) -> Nanos {
+    /// The device's time. This may be called under the scheduler's lock.
+    fn now(&mut self, device: &DeviceCore) -> Nanos {
         device.nanos()
     }
 
@@ -99,24 +103,37 @@ fn take_steps(
             Ok(false) | Err(_) => Report::Nothing,
         }
     };
+    let mut may_be_done = false;
     loop {
         let thread = executor.thread();
-        let now = executor.now(stream.device());
-        let mut step = Step::Leave;
-        let at = next_step(
+        // A step that only ends the role needs no time. Any other is better given it from outside the lock.
+        let now = (!may_be_done).then(|| executor.now(stream.device()));
+        // What the closure returned would be copied several times.
+        let mut decided = None;
+        stream.with(|scheduler, key| {
+            let late = || (scheduler.has_work(key)).then(|| executor.now(stream.device()));
+            scheduler.set_time(now.or_else(late).unwrap_or(0));
+            let step = scheduler.step((key, role, thread), &mut report, &mut retired);
+            decided = Some((step, scheduler.policy, stream.timeline.signals()));
+        });
+        let (step, policy, signals) = decided?;
+        let at = Context {
             stream,
-            (role, thread, now),
-            (&mut report, &mut step),
-            &mut retired,
-        );
+            policy,
+            signals,
+        };
+        may_be_done = matches!(step, Step::Continue(_)) && !retired.is_empty();
         if !matches!(step, Step::Linger(_) | Step::Leave) || !retired.is_empty() {
             executor.begin_work(matches!(step, Step::Wait(..)));
         }
         executor.settle(stream, &mut retired);
         match step {
             Step::Submit(batch) => report = Report::Ran(executor.submit(&at, batch)?),
-            Step::Call(calls) => report = Report::Ran(executor.call(&at, calls)?),
-            Step::Begin(ops, first) => report = Report::Ran(executor.begin(&at, ops, first)),
+            Step::Call(batch) => report = Report::Ran(executor.call(&at, batch)?),
+            Step::Begin(mut batch) => {
+                executor.begin(&at, &mut batch);
+                report = Report::Ran(batch);
+            }
             Step::Poll(count, fence) => {
                 report = reach(count, &mut || executor.poll(&at, count, &fence))
             }
@@ -139,33 +156,13 @@ fn take_steps(
     }
 }
 
-/// Trades the `report` for the next `step`. Both are too large to move cheaply.
-#[inline(always)]
-fn next_step<'a>(
-    stream: &'a StreamRef,
-    (role, thread, now): (Role, Option<Thread>, Nanos),
-    (report, step): (&mut Report<Runtime>, &mut Step<Runtime>),
-    retired: &mut Retired<Runtime>,
-) -> Context<'a> {
-    stream.with(|scheduler, key| {
-        scheduler.set_time(now);
-        *step = scheduler.step((key, role, thread), report, retired);
-        Context {
-            stream,
-            policy: scheduler.policy,
-            signals: stream.timeline.signals(),
-        }
-    })
-}
-
 /// Makes the last `report` of a submitter, and passes that role to the device's own executor.
 pub(super) fn pass_on(stream: &StreamRef, mut report: Report<Runtime>) {
     let mut retired = Retired::default();
-    next_step(
-        stream,
-        (Role::Submitter, None, stream.device().nanos()),
-        (&mut report, &mut Step::Leave),
-        &mut retired,
-    );
+    let now = stream.device().nanos();
+    stream.with(|scheduler, key| {
+        scheduler.set_time(now);
+        scheduler.step((key, Role::Submitter, None), &mut report, &mut retired);
+    });
     stream.settle(&mut retired);
 }

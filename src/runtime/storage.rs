@@ -73,15 +73,15 @@ impl Storage {
 
     /// Whether the commands of `device` can address it. Adopted memory may be from a stream-ordered
     /// pool, which peer access does not cover.
+    #[inline]
     pub(crate) fn is_reached_by(&self, device: &DeviceCore) -> bool {
-        match self.memory {
-            Memory::Adopted(_) if !device.backend.is_host_memory() => {
-                std::ptr::eq(&*self.device, device)
+        std::ptr::eq(&*self.device, device)
+            || match self.memory {
+                Memory::Adopted(_) if !device.backend.is_host_memory() => false,
+                Memory::Adopted(_) | Memory::Leased(_) | Memory::Variables(_) => {
+                    device.reaches(&self.device)
+                }
             }
-            Memory::Adopted(_) | Memory::Leased(_) | Memory::Variables(_) => {
-                device.reaches(&self.device)
-            }
-        }
     }
 
     /// Has every later operation that would write to it refused.
@@ -234,12 +234,13 @@ impl<'a> Hazards<'a> {
     /// been admitted. Of two operations that share an allocation, one is therefore admitted wholly
     /// before the other, whatever their devices.
     pub(super) fn lock(&mut self, accesses: &[(Place<'a>, Access)]) {
-        let mut sorted = SmallVec::<[_; 8]>::from_slice(accesses);
+        let mut sorted = SmallVec::<[_; 8]>::new();
+        accesses.iter().for_each(|access| sorted.push(access));
         sorted.sort_unstable_by_key(|(place, _)| (Arc::as_ptr(place.storage), place.phase));
         for group in sorted.chunk_by(|a, b| Arc::ptr_eq(a.0.storage, b.0.storage)) {
             let map = self.maps.len();
             self.maps.push(group[0].0.storage.hazards.lock());
-            for &(place, access) in group {
+            for &&(ref place, access) in group {
                 let mut claim = |range, stride, access| {
                     self.claims.push(Claim {
                         map,

@@ -11,7 +11,7 @@ use super::dispatcher::{Dispatcher, StreamRef};
 use super::executors::inline;
 use super::future::{OpFuture, Waiting};
 use super::oneshot::{Oneshot, Reply};
-use super::op::{Body, Op};
+use super::op::Op;
 use super::ops::{Collective, Ticket, Work};
 use super::room::{ReservedRoom, Room};
 use super::storage::{Hazards, Place};
@@ -112,7 +112,7 @@ impl StreamCore {
     #[inline(always)]
     pub(crate) fn enqueue<T: Send + 'static>(
         &self,
-        work: Work,
+        work: impl FnOnce() -> Work,
         accesses: &[(Place<'_>, Access)],
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<OpFuture<T>, Refusal> {
@@ -128,7 +128,7 @@ impl StreamCore {
         accesses: &[(Place<'_>, Access)],
         oneshot: Arc<Oneshot<()>>,
     ) -> Result<(OpFuture<()>, Option<Ticket>), Refusal> {
-        let mut op = self.op(Work::Collective(collective));
+        let mut op = self.op(|| Work::Collective(collective));
         let is_plain = !op.header.is_traced && !self.device().has_quarantine.load(Relaxed);
         op.header.may_begin_at_once = is_plain && !self.dispatcher().is_cooperative;
         let (future, admission) = self.enqueue_op(op, accesses, oneshot)?;
@@ -158,19 +158,27 @@ impl StreamCore {
         after: Option<Dependency>,
     ) -> Result<(), Refusal> {
         fork::check().map_err(Refusal::Closed)?;
-        let mut op = self.op(work);
+        let mut op = self.op(|| work);
         op.header.dependencies.extend(after);
         self.admit(op, &[]).map(drop)
     }
 
     #[inline(always)]
-    fn op(&self, work: Work) -> Op {
-        // A subscriber may panic, and must not do so while an operation owns the work.
-        let trace = Trace::of(&work, (self.device(), self.id, &self.config));
+    fn op(&self, work: impl FnOnce() -> Work) -> Op {
         let mut op = self.dispatcher().op_pool.op(work);
-        (op.header.is_traced, op.trace) = (trace.is_some(), trace);
+        if Trace::is_wanted(self.device()) {
+            self.trace(&mut op);
+        }
         op.header.summary.queued = self.device().nanos();
         op
+    }
+
+    #[cold]
+    fn trace(&self, op: &mut Op) {
+        // A subscriber may panic, and must not do so while an operation owns the work.
+        let work = std::mem::replace(&mut op.work, Work::Marker);
+        op.trace = Trace::of(&work, (self.device(), self.id, &self.config));
+        (op.header.is_traced, op.work) = (op.trace.is_some(), work);
     }
 
     /// Also gives the device's policy.
@@ -180,7 +188,7 @@ impl StreamCore {
         accesses: &[(Place<'_>, Access)],
     ) -> Result<(Admission, WaitPolicy), Refusal> {
         let timeline = &self.stream.timeline;
-        let address = std::ptr::from_ref::<Body>(&op).addr();
+        let (of_op, queued) = (op.addresses(), op.header.summary.queued);
         let mut hazards = Hazards::default();
         if let Err(error) =
             (accesses.iter()).try_for_each(|(place, access)| place.check_allows(*access))
@@ -203,29 +211,45 @@ impl StreamCore {
         if !accesses.is_empty() {
             hazards.lock(accesses);
         }
-        let admitted = self.stream.with(|scheduler, key| {
-            let admitted = scheduler.admit(timeline, op, (&mut hazards.maps, &hazards.claims));
-            hazards.maps.clear();
-            if admitted.as_ref().is_ok_and(|admission| admission.is_next) {
-                timeline.signal.hint.store(address, Relaxed);
-                let hints = timeline.hints.iter().chain(&self.hints);
-                for (hint, address) in hints.zip(scheduler.addresses(key).into_iter().cycle()) {
-                    // These seldom change, and a store would take their line from the worker.
-                    if hint.load(Relaxed) != address {
-                        hint.store(address, Relaxed);
-                    }
-                }
+        // What the closure returned would be copied several times.
+        let (mut policy, mut has_watchdog) = (WaitPolicy::default(), false);
+        let (mut admission, mut refused) = (Admission::default(), None);
+        self.stream.with(|scheduler, key| {
+            match scheduler.admit(timeline, op, (&mut hazards.maps, &hazards.claims)) {
+                Ok(admitted) => admission = admitted,
+                Err(refusal) => refused = Some(refusal),
             }
-            admitted.map(|admission| (admission, scheduler.policy))
+            hazards.maps.clear();
+            (policy, has_watchdog) = (scheduler.policy, scheduler.has_watchdog());
+            if admission.is_next && !admission.is_submitter {
+                self.leave_hints(of_op, scheduler.addresses(key));
+            }
         });
-        let (admission, policy) = admitted.map_err(|(refusal, op)| {
+        if let Some((refusal, op)) = refused {
             discard(op);
-            refusal
-        })?;
+            return Err(refusal);
+        }
         if admission.is_submitter {
-            inline::submit(&self.stream);
+            // The driver may keep this thread waiting before its first step, and a watchdog must not
+            // take that time for the work's.
+            inline::submit(&self.stream, (!has_watchdog).then_some(queued));
         }
         Ok((admission, policy))
+    }
+
+    /// Leaves the addresses of the next operation and of the stream's record, for prefetches.
+    fn leave_hints(&self, of_op: [usize; 2], of_stream: [usize; 2]) {
+        let set = |hints: &[AtomicUsize; 2], addresses: [usize; 2]| {
+            (hints.iter().zip(addresses)).for_each(|(hint, address)| hint.store(address, Relaxed));
+        };
+        let timeline = &self.stream.timeline;
+        set(&timeline.signal.hints, of_op);
+        for hints in [&timeline.hints, &self.hints] {
+            // These seldom change, and a store would take their line from the worker.
+            if hints.each_ref().map(|hint| hint.load(Relaxed)) != of_stream {
+                set(hints, of_stream);
+            }
+        }
     }
 
     /// A dependency on all that is queued now.

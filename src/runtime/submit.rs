@@ -7,7 +7,7 @@ use super::fence::Queue;
 use super::op::{Op, Runtime};
 use super::ops::Work;
 use crate::backend::NativeQueue;
-use crate::scheduler::{Batch, Fencing, Outcome, Schedulable};
+use crate::scheduler::{Batch, Fencing, Schedulable};
 use crate::threads::caught;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -15,42 +15,37 @@ use crate::types::error::Result;
 /// Submits the operations of `batch`, as far as the first failure or until the stream `is_stopped`.
 /// Where each runs as it is submitted, `begun` tells others which one that is.
 pub(super) fn submit(
-    mut batch: Batch<Runtime>,
+    batch: &mut Batch<Runtime>,
     (device, policy): (&DeviceCore, WaitPolicy),
     (is_stopped, begun): (impl Fn() -> bool, &AtomicUsize),
-) -> Outcome<Runtime> {
+) {
     batch.ops.iter().for_each(|op| op.prefetch_holds());
-    let mut outcome = Outcome::finished(std::mem::take(&mut batch.ops), 0, None);
-    outcome.queue = batch.queue.take();
-    let run = || run(&batch, (device, policy), (is_stopped, begun), &mut outcome);
-    if let Err(panic) = caught(run) {
+    if let Err(panic) = caught(|| run(batch, (device, policy), (is_stopped, begun))) {
         device.lose(device.panicked(panic));
-        outcome.ops[..outcome.begun]
-            .iter_mut()
-            .for_each(|op| op.leak());
+        let begun = &mut batch.ops[..batch.outcome.begun];
+        begun.iter_mut().for_each(|op| op.leak());
     }
-    outcome
 }
 
 fn run(
-    batch: &Batch<Runtime>,
+    batch: &mut Batch<Runtime>,
     (device, policy): (&DeviceCore, WaitPolicy),
     (is_stopped, begun): (impl Fn() -> bool, &AtomicUsize),
-    outcome: &mut Outcome<Runtime>,
 ) {
-    let queue = (outcome.queue).get_or_insert_with(|| Queue::new(device.backend.native_queue()));
+    let (waits, oldest) = (std::mem::take(&mut batch.waits), batch.oldest.take());
+    let outcome = &mut batch.outcome;
+    let queue = (batch.queue).get_or_insert_with(|| Queue::new(device.backend.native_queue()));
     if let Some(priority) = batch.priority {
         queue.native.prepare(priority, policy);
     }
     // The errors of fences are fatal, so they reach every stream through the device.
     let fatal = |error| drop(device.lose(error));
-    let waited = batch
-        .waits
+    let waited = waits
         .iter()
         .try_for_each(|other| queue.native.wait(&*other.fence));
     waited.unwrap_or_else(fatal);
-    let (is_synchronous, has_several) = (device.backend.is_synchronous(), outcome.ops.len() > 1);
-    for op in &mut outcome.ops {
+    let (is_synchronous, has_several) = (device.backend.is_synchronous(), batch.ops.len() > 1);
+    for op in &mut batch.ops {
         if is_stopped() || outcome.error.is_some() {
             break;
         }
@@ -69,7 +64,7 @@ fn run(
             Ok(fence) => outcome.fencing = fence.map_or(Fencing::Finished, Fencing::Fenced),
             Err(error) => fatal(error),
         }
-        if let Some((count, oldest)) = &batch.oldest {
+        if let Some((count, oldest)) = &oldest {
             outcome.reached = (oldest.fence.poll().map_err(fatal) == Ok(true)).then_some(*count);
         }
     }

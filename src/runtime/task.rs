@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{AbortRegistration, Abortable, BoxFuture};
+use futures::future::{Abortable, BoxFuture};
 use futures::task::AtomicWaker;
 use tokio::runtime::Handle;
 
@@ -20,7 +20,7 @@ use super::dispatcher::StreamRef;
 use super::op::Runtime;
 use super::ops::Work;
 use super::step_loop::pass_on;
-use crate::scheduler::{Ops, Outcome, Report};
+use crate::scheduler::{Batch, Outcome, Report};
 use crate::threads::{self, lock, timer};
 use crate::types::error::{Error, ErrorKind, Result};
 
@@ -28,14 +28,11 @@ use crate::types::error::{Error, ErrorKind, Result};
 /// the future itself.
 const GRACE: Duration = Duration::from_millis(20);
 
-/// Starts the callback that is alone in `ops`, and that takes the role of submitter along.
-pub(super) fn spawn(
-    stream: &StreamRef,
-    (mut ops, at): (Ops<Runtime>, Position),
-    abort: AbortRegistration,
-) {
-    let Work::AsyncCallback(callback) = std::mem::replace(&mut ops[0].work, Work::Marker) else {
-        unreachable!("the scheduler has only callbacks called")
+/// Starts the callback that is alone in `batch`, and that takes the role of submitter along.
+pub(super) fn spawn(stream: &StreamRef, mut batch: Box<Batch<Runtime>>) {
+    let work = std::mem::replace(&mut batch.ops[0].work, Work::Marker);
+    let (Work::AsyncCallback(callback), Some(abort)) = (work, batch.abort.take()) else {
+        unreachable!("only an async callback is left, and it can be aborted")
     };
     let shared = Arc::new(Shared {
         callback: Mutex::new(None),
@@ -54,8 +51,8 @@ pub(super) fn spawn(
         .is_ready();
     *slot = Some(Callback {
         stream: stream.clone(),
-        ops,
-        at,
+        at: (stream.timeline.address, batch.first),
+        batch: Some(batch),
         future: Some(callback.future),
         abort,
         outcome: None,
@@ -130,7 +127,8 @@ fn end(mut slot: MutexGuard<'_, Option<Callback>>) {
 /// the user's future has been dropped.
 struct Callback {
     stream: StreamRef,
-    ops: Ops<Runtime>,
+    /// Only `drop` takes it.
+    batch: Option<Box<Batch<Runtime>>>,
     at: Position,
     future: Option<BoxFuture<'static, Result<()>>>,
     abort: Abortable<Pending<()>>,
@@ -163,8 +161,9 @@ impl Drop for Callback {
             let message = format!("async callback on {device}: its runtime has shut down");
             Err(Error::new(ErrorKind::Shutdown, message))
         });
-        let ops = std::mem::take(&mut self.ops);
-        let outcome = Outcome::finished(ops, 1, outcome.and(dropped).err());
-        pass_on(&self.stream, Report::Ran(outcome));
+        if let Some(mut batch) = self.batch.take() {
+            batch.outcome = Outcome::finished(1, outcome.and(dropped).err());
+            pass_on(&self.stream, Report::Ran(batch));
+        }
     }
 }

@@ -39,18 +39,14 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    /// A trace of `work`, which is about to be queued, if anyone wants one.
+    /// Whether anyone may want the operations of `device` traced.
     #[inline]
-    pub(super) fn of(work: &Work, origin: Origin<'_>) -> Option<Box<Self>> {
-        let is_wanted = origin.0.journals.any() || origin.0.is_profiled;
-        if LevelFilter::current() < LevelFilter::DEBUG && !is_wanted {
-            return None;
-        }
-        Self::new(work, origin)
+    pub(super) fn is_wanted(device: &DeviceCore) -> bool {
+        LevelFilter::current() >= LevelFilter::DEBUG || device.journals.any() || device.is_profiled
     }
 
-    #[cold]
-    fn new(work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
+    /// A trace of `work`, which is about to be queued, if anyone wants one.
+    pub(super) fn of(work: &Work, (device, id, config): Origin<'_>) -> Option<Box<Self>> {
         let header = work.header();
         let (kind, bytes) = (header.kind()?, header.summary.bytes);
         let label = match id {

@@ -84,10 +84,15 @@ impl<P: Payloads> Scheduler<P> {
     /// operations of its `report` back, to settle.
     pub(super) fn turn_away(&mut self, key: StreamKey, report: Report<P>, out: &mut Retired<P>) {
         let stream = &mut self.streams[key];
-        if let Report::Ran(outcome) = report {
-            give_up(outcome.ops, &stream.timeline, out);
-            std::mem::forget((outcome.queue, outcome.fencing));
-            (self.actions).extend(outcome.error.map(|error| Action::Free(Box::new(error))));
+        if let Report::Ran(batch) = report {
+            give_up(batch.ops, &stream.timeline, out);
+            std::mem::forget((batch.queue, batch.outcome.fencing));
+            (self.actions).extend(
+                batch
+                    .outcome
+                    .error
+                    .map(|error| Action::Free(Box::new(error))),
+            );
         }
         if let Some(away) = &mut stream.evicted {
             *away -= 1;

@@ -23,6 +23,7 @@ pub(crate) enum Refusal {
 }
 
 /// What became of an operation that was admitted.
+#[derive(Default)]
 pub(crate) struct Admission {
     /// How many operations the stream has had, with this one.
     pub(crate) count: u64,

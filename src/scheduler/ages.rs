@@ -40,9 +40,12 @@ impl Ages {
 
     /// Counts out the operations that were `queued` at these times. The stand-ins for a flood all have the
     /// time of its first operation, so each is taken from the first cohort from then on that has any left.
-    pub(super) fn remove(&mut self, queued: impl Iterator<Item = Nanos>) {
+    pub(super) fn remove(&mut self, queued: impl ExactSizeIterator<Item = Nanos>) {
         // The loop must not write to `newest`, whose cache line other threads spin on for the lock.
         let (mut count, earlier) = (self.newest.1, &mut self.earlier);
+        if earlier.is_empty() {
+            return self.newest.1 -= queued.len();
+        }
         for queued in queued {
             let index = earlier.partition_point(|it| it.0 + GRAIN <= queued);
             match earlier.get_mut(index) {

@@ -3,11 +3,11 @@
 use futures::future::AbortHandle;
 
 use super::native_queues::{Loan, Turn};
-use super::operation::{Class, Ops, Payloads, Schedulable};
-use super::protocol::{Batch, Calls, Retired, Role, Step, Thread};
+use super::operation::{Class, Payloads, Schedulable};
+use super::protocol::{Batch, Retired, Role, Step, Thread};
 use super::state::Scheduler;
-use super::stream::{Activity, Handed};
-use super::timeline::{Dependencies, Dependency, Standing, StreamKey};
+use super::stream::Activity;
+use super::timeline::{Dependency, Standing, StreamKey};
 use crate::types::error::Error;
 
 /// The most skipped operations to retire in one step.
@@ -74,7 +74,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         // A completion waiter is about to start, and must not resolve later work ahead of this. And
         // a watchdog must not take the time of a user's destructor for the device's.
-        let has_watchdog = self.runs.limit.is_some();
+        let has_watchdog = self.has_watchdog();
         if !out.is_empty() && (has_watchdog || class.blocks() && stream.is_on_device()) {
             return Some(Step::Continue(Role::Submitter));
         }
@@ -89,7 +89,8 @@ impl<P: Payloads> Scheduler<P> {
             };
             suits && header.dependencies.iter().all(Dependency::is_spent)
         };
-        let mut ops = Ops::<P>::new();
+        let mut batch = self.spare_batches.take();
+        let ops = &mut batch.ops;
         while let Some(mut op) =
             (stream.pending).pop_front_if(|op| ops.is_empty() || may_follow(op))
         {
@@ -114,24 +115,20 @@ impl<P: Payloads> Scheduler<P> {
             out.fences
                 .extend(stream.offers.drain(..).map(|offer| offer.fence));
         }
-        self.note_taken(key, ops.len());
-        self.hand_over(key, &mut ops, false);
+        batch.waits = waits;
+        self.hand_over(key, &mut batch, false);
         self.begin_run(key);
-        Some(self.batch(key, thread, (ops, waits)))
+        Some(self.submission(key, thread, batch))
     }
 
     /// The step that puts a fence behind the operations in flight.
     pub(super) fn fence(&mut self, key: StreamKey, thread: Thread) -> Step<P> {
-        self.batch(key, thread, Default::default())
+        let empty = self.spare_batches.take();
+        self.submission(key, thread, empty)
     }
 
-    fn batch(
-        &mut self,
-        key: StreamKey,
-        thread: Thread,
-        (ops, waits): (Ops<P>, Vec<P::Fence>),
-    ) -> Step<P> {
-        let stream = &mut self.streams[key];
+    fn submission(&mut self, key: StreamKey, thread: Thread, mut batch: Box<Batch<P>>) -> Step<P> {
+        let (stream, ops) = (&mut self.streams[key], &batch.ops);
         let blocks = ops.first().is_some_and(|op| op.header().class().blocks());
         let is_full = stream.taken - stream.fenced >= self.profile.max_batch as u64;
         let is_wanted = |last: &P::Op| match thread {
@@ -139,36 +136,31 @@ impl<P: Payloads> Scheduler<P> {
             // The future has not been returned yet, and may well be dropped, so its fence can wait.
             Thread::Borrowed { .. } => last.header().is_wanted,
         };
-        let needs_fence =
+        batch.needs_fence =
             self.profile.has_free_fences || is_full || blocks || ops.last().is_none_or(is_wanted);
         // The work before must not wait to retire until this thread comes back.
         if blocks && !stream.activity.has_waiter() && !stream.checkpoints.is_empty() {
             stream.activity = Activity::SubmittingAndWaiting;
             stream.start(Role::CompletionWaiter, &mut self.actions);
         }
-        let polls = needs_fence && !stream.activity.has_waiter();
-        let oldest = polls.then(|| stream.oldest_fence()).flatten();
+        if batch.needs_fence && !stream.activity.has_waiter() {
+            batch.oldest = stream.oldest_fence();
+        }
         let Loan::Held { queue, turn } = &mut stream.loan else {
             unreachable!("a stream keeps its native queue until it has drained")
         };
-        let priority = turn.is_none().then_some(stream.options.priority);
+        batch.queue = queue.take();
+        batch.priority = turn.is_none().then_some(stream.options.priority);
         let (began, retired) = (self.now, stream.timeline.retired());
         turn.get_or_insert(Turn { began, retired });
-        Step::Submit(Batch {
-            ops,
-            queue: queue.take(),
-            priority,
-            waits,
-            needs_fence,
-            oldest,
-        })
+        Step::Submit(batch)
     }
 
     /// Takes the first pending operation, which is a callback, with those that may retire with it.
     ///
     /// In a flood it takes a whole batch on trust, and leaves the looking to the submitter, who does
     /// that outside the lock.
-    fn take_callbacks(&mut self, key: StreamKey, thread: Thread) -> Calls<P> {
+    fn take_callbacks(&mut self, key: StreamKey, thread: Thread) -> Box<Batch<P>> {
         let stream = &mut self.streams[key];
         let limit = (self.limits.stream.operations).min(self.limits.device.operations);
         let room = self.profile.max_batch.min(limit / PARTS_OF_LIMIT);
@@ -176,7 +168,8 @@ impl<P: Payloads> Scheduler<P> {
         // Stand-ins for other work would lose the order that it keeps between devices.
         let are_all_callbacks = stream.pending.len() <= stream.callbacks_in_a_row.into();
         let is_trusted = are_all_callbacks && thread.is_in_flood();
-        let mut ops = Ops::<P>::new();
+        let mut batch = self.spare_batches.take();
+        let ops = &mut batch.ops;
         if is_trusted {
             ops.extend(stream.pending.drain(..room.min(stream.pending.len())));
         }
@@ -188,20 +181,17 @@ impl<P: Payloads> Scheduler<P> {
         if ops.is_empty() {
             ops.extend(stream.pending.pop_front());
         }
-        let (handle, abort) = is_async.then(AbortHandle::new_pair).unzip();
-        stream.abort = handle;
-        let first = stream.taken;
-        self.note_taken(key, ops.len());
-        self.hand_over(key, &mut ops, is_trusted);
+        (stream.abort, batch.abort) = is_async.then(AbortHandle::new_pair).unzip();
+        self.hand_over(key, &mut batch, is_trusted);
         self.return_queue(key);
-        Calls { ops, first, abort }
+        batch
     }
 
     /// Takes the first pending operation, which is a collective, with those of its communicator that
     /// follow it and wait for nothing else.
     fn take_collectives(&mut self, key: StreamKey) -> Step<P> {
         let stream = &mut self.streams[key];
-        let (communicator, first) = (stream.pending[0].communicator(), stream.taken);
+        let communicator = stream.pending[0].communicator();
         // Only the last operation that a submitter has may be awaited.
         let may_follow = |(before, op): &(&P::Op, &P::Op)| {
             !before.is_awaited()
@@ -213,34 +203,30 @@ impl<P: Payloads> Scheduler<P> {
             .take(self.profile.max_batch - 1)
             .take_while(may_follow);
         let count = 1 + followers.count();
-        let mut ops = Ops::<P>::from_iter(stream.pending.drain(..count));
-        self.note_taken(key, count);
-        self.hand_over(key, &mut ops, false);
+        let mut batch = self.spare_batches.take();
+        batch.ops.extend(stream.pending.drain(..count));
+        self.hand_over(key, &mut batch, false);
         self.return_queue(key);
-        Step::Begin(ops, first)
+        Step::Begin(batch)
     }
 
-    /// Keeps what it takes to go on without `ops`, which the submitter is about to get. It does not
+    /// Keeps what it takes to go on without `batch`, which the submitter is about to get. It does not
     /// look at a flood's callbacks, of which none is begun if one is awaited.
-    fn hand_over(&mut self, key: StreamKey, ops: &mut Ops<P>, is_flood: bool) {
-        let mut handed = self.spare_handed.pop().unwrap_or_else(|| {
-            Box::new(Handed {
-                since: 0,
-                summaries: Vec::new(),
-                reply: None,
-                behind: Dependencies::new(),
-                peer_memory: Vec::new(),
-            })
-        });
+    fn hand_over(&mut self, key: StreamKey, batch: &mut Batch<P>, is_flood: bool) {
+        batch.first = self.streams[key].taken;
+        let (ops, mut handed) = (&mut batch.ops, self.spare_handed.take());
+        self.note_taken(key, ops.len());
         handed.since = self.now;
         let first = ops[0].header();
         if is_flood && ops.len() > 1 {
             handed.summaries.resize(ops.len(), first.summary);
         } else {
-            handed.behind.extend(first.dependencies.iter().cloned());
+            (first.dependencies.iter()).for_each(|each| handed.behind.push(each.clone()));
             for op in &*ops {
                 handed.summaries.push(op.header().summary);
-                (handed.peer_memory).extend(op.header().uses_peer.then(|| op.peer_memory()));
+                if op.header().uses_peer {
+                    handed.peer_memory.push(op.peer_memory());
+                }
             }
             if let Some(last) = ops.last_mut().filter(|last| last.is_awaited()) {
                 last.header_mut().is_reply_kept = true;

@@ -38,10 +38,9 @@ mod watch;
 pub(crate) use admit::{Admission, Refusal};
 pub(crate) use hazards::{Claim, HazardMap};
 pub(crate) use native_queues::QueueClass;
-pub(crate) use operation::{Class, Header, Nanos, Ops, Payloads, Schedulable};
+pub(crate) use operation::{Class, Header, Nanos, Payloads, Schedulable};
 pub(crate) use protocol::{
-    Action, Actions, Batch, Calls, Fencing, Outcome, Patrol, Prospect, Report, Retired, Role, Step,
-    Thread,
+    Action, Actions, Batch, Fencing, Outcome, Patrol, Prospect, Report, Retired, Role, Step, Thread,
 };
 pub(crate) use ready::Limit;
 pub(crate) use state::{Profile, Scheduler};

@@ -2,8 +2,6 @@
 
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::timeline::Dependencies;
 use crate::types::config::Load;
 use crate::types::error::Error;
@@ -75,9 +73,6 @@ pub(crate) trait Schedulable: Send {
         header.class() == Class::Callback && !header.is_traced && !self.needs_fence()
     }
 }
-
-/// Consecutive operations of one stream.
-pub(crate) type Ops<P> = SmallVec<[<P as Payloads>::Op; 2]>;
 
 /// How an operation has to be run. Each class asks more of the host than the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

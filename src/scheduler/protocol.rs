@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::{AbortHandle, AbortRegistration};
 use smallvec::SmallVec;
 
-use super::operation::{Ops, Payloads};
+use super::operation::Payloads;
 use super::timeline::{Address, Dependencies, Dependency, Owner, StreamTimeline};
 use crate::types::config::Priority;
 use crate::types::error::Error;
@@ -50,13 +50,13 @@ impl Thread {
 
 /// What a thread does next, after it has settled what has [retired](Retired).
 pub(crate) enum Step<P: Payloads> {
-    /// Give the batch to its native queue, and report the [`Outcome`].
-    Submit(Batch<P>),
-    /// Run the callbacks, and report the [`Outcome`].
-    Call(Calls<P>),
-    /// Begin all these collectives of one communicator, of which the first has this number, and report
-    /// the [`Outcome`].
-    Begin(Ops<P>, u64),
+    /// Give the batch to its native queue. With no operations, it asks only for a fence.
+    Submit(Box<Batch<P>>),
+    /// Run the batch's callbacks in order. If there are several and one is not an
+    /// [unwatched callback](super::Schedulable::is_unwatched_callback), none may be begun.
+    Call(Box<Batch<P>>),
+    /// Begin all the batch's collectives, which are of one communicator.
+    Begin(Box<Batch<P>>),
     /// Poll the fence, which covers this many operations, until it is reached or the stream is
     /// signalled.
     Poll(u64, P::Fence),
@@ -82,10 +82,15 @@ pub(crate) enum Prospect {
     Producer,
 }
 
-/// Operations for a native queue. With none, it asks only for a fence.
+/// Consecutive operations of one stream, which a submitter runs and then [reports](Report::Ran).
+///
+/// The scheduler uses each box again. The submitter takes out `waits`, `oldest` and `abort`, so that they
+/// are not dropped under the lock.
 pub(crate) struct Batch<P: Payloads> {
-    pub(crate) ops: Ops<P>,
-    /// `None` asks for a new one.
+    pub(crate) ops: Vec<P::Op>,
+    /// The number of the first.
+    pub(crate) first: u64,
+    /// The stream's native queue. With `None`, a submitter that needs one puts a new one here.
     pub(crate) queue: Option<P::Queue>,
     /// The priority to give the queue, if the stream has just been lent it.
     pub(crate) priority: Option<Priority>,
@@ -95,16 +100,26 @@ pub(crate) struct Batch<P: Payloads> {
     pub(crate) needs_fence: bool,
     /// The stream's oldest fence and the operations that it covers, to poll once afterwards.
     pub(crate) oldest: Option<(u64, P::Fence)>,
-}
-
-/// Callbacks to run in order. If there are several and one is not an
-/// [unwatched callback](super::Schedulable::is_unwatched_callback), none may be begun.
-pub(crate) struct Calls<P: Payloads> {
-    pub(crate) ops: Ops<P>,
-    /// The number of the first.
-    pub(crate) first: u64,
     /// For an async callback, which comes alone, the way that a cancel reaches it.
     pub(crate) abort: Option<AbortRegistration>,
+    /// The submitter fills this in.
+    pub(crate) outcome: Outcome<P::Fence>,
+}
+
+impl<P: Payloads> Default for Batch<P> {
+    fn default() -> Self {
+        Self {
+            ops: Vec::new(),
+            first: 0,
+            queue: None,
+            priority: None,
+            waits: Vec::new(),
+            needs_fence: false,
+            oldest: None,
+            abort: None,
+            outcome: Outcome::finished(0, None),
+        }
+    }
 }
 
 /// What came of a thread's last step.
@@ -112,37 +127,32 @@ pub(crate) enum Report<P: Payloads> {
     Nothing,
     /// The oldest fence, which covers this many operations, has been reached.
     Reached(u64),
-    Ran(Outcome<P>),
+    Ran(Box<Batch<P>>),
 }
 
-/// How a step that owns operations went. It gives their operations and their queue back.
-pub(crate) struct Outcome<P: Payloads> {
-    pub(crate) ops: Ops<P>,
-    pub(crate) queue: Option<P::Queue>,
+/// How a batch went.
+pub(crate) struct Outcome<F> {
     /// How many of the operations were begun.
     pub(crate) begun: usize,
     /// Why the last one that was begun failed.
     pub(crate) error: Option<Error>,
-    pub(crate) fencing: Fencing<P::Fence>,
+    pub(crate) fencing: Fencing<F>,
     /// As for [`Report::Reached`].
     pub(crate) reached: Option<u64>,
 }
 
-impl<P: Payloads> Outcome<P> {
-    /// The outcome of collectives, which have all been begun.
-    pub(crate) fn reported(ops: Ops<P>) -> Self {
-        let begun = ops.len();
+impl<F> Outcome<F> {
+    /// The outcome of so many collectives, which have all been `begun`.
+    pub(crate) fn reported(begun: usize) -> Self {
         Self {
             fencing: Fencing::Reported,
-            ..Self::finished(ops, begun, None)
+            ..Self::finished(begun, None)
         }
     }
 
-    /// The outcome of `ops`, of which `begun` have run to their end, the last with `error`.
-    pub(crate) fn finished(ops: Ops<P>, begun: usize, error: Option<Error>) -> Self {
+    /// The outcome of a batch of which `begun` operations have run to their end, the last with `error`.
+    pub(crate) fn finished(begun: usize, error: Option<Error>) -> Self {
         Self {
-            ops,
-            queue: None,
             begun,
             error,
             fencing: match begun {
@@ -154,7 +164,7 @@ impl<P: Payloads> Outcome<P> {
     }
 }
 
-/// How the end of the operations in an [`Outcome`] will be known.
+/// How the end of the operations of a batch will be known.
 pub(crate) enum Fencing<F> {
     /// A later fence will have to cover them.
     Unfenced,
@@ -169,7 +179,7 @@ pub(crate) enum Fencing<F> {
 pub(crate) struct Retired<P: Payloads> {
     /// Values that the stream was asked to keep, to drop first.
     pub(crate) kept: Vec<Box<dyn Send>>,
-    pub(crate) ops: Ops<P>,
+    pub(crate) ops: SmallVec<[P::Op; 2]>,
     /// The number of the first of `ops`.
     pub(crate) first: u64,
     /// Futures of events, to resolve last. Each fails if one of that many operations has.
@@ -184,7 +194,7 @@ impl<P: Payloads> Default for Retired<P> {
     fn default() -> Self {
         Self {
             kept: Vec::new(),
-            ops: Ops::<P>::new(),
+            ops: SmallVec::new(),
             first: 0,
             observers: Vec::new(),
             observed: 0,

@@ -3,16 +3,13 @@
 
 use super::native_queues::Loan;
 use super::operation::{Payloads, Schedulable};
-use super::protocol::{Action, Fencing, Outcome, Report, Retired};
+use super::protocol::{Action, Batch, Fencing, Report, Retired};
 use super::state::{MAX_IDLE_CAPACITY, Scheduler};
 use super::stream::Checkpoint;
 use super::timeline::StreamKey;
 use super::watch::ALL;
+use crate::types::config::Load;
 use crate::types::operation::OperationKind;
-
-/// The scheduler keeps this many records of submitters for reuse, which is two for each native queue
-/// that a device has by default.
-const MAX_SPARE_HANDED: usize = 16;
 
 impl<P: Payloads> Scheduler<P> {
     /// Takes in what came of a thread's last step.
@@ -20,24 +17,28 @@ impl<P: Payloads> Scheduler<P> {
         let reached = match report {
             Report::Nothing => return,
             Report::Reached(count) => Some(*count),
-            Report::Ran(outcome) => {
-                self.take_back(key, outcome);
-                outcome.reached
+            Report::Ran(batch) => {
+                self.take_back(key, batch);
+                batch.outcome.reached.take()
             }
         };
-        *report = Report::Nothing;
+        if let Report::Ran(batch) = std::mem::replace(report, Report::Nothing) {
+            self.spare_batches.keep(batch);
+        }
         // A later fence may cover no more operations than the oldest, and yet be behind a wait.
         if let Some(oldest) = self.streams[key].checkpoints.front_mut() {
             oldest.is_reached |= reached == Some(oldest.count);
         }
     }
 
-    fn take_back(&mut self, key: StreamKey, outcome: &mut Outcome<P>) {
-        self.end_handover(key, outcome);
-        let stream = &mut self.streams[key];
-        let unbegun = outcome.ops.len() - outcome.begun;
+    /// Leaves `batch` empty.
+    fn take_back(&mut self, key: StreamKey, batch: &mut Batch<P>) {
+        self.end_handover(key, batch);
+        let (stream, outcome) = (&mut self.streams[key], &mut batch.outcome);
+        let begun = std::mem::take(&mut outcome.begun);
+        let unbegun = batch.ops.len() - begun;
         if unbegun > 0 {
-            for op in outcome.ops.drain(outcome.begun..).rev() {
+            for op in batch.ops.drain(begun..).rev() {
                 stream.pending.push_front(op);
             }
             stream.taken -= unbegun as u64;
@@ -49,11 +50,11 @@ impl<P: Payloads> Scheduler<P> {
         if stream.in_flight.capacity() == 0 {
             (stream.in_flight, stream.checkpoints) = self.spare_lists.pop().unwrap_or_default();
         }
-        (outcome.ops.drain(..)).for_each(|op| stream.in_flight.push_back(op));
+        (batch.ops.drain(..)).for_each(|op| stream.in_flight.push_back(op));
         stream.abort = None;
         // A sweeper passes over the operations that the submitter has.
         stream.sweep.next = 0;
-        if let (Loan::Held { queue, .. }, Some(used)) = (&mut stream.loan, outcome.queue.take()) {
+        if let (Loan::Held { queue, .. }, Some(used)) = (&mut stream.loan, batch.queue.take()) {
             *queue = Some(used);
         }
         let count = stream.submitted();
@@ -86,33 +87,43 @@ impl<P: Payloads> Scheduler<P> {
         }
     }
 
-    /// Makes the operations of `outcome` whole again, and counts the waits of those that were begun.
-    fn end_handover(&mut self, key: StreamKey, outcome: &mut Outcome<P>) {
+    /// Makes the operations of `batch` whole again, and counts the waits of those that were begun.
+    fn end_handover(&mut self, key: StreamKey, batch: &mut Batch<P>) {
         let Some(mut handed) = self.streams[key].handed.take() else {
             return;
         };
-        if let Some(last) = outcome.ops.last_mut().filter(|_| handed.reply.is_some()) {
+        if let Some(last) = batch.ops.last_mut().filter(|_| handed.reply.is_some()) {
             last.header_mut().is_reply_kept = false;
             *last.reply_mut() = handed.reply.take();
         }
-        for op in &outcome.ops[..outcome.begun] {
-            self.queue_wait += u128::from(handed.since.saturating_sub(op.header().summary.queued));
-        }
+        let waits = batch.ops[..batch.outcome.begun].iter();
+        let waits = waits.map(|op| handed.since.saturating_sub(op.header().summary.queued));
+        self.queue_wait += waits.map(u128::from).sum::<u128>();
         self.return_thread(key);
-        if self.spare_handed.len() < MAX_SPARE_HANDED {
-            // The operations still hold all that these do.
-            handed.behind.clear();
-            handed.peer_memory.clear();
-            handed.summaries.clear();
-            self.spare_handed.push(handed);
-        }
+        // The operations still hold all that these do.
+        handed.behind.clear();
+        handed.peer_memory.clear();
+        handed.summaries.clear();
+        self.spare_handed.keep(handed);
     }
 
     /// Retires what the reached checkpoints cover. The caller has settled all that it retired before.
+    #[inline]
     pub(super) fn retire_finished(&mut self, key: StreamKey, out: &mut Retired<P>) {
         let is_lost = self.is_lost() || self.streams[key].evicted.is_some();
         let stream = &mut self.streams[key];
         stream.settled = stream.timeline.retired();
+        let has_ended = (stream.checkpoints.front()).is_some_and(|first| first.is_reached)
+            || stream.concluded > stream.settled
+            || stream.is_running && stream.in_flight.is_empty();
+        if has_ended || is_lost || !stream.observers.is_empty() {
+            self.retire(key, is_lost, out);
+        }
+    }
+
+    /// If the stream `is_lost`, that is all its work in flight.
+    fn retire(&mut self, key: StreamKey, is_lost: bool, out: &mut Retired<P>) {
+        let stream = &self.streams[key];
         let mut count = stream.concluded.clamp(stream.settled, stream.submitted());
         while let stream = &self.streams[key]
             && let Some(first) = stream.checkpoints.front().filter(|first| first.is_reached)
@@ -138,6 +149,7 @@ impl<P: Payloads> Scheduler<P> {
             count = stream.submitted();
             stream.fenced = count;
         }
+        out.ops.reserve((count - stream.settled) as usize);
         for _ in stream.settled..count {
             let op = stream.in_flight.pop_front();
             out.ops.push(op.expect("it has been submitted"));
@@ -159,17 +171,16 @@ impl<P: Payloads> Scheduler<P> {
         out.first = count - ops.len() as u64;
         let newly = &ops[(before - out.first) as usize..];
         (self.ages).remove(newly.iter().map(|op| op.header().summary.queued));
-        let counters = &mut self.counters;
-        for (number, op) in (before..).zip(newly) {
-            let header = op.header();
-            stream.load -= header.load();
-            self.load -= header.load();
-            counters.in_flight -= 1;
-            if number >= failed_from {
-                counters.failed += 1;
-                continue;
-            }
-            counters.done += 1;
+        // Other threads spin for the lock on the cache line of the load, so that is written once.
+        let (counters, mut load) = (&mut self.counters, Load::default());
+        newly.iter().for_each(|op| load += op.header().load());
+        stream.load -= load;
+        self.load -= load;
+        let done = failed_from.clamp(before, count) - before;
+        counters.in_flight -= count - before;
+        counters.done += done;
+        counters.failed += count - before - done;
+        for header in newly[..done as usize].iter().map(Schedulable::header) {
             use OperationKind::*;
             match header.kind() {
                 Some(Upload) => counters.uploaded_bytes += header.summary.bytes as u64,
@@ -190,6 +201,7 @@ impl<P: Payloads> Scheduler<P> {
 
     /// Hands out the observers of `count` operations or fewer, unless a sweeper may still hold the
     /// reply to one of those operations.
+    #[inline]
     pub(super) fn release_observers(&mut self, key: StreamKey, count: u64, out: &mut Retired<P>) {
         let stream = &mut self.streams[key];
         while let Some(entry) = stream.observers.first_entry()

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::ages::Ages;
 use super::native_queues::{NativeQueues, QueueClass};
 use super::operation::{Nanos, Payloads};
-use super::protocol::{Action, Actions, Patrol};
+use super::protocol::{Action, Actions, Batch, Patrol};
 use super::stream::{Checkpoints, Handed, Stream, StreamOptions, Watchers};
 use super::timeline::{Address, Dependencies, Home, Node, StreamKey, StreamTimeline};
 use super::wait_queue::WaitQueue;
@@ -96,6 +96,31 @@ pub(super) struct CallbackThreads {
     pub(super) requests: BTreeMap<u64, StreamKey>,
 }
 
+/// Boxes that are kept for reuse, so that a step allocates nothing.
+#[allow(clippy::vec_box, reason = "each is boxed while it is in use")]
+pub(super) struct Spares<T>(Vec<Box<T>>);
+
+impl<T> Default for Spares<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Default> Spares<T> {
+    /// Two for each native queue that a device has by default.
+    const MAX: usize = 16;
+
+    pub(super) fn take(&mut self) -> Box<T> {
+        self.0.pop().unwrap_or_default()
+    }
+
+    pub(super) fn keep(&mut self, spare: Box<T>) {
+        if self.0.len() < Self::MAX {
+            self.0.push(spare);
+        }
+    }
+}
+
 /// The streams of one device.
 #[repr(C)]
 pub(crate) struct Scheduler<P: Payloads> {
@@ -110,11 +135,8 @@ pub(crate) struct Scheduler<P: Payloads> {
     pub(super) runs: Runs,
     pub(super) callback_threads: CallbackThreads,
     /// The records of submitters that have come back, for the next.
-    #[allow(
-        clippy::vec_box,
-        reason = "each goes back into a stream, where it is boxed"
-    )]
-    pub(super) spare_handed: Vec<Box<Handed<P>>>,
+    pub(super) spare_handed: Spares<Handed<P>>,
+    pub(super) spare_batches: Spares<Batch<P>>,
     pub(super) native_queues: NativeQueues<P::Queue>,
     /// The `in_flight` and `checkpoints` of streams that have gone idle, for those that get busy.
     pub(super) spare_lists: Vec<(VecDeque<P::Op>, Checkpoints<P>)>,
@@ -173,14 +195,21 @@ impl<P: Payloads> Scheduler<P> {
                 held: 0,
                 requests: BTreeMap::new(),
             },
-            spare_handed: Vec::new(),
+            spare_handed: Spares::default(),
+            spare_batches: Spares::default(),
         }
     }
 
-    /// Tells it the time, which is needed before each step and each question about times.
+    /// Tells it the time, which is needed before each question about times, and each step in a stream
+    /// that [has work](Self::has_work).
     pub(crate) fn set_time(&mut self, now: Nanos) {
         // The clock was read before the lock was taken.
         self.now = self.now.max(now);
+    }
+
+    /// Whether the stream has an operation that has not retired.
+    pub(crate) fn has_work(&self, key: StreamKey) -> bool {
+        self.streams[key].load.operations > 0
     }
 
     /// Makes a stream. Only a dedicated one can be refused.

@@ -77,6 +77,18 @@ pub(super) struct Handed<P: Payloads> {
     pub(super) peer_memory: Vec<P::PeerMemory>,
 }
 
+impl<P: Payloads> Default for Handed<P> {
+    fn default() -> Self {
+        Self {
+            since: 0,
+            summaries: Vec::new(),
+            reply: None,
+            behind: Dependencies::new(),
+            peer_memory: Vec::new(),
+        }
+    }
+}
+
 /// A stream's hold on one of the threads for host callbacks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Permit {

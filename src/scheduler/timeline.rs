@@ -105,8 +105,8 @@ pub(crate) struct StreamTimeline {
 #[repr(align(64))]
 pub(crate) struct Signal {
     count: AtomicU64,
-    /// Where the next operation is, for the runtime to prefetch.
-    pub(crate) hint: AtomicUsize,
+    /// Where the next operation and its oneshot are, for the runtime to prefetch.
+    pub(crate) hints: [AtomicUsize; 2],
 }
 
 impl StreamTimeline {

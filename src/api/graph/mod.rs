@@ -122,7 +122,7 @@ impl Stream {
             None => Work::Marker,
         };
         let accesses = recording.accesses(&bound);
-        self.enqueue("replay", work, &accesses, Oneshot::unit())
+        self.enqueue("replay", || work, &accesses, Oneshot::unit())
     }
 }
 

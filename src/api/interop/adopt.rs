@@ -73,7 +73,7 @@ impl Device {
         let buffer = Buffer::new(Storage::adopted(self.core.clone(), slice.clone()), region);
         // To the queue, the application's pending work is the buffer's first writer.
         let written = [(buffer.raw.place(), Access::Overwrite)];
-        stream.enqueue(ACTION, Work::Marker, &written, Oneshot::unit())?;
+        stream.enqueue(ACTION, || Work::Marker, &written, Oneshot::unit())?;
         let (device, slice) = (self.core.clone(), slice.clone());
         let detach = move || CudaDevice::of(&*device.backend).map(|cuda| slice.detach(cuda));
         self.core.unless_lost(self.core.venue.call(detach)).await?;

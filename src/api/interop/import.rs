@@ -112,7 +112,7 @@ impl Device {
             drop(sender.send(value));
             Ok(())
         });
-        let done = stream.enqueue(action, Work::Native(native), &[], oneshot)?;
+        let done = stream.enqueue(action, || Work::Native(native), &[], oneshot)?;
         match followed.await {
             Ok(value) => Ok((stream, value)),
             Err(oneshot::Canceled) => Err(done.await.expect_err("only a failure sends no value")),

@@ -103,7 +103,7 @@ impl Stream {
             let native = Native::new(self.0.address(), &oneshot, move |queue, kept| {
                 CudaScope::lend((device, declared, kept.clone()), queue, closure)
             });
-            self.enqueue(ACTION, Work::Native(native), &accesses, oneshot)
+            self.enqueue(ACTION, || Work::Native(native), &accesses, oneshot)
         })
     }
 }

@@ -78,6 +78,7 @@ impl RawBuffer {
 
     /// If the commands of `device` cannot address the buffer, returns where it is and why, for an
     /// error message.
+    #[inline]
     pub(crate) fn out_of_reach(&self, device: &DeviceCore) -> Option<String> {
         if self.owner.0.is_reached_by(device) {
             return None;

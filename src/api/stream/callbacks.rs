@@ -65,11 +65,13 @@ impl Stream {
     {
         let oneshot = Oneshot::empty();
         let mut once = Some((callback, oneshot.clone()));
-        let work = Work::Callback(smallbox!(move || {
-            once.take().map_or(Ok(()), |(callback, answer)| {
-                callback().map(|value| answer.put(value))
-            })
-        }));
+        let work = || {
+            Work::Callback(smallbox!(move || {
+                once.take().map_or(Ok(()), |(callback, answer)| {
+                    callback().map(|value| answer.put(value))
+                })
+            }))
+        };
         self.enqueue("callback", work, &[], oneshot)
     }
 
@@ -119,11 +121,13 @@ impl Stream {
         let oneshot = Oneshot::empty();
         let answer = oneshot.clone();
         let future = Box::pin(async move { callback().await.map(|value| answer.put(value)) });
-        let work = Work::AsyncCallback(AsyncCallback {
-            future,
-            runtime: Handle::try_current().ok(),
-            is_hold: false,
-        });
+        let work = || {
+            Work::AsyncCallback(AsyncCallback {
+                future,
+                runtime: Handle::try_current().ok(),
+                is_hold: false,
+            })
+        };
         self.enqueue("callback", work, &[], oneshot)
     }
 }

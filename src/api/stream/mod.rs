@@ -177,19 +177,18 @@ impl Stream {
             (&mut pack, &mut accesses),
         )
         .map_err(refuse)?;
-        let (work, accesses) = match shape {
-            Some(shape) => (
-                Work::Launch(Launch {
-                    function: kernel.function.clone(),
-                    name: kernel.name,
-                    shape,
-                    args: pack,
-                }),
-                &accesses[..],
-            ),
-            None => (Work::Marker, &[][..]),
+        let Some(shape) = shape else {
+            return self.enqueue(&action, || Work::Marker, &[], Oneshot::unit());
         };
-        self.enqueue(&action, work, accesses, Oneshot::unit())
+        let launch = || {
+            Work::Launch(Launch {
+                function: kernel.function.clone(),
+                name: kernel.name,
+                shape,
+                args: pack,
+            })
+        };
+        self.enqueue(&action, launch, &accesses, Oneshot::unit())
     }
 
     /// Returns an event that covers all the work that is queued now. If the stream has failed, the
@@ -327,15 +326,16 @@ impl Stream {
     pub(crate) fn enqueue<T: Send + 'static>(
         &self,
         action: impl fmt::Display,
-        work: Work,
+        work: impl FnOnce() -> Work,
         accesses: &[(Place<'_>, Access)],
         oneshot: Arc<Oneshot<T>>,
     ) -> Result<Completion<T>> {
-        let queued = self.0.enqueue(work, accesses, oneshot);
-        self.note_queued();
-        queued
-            .map(Completion)
-            .map_err(|refusal| self.explain(action, refusal))
+        // A future is too large to move cheaply, so nothing comes between making it and returning it.
+        scopeguard::defer!(self.note_queued());
+        match self.0.enqueue(work, accesses, oneshot) {
+            Ok(future) => Ok(Completion(future)),
+            Err(refusal) => Err(self.explain(action, refusal)),
+        }
     }
 
     /// Puts the refused call, the device and the label in front of the message of `error`.

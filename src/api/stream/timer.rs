@@ -50,7 +50,7 @@ impl Timer {
             end: None,
             elapsed: oneshot.clone(),
         });
-        self.stream.enqueue("timer", work, &[], oneshot)
+        self.stream.enqueue("timer", || work, &[], oneshot)
     }
 }
 

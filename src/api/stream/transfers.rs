@@ -134,7 +134,7 @@ impl Stream {
         });
         self.enqueue(
             "fill",
-            work,
+            || work,
             &[(dst.raw.place(), Access::Overwrite)],
             Oneshot::unit(),
         )
@@ -162,7 +162,7 @@ impl Stream {
             (Place::of_rows(from, src), Access::Read),
             (Place::of_rows(to, dst), Access::Overwrite),
         ];
-        self.enqueue("copy", work, &accesses, Oneshot::unit())
+        self.enqueue("copy", || work, &accesses, Oneshot::unit())
     }
 
     /// Enqueues an upload. Its future gives the result of calling `finish` on the data's owner.
@@ -186,7 +186,7 @@ impl Stream {
             dst: to,
         });
         let written = Place::of_rows(dst.raw.place().storage, to);
-        self.enqueue("upload", work, &[(written, Access::Overwrite)], oneshot)
+        self.enqueue("upload", || work, &[(written, Access::Overwrite)], oneshot)
     }
 
     /// Enqueues a download to a new vector of `len` elements. Any rectangle of that is all of it.
@@ -224,7 +224,7 @@ impl Stream {
             dst: transfer.on(to, device),
         });
         let read = Place::of_rows(src.raw.place().storage, from);
-        self.enqueue("download", work, &[(read, Access::Read)], oneshot)
+        self.enqueue("download", || work, &[(read, Access::Read)], oneshot)
     }
 }
 

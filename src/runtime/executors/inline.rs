@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::StreamRef;
 use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::Runtime;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit as submit_batch;
-use crate::scheduler::{Batch, Calls, Outcome, Report, Role, Thread};
+use crate::scheduler::{Batch, Nanos, Report, Role, Thread};
 use crate::threads::forecast::Advice;
 use crate::threads::spin::WORKER_SPIN;
 use crate::types::config::WaitPolicy;
@@ -17,9 +18,10 @@ use crate::types::error::Result;
 /// to poll and retire, one by one, the fences of a full native queue.
 const MAX_STEPS: usize = 24;
 
-/// Submits what has just been admitted. Admission has made this thread the submitter.
-pub(in crate::runtime) fn submit(stream: &StreamRef) {
-    run(stream, &|| false);
+/// Submits what has just been admitted. Admission has made this thread the submitter. The time `now`,
+/// if there is one, serves for the first step.
+pub(in crate::runtime) fn submit(stream: &StreamRef, now: Option<Nanos>) {
+    run(stream, &|| false, now);
 }
 
 /// Polls the device briefly while the caller `awaits` its work, unless another thread is seeing to
@@ -27,12 +29,13 @@ pub(in crate::runtime) fn submit(stream: &StreamRef) {
 pub(in crate::runtime) fn wait(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let address = stream.timeline.address;
     if stream.dispatcher.with(|scheduler| scheduler.claim(address)) {
-        run(stream, awaits);
+        run(stream, awaits, None);
     }
 }
 
-fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
+fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool, now: Option<Nanos>) {
     let mut executor = Borrowed {
+        now,
         awaits,
         steps_left: MAX_STEPS,
         spin_left: WORKER_SPIN,
@@ -49,6 +52,7 @@ fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
 
 struct Borrowed<'a> {
     awaits: &'a dyn Fn() -> bool,
+    now: Option<Nanos>,
     steps_left: usize,
     spin_left: Duration,
 }
@@ -60,14 +64,19 @@ impl Executor for Borrowed<'_> {
         Some(Thread::Borrowed { awaits })
     }
 
-    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+    fn now(&mut self, device: &DeviceCore) -> Nanos {
+        self.now.take().unwrap_or_else(|| device.nanos())
+    }
+
+    fn submit(
+        &mut self,
+        at: &Context<'_>,
+        mut batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>> {
         let is_stopped = || at.stream.timeline.has_failed();
         let on = (at.stream.device(), at.policy);
-        Some(submit_batch(
-            batch,
-            on,
-            (is_stopped, &at.stream.timeline.begun),
-        ))
+        submit_batch(&mut batch, on, (is_stopped, &at.stream.timeline.begun));
+        Some(batch)
     }
 
     fn poll(&mut self, at: &Context<'_>, _: u64, queued: &QueuedFence) -> Result<bool> {
@@ -86,7 +95,7 @@ impl Executor for Borrowed<'_> {
         polled
     }
 
-    fn call(&mut self, _: &Context<'_>, _: Calls<Runtime>) -> Option<Outcome<Runtime>> {
+    fn call(&mut self, _: &Context<'_>, _: Box<Batch<Runtime>>) -> Option<Box<Batch<Runtime>>> {
         unreachable!("a borrowed thread is given no callbacks")
     }
 }

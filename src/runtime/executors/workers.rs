@@ -14,7 +14,7 @@ use crate::runtime::settle::answer_failures;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::scheduler::{
-    Batch, Calls, Fencing, Outcome, Prospect, Report, Retired, Role, Schedulable, Scheduler, Thread,
+    Batch, Fencing, Prospect, Report, Retired, Role, Schedulable, Scheduler, Thread,
 };
 use crate::threads::spin::{self, LINGER, Permit};
 use crate::threads::{self, Job, Worker, WorkerPool, prefetch};
@@ -86,7 +86,9 @@ fn prefetch_next(stream: &StreamRef, record_bytes: usize) {
     let (timeline, [record, pending]) = (&stream.timeline, &stream.timeline.hints);
     prefetch::lines(record.load(Relaxed), record_bytes);
     prefetch::lines(pending.load(Relaxed), 1);
-    prefetch::lines(timeline.signal.hint.load(Relaxed), size_of::<Body>());
+    let [op, oneshot] = &timeline.signal.hints;
+    prefetch::lines(op.load(Relaxed), size_of::<Body>());
+    prefetch::to_read(oneshot.load(Relaxed), 1);
 }
 
 struct OnWorker<'a, 'pool> {
@@ -126,35 +128,45 @@ impl Executor for OnWorker<'_, '_> {
         stream.settle(retired);
     }
 
-    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+    fn submit(
+        &mut self,
+        at: &Context<'_>,
+        mut batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>> {
         let is_stopped = || at.stream.timeline.has_failed();
         let (on, begun) = ((at.stream.device(), at.policy), &at.stream.timeline.begun);
         let blocking = self.worker.blocking();
-        let outcome = submit(batch, on, (is_stopped, begun));
+        submit(&mut batch, on, (is_stopped, begun));
         drop(blocking);
         // With no fence to poll, a worker that other streams wait for need not be asked to linger.
-        let is_done = matches!(outcome.fencing, Fencing::Finished) && self.worker.is_in_demand();
+        let is_done =
+            matches!(batch.outcome.fencing, Fencing::Finished) && self.worker.is_in_demand();
         (self.may_spin, self.unwatched) = (!is_done, 0);
-        Some(outcome)
+        Some(batch)
     }
 
-    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
-        let blocking = calls.abort.is_none().then(|| self.worker.blocking());
-        let outcome = call(at.stream, calls)?;
+    fn call(
+        &mut self,
+        at: &Context<'_>,
+        batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>> {
+        let blocking = batch.abort.is_none().then(|| self.worker.blocking());
+        let batch = call(at.stream, batch)?;
+        let begun = batch.outcome.begun;
         drop(blocking);
         self.may_spin = true;
-        self.unwatched = match outcome.ops[..outcome.begun].last() {
-            Some(last) if !last.needs_fence() => self.unwatched + outcome.begun,
+        self.unwatched = match batch.ops[..begun].last() {
+            Some(last) if !last.needs_fence() => self.unwatched + begun,
             Some(_) | None => 0,
         };
         if self.unwatched >= FLOOD
-            && outcome.begun < CAUGHT_UP
+            && begun < CAUGHT_UP
             && at.policy != WaitPolicy::Sleep
             && let Some(_permit) = Permit::take()
         {
             spin::until(GATHERING, || false);
         }
-        Some(outcome)
+        Some(batch)
     }
 
     fn poll(&mut self, at: &Context<'_>, count: u64, queued: &QueuedFence) -> Result<bool> {

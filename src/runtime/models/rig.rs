@@ -109,7 +109,7 @@ impl Rig {
         let accesses = Vec::from_iter(accesses.iter().map(|&(at, access)| (place(at), access)));
         let (pattern, dst) = (smallvec![name], BYTE);
         let queued = stream.enqueue(
-            Work::Fill(Fill { pattern, dst }),
+            || Work::Fill(Fill { pattern, dst }),
             &accesses,
             Oneshot::unit(),
         );

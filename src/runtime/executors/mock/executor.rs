@@ -15,7 +15,7 @@ use crate::runtime::op::{Op, Runtime};
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit;
 use crate::runtime::virtual_clock::{Timed, VirtualClock};
-use crate::scheduler::{Batch, Calls, Nanos, Ops, Outcome, Report, Role, Thread};
+use crate::scheduler::{Batch, Nanos, Outcome, Report, Role, Thread};
 use crate::threads::Venue;
 use crate::types::config::WaitPolicy;
 use crate::types::error::Result;
@@ -106,30 +106,38 @@ impl Executor for InVirtualTime {
         })
     }
 
-    fn now(&self, _: &DeviceCore) -> Nanos {
+    fn now(&mut self, _: &DeviceCore) -> Nanos {
         self.0.script.now()
     }
 
-    fn submit(&mut self, at: &Context<'_>, batch: Batch<Runtime>) -> Option<Outcome<Runtime>> {
+    fn submit(
+        &mut self,
+        at: &Context<'_>,
+        batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>> {
         count(&self.0.script, at.stream.device(), &batch.ops);
         start(&self.0, at.stream, batch);
         None
     }
 
-    fn begin(&mut self, at: &Context<'_>, ops: Ops<Runtime>, first: u64) -> Outcome<Runtime> {
-        count(&self.0.script, at.stream.device(), &ops);
+    fn begin(&mut self, at: &Context<'_>, batch: &mut Batch<Runtime>) {
+        count(&self.0.script, at.stream.device(), &batch.ops);
         let admit = || self.0.script.step(MockStep::Collective);
-        collectives::begin(at.stream, (ops, first), admit)
+        collectives::begin(at.stream, batch, admit);
     }
 
-    fn call(&mut self, at: &Context<'_>, calls: Calls<Runtime>) -> Option<Outcome<Runtime>> {
-        count(&self.0.script, at.stream.device(), &calls.ops);
-        if calls.abort.is_some() {
-            return call(at.stream, calls);
+    fn call(
+        &mut self,
+        at: &Context<'_>,
+        batch: Box<Batch<Runtime>>,
+    ) -> Option<Box<Batch<Runtime>>> {
+        count(&self.0.script, at.stream.device(), &batch.ops);
+        if batch.abort.is_some() {
+            return call(at.stream, batch);
         }
         let stream = at.stream.clone();
         callbacks::call(&self.0, move || {
-            let report = call(&stream, calls).map_or(Report::Nothing, Report::Ran);
+            let report = call(&stream, batch).map_or(Report::Nothing, Report::Ran);
             steps(stream, Role::Submitter, report)
         });
         None
@@ -163,7 +171,7 @@ fn count(script: &Script, device: &DeviceCore, ops: &[Op]) {
 }
 
 /// Runs `batch` unless it is held, and has the submitter go on when its virtual time is up.
-fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>) {
+fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Box<Batch<Runtime>>) {
     let device = stream.device();
     let retry = |batch| {
         let stream = stream.clone();
@@ -177,18 +185,15 @@ fn start(simulation: &Arc<Simulation>, stream: &StreamRef, batch: Batch<Runtime>
     };
     let injected =
         (batch.ops.first_mut()).map_or(Ok(()), |op| inject(&simulation.script, device, op));
-    let (outcome, nanos) = mock::billed(|| match injected {
+    let ((), nanos) = mock::billed(|| match injected {
         // The operation counts as started, so a cancel no longer stops it.
         Ok(()) => {
             let progress = (|| device.is_lost(), &stream.timeline.begun);
-            submit(batch, (device, WaitPolicy::Sleep), progress)
+            submit(&mut batch, (device, WaitPolicy::Sleep), progress);
         }
-        Err(error) => Outcome {
-            queue: batch.queue,
-            ..Outcome::finished(batch.ops, 1, Some(error))
-        },
+        Err(error) => batch.outcome = Outcome::finished(1, Some(error)),
     });
-    let job = steps(stream.clone(), Role::Submitter, Report::Ran(outcome));
+    let job = steps(stream.clone(), Role::Submitter, Report::Ran(batch));
     // A loss is published before it takes this lock, so one or the other sees to the job.
     simulation.schedule(|state| {
         let nanos = if device.is_lost() { 0 } else { nanos };

@@ -29,9 +29,9 @@ impl Simulation {
     /// makes of it, until a latch is released or `device` is lost.
     pub(super) fn hold_if_asked(
         &self,
-        (device, batch): (&DeviceCore, Batch<Runtime>),
-        retry: impl FnOnce(Batch<Runtime>) -> Job,
-    ) -> Option<Batch<Runtime>> {
+        (device, batch): (&DeviceCore, Box<Batch<Runtime>>),
+        retry: impl FnOnce(Box<Batch<Runtime>>) -> Job,
+    ) -> Option<Box<Batch<Runtime>>> {
         let mut state = lock(&self.state);
         let runs = |name: &str| {
             let mut works = batch.ops.iter().map(|op| &op.work);

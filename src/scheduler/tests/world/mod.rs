@@ -13,9 +13,9 @@ use std::task::Waker;
 use std::time::Duration;
 
 use crate::scheduler::{
-    Action, Batch, Calls, Claim, Class, Dependency, Fencing, HazardMap, Header, Home, Outcome,
-    Patrol, Payloads, Profile, Refusal, Report, Retired, Role, Schedulable, Scheduler, Step,
-    StreamOptions, StreamTimeline, Thread,
+    Action, Batch, Claim, Class, Dependency, Fencing, HazardMap, Header, Home, Outcome, Patrol,
+    Payloads, Profile, Refusal, Report, Retired, Role, Schedulable, Scheduler, Step, StreamOptions,
+    StreamTimeline, Thread,
 };
 use crate::types::error::{Error, ErrorKind};
 use crate::types::kind::PlatformKind;
@@ -470,7 +470,7 @@ impl World {
             runner.device == device
                 && match &runner.next {
                     // Callbacks that are given back unbegun have run no code that could be stuck.
-                    Next::Report(Report::Ran(ran)) => ran.begun > 0 || ran.queue.is_some(),
+                    Next::Report(Report::Ran(ran)) => ran.outcome.begun > 0 || ran.queue.is_some(),
                     Next::Block(..) => true,
                     Next::Report(_) | Next::Take(..) => false,
                 }

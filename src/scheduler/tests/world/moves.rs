@@ -214,20 +214,23 @@ impl World {
                 spun(true, false);
                 return Some(self.submit(runner.device, &runner.timeline, batch));
             }
-            Step::Begin(ops, first) => {
+            Step::Begin(mut batch) => {
                 assert!(!is_borrowed);
                 spun(true, false);
                 self.collectives
-                    .extend(ops.iter().map(|op| op.id).zip(first + 1..));
-                Report::Ran(Outcome::reported(ops))
+                    .extend(batch.ops.iter().map(|op| op.id).zip(batch.first + 1..));
+                batch.outcome = Outcome::reported(batch.ops.len());
+                Report::Ran(batch)
             }
-            Step::Call(Calls { ops, .. }) => {
+            Step::Call(mut batch) => {
+                let ops = &batch.ops;
                 assert!(!is_borrowed);
                 let may_go = ops.len() == 1 || ops.iter().all(Op::is_unwatched_callback);
                 spun(true, may_go && !ops[0].needs_fence());
                 let count = if may_go { ops.len() } else { 0 };
                 let (begun, error) = self.begin(&runner.timeline, &ops[..count], None);
-                Report::Ran(Outcome::finished(ops, begun, error))
+                (batch.abort, batch.outcome) = (None, Outcome::finished(begun, error));
+                Report::Ran(batch)
             }
             Step::Poll(count, fence) => {
                 spun(self.is_reached(fence), false);
@@ -261,7 +264,12 @@ impl World {
         Some(Next::Report(report))
     }
 
-    fn submit(&mut self, device: usize, timeline: &StreamTimeline, batch: Batch<Pretend>) -> Next {
+    fn submit(
+        &mut self,
+        device: usize,
+        timeline: &StreamTimeline,
+        mut batch: Box<Batch<Pretend>>,
+    ) -> Next {
         let queue = batch.queue.unwrap_or_else(|| {
             self.queues.push(Queue {
                 device,
@@ -273,7 +281,7 @@ impl World {
         let Queue { entries, done, .. } = &mut self.queues[queue];
         let is_idle = *done == entries.len() || self.devices[device].is_lost;
         assert!(batch.priority.is_none() || is_idle, "a busy queue was lent");
-        entries.extend(batch.waits.into_iter().map(Entry::Wait));
+        entries.extend(batch.waits.drain(..).map(Entry::Wait));
         let is_unordered =
             (batch.ops.first()).is_some_and(|op| op.header.class() == Class::Unordered);
         let is_synchronous = self.devices[device].is_synchronous;
@@ -283,17 +291,21 @@ impl World {
         let needs_fence = batch.needs_fence || error.is_some() || begun == 0;
         self.fences += usize::from(needs_fence);
         let blocks = (batch.ops.first()).is_some_and(|op| op.header.class() == Class::Blocking);
-        let oldest = batch.oldest.filter(|oldest| self.is_reached(oldest.1));
-        let report = Report::Ran(Outcome {
-            queue: Some(queue),
+        let oldest = batch
+            .oldest
+            .take()
+            .filter(|oldest| self.is_reached(oldest.1));
+        batch.queue = Some(queue);
+        batch.outcome = Outcome {
             fencing: match needs_fence && !self.is_told(device) {
                 false => Fencing::Unfenced,
                 true if is_synchronous => Fencing::Finished,
                 true => Fencing::Fenced(fence),
             },
             reached: oldest.map(|oldest| oldest.0),
-            ..Outcome::finished(batch.ops, begun, error)
-        });
+            ..Outcome::finished(begun, error)
+        };
+        let report = Report::Ran(batch);
         match blocks {
             true => Next::Block(fence, report),
             false => Next::Report(report),
@@ -422,9 +434,7 @@ impl World {
 
 fn ops_of(step: &Step<Pretend>) -> &[Op] {
     match step {
-        Step::Submit(Batch { ops, .. }) | Step::Call(Calls { ops, .. }) | Step::Begin(ops, _) => {
-            ops
-        }
+        Step::Submit(batch) | Step::Call(batch) | Step::Begin(batch) => &batch.ops,
         _ => &[],
     }
 }

@@ -5,20 +5,16 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use smallvec::smallvec;
 
-use super::ops::{Fill, Work};
-use super::{
-    DeviceCore, Oneshot, OpFuture, Place, QueueClass, Storage, StreamCore, observe, on_workers,
-};
+use super::{BYTE, Pretend, fill, stream_on};
 use crate::backend::host::HostDevice;
-use crate::backend::{Backend, Command, Fence, Heap, NativeQueue, Program, Timestamp};
-use crate::threads::{Interest, caught};
+use crate::backend::{Backend, Command, Fence, NativeQueue, Timestamp};
+use crate::runtime::ops::Work;
+use crate::runtime::{DeviceCore, Oneshot, OpFuture, Place, Storage, StreamCore, observe};
+use crate::threads::caught;
 use crate::types::config::StreamConfig;
-use crate::types::description::DeviceDescription;
 use crate::types::error::{ErrorKind, Result};
-use crate::types::form::Form;
-use crate::types::region::{Access, Region};
+use crate::types::region::Access;
 
 /// The call that panics.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,32 +28,8 @@ enum Bug {
     None,
 }
 
-struct Buggy(HostDevice, Bug);
-
-impl Backend for Buggy {
-    fn description(&self) -> &DeviceDescription {
-        self.0.description()
-    }
-
-    fn heap(&self) -> Arc<dyn Heap> {
-        self.0.heap()
-    }
-
-    fn is_host_memory(&self) -> bool {
-        false
-    }
-
-    fn load(&self, _: &[Form], _: &Interest) -> Result<Arc<dyn Program>> {
-        unreachable!("these tests load nothing")
-    }
-
-    fn native_queue(&self) -> Box<dyn NativeQueue> {
-        Box::new(self.1)
-    }
-
-    fn can_access(&self, _: &dyn Backend) -> Result<bool> {
-        Ok(false)
-    }
+fn buggy(bug: Bug) -> Pretend<Bug> {
+    Pretend::new(bug, || ())
 }
 
 impl NativeQueue for Bug {
@@ -100,20 +72,8 @@ impl Fence for BuggyFence {
     }
 }
 
-const BYTE: Region = Region {
-    len: 1,
-    ..Region::NULL
-};
-
 fn stream(backend: impl Backend, config: StreamConfig) -> StreamCore {
-    crate::threads::start().unwrap();
-    let dispatcher = on_workers(DeviceCore::new(Arc::new(backend))).unwrap();
-    StreamCore::new(
-        &dispatcher,
-        &Arc::default(),
-        Some((config, QueueClass::Shared)),
-    )
-    .unwrap()
+    stream_on(DeviceCore::new(Arc::new(backend)), config)
 }
 
 fn allocate(stream: &StreamCore) -> Arc<Storage> {
@@ -130,12 +90,7 @@ fn enqueue(
 ) -> OpFuture<()> {
     let region = BYTE;
     let accesses = [(Place::new(storage, region), access)];
-    stream.enqueue(work, &accesses, Oneshot::unit()).unwrap()
-}
-
-fn fill() -> Work {
-    let (pattern, dst) = (smallvec![0], BYTE);
-    Work::Fill(Fill { pattern, dst })
+    stream.enqueue(|| work, &accesses, Oneshot::unit()).unwrap()
 }
 
 /// Fails the test unless `future` resolves, and with the loss of a device.
@@ -151,10 +106,7 @@ fn assert_lost(mut future: OpFuture<()>) {
 fn panic_in_a_step_loses_the_device_resolves_its_futures_and_leaks_their_memory() {
     let bugs = [Bug::Submit, Bug::Fence, Bug::Wait];
     for (bug, is_inline) in bugs.into_iter().flat_map(|bug| [(bug, false), (bug, true)]) {
-        let buggy = stream(
-            Buggy(HostDevice::open(0), bug),
-            StreamConfig::new().inline(is_inline),
-        );
+        let buggy = stream(buggy(bug), StreamConfig::new().inline(is_inline));
         let sound = stream(HostDevice::open(1), StreamConfig::new());
         let (storage, device) = (allocate(&buggy), buggy.device());
         let write = enqueue(&buggy, fill(), &storage, Access::Overwrite);
@@ -176,7 +128,7 @@ fn panic_in_a_step_loses_the_device_resolves_its_futures_and_leaks_their_memory(
 
 #[test]
 fn panic_while_settling_resolves_the_future_and_loses_the_device() {
-    let stream = stream(Buggy(HostDevice::open(0), Bug::Drop), StreamConfig::new());
+    let stream = stream(buggy(Bug::Drop), StreamConfig::new());
     let storage = allocate(&stream);
     assert_lost(enqueue(&stream, fill(), &storage, Access::Overwrite));
     block_on(stream.device().lost());
@@ -185,7 +137,7 @@ fn panic_while_settling_resolves_the_future_and_loses_the_device() {
 #[test]
 fn panic_under_the_schedulers_lock_loses_the_device_and_those_whose_memory_it_has_used() {
     let [peer, stranger] = [1, 2].map(|at| stream(HostDevice::open(at), StreamConfig::new()));
-    let stream = stream(Buggy(HostDevice::open(0), Bug::None), StreamConfig::new());
+    let stream = stream(buggy(Bug::None), StreamConfig::new());
     let write = enqueue(&stream, fill(), &allocate(&peer), Access::Overwrite);
     let event = observe(&stream.record());
     caught(|| stream.dispatcher().with(|_| panic!("a bug"))).unwrap_err();
@@ -201,7 +153,7 @@ fn refusal_during_a_users_panic_leaks_nothing() {
         fn drop(&mut self) {
             let (storage, region) = (&self.1, BYTE);
             let accesses = [(Place::new(storage, region), Access::Read)];
-            let refused = self.0.enqueue(Work::Marker, &accesses, Oneshot::unit());
+            let refused = self.0.enqueue(|| Work::Marker, &accesses, Oneshot::unit());
             self.2.store(refused.is_err(), Relaxed);
         }
     }
