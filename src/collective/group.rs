@@ -47,8 +47,10 @@ struct State {
     due: Option<Duration>,
     /// When the alarm rings. It is not moved to a later time, since setting one wakes a thread.
     alarm: Option<(Duration, Alarm)>,
-    /// The group itself, and its watch on the device, until the engine has stopped.
-    lifeline: Option<(Arc<Group>, BoxFuture<'static, Error>)>,
+    /// The group itself, until the engine has stopped.
+    lifeline: Option<Arc<Group>>,
+    /// It wakes [`OnLoss`].
+    device_watch: Option<BoxFuture<'static, Error>>,
 }
 
 impl Group {
@@ -81,6 +83,7 @@ impl Group {
                     due: None,
                     alarm: None,
                     lifeline: None,
+                    device_watch: None,
                 }),
                 view,
                 members,
@@ -98,7 +101,9 @@ impl Group {
             workshop.device.clone(),
         )));
         let _ = lost.poll_unpin(&mut Context::from_waker(&waker));
-        lock(&group.state).lifeline = Some((group.clone(), lost));
+        let mut state = lock(&group.state);
+        (state.lifeline, state.device_watch) = (Some(group.clone()), Some(lost));
+        drop(state);
         group.change(|protocol| {
             let _ = protocol.add(Arc::new(Task::bare(Signature::JOIN)), None, timeout);
             protocol.announce();
@@ -116,13 +121,12 @@ impl Group {
         .await
     }
 
-    /// Fails the group unless it has failed, and waits for its engine to stop. Gives the numbers in the job
-    /// of the ranks that are to blame.
-    pub(super) async fn end(self: &Arc<Self>) -> Vec<usize> {
+    /// Fails the group unless it has failed, and waits for its engine to stop. Gives the number in the job
+    /// of the rank that is to blame.
+    pub(super) async fn end(self: &Arc<Self>) -> Option<usize> {
         self.change(|protocol| protocol.overtake(self.rank));
-        let culprits = |it: &Protocol| it.left_out().map(|rank| self.members[rank]).collect();
-        self.until(|it| it.has_stopped().then(|| culprits(it)))
-            .await
+        let culprit = |it: &Protocol| it.culprit().map(|rank| self.members[rank]);
+        self.until(|it| it.has_stopped().then(|| culprit(it))).await
     }
 
     /// Has the group leave once its calls have ended. Its engine then waits up to `linger` for the peers.
@@ -275,6 +279,7 @@ impl Group {
                 self.board.close();
                 self.engine.stop();
             }
+            Effect::Resign => self.mesh.resign(&self.view),
             Effect::Fail(ticket, error) => ticket.fail(error),
             Effect::Answer(answer, error) => answer.fail(error),
             Effect::Quarantine(task, fault) => {
@@ -372,7 +377,7 @@ struct OnLoss(Weak<Group>, Arc<DeviceCore>);
 impl Wake for OnLoss {
     fn wake(self: Arc<Self>) {
         if let (Some(group), Err(fault)) = (self.0.upgrade(), self.1.check()) {
-            group.change(|protocol| protocol.fail_here("has lost its device", &fault));
+            group.change(|protocol| protocol.lose_device(&fault));
         }
     }
 }

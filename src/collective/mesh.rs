@@ -116,7 +116,8 @@ impl Mesh {
                     .member
                     .clone()
                     .filter(|(view, _)| !view.covers(&proposed));
-                state.proposals[from] = proposed;
+                // A resignation may overtake an earlier proposal, which another thread sends.
+                state.proposals[from].merge(&proposed);
                 drop(state);
                 (overtaken
                     .and_then(|(_, member)| member.upgrade())
@@ -164,12 +165,31 @@ impl Mesh {
             .for_each(|rank| member.clone().overtake(rank));
     }
 
-    /// Agrees on a view after that of the `failed` group. It leaves out `culprits`, the ranks that are
+    fn propose(&self, view: &View) {
+        for rank in 0..self.links.len() {
+            self.send(rank, Message::Propose(view.clone()), Urgency::Soon);
+        }
+    }
+
+    /// Proposes to go on without this rank, unless a later group has replaced that of the `failed` view.
+    /// The later one then has to tell its peers why, first.
+    pub(super) fn resign(&self, failed: &View) {
+        let mut state = lock(&self.state);
+        let is_replaced = (state.member.as_ref()).is_some_and(|(view, _)| view.id() > failed.id());
+        if !is_replaced && state.view.excluded.insert(self.rank) {
+            let view = state.view.clone();
+            drop(state);
+            self.propose(&view);
+            self.changed.notify_waiters();
+        }
+    }
+
+    /// Agrees on a view after that of the `failed` group. It leaves out the `culprit`, the ranks that are
     /// gone, and those that do not take part within `timeout`.
     pub(super) async fn agree(
         self: &Arc<Self>,
         failed: &View,
-        culprits: &[usize],
+        culprit: Option<usize>,
         timeout: Duration,
     ) -> Result<View> {
         let (mut alarm, mut deadline, mut is_last_call) = (None, Duration::MAX, false);
@@ -177,11 +197,9 @@ impl Mesh {
             let changed = self.changed.notified();
             let now = self.clock.now();
             let (view, is_new, is_agreed) =
-                self.reconsider(failed, culprits, is_last_call && now >= deadline);
+                self.reconsider(failed, culprit, is_last_call && now >= deadline);
             if is_new {
-                for rank in 0..self.links.len() {
-                    self.send(rank, Message::Propose(view.clone()), Urgency::Soon);
-                }
+                self.propose(&view);
             }
             if view.excluded.contains(&self.rank) {
                 let message = "the other ranks go on without this one";
@@ -213,7 +231,12 @@ impl Mesh {
     }
 
     /// Brings this rank's view up to date. Gives it, whether it has changed, and whether it is agreed.
-    fn reconsider(&self, failed: &View, culprits: &[usize], is_late: bool) -> (View, bool, bool) {
+    fn reconsider(
+        &self,
+        failed: &View,
+        culprit: Option<usize>,
+        is_late: bool,
+    ) -> (View, bool, bool) {
         let mut state = lock(&self.state);
         let (before, mut view) = (state.view.clone(), state.view.clone());
         let others = |view: &View| {
@@ -221,7 +244,7 @@ impl Mesh {
                 .into_iter()
                 .filter(|&rank| rank != self.rank)
         };
-        view.excluded.extend(culprits);
+        view.excluded.extend(culprit);
         for rank in others(&before) {
             let proposal = &state.proposals[rank];
             if !view.excluded.contains(&rank) {

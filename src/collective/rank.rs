@@ -87,11 +87,11 @@ impl Rank {
         threads::fork::check()?;
         let (mut newest, device) = (self.newest.lock().await, &self.workshop.device);
         while let Some(failed) = newest.clone() {
-            let mut culprits = failed.end().await;
+            let mut culprit = failed.end().await;
             if device.is_lost() {
-                culprits = vec![self.mesh.rank];
+                culprit = Some(self.mesh.rank);
             }
-            let agreed = self.mesh.agree(&failed.view, &culprits, timeout).await;
+            let agreed = self.mesh.agree(&failed.view, culprit, timeout).await;
             device.check()?;
             let view = agreed.map_err(|error| error.blaming(Some(self.number())))?;
             let next = Self::begin(

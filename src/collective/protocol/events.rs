@@ -120,7 +120,6 @@ impl Protocol {
             }
             Note::Failed(mut failure, dealings) if !peer.is_gone => {
                 peer.failed_after = Some(dealings);
-                peer.blames_itself = failure.culprit == Some(from);
                 // Two ranks that blamed each other would each go on alone, so the lower one prevails.
                 if self.culprit == Some(from)
                     && failure.culprit == Some(self.rank)
@@ -197,21 +196,5 @@ impl Protocol {
             engine_error: Some(error.during(format!("rank {} {what}", self.rank))),
             at: self.now + GRACE,
         });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn rank_that_has_failed_by_itself_is_left_out_though_the_shrink_began_first() {
-        let mut protocol = Protocol::new(1, 4);
-        protocol.overtake(1);
-        let blame = |rank| Note::Failed(Failure::of_rank(rank, "has lost its device"), 0);
-        protocol.hear(0, blame(0));
-        protocol.hear(2, blame(0));
-        protocol.hear(3, blame(3));
-        assert_eq!(Vec::from_iter(protocol.left_out()), [0, 3]);
     }
 }

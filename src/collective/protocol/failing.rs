@@ -19,6 +19,22 @@ impl Protocol {
         self.fail_with(own.blaming(Some(self.rank)), failure);
     }
 
+    /// Notes that this rank's device is lost, which may be long after the communicator has failed.
+    pub(in crate::collective) fn lose_device(&mut self, fault: &Error) {
+        match self.failure {
+            None => self.fail_here("has lost its device", fault),
+            Some(_) => self.resign(),
+        }
+    }
+
+    /// Keeps a shrink from waiting for this rank, which need not call it. The peers have been told of a
+    /// failure. If the rank has left, they have not listened, and their calls must go on.
+    fn resign(&mut self) {
+        if self.linger.is_none() {
+            self.effects.push(Effect::Resign);
+        }
+    }
+
     pub(in crate::collective) fn fail(&mut self, failure: Failure) {
         self.fail_with(failure.error(), failure);
     }
@@ -31,6 +47,9 @@ impl Protocol {
         self.tell(Urgency::Now, |_, peer| {
             Some(Note::Failed(failure.clone(), peer.dealings))
         });
+        if error.rank() == Some(self.rank) {
+            self.resign();
+        }
         for call in &self.calls {
             let error = self.error_of(call, &error);
             self.effects.extend(match (&call.ticket, &call.answer) {

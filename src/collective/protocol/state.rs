@@ -21,6 +21,8 @@ pub(in crate::collective) enum Effect {
     Send(usize, Note, Urgency),
     Start(Arc<Task>),
     Stop,
+    /// Tell the job that this rank will be in no later communicator.
+    Resign,
     /// Fail a call that has begun.
     Fail(Ticket, Error),
     /// Fail the future of a call that its stream has not come to.
@@ -68,8 +70,6 @@ pub(super) struct Peer {
     pub(super) dealings: u64,
     /// If it knows of a failure, how many of those it had finished before.
     pub(super) failed_after: Option<u64>,
-    /// Whether that failure is its own, so that it will be in no later communicator.
-    pub(super) blames_itself: bool,
     /// Its answer to the latest probe.
     pub(super) status: Option<Status>,
 }
@@ -184,11 +184,8 @@ impl Protocol {
         self.phase == Phase::Stopped
     }
 
-    /// The ranks that a shrink leaves out. A peer's own failure may have become known only after this
-    /// rank had failed for another reason, and that peer need not take part in the shrink.
-    pub(in crate::collective) fn left_out(&self) -> impl Iterator<Item = usize> {
-        let is_out = |&rank: &usize| self.culprit == Some(rank) || self.peers[rank].blames_itself;
-        (0..self.peers.len()).filter(is_out)
+    pub(in crate::collective) fn culprit(&self) -> Option<usize> {
+        self.culprit
     }
 
     /// The other ranks that have not gone.

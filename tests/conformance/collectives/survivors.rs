@@ -15,6 +15,7 @@ cases![
     shrink_that_was_dropped_can_be_called_again,
     two_ranks_that_blame_each_other_do_not_both_go_on,
     rank_that_is_lost_while_the_others_shrink_is_left_out,
+    rank_that_is_lost_after_a_failure_is_not_waited_for,
     communicators_give_back_their_threads_and_sockets.except(&[Target::Cuda], "NCCL keeps some"),
 ];
 
@@ -110,6 +111,29 @@ async fn rank_that_is_lost_while_the_others_shrink_is_left_out(cx: Context) -> O
         survivors?
             .iter()
             .all(|rank| rank.original_ranks() == originals)
+    );
+    Ok(())
+}
+
+async fn rank_that_is_lost_after_a_failure_is_not_waited_for(cx: Context) -> Outcome {
+    let all = team(cx, 3).await?;
+    // To wait for the lost rank would outlast the test's time limit.
+    let patient = [0, 2].map(|rank| all[rank].with_timeout(Duration::from_secs(3600)));
+    let lose = async {
+        assert_error(
+            sum_of_ranks(&all[1]).await,
+            ErrorKind::RankFailed,
+            &["shrink"],
+        );
+        // The others get the time to stop their engines, so that they wait only for its proposal.
+        settle().await;
+        all[1].device().abandon("on purpose");
+    };
+    tokio::join!(shrink(&patient, &[0, 2]), lose).0?;
+    assert_error(
+        all[1].shrink().await,
+        ErrorKind::DeviceLost,
+        &["on purpose"],
     );
     Ok(())
 }
