@@ -48,7 +48,7 @@ pub(super) trait Executor {
     }
 
     /// The device's time. This may be called under the scheduler's lock.
-    fn now(&mut self, device: &DeviceCore) -> Nanos {
+    fn now(&self, device: &DeviceCore) -> Nanos {
         device.nanos()
     }
 

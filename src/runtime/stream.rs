@@ -188,7 +188,7 @@ impl StreamCore {
         accesses: &[(Place<'_>, Access)],
     ) -> Result<(Admission, WaitPolicy), Refusal> {
         let timeline = &self.stream.timeline;
-        let (of_op, queued) = (op.addresses(), op.header.summary.queued);
+        let of_op = op.addresses();
         let mut hazards = Hazards::default();
         if let Err(error) =
             (accesses.iter()).try_for_each(|(place, access)| place.check_allows(*access))
@@ -212,7 +212,7 @@ impl StreamCore {
             hazards.lock(accesses);
         }
         // What the closure returned would be copied several times.
-        let (mut policy, mut has_watchdog) = (WaitPolicy::default(), false);
+        let mut policy = WaitPolicy::default();
         let (mut admission, mut refused) = (Admission::default(), None);
         self.stream.with(|scheduler, key| {
             match scheduler.admit(timeline, op, (&mut hazards.maps, &hazards.claims)) {
@@ -220,7 +220,7 @@ impl StreamCore {
                 Err(refusal) => refused = Some(refusal),
             }
             hazards.maps.clear();
-            (policy, has_watchdog) = (scheduler.policy, scheduler.has_watchdog());
+            policy = scheduler.policy;
             if admission.is_next && !admission.is_submitter {
                 self.leave_hints(of_op, scheduler.addresses(key));
             }
@@ -230,9 +230,7 @@ impl StreamCore {
             return Err(refusal);
         }
         if admission.is_submitter {
-            // The driver may keep this thread waiting before its first step, and a watchdog must not
-            // take that time for the work's.
-            inline::submit(&self.stream, (!has_watchdog).then_some(queued));
+            inline::submit(&self.stream);
         }
         Ok((admission, policy))
     }

@@ -74,7 +74,7 @@ impl<P: Payloads> Scheduler<P> {
         }
         // A completion waiter is about to start, and must not resolve later work ahead of this. And
         // a watchdog must not take the time of a user's destructor for the device's.
-        let has_watchdog = self.has_watchdog();
+        let has_watchdog = self.runs.limit.is_some();
         if !out.is_empty() && (has_watchdog || class.blocks() && stream.is_on_device()) {
             return Some(Step::Continue(Role::Submitter));
         }

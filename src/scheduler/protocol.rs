@@ -84,8 +84,8 @@ pub(crate) enum Prospect {
 
 /// Consecutive operations of one stream, which a submitter runs and then [reports](Report::Ran).
 ///
-/// The scheduler uses each box again. The submitter takes out `waits`, `oldest` and `abort`, so that they
-/// are not dropped under the lock.
+/// The scheduler uses each box again. The submitter takes out `waits` and `oldest`, so that no fence is
+/// dropped under the lock.
 pub(crate) struct Batch<P: Payloads> {
     pub(crate) ops: Vec<P::Op>,
     /// The number of the first.

@@ -23,6 +23,7 @@ impl<P: Payloads> Scheduler<P> {
             }
         };
         if let Report::Ran(batch) = std::mem::replace(report, Report::Nothing) {
+            debug_assert!(batch.waits.is_empty() && batch.oldest.is_none());
             self.spare_batches.keep(batch);
         }
         // A later fence may cover no more operations than the oldest, and yet be behind a wait.

@@ -110,10 +110,6 @@ impl<P: Payloads> Scheduler<P> {
         (current, Duration::from_nanos(self.runs.longest_ended))
     }
 
-    pub(crate) fn has_watchdog(&self) -> bool {
-        self.runs.limit.is_some()
-    }
-
     pub(super) fn set_watchdog(&mut self, limit: Duration) {
         let limit = Nanos::try_from(limit.as_nanos()).ok();
         if std::mem::replace(&mut self.runs.limit, limit) != limit {

@@ -2,13 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::runtime::device::DeviceCore;
 use crate::runtime::dispatcher::StreamRef;
 use crate::runtime::fence::QueuedFence;
 use crate::runtime::op::Runtime;
 use crate::runtime::step_loop::{self, Context, Executor};
 use crate::runtime::submit::submit as submit_batch;
-use crate::scheduler::{Batch, Nanos, Report, Role, Thread};
+use crate::scheduler::{Batch, Report, Role, Thread};
 use crate::threads::forecast::Advice;
 use crate::threads::spin::WORKER_SPIN;
 use crate::types::config::WaitPolicy;
@@ -18,10 +17,9 @@ use crate::types::error::Result;
 /// to poll and retire, one by one, the fences of a full native queue.
 const MAX_STEPS: usize = 24;
 
-/// Submits what has just been admitted. Admission has made this thread the submitter. The time `now`,
-/// if there is one, serves for the first step.
-pub(in crate::runtime) fn submit(stream: &StreamRef, now: Option<Nanos>) {
-    run(stream, &|| false, now);
+/// Submits what has just been admitted. Admission has made this thread the submitter.
+pub(in crate::runtime) fn submit(stream: &StreamRef) {
+    run(stream, &|| false);
 }
 
 /// Polls the device briefly while the caller `awaits` its work, unless another thread is seeing to
@@ -29,13 +27,12 @@ pub(in crate::runtime) fn submit(stream: &StreamRef, now: Option<Nanos>) {
 pub(in crate::runtime) fn wait(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let address = stream.timeline.address;
     if stream.dispatcher.with(|scheduler| scheduler.claim(address)) {
-        run(stream, awaits, None);
+        run(stream, awaits);
     }
 }
 
-fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool, now: Option<Nanos>) {
+fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool) {
     let mut executor = Borrowed {
-        now,
         awaits,
         steps_left: MAX_STEPS,
         spin_left: WORKER_SPIN,
@@ -52,7 +49,6 @@ fn run(stream: &StreamRef, awaits: &dyn Fn() -> bool, now: Option<Nanos>) {
 
 struct Borrowed<'a> {
     awaits: &'a dyn Fn() -> bool,
-    now: Option<Nanos>,
     steps_left: usize,
     spin_left: Duration,
 }
@@ -62,10 +58,6 @@ impl Executor for Borrowed<'_> {
         self.steps_left = self.steps_left.checked_sub(1)?;
         let awaits = (self.awaits)();
         Some(Thread::Borrowed { awaits })
-    }
-
-    fn now(&mut self, device: &DeviceCore) -> Nanos {
-        self.now.take().unwrap_or_else(|| device.nanos())
     }
 
     fn submit(

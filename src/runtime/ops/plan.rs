@@ -156,7 +156,7 @@ impl Plan {
             Some(changed) => changed.as_ref()?,
             None => &self.nodes[index],
         };
-        let Some(patches) = find(&self.variable, index) else {
+        let Some(patches) = find(&self.variable, index).filter(|it| !it.is_empty()) else {
             return Some(Cow::Borrowed(node));
         };
         let mut node = node.clone();

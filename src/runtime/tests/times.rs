@@ -64,8 +64,8 @@ fn longest_run(stream: &StreamCore, mut future: OpFuture<()>) -> Duration {
 }
 
 #[test]
-fn watchdog_does_not_time_what_an_inline_stream_does_before_it_submits() {
-    let device = DeviceConfig::new(0).watchdog(5 * HOUR);
+fn what_an_inline_stream_does_before_it_submits_is_not_timed() {
+    let device = DeviceConfig::new(0);
     let stream = stream(&Clock::default(), device, StreamConfig::new().inline(true));
     let filled = enqueue(&stream, fill());
     // The first poll would borrow this thread again.

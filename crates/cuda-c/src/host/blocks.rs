@@ -96,27 +96,22 @@ impl<'a> Runner<'a> {
         let stacks = Stacks::reserve(entry.stacks_for(params), is_helper)?;
         let ending = |_| io::Error::other("the thread that would run it is ending");
         let kept = WORKSPACE.try_with(Cell::take).map_err(ending)?;
-        let mut workspace = kept.map_or_else(Workspace::new, Ok)?;
-        let mut checker = None;
-        if let Some((checks, coverage)) = checks {
-            let (shared, scopes) = (workspace.dynamic_shared.start(), &mut workspace.scopes);
-            // SAFETY: the module is loaded, and this thread resumes it only through the runner.
-            match unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) } {
-                Ok(started) => checker = Some(Box::new(started)),
-                Err(error) => {
-                    WORKSPACE.set(Some(workspace));
-                    return Err(error);
-                }
-            }
-        }
-        Ok(Self {
+        let mut runner = Self {
+            workspace: Some(kept.map_or_else(Workspace::new, Ok)?),
             entry,
             params,
             first_fault,
-            workspace: Some(workspace),
             stacks,
-            checker,
-        })
+            checker: None,
+        };
+        if let (Some((checks, coverage)), Some(workspace)) = (checks, &mut runner.workspace) {
+            let (shared, scopes) = (workspace.dynamic_shared.start(), &mut workspace.scopes);
+            // SAFETY: the module is loaded, and this thread resumes it only through `runner`.
+            let checker =
+                unsafe { Checker::start(checks, coverage, params, shared, scopes.as_mut_ptr()) };
+            runner.checker = Some(Box::new(checker?));
+        }
+        Ok(runner)
     }
 
     /// Runs the blocks with these linear indices, with x running fastest. A fault goes to the grid.

@@ -106,7 +106,7 @@ impl Executor for InVirtualTime {
         })
     }
 
-    fn now(&mut self, _: &DeviceCore) -> Nanos {
+    fn now(&self, _: &DeviceCore) -> Nanos {
         self.0.script.now()
     }
 
