@@ -58,6 +58,8 @@ struct State {
     /// By rank, what that has last proposed.
     proposals: Vec<View>,
     is_gone: Vec<bool>,
+    /// The id of the last view that this rank has agreed to. Its group may not be the `member` yet.
+    agreed: u64,
     /// The newest group, with its view.
     member: Option<(View, Weak<dyn Member>)>,
     /// Notes for a group that this rank has yet to make, each with its sender and its view's id.
@@ -74,6 +76,7 @@ impl Mesh {
                 view: View::default(),
                 proposals: vec![View::default(); size],
                 is_gone: vec![false; size],
+                agreed: View::default().id(),
                 member: None,
                 early: Vec::new(),
             }),
@@ -171,12 +174,11 @@ impl Mesh {
         }
     }
 
-    /// Proposes to go on without this rank, unless a later group has replaced that of the `failed` view.
-    /// The later one then has to tell its peers why, first.
+    /// Proposes to go on without this rank, unless it has agreed to a later view than the `failed` one.
+    /// The group of that view then has to tell its peers why, first.
     pub(super) fn resign(&self, failed: &View) {
         let mut state = lock(&self.state);
-        let is_replaced = (state.member.as_ref()).is_some_and(|(view, _)| view.id() > failed.id());
-        if !is_replaced && state.view.excluded.insert(self.rank) {
+        if state.agreed <= failed.id() && state.view.excluded.insert(self.rank) {
             let view = state.view.clone();
             drop(state);
             self.propose(&view);
@@ -185,7 +187,7 @@ impl Mesh {
     }
 
     /// Agrees on a view after that of the `failed` group. It leaves out the `culprit`, the ranks that are
-    /// gone, and those that do not take part within `timeout`.
+    /// gone, and those that do not take part within `timeout`. The caller must make that view's group.
     pub(super) async fn agree(
         self: &Arc<Self>,
         failed: &View,
@@ -256,6 +258,9 @@ impl Mesh {
         }
         view.generation += u64::from(view == *failed);
         let is_agreed = others(&view).all(|rank| state.proposals[rank] == view);
+        if is_agreed && !view.excluded.contains(&self.rank) {
+            state.agreed = view.id();
+        }
         state.view = view.clone();
         let is_new = view != before;
         (view, is_new, is_agreed)

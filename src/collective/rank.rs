@@ -92,8 +92,11 @@ impl Rank {
                 culprit = Some(self.mesh.rank);
             }
             let agreed = self.mesh.agree(&failed.view, culprit, timeout).await;
-            device.check()?;
-            let view = agreed.map_err(|error| error.blaming(Some(self.number())))?;
+            // Once it has agreed, only the new group can tell the peers that the device is lost.
+            let view = agreed.or_else(|error| {
+                device.check()?;
+                Err(error.blaming(Some(self.number())))
+            })?;
             let next = Self::begin(
                 (self.mesh.clone(), view),
                 self.workshop.clone(),

@@ -23,15 +23,7 @@ impl Protocol {
     pub(in crate::collective) fn lose_device(&mut self, fault: &Error) {
         match self.failure {
             None => self.fail_here("has lost its device", fault),
-            Some(_) => self.resign(),
-        }
-    }
-
-    /// Keeps a shrink from waiting for this rank, which need not call it. The peers have been told of a
-    /// failure. If the rank has left, they have not listened, and their calls must go on.
-    fn resign(&mut self) {
-        if self.linger.is_none() {
-            self.effects.push(Effect::Resign);
+            Some(_) => self.effects.push(Effect::Resign),
         }
     }
 
@@ -47,8 +39,9 @@ impl Protocol {
         self.tell(Urgency::Now, |_, peer| {
             Some(Note::Failed(failure.clone(), peer.dealings))
         });
-        if error.rank() == Some(self.rank) {
-            self.resign();
+        // The peers do not listen to a rank that has left, and their calls must go on.
+        if error.rank() == Some(self.rank) && self.phase == Phase::Live {
+            self.effects.push(Effect::Resign);
         }
         for call in &self.calls {
             let error = self.error_of(call, &error);

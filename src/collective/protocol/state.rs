@@ -21,7 +21,7 @@ pub(in crate::collective) enum Effect {
     Send(usize, Note, Urgency),
     Start(Arc<Task>),
     Stop,
-    /// Tell the job that this rank will be in no later communicator.
+    /// Tell the job that this rank will be in no later communicator, so that no shrink waits for it.
     Resign,
     /// Fail a call that has begun.
     Fail(Ticket, Error),

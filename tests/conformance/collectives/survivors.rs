@@ -16,6 +16,7 @@ cases![
     two_ranks_that_blame_each_other_do_not_both_go_on,
     rank_that_is_lost_while_the_others_shrink_is_left_out,
     rank_that_is_lost_after_a_failure_is_not_waited_for,
+    rank_that_is_lost_after_a_shrink_that_did_not_form_is_not_waited_for,
     communicators_give_back_their_threads_and_sockets.except(&[Target::Cuda], "NCCL keeps some"),
 ];
 
@@ -135,6 +136,28 @@ async fn rank_that_is_lost_after_a_failure_is_not_waited_for(cx: Context) -> Out
         ErrorKind::DeviceLost,
         &["on purpose"],
     );
+    Ok(())
+}
+
+async fn rank_that_is_lost_after_a_shrink_that_did_not_form_is_not_waited_for(
+    cx: Context,
+) -> Outcome {
+    let all = team(cx, 3).await?;
+    let all = [0, 1, 2].map(|rank| all[rank].with_timeout(Duration::from_secs(3600)));
+    // Ranks 0 and 2 propose and then stand still, so that rank 1 agrees and cannot finish joining.
+    let mut slow = [0, 2].map(|rank| Box::pin(all[rank].shrink()));
+    for _ in 0..8 {
+        slow.iter_mut().for_each(assert_pending);
+        settle().await;
+    }
+    let hasty = tokio::time::timeout(Duration::from_millis(300), all[1].shrink()).await;
+    assert!(hasty.is_err());
+    for lost in [2, 1] {
+        all[lost].device().abandon("on purpose");
+        settle().await;
+    }
+    let [survivor, _] = slow;
+    assert_eq!(survivor.await?.original_ranks(), [0]);
     Ok(())
 }
 
