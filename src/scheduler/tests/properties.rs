@@ -9,7 +9,7 @@ use proptest::sample::{Index, select};
 
 use super::world::{BYTES, Event, Id, Record, Stage, Work, World};
 use crate::scheduler::ages::GRAIN;
-use crate::scheduler::{Class, QueueClass, Scheduler, StreamOptions};
+use crate::scheduler::{Class, Payloads, QueueClass, Scheduler, StreamOptions};
 use crate::types::config::{DeviceConfig, Priority};
 use crate::types::error::ErrorKind;
 use crate::types::region::Access;
@@ -158,6 +158,7 @@ fn execute(program: &Program) -> (World, Run) {
         world.stream(plan.device, options);
     }
     let mut events: Vec<(Event, bool)> = Vec::new();
+    let mut has_abandoned_flood = [false; 2];
     for (stream, call, moves) in &program.calls {
         let stream = stream.index(program.streams.len());
         let device = program.streams[stream].device;
@@ -186,7 +187,10 @@ fn execute(program: &Program) -> (World, Run) {
             }
             Call::Lose | Call::Abandon => {
                 match call {
-                    Call::Abandon => world.abandon(device),
+                    Call::Abandon => {
+                        has_abandoned_flood[device] |= world.with(device, is_in_flood);
+                        world.abandon(device);
+                    }
                     _ => world.lose(device),
                 }
                 let streams = 0..program.streams.len();
@@ -204,9 +208,16 @@ fn execute(program: &Program) -> (World, Run) {
         let counted = world.with(device, Scheduler::counters).oldest_age();
         let is_close = (oldest..oldest + Duration::from_nanos(GRAIN)).contains(&counted);
         // The stand-ins for an abandoned flood have lost their own times.
-        assert!(is_close || world.devices[device].is_lost);
+        assert!(is_close || has_abandoned_flood[device]);
     }
     (world, run)
+}
+
+/// Whether a thread has been handed several callbacks at once.
+fn is_in_flood<P: Payloads>(scheduler: &mut Scheduler<P>) -> bool {
+    scheduler.streams.iter().any(|(_, stream)| {
+        stream.is_in_callback() && (stream.handed.iter()).any(|it| it.summaries.len() > 1)
+    })
 }
 
 /// Goes through the operations in call order, and checks each answer and each value that was read.
