@@ -106,3 +106,30 @@ impl Protocol {
         self.effects.push(Effect::Changed);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::collective::signature::Signature;
+    use crate::collective::task::Task;
+    use crate::types::error::ErrorKind;
+
+    #[test]
+    fn dropped_rank_resigns_only_while_it_has_a_call_left() {
+        for has_call in [false, true] {
+            let mut protocol = Protocol::new(0, 3);
+            if has_call {
+                let join = Arc::new(Task::bare(Signature::JOIN));
+                protocol.add(join, None, Duration::MAX).unwrap();
+                protocol.announce();
+            }
+            protocol.release(Duration::MAX);
+            protocol.advance();
+            protocol.lose_device(&Error::new(ErrorKind::DeviceLost, "lost"));
+            let resigns = (protocol.effects.iter()).any(|it| matches!(it, Effect::Resign));
+            assert_eq!(resigns, has_call);
+        }
+    }
+}
