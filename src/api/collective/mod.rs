@@ -160,8 +160,8 @@ impl Communicator {
     /// order, and are numbered from 0 again. This communicator fails, if it has not.
     ///
     /// The rank that was [to blame](crate::Error::rank) is left out, and so is any that has died, has
-    /// failed by itself, has lost its device, has dropped its communicator, or does not call this within
-    /// the timeout.
+    /// failed by itself before it knew of the failure, has lost its device, has dropped its communicator,
+    /// or does not call this within the timeout.
     ///
     /// Ranks may differ on whether the last calls before a failure succeeded. So begin by agreeing on
     /// where to go on from, as with a [`broadcast`](Self::broadcast).
