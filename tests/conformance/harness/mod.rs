@@ -25,7 +25,7 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 pub(crate) use case::{Case, Outcome, cases};
 pub(crate) use context::Context;
 pub(crate) use machine::{INSTALLATIONS, Need};
-pub(crate) use process::{Environment, time_limit};
+pub(crate) use process::{Environment, TOO_MUCH_CPU, time_limit};
 pub(crate) use target::Target;
 
 /// Set in a child to "TARGET ROUND SEED CASE".

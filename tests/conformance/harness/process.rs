@@ -19,6 +19,13 @@ pub(super) const SCRATCH: &str = "STREAM_EXECUTOR_SCRATCH";
 /// The seconds after which a child counts as hung.
 const TIMEOUT: &str = "STREAM_EXECUTOR_TIMEOUT";
 
+/// Starts the message of a test that has used more CPU time than it allows.
+pub(crate) const TOO_MUCH_CPU: &str = "too much CPU time";
+
+/// The words of failures that need not be the library's. PoCL has a known bug, and a virtual machine
+/// can charge a thread 100 ms of CPU time for one page fault.
+const DOUBTFUL: [&str; 2] = [pocl::ABORTING_FUNCTION, TOO_MUCH_CPU];
+
 /// How long a child may run.
 pub(crate) fn time_limit() -> Outcome<Duration> {
     // The slowest body takes 20 s in a debug build, and several times that on a crowded machine.
@@ -55,7 +62,7 @@ impl Environment {
 }
 
 /// Runs this binary with the variable `order` set, and gives what it printed. It must exit with 0
-/// and leave stderr empty. A child that a known bug of PoCL's has aborted gets two more tries.
+/// and leave stderr empty. A child whose failure is [`DOUBTFUL`] gets two more tries.
 pub(super) fn run(
     cx: Context,
     order: (&str, &str),
@@ -63,14 +70,14 @@ pub(super) fn run(
     wrapper: &[&str],
 ) -> Outcome<String> {
     for _ in 0..2 {
-        match run_once(cx, order, case, wrapper) {
-            Err(failure) if failure.0.contains(pocl::ABORTING_FUNCTION) => {
-                eprintln!(
-                    "PoCL has aborted in {}; trying again",
-                    pocl::ABORTING_FUNCTION
-                );
-            }
-            outcome => return outcome,
+        let outcome = run_once(cx, order, case, wrapper);
+        let Err(failure) = &outcome else {
+            return outcome;
+        };
+        let is_doubtful = |line: &&str| DOUBTFUL.iter().any(|words| line.contains(words));
+        match failure.0.lines().find(is_doubtful) {
+            Some(line) => eprintln!("trying {} again after: {line}", case.name),
+            None => return outcome,
         }
     }
     run_once(cx, order, case, wrapper)

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use stream_executor::{LaunchShape, ModuleSpec};
 
-use crate::harness::{Context, Environment, Outcome, Target, cases};
+use crate::harness::{Context, Environment, Outcome, TOO_MUCH_CPU, Target, cases};
 use crate::kernels::{Steps, Trouble};
 use crate::support::usage::{process_cpu_time, thread_cpu_time};
 use crate::support::{
@@ -29,6 +29,11 @@ cases![
     host_callback_runs_off_the_callers_thread,
     rust_kernel_runs_off_the_callers_thread.only(&[Target::Host], "Rust kernels run on Host"),
 ];
+
+#[track_caller]
+fn assert_cpu_below(allowance: Duration, used: Duration, what: &str) {
+    assert!(used < allowance, "{TOO_MUCH_CPU}: {what} took {used:?}");
+}
 
 /// Runs `step` and checks that a task on the same thread ran meanwhile.
 async fn ticking<T>(ticks: &AtomicUsize, what: &str, step: impl Future<Output = T>) -> T {
@@ -77,7 +82,7 @@ fn ticker_keeps_ticking_through_a_whole_job(cx: Context) -> Outcome {
             poll
         })
         .await?;
-        assert!(longest < allowance, "one poll took {longest:?} of CPU");
+        assert_cpu_below(allowance, longest, "one poll");
         assert_same(&received, &sent);
         Ok(())
     })
@@ -180,7 +185,7 @@ async fn polling_a_pending_future_barely_spins(cx: Context) -> Outcome {
         assert!(poll_once(&mut pending).is_pending());
     }
     let each = (thread_cpu_time() - before) / 2000;
-    assert!(each < Duration::from_micros(40), "a poll takes {each:?}");
+    assert_cpu_below(Duration::from_micros(40), each, "each poll");
     Ok(())
 }
 
@@ -195,14 +200,14 @@ async fn waiting_and_idling_use_next_to_no_cpu(cx: Context) -> Outcome {
     trouble.slow_copy(&stream, 2000, &from, &to)?;
     follower.download(&to)?.await?;
     let waiting = process_cpu_time() - start;
-    assert!(waiting < Duration::from_millis(100), "2 s took {waiting:?}");
+    assert_cpu_below(Duration::from_millis(100), waiting, "waiting for 2 s");
 
     let _gate = Gate::on(&stream)?.reached().await;
     stream.fill(&to, 1)?;
     let start = process_cpu_time();
     tokio::time::sleep(Duration::from_secs(1)).await;
     let idle = process_cpu_time() - start;
-    assert!(idle < Duration::from_millis(25), "1 s idle took {idle:?}");
+    assert_cpu_below(Duration::from_millis(25), idle, "idling for 1 s");
     Ok(())
 }
 
